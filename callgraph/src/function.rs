@@ -1,0 +1,31 @@
+//! How the call graph names things.
+
+/// Chosen by whoever knows the symbols: dense, counting from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(pub u32);
+
+/// A function together with the path of calls that reached it. Dense, counting from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ContextId(pub u32);
+
+/// How one function takes part in the graph. Fixed from the first time it is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FunctionTraits {
+    /// Depths of recursion that are told apart (`--separate-recs`), at least 1.
+    pub recursion_levels: u16,
+    /// Callers that are told apart even where contexts fold (`--separate-callers`).
+    pub callers: u16,
+    /// A PLT stub or a skipped function: each of its contexts keeps its one caller and call site,
+    /// so that its cost and calls can be handed to that caller.
+    pub skipped: bool,
+    /// The lazy-binding resolver: a jump out of it ends its frame instead of nesting under it.
+    pub leaves_by_jump: bool,
+    /// Entering and leaving it is reported to the tool.
+    pub hooked: bool,
+}
+
+impl Default for FunctionTraits {
+    fn default() -> Self {
+        Self { recursion_levels: 2, callers: 0, skipped: false, leaves_by_jump: false, hooked: false }
+    }
+}

@@ -1,0 +1,131 @@
+//! What a run has counted, before anything has a name.
+//!
+//! A context's own cost is the sum over its [`Executions`] of count times the block's fixed costs,
+//! plus its [`Extra`]s. Addresses are run-time addresses.
+
+use std::rc::Rc;
+
+use emul_cachesim::Event;
+use emul_callgraph::{ContextId, FunctionId};
+
+use crate::{GuestAddr, ObjectId, ThreadId};
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// The events being counted, in the order of each `CallCounts::inclusive`.
+    pub events: Vec<Event>,
+    /// Indexed by [`BlockId`]. Includes blocks that never ran.
+    pub blocks: Rc<Vec<Block>>,
+    /// Indexed by [`InstructionId`].
+    pub instructions: Rc<Vec<Instruction>>,
+    /// Indexed by [`ContextId`]; a context comes after the one it originates from. Includes those
+    /// without cost.
+    pub contexts: Vec<Context>,
+    pub executions: Vec<Executions>,
+    pub extras: Vec<Extra>,
+    pub calls: Vec<CallCounts>,
+    pub jumps: Vec<JumpCounts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BlockId(pub u32);
+
+/// An instruction as part of one block. Blocks overlap, so an address can have several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct InstructionId(pub u32);
+
+/// Instructions that run together: `length` consecutive ids from `first`.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub first: InstructionId,
+    pub length: u32,
+}
+
+/// What one execution of an instruction always costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Instruction {
+    pub address: GuestAddr,
+    pub object: ObjectId,
+    pub length: u8,
+    pub(crate) reads: u8,
+    pub(crate) writes: u8,
+    pub(crate) conditional_branches: u8,
+    pub(crate) indirect_branches: u8,
+    pub(crate) bus_events: u8,
+    pub(crate) cycles: u16,
+}
+
+impl Instruction {
+    pub fn fixed_cost(&self, event: Event) -> u64 {
+        match event {
+            Event::Ir => 1,
+            Event::Dr => self.reads.into(),
+            Event::Dw => self.writes.into(),
+            Event::Bc => self.conditional_branches.into(),
+            Event::Bi => self.indirect_branches.into(),
+            Event::Ge => self.bus_events.into(),
+            Event::CyExec => self.cycles.into(),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Context {
+    /// `None` for a root, which has calls but no code: a thread's first function, a signal
+    /// handler and a coroutine are each called from one. Without call tracking, the root has all
+    /// the cost.
+    pub function: Option<FunctionId>,
+    pub origin: ContextOrigin,
+    /// Frames of this function open here, up to its `recursion_levels`: 2 is Callgrind's `f'2`.
+    pub recursion: u16,
+    /// The nearest callers, as many as the function's traits ask for.
+    pub callers: Rc<[FunctionId]>,
+    /// Set with `separate_threads`.
+    pub thread: Option<ThreadId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContextOrigin {
+    Root,
+    /// Reached by this call, and perhaps again by recursion from below.
+    Call { caller: ContextId, site: Option<InstructionId> },
+    /// Stands for every path that got no context of its own, for want of depth or memory.
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Executions {
+    pub context: ContextId,
+    pub block: BlockId,
+    pub count: u64,
+}
+
+/// A cost that only some executions have, such as a miss.
+#[derive(Clone, Copy, Debug)]
+pub struct Extra {
+    pub context: ContextId,
+    pub instruction: InstructionId,
+    pub event: Event,
+    pub amount: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct CallCounts {
+    pub caller: ContextId,
+    /// The call or jump instruction; `None` from a root.
+    pub site: Option<InstructionId>,
+    pub callee: ContextId,
+    /// 0 for a frame that was opened before counting began.
+    pub calls: u64,
+    /// Summed over the calls, so recursion includes nested ones repeatedly.
+    pub inclusive: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct JumpCounts {
+    pub context: ContextId,
+    pub from: InstructionId,
+    pub to: GuestAddr,
+    pub taken: u64,
+}

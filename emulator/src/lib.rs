@@ -1,0 +1,18 @@
+//! Runs a guest program and reports what it executes.
+
+mod address;
+mod counts;
+mod linux;
+mod plan;
+mod processor;
+mod registers;
+mod tool;
+
+pub use address::GuestAddr;
+pub use counts::{
+    Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, Extra, Instruction,
+    InstructionId, JumpCounts,
+};
+pub use plan::{CallPlan, Optimisation, Plan};
+pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
+pub use tool::{CodeEvent, ExecPlan, Guest, JumpKind, ObjectId, Tool};

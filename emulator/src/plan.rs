@@ -1,0 +1,52 @@
+//! What a run measures. Each mode pays only for its own events.
+
+use emul_cachesim::{AccessKind, Caches};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// With `false`, only each thread's instruction total is kept until a tool asks for more.
+    pub instrument_at_start: bool,
+    /// Whether a new thread's costs are kept. Needs `calls` to be `false`.
+    pub collect_at_start: bool,
+    pub caches: Option<Caches>,
+    /// Where a read-modify-write is booked: Cachegrind says `Read`, Callgrind `Write`.
+    pub modify_counts_as: AccessKind,
+    /// Cachegrind's predictors.
+    pub branches: bool,
+    /// `Ge`.
+    pub bus_events: bool,
+    /// Events that the tool charges itself, through [`crate::Guest::charge`].
+    pub tool_events: Vec<emul_cachesim::Event>,
+    /// Without it there is one context, a root.
+    pub calls: Option<CallPlan>,
+    /// Count taken jumps by source and target.
+    pub jumps: bool,
+    pub disabled: Vec<Optimisation>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallPlan {
+    /// Give each thread number contexts of its own.
+    pub separate_threads: bool,
+    /// Contexts deeper than this are shared between callers.
+    pub depth_limit: Option<u32>,
+}
+
+/// A step that makes a run faster and changes no count. Tests turn each off and compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Optimisation {
+    /// Test for first-level hits in generated code, instead of logging every access.
+    InlineCaches,
+    /// Look past a block's end to learn that the flags need not be kept.
+    FlagLookahead,
+    /// Translate on through calls and branches not taken.
+    Fragments,
+}
+
+impl Optimisation {
+    pub const ALL: &[(&str, Optimisation)] = &[
+        ("inline-caches", Self::InlineCaches),
+        ("flag-lookahead", Self::FlagLookahead),
+        ("fragments", Self::Fragments),
+    ];
+}

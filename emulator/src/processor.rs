@@ -1,0 +1,154 @@
+//! The boundary between the Linux layer and whatever executes and measures guest code.
+
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::linux::AddressSpace;
+use crate::registers::{Gpr, Registers};
+use crate::{ExecPlan, GuestAddr};
+
+/// A guest thread's number: 1 for the first, then the lowest that is free, as in Valgrind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ThreadId(pub u32);
+
+pub(crate) trait Processor {
+    /// Runs a thread until it needs the Linux layer or its slice is over.
+    fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop;
+
+    /// All that a thread has executed so far.
+    fn work(&self, thread: ThreadId) -> Work;
+
+    /// The contents or permissions of a range that is, was or is now executable have changed.
+    fn code_changed(&mut self, range: Range<GuestAddr>);
+
+    /// `thread` is the one that the event happened to, with its registers at that moment.
+    fn notify(
+        &mut self,
+        thread: ThreadId,
+        registers: &Registers,
+        memory: &AddressSpace,
+        event: ProcessEvent<'_>,
+    );
+
+    /// How to run the program that the guest is about to `exec`.
+    fn plan_exec(&mut self, program: &Path, arguments: &[std::ffi::OsString]) -> ExecPlan;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slice {
+    pub thread: ThreadId,
+    /// The slice ends at the first call, return, indirect jump or taken backward jump after this
+    /// many instructions. Nothing else interrupts generated code.
+    pub instructions: u64,
+    /// Whether `pause` stops the thread.
+    pub others_runnable: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Work {
+    pub instructions: u64,
+    /// `Cy` where it is modelled, otherwise the instructions.
+    pub cycles: u64,
+}
+
+/// Why a thread stopped. Except after a `Fault`, the instruction is counted and the program
+/// counter is past it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    SliceOver,
+    /// A spin loop's hint.
+    Pause,
+    /// On x86-64, rcx and r11 already hold the return address and the flags.
+    Syscall,
+    /// `int $0x80`, the 32-bit system call.
+    LegacySyscall,
+    /// An instruction whose answer depends on the modelled machine.
+    Query(Query),
+    /// The registers are as the kernel would show them to a handler.
+    Fault(Fault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Query {
+    Cpuid,
+    Xgetbv,
+    Rdtsc,
+    Rdtscp,
+    Rdpid(Gpr),
+    /// `rdrand` or `rdseed`.
+    Random { into: Gpr, bytes: u8 },
+}
+
+/// A synchronous signal, in the kernel's terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Fault {
+    pub signal: i32,
+    pub code: i32,
+    pub address: GuestAddr,
+    pub trap_number: u64,
+    pub error_code: u64,
+}
+
+/// What an engine needs to know about the process before it runs anything.
+#[derive(Clone, Debug)]
+pub(crate) struct EngineSetup {
+    /// Unmapped, never given to the guest, and within 2 GiB of its program and first libraries.
+    pub arena: Range<u64>,
+    /// The XCR0 that the guest is shown.
+    pub xcr0: u64,
+    /// Whether reading the time, the CPU number or random numbers is a [`Query`].
+    pub virtual_machine_state: bool,
+}
+
+/// An executable mapping, for naming the code in it.
+#[derive(Clone, Debug)]
+pub struct CodeMapping {
+    pub range: Range<GuestAddr>,
+    /// `None` for anonymous memory. The vDSO is `[vdso]`, and its image is in guest memory.
+    pub path: Option<std::path::PathBuf>,
+    pub file_offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exit(u8),
+    Signal(i32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SyscallRecord {
+    pub name: &'static str,
+    pub arguments: [u64; 6],
+    /// A negated error number on failure.
+    pub result: i64,
+    /// Both are zero unless the launch asked for timing.
+    pub elapsed: Duration,
+    pub cpu_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ProcessEvent<'a> {
+    /// Sent before the thread's first instruction; for the first thread, before any other event.
+    ThreadStarted { parent: Option<ThreadId> },
+    ThreadEnded,
+    /// Replaces whatever was mapped there.
+    CodeMapped(&'a CodeMapping),
+    /// The registers are those of the handler's first instruction.
+    SignalDelivered { interrupted_stack: GuestAddr },
+    /// The registers are the restored ones.
+    SignalReturned,
+    /// Sent when the call has its result, so never for `exit` or a successful `exec`.
+    Syscall(&'a SyscallRecord),
+    /// Sent in the child, where this is the only thread left.
+    Forked,
+    /// The last chance to open files: credentials, root or sandbox are about to change.
+    LosingPrivileges,
+    /// The image is about to be replaced. If the kernel then refuses, the run goes on.
+    Replacing,
+    /// The last event.
+    Ending(Ending),
+    /// Something was approximated or refused, which the summary should say.
+    Note(&'a str),
+}

@@ -1,0 +1,105 @@
+//! What a profiling tool tells the emulator, and what it may do to a run.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use emul_cachesim::Event;
+use emul_callgraph::{FunctionId, FunctionTraits};
+
+use crate::{Counts, GuestAddr, ProcessEvent, ThreadId};
+
+/// Chosen by the tool for one mapping of one file, so that counts outlive the mapping.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectId(pub u32);
+
+/// The four questions about code are asked while translating, about code that may never run, and
+/// their answers are kept for as long as it stays mapped. All but `object_at` need call tracking.
+pub trait Tool {
+    fn object_at(&mut self, address: GuestAddr) -> ObjectId;
+
+    /// The function that a call to `target` enters.
+    fn function_at(&mut self, target: GuestAddr) -> FunctionId;
+
+    /// What a jump to `target` means while `from` has the top frame.
+    fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind;
+
+    fn traits(&mut self, function: FunctionId) -> FunctionTraits;
+
+    fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest);
+
+    fn on_code_event(&mut self, event: CodeEvent, guest: &mut dyn Guest);
+
+    /// Answers one of Valgrind's client requests. `None` leaves the guest's default.
+    fn on_client_request(&mut self, words: [u64; 6], guest: &mut dyn Guest) -> Option<u64>;
+
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JumpKind {
+    /// The cost stays with the top frame.
+    Within,
+    /// A tail call: a new frame, which ends with the one below it.
+    Enters(FunctionId),
+    /// From a `.cold` part back into its function, which ends the part's frame.
+    Rejoins(FunctionId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeEvent {
+    /// A hooked function is about to run its first instruction; its frame is open.
+    Entered { function: FunctionId, outermost: bool },
+    /// Its frame has closed: by a return, or else by unwinding.
+    Left { function: FunctionId, outermost: bool, returned: bool },
+    /// A slice is over: at least every million instructions.
+    Progress,
+}
+
+pub enum ExecPlan {
+    /// Run it under emul: the arguments of a new emul, from its `argv[0]` to just before the
+    /// program.
+    Follow(Vec<OsString>),
+    Native,
+}
+
+/// The stopped guest, as seen from the thread that an event happened to.
+pub trait Guest {
+    fn thread(&self) -> ThreadId;
+
+    fn threads(&self) -> Vec<ThreadId>;
+
+    /// Whether the whole range could be read.
+    fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> bool;
+
+    fn write(&mut self, address: GuestAddr, bytes: &[u8]) -> bool;
+
+    /// An integer argument, counted from 0, of the function just entered.
+    fn argument(&self, index: usize) -> u64;
+
+    fn return_value(&self) -> u64;
+
+    /// The open frames' functions and call sites, innermost first, at most `depth` of them.
+    fn backtrace(&self, depth: usize) -> Vec<(FunctionId, Option<GuestAddr>)>;
+
+    /// Executed by all threads, collected or not.
+    fn instructions(&self) -> u64;
+
+    /// The collected costs since the last call, of one thread's contexts (which needs
+    /// `separate_threads`) or of all. They start again from zero; caches and frames stay.
+    fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts;
+
+    fn is_collecting(&self, thread: ThreadId) -> bool;
+
+    /// Needs call tracking. While it is off, caches, predictors and frames are still updated.
+    fn set_collecting(&mut self, thread: ThreadId, on: bool);
+
+    fn is_instrumenting(&self) -> bool;
+
+    /// Stopping closes all frames.
+    fn set_instrumenting(&mut self, on: bool);
+
+    fn empty_caches(&mut self);
+
+    /// Adds one of the plan's `tool_events` to this thread's last system call instruction.
+    fn charge(&mut self, event: Event, amount: u64);
+}

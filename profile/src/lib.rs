@@ -1,0 +1,3 @@
+//! Profiles as data: file formats, merge and diff.
+
+#![forbid(unsafe_code)]

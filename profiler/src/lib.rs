@@ -1,0 +1,1 @@
+//! emul's tools: a run of a program that yields a profile.

@@ -1,0 +1,1 @@
+//! From a code address to its function, file, line and inlined callers.
