@@ -1,0 +1,35 @@
+//! The subcommands other than `run`. Each has a file with its `Arguments` and a `run` function
+//! that returns the exit status.
+
+mod shim;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+/// The status of a subcommand that could not do its job; 1 is kept for a regression.
+const FAILED: u8 = 2;
+
+#[derive(Parser)]
+#[command(name = "emul", bin_name = "emul", disable_help_subcommand = true)]
+struct Invocation {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Make a link named `valgrind`, for tools that start Valgrind
+    Shim(shim::Arguments),
+}
+
+/// Runs the subcommand that `arguments[1]` names.
+pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
+    let outcome = match Invocation::parse_from(arguments).command {
+        Command::Shim(arguments) => shim::run(&arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("emul: {error:#}");
+        FAILED
+    })
+}
