@@ -89,7 +89,10 @@ pub struct Context {
 pub enum ContextOrigin {
     Root,
     /// Reached by this call, and perhaps again by recursion from below.
-    Call { caller: ContextId, site: Option<InstructionId> },
+    Call {
+        caller: ContextId,
+        site: Option<InstructionId>,
+    },
     /// Stands for every path that got no context of its own, for want of depth or memory.
     Shared,
 }

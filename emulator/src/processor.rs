@@ -77,7 +77,10 @@ pub(crate) enum Query {
     Rdtscp,
     Rdpid(Gpr),
     /// `rdrand` or `rdseed`.
-    Random { into: Gpr, bytes: u8 },
+    Random {
+        into: Gpr,
+        bytes: u8,
+    },
 }
 
 /// A synchronous signal, in the kernel's terms.
@@ -131,12 +134,16 @@ pub struct SyscallRecord {
 #[derive(Clone, Copy, Debug)]
 pub enum ProcessEvent<'a> {
     /// Sent before the thread's first instruction; for the first thread, before any other event.
-    ThreadStarted { parent: Option<ThreadId> },
+    ThreadStarted {
+        parent: Option<ThreadId>,
+    },
     ThreadEnded,
     /// Replaces whatever was mapped there.
     CodeMapped(&'a CodeMapping),
     /// The registers are those of the handler's first instruction.
-    SignalDelivered { interrupted_stack: GuestAddr },
+    SignalDelivered {
+        interrupted_stack: GuestAddr,
+    },
     /// The registers are the restored ones.
     SignalReturned,
     /// Sent when the call has its result, so never for `exit` or a successful `exec`.

@@ -1,0 +1,143 @@
+//! Descriptors of emul's own, in a table that the guest owns.
+//!
+//! They sit at high numbers, which the system call layer treats as closed. When the guest wants
+//! one of those numbers, the file moves to another.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::rc::{Rc, Weak};
+
+/// A higher number would make the kernel's table, which every fork copies, needlessly large.
+const HIGHEST_START: u64 = 32768;
+/// How many numbers at the top of the table are tried first.
+const BAND: u64 = 16;
+
+thread_local! {
+    static REGISTRY: RefCell<Vec<Weak<Entry>>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Debug)]
+struct Entry {
+    file: RefCell<File>,
+    inherited: std::cell::Cell<bool>,
+}
+
+/// An open file that the guest cannot see, close or overwrite. Clones share it. It survives `fork`,
+/// and `exec` only after [`Self::inherit_across_exec`].
+#[derive(Clone, Debug)]
+pub struct HiddenFile(Rc<Entry>);
+
+impl HiddenFile {
+    /// Hides a copy of an open descriptor, and leaves the original as it is.
+    pub fn duplicate(original: impl AsFd) -> io::Result<Self> {
+        Self::duplicate_number(original.as_fd().as_raw_fd())
+    }
+
+    /// Like [`Self::duplicate`], for a number that may not be open.
+    pub fn duplicate_number(original: RawFd) -> io::Result<Self> {
+        duplicate_high(original).map(Self::register)
+    }
+
+    /// Takes over the descriptor whose number an earlier emul got from
+    /// [`Self::inherit_across_exec`].
+    pub fn adopt(number: RawFd) -> io::Result<Self> {
+        if let Some(known) = Self::with_number(number) {
+            return Ok(known);
+        }
+        // SAFETY: changes only a flag, and fails if the number is not open.
+        if unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: it is open, and nothing else in this process owns it.
+        Ok(Self::register(unsafe { OwnedFd::from_raw_fd(number) }))
+    }
+
+    /// Keeps the file open in the emul that follows the guest's `exec`, and returns its number
+    /// there. Numbers change while the guest runs, so call this from [`crate::Tool::plan_exec`].
+    pub fn inherit_across_exec(&self) -> RawFd {
+        self.0.inherited.set(true);
+        self.number()
+    }
+
+    /// Lends the descriptor, for example to `openat` or to ask whether it is a terminal.
+    pub fn with_file<T>(&self, action: impl FnOnce(&File) -> T) -> T {
+        action(&self.0.file.borrow())
+    }
+
+    pub(super) fn number(&self) -> RawFd {
+        self.0.file.borrow().as_raw_fd()
+    }
+
+    pub(super) fn is_inherited(&self) -> bool {
+        self.0.inherited.get()
+    }
+
+    pub(super) fn all() -> Vec<Self> {
+        REGISTRY.with_borrow(|entries| entries.iter().filter_map(Weak::upgrade).map(Self).collect())
+    }
+
+    pub(super) fn with_number(number: RawFd) -> Option<Self> {
+        REGISTRY.with_borrow(|entries| {
+            entries.iter().filter_map(Weak::upgrade).map(Self).find(|file| file.number() == number)
+        })
+    }
+
+    /// Frees the current number for the guest.
+    pub(super) fn relocate(&self) -> io::Result<()> {
+        let moved = duplicate_high(self.number())?;
+        self.0.file.replace(moved.into());
+        Ok(())
+    }
+
+    fn register(descriptor: OwnedFd) -> Self {
+        let entry =
+            Rc::new(Entry { file: RefCell::new(descriptor.into()), inherited: false.into() });
+        REGISTRY.with_borrow_mut(|entries| {
+            entries.retain(|entry| entry.strong_count() > 0);
+            entries.push(Rc::downgrade(&entry));
+        });
+        Self(entry)
+    }
+}
+
+impl Write for HiddenFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.with_file(|mut file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Copies a descriptor to just beyond the soft limit if the hard one allows, else to just below.
+fn duplicate_high(original: RawFd) -> io::Result<OwnedFd> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls only access the struct that they are given.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+    }
+    let preferred = limit.rlim_cur.clamp(1024, HIGHEST_START);
+    let mut lowest = preferred.min(limit.rlim_max.saturating_sub(BAND)).max(3);
+    let result = loop {
+        // SAFETY: creates a descriptor and touches no memory.
+        let copy = unsafe { libc::fcntl(original, libc::F_DUPFD_CLOEXEC, lowest as libc::c_int) };
+        if copy >= 0 {
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            break Ok(unsafe { OwnedFd::from_raw_fd(copy) });
+        }
+        let error = io::Error::last_os_error();
+        if error.raw_os_error() != Some(libc::EMFILE) || lowest == 3 {
+            break Err(error);
+        }
+        lowest = lowest.saturating_sub(BAND).max(3);
+    };
+    // SAFETY: only reads the struct.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
+    result
+}

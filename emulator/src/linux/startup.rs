@@ -1,0 +1,89 @@
+//! emul's own entry point.
+//!
+//! Rust's runtime ignores SIGPIPE, handles SIGSEGV and reopens closed standard descriptors before
+//! `main`. The guest must inherit what emul inherited, so emul starts without that runtime.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::os::unix::ffi::OsStrExt;
+
+/// Starts the argument that a followed `exec` puts after the new emul's `argv[0]`.
+pub(super) const HANDOVER_PREFIX: &str = "--continue-after-exec=";
+
+/// Defines C's `main` for a `#![no_main]` binary. It calls a `fn(Startup) -> u8`, and exits with
+/// the result.
+#[macro_export]
+macro_rules! entry_point {
+    ($main:path) => {
+        #[allow(unsafe_code)]
+        #[cfg_attr(not(test), unsafe(export_name = "main"))]
+        pub extern "C" fn emul_entry_point(
+            _count: ::std::ffi::c_int,
+            arguments: *const *const ::std::ffi::c_char,
+            environment: *const *const ::std::ffi::c_char,
+        ) -> ::std::ffi::c_int {
+            // SAFETY: the C library passes `main` two null-terminated arrays of C strings.
+            let startup = unsafe { $crate::Startup::from_c(arguments, environment) };
+            ::std::process::exit($main(startup).into())
+        }
+    };
+}
+
+/// What emul was started with.
+#[derive(Clone, Debug)]
+pub struct Startup {
+    /// From `argv[0]` on. Unlike `std::env::args_os`, without what one emul tells the next.
+    pub arguments: Vec<OsString>,
+    pub inheritance: Inheritance,
+}
+
+/// What emul was given on the guest's behalf.
+#[derive(Clone, Debug, Default)]
+pub struct Inheritance {
+    /// Usually `NAME=value`, in the original order.
+    pub environment: Vec<OsString>,
+    pub(super) handover: Option<OsString>,
+}
+
+impl Inheritance {
+    /// Whether this emul was started by another, to follow the guest's `exec`.
+    pub fn follows_exec(&self) -> bool {
+        self.handover.is_some()
+    }
+}
+
+impl Startup {
+    /// # Safety
+    ///
+    /// Both must be null-terminated arrays of C strings.
+    #[doc(hidden)]
+    pub unsafe fn from_c(
+        arguments: *const *const c_char,
+        environment: *const *const c_char,
+    ) -> Self {
+        // SAFETY: the caller's promise.
+        let (mut arguments, environment) = unsafe { (strings(arguments), strings(environment)) };
+        let handover = arguments
+            .get(1)
+            .and_then(|second| second.as_bytes().strip_prefix(HANDOVER_PREFIX.as_bytes()))
+            .map(|state| OsStr::from_bytes(state).to_owned());
+        if handover.is_some() {
+            arguments.remove(1);
+        }
+        Self { arguments, inheritance: Inheritance { environment, handover } }
+    }
+}
+
+/// # Safety
+///
+/// `array` must be a null-terminated array of C strings.
+unsafe fn strings(array: *const *const c_char) -> Vec<OsString> {
+    (0..)
+        // SAFETY: iteration stops at the terminator.
+        .map(|index| unsafe { *array.add(index) })
+        .take_while(|string| !string.is_null())
+        // SAFETY: the caller's promise.
+        .map(|string| OsStr::from_bytes(unsafe { CStr::from_ptr(string) }.to_bytes()).to_owned())
+        .collect()
+}
