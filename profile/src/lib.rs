@@ -1,3 +1,19 @@
-//! Profiles as data: file formats, merge and diff.
+//! Profiles as data.
+//!
+//! A [`Profile`] holds what one part of a Cachegrind or Callgrind file holds, and a [`Companion`]
+//! what those formats cannot.
 
-#![forbid(unsafe_code)]
+pub mod companion;
+mod event;
+mod names;
+mod profile;
+mod table;
+
+pub use companion::Companion;
+pub use event::{DerivedEvent, Event, Events};
+pub use names::{NameId, Names};
+pub use profile::{
+    Call, Description, Format, Function, FunctionId, Header, Jump, Position, Positions, Profile,
+    Site,
+};
+pub use table::{Table, add_costs};

@@ -1,0 +1,72 @@
+//! Rows of costs, one column per event, stored without an allocation per row.
+
+/// A key may have several rows; they add up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table<Key> {
+    width: usize,
+    keys: Vec<Key>,
+    cells: Vec<u64>,
+}
+
+impl<Key> Table<Key> {
+    pub fn new(width: usize) -> Self {
+        Table { width, keys: Vec::new(), cells: Vec::new() }
+    }
+
+    pub fn reserve(&mut self, rows: usize) {
+        self.keys.reserve(rows);
+        self.cells.reserve(rows * self.width);
+    }
+
+    /// Appends a row of zeros, for the caller to fill.
+    pub fn push(&mut self, key: Key) -> &mut [u64] {
+        let start = self.cells.len();
+        self.keys.push(key);
+        self.cells.resize(start + self.width, 0);
+        &mut self.cells[start..]
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub fn keys(&self) -> &[Key] {
+        &self.keys
+    }
+
+    pub fn key_mut(&mut self, row: usize) -> &mut Key {
+        &mut self.keys[row]
+    }
+
+    pub fn row(&self, row: usize) -> &[u64] {
+        &self.cells[row * self.width..][..self.width]
+    }
+
+    pub fn row_mut(&mut self, row: usize) -> &mut [u64] {
+        &mut self.cells[row * self.width..][..self.width]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &[u64])> {
+        self.keys.iter().enumerate().map(|(row, key)| (key, self.row(row)))
+    }
+
+    /// The sum of each column.
+    pub fn totals(&self) -> Vec<u64> {
+        let mut totals = vec![0; self.width];
+        self.iter().for_each(|(_, costs)| add_costs(&mut totals, costs));
+        totals
+    }
+}
+
+/// Adds column by column. The readers refuse totals that do not fit, so only the repeatedly
+/// counted inclusive costs of a recursion can saturate.
+#[inline]
+pub fn add_costs(sum: &mut [u64], costs: &[u64]) {
+    for (sum, cost) in sum.iter_mut().zip(costs) {
+        *sum = sum.saturating_add(*cost);
+    }
+}
