@@ -1,0 +1,107 @@
+//! A small reader of Cachegrind and Callgrind files.
+//!
+//! It shares nothing with emul's own, so that a mistake there cannot hide itself.
+
+use std::collections::{BTreeMap, HashMap};
+
+/// Counts by event name. Every event of the file is present, zeros too.
+pub type Costs = BTreeMap<String, u64>;
+
+/// The text of a profile with one part.
+pub struct ProfileText(String);
+
+impl ProfileText {
+    pub fn new(text: String) -> Self {
+        Self(text)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    /// What follows `KEY:` in the first line that has it.
+    pub fn header(&self, key: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+    }
+
+    pub fn events(&self) -> Vec<&str> {
+        self.header("events").expect("an events line").split_whitespace().collect()
+    }
+
+    /// The `summary:` line.
+    pub fn totals(&self) -> Costs {
+        let mut costs = Costs::new();
+        let summary = self.header("summary").expect("a summary line");
+        add(&mut costs, &self.events(), summary.split_whitespace());
+        costs
+    }
+
+    /// Each function's own cost. Functions of one name are added up.
+    pub fn functions(&self) -> BTreeMap<String, Costs> {
+        let events = self.events();
+        let positions = self.header("positions").map_or(1, |kinds| kinds.split(' ').count());
+        let mut names = HashMap::new();
+        let mut functions = BTreeMap::<String, Costs>::new();
+        let mut function = "???";
+        let mut lines = self.0.lines();
+        while let Some(line) = lines.next() {
+            match line.split_once('=') {
+                Some(("fn", name)) => function = expand(&mut names, name),
+                Some(("cfn" | "jfn", name)) => _ = expand(&mut names, name),
+                // The next line is the call's inclusive cost.
+                Some(("calls", _)) => _ = lines.next(),
+                _ if line.starts_with(|c: char| c.is_ascii_digit() || "+-*".contains(c)) => {
+                    let costs = functions.entry(function.to_owned()).or_default();
+                    add(costs, &events, line.split_whitespace().skip(positions));
+                }
+                _ => {}
+            }
+        }
+        functions
+    }
+
+    /// One function's own cost.
+    #[track_caller]
+    pub fn function(&self, name: &str) -> Costs {
+        let mut functions = self.functions();
+        let Some(costs) = functions.remove(name) else {
+            panic!("no function {name} among {:?}", functions.keys());
+        };
+        costs
+    }
+}
+
+/// Resolves `(id) name` and `(id)`.
+fn expand<'a>(names: &mut HashMap<u64, &'a str>, text: &'a str) -> &'a str {
+    let compressed = text.strip_prefix('(').and_then(|rest| rest.split_once(')'));
+    match compressed.and_then(|(id, name)| Some((id.parse().ok()?, name.trim_start()))) {
+        Some((id, name)) => names.entry(id).or_insert(name),
+        None => text,
+    }
+}
+
+fn add<'a>(costs: &mut Costs, events: &[&str], mut counts: impl Iterator<Item = &'a str>) {
+    for &event in events {
+        let count: u64 = counts.next().map_or(0, |count| count.parse().expect("a count"));
+        *costs.entry(event.to_owned()).or_default() += count;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_add_nothing_to_a_functions_own_cost() {
+        let profile = ProfileText::new(
+            "positions: instr line\nevents: Ir Dr\nsummary: 12 1\n\
+             fn=(1) (below main)\n0x10 3 2 1\ncfn=(2) f\ncalls=1 0x40 9\n+4 * 7\n+5 +1 3\n\
+             fn=(2)\n0x40 9 7\n"
+                .into(),
+        );
+        let costs = |ir, dr| Costs::from([("Ir".into(), ir), ("Dr".into(), dr)]);
+        assert_eq!(profile.function("(below main)"), costs(5, 1));
+        assert_eq!(profile.function("f"), costs(7, 0));
+        assert_eq!(profile.totals(), costs(12, 1));
+    }
+}

@@ -1,0 +1,24 @@
+//! What the end-to-end tests and the benchmark share.
+//!
+//! ```text
+//! let program = Source::file("sample-programs/matrix.c").build();
+//! let dir = Scratch::new();
+//! dir.emul().args(["--tool=cachegrind", "--cachegrind-out-file=out"]).arg(program).succeed();
+//! assert!(dir.profile("out").totals()["Ir"] > 0);
+//! ```
+//!
+//! Every function here panics when it fails, with a message meant for a test's reader.
+
+mod costs;
+mod paths;
+mod process;
+mod scratch;
+mod source;
+mod tools;
+
+pub use costs::{Costs, ProfileText};
+pub use paths::{cache_dir, emul_path, repository, valgrind_link};
+pub use process::{Finished, Run};
+pub use scratch::Scratch;
+pub use source::Source;
+pub use tools::{available, find_program, missing, skip, valgrind};
