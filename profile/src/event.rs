@@ -32,6 +32,9 @@ pub struct Events {
 }
 
 impl Events {
+    /// The most columns that a profile can have.
+    pub const MAX: usize = 64;
+
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|event| event.name == name)
     }

@@ -26,6 +26,10 @@ impl<Key> Table<Key> {
         &mut self.cells[start..]
     }
 
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
     pub fn len(&self) -> usize {
         self.keys.len()
     }

@@ -4,10 +4,16 @@
 //! A context's own cost is the sum over its [`Executions`] of count times the fixed costs of the
 //! block's instructions, plus its [`Extra`]s.
 
+mod file;
+mod validate;
+mod wire;
+
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::{Events, NameId, Names, Table};
+pub use file::{DecodeError, decode, path_for, write};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -137,6 +143,13 @@ pub struct Block {
     pub length: u32,
 }
 
+impl Block {
+    /// Its rows in [`Companion::instructions`].
+    pub fn rows(self) -> Range<usize> {
+        self.first.index()..self.first.index() + self.length as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context {
     /// `None` for a root. A run without call tracking has all its cost in roots.
@@ -222,6 +235,28 @@ impl Companion {
     pub fn add_inlined_call(&mut self, call: InlinedCall) -> InlinedCallId {
         self.inlined_calls.push(call);
         InlinedCallId(self.inlined_calls.len() as u32 - 1)
+    }
+
+    /// The sum of each column; `None` if one overflows.
+    pub fn checked_totals(&self) -> Option<Vec<u64>> {
+        let mut counts = vec![0u64; self.blocks.len()];
+        for executions in &self.executions {
+            let count = &mut counts[executions.block.index()];
+            *count = count.checked_add(executions.count)?;
+        }
+        let mut totals = vec![0u64; self.events.columns.len()];
+        for (block, &count) in self.blocks.iter().zip(&counts).filter(|&(_, &count)| count != 0) {
+            for row in block.rows() {
+                for (total, cost) in totals.iter_mut().zip(self.instructions.row(row)) {
+                    *total = total.checked_add(cost.checked_mul(count)?)?;
+                }
+            }
+        }
+        for extra in &self.extras {
+            let total = &mut totals[usize::from(extra.column)];
+            *total = total.checked_add(extra.amount)?;
+        }
+        Some(totals)
     }
 
     /// Records how the source files of the instructions and inlined calls look now.
