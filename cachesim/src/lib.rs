@@ -3,9 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod cycles;
 mod event;
 mod geometry;
 
 pub use access::{Access, AccessKind};
+pub use cycles::{
+    BranchTiming, Class, Core, L1Miss, Machine, MachineError, MemoryHint, MemoryOperand,
+    MemoryTiming, Operation, OperationCost, Registers, Surprise, Transfer,
+};
 pub use event::Event;
 pub use geometry::{CacheExtras, Caches, Geometry, GeometryError};

@@ -4,6 +4,7 @@ mod address;
 mod counts;
 mod linux;
 mod plan;
+mod pricing;
 mod processor;
 mod registers;
 mod tool;

@@ -1,6 +1,6 @@
 //! What a run measures. Each mode pays only for its own events.
 
-use emul_cachesim::{AccessKind, Caches};
+use emul_cachesim::{AccessKind, Caches, Machine};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -13,6 +13,8 @@ pub struct Plan {
     pub modify_counts_as: AccessKind,
     /// Cachegrind's predictors.
     pub branches: bool,
+    /// The machine that `CyExec`, `CyMem` and `CyBranch` are estimated for. Needs `caches`.
+    pub cycles: Option<Machine>,
     /// `Ge`.
     pub bus_events: bool,
     /// Events that the tool charges itself, through [`crate::Guest::charge`].

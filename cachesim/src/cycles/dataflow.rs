@@ -1,0 +1,168 @@
+//! Which operations wait for which, in a series of operations taken to repeat.
+//!
+//! Values pass through registers, and through memory where a load is written like an earlier store
+//! and the registers in its address have not changed since. Other aliasing is not seen.
+
+use super::{Machine, Operation, Registers};
+
+/// Rounds simulated before a chain's growth is measured, and while it is.
+const SETTLING_ROUNDS: u32 = 2;
+const MEASURED_ROUNDS: u32 = 2;
+
+#[derive(Clone, Copy)]
+struct Edge {
+    producer: usize,
+    consumer: usize,
+    /// From the producer's result to the consumer's.
+    latency: u32,
+    /// The value is part of the consumer's address.
+    is_address: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Node {
+    /// When its result is ready, given unlimited units.
+    finish: u32,
+    settled_finish: u32,
+    /// The edge that it waited for longest.
+    critical_edge: Option<usize>,
+    /// The loads that its result, and its address, derive from: bit `n` for the `n`th load.
+    loads_behind: u64,
+    loads_behind_address: u64,
+    own_load: u64,
+}
+
+/// Kept between uses for its allocations.
+#[derive(Default)]
+pub(super) struct Dataflow {
+    /// Ordered by consumer. One whose producer is not earlier is carried from the round before.
+    edges: Vec<Edge>,
+    nodes: Vec<Node>,
+    stores: Vec<(u64, usize)>,
+}
+
+impl Dataflow {
+    pub(super) fn build(&mut self, machine: &Machine, operations: &[Operation]) {
+        self.edges.clear();
+        self.nodes.clear();
+        self.stores.clear();
+        let mut writers = [None::<u16>; Registers::COUNT];
+        for (index, operation) in operations.iter().enumerate() {
+            operation.outputs.numbers().for_each(|number| writers[number] = Some(index as u16));
+            let stored = operation.store().and_then(|store| store.expression);
+            self.stores.extend(stored.map(|expression| (expression, index)));
+        }
+        for (consumer, operation) in operations.iter().enumerate() {
+            let latency = operation.class.map_or(0, |class| machine.cost(class).latency);
+            let mut finish = latency;
+            let mut depend = |registers: Registers, latency, is_address| {
+                let producers = registers.numbers().filter_map(|number| writers[number]);
+                let edge = |it: u16| Edge { producer: it.into(), consumer, latency, is_address };
+                self.edges.extend(producers.map(edge));
+            };
+            depend(operation.inputs, latency, false);
+            if let Some(load) = operation.load() {
+                let (from_cache, from_store) = load_latencies(machine, operation, load.bytes);
+                finish += from_cache;
+                depend(load.registers, finish, true);
+                if let Some(producer) = self.forwarding_store(operations, consumer) {
+                    let latency = latency + from_store;
+                    self.edges.push(Edge { producer, consumer, latency, is_address: false });
+                    finish = latency;
+                }
+            }
+            operation.outputs.numbers().for_each(|number| writers[number] = Some(consumer as u16));
+            self.nodes.push(Node { finish, ..Node::default() });
+        }
+    }
+
+    fn forwarding_store(&self, operations: &[Operation], load: usize) -> Option<usize> {
+        let operand = operations[load].load()?;
+        let expression = operand.expression?;
+        let mut stores = self.stores.iter().filter(|it| it.0 == expression).map(|it| it.1);
+        let store = stores.clone().rfind(|&store| store < load).or_else(|| stores.next_back())?;
+        let between = match store < load {
+            true => [&operations[store..load], &[]],
+            false => [&operations[store..], &operations[..load]],
+        };
+        let moved =
+            between.into_iter().flatten().any(|it| it.outputs.intersects(operand.registers));
+        (!moved).then_some(store)
+    }
+
+    /// The cycles of the longest chain within one round. Call it first.
+    pub(super) fn longest_chain(&mut self) -> u32 {
+        self.run_round(|edge| edge.producer < edge.consumer);
+        self.nodes.iter().map(|node| node.finish).max().unwrap_or(0)
+    }
+
+    fn run_round(&mut self, counts: impl Fn(&Edge) -> bool) {
+        for (index, edge) in self.edges.iter().enumerate().filter(|(_, edge)| counts(edge)) {
+            let finish = self.nodes[edge.producer].finish + edge.latency;
+            let consumer = &mut self.nodes[edge.consumer];
+            if finish > consumer.finish {
+                (consumer.finish, consumer.critical_edge) = (finish, Some(index));
+            }
+        }
+    }
+
+    /// The cycles that each round must wait for the one before. Calls `on_chain` with each
+    /// operation of the chain responsible, and the cycles that it adds.
+    pub(super) fn carried_chain(&mut self, mut on_chain: impl FnMut(usize, u32)) -> u32 {
+        (0..SETTLING_ROUNDS).for_each(|_| self.run_round(|_| true));
+        self.nodes.iter_mut().for_each(|node| node.settled_finish = node.finish);
+        (0..MEASURED_ROUNDS).for_each(|_| self.run_round(|_| true));
+        let growth = |index: &usize| self.nodes[*index].finish - self.nodes[*index].settled_finish;
+        let Some(fastest_growing) = (0..self.nodes.len()).max_by_key(growth) else { return 0 };
+        let waited_for = |node: usize| self.nodes[node].critical_edge.map(|edge| self.edges[edge]);
+        let backwards =
+            |from| std::iter::successors(waited_for(from), |it| waited_for(it.producer));
+        // As many steps back as there are nodes must end inside the cycle, if there is one.
+        let Some(inside) = backwards(fastest_growing).nth(self.nodes.len()) else { return 0 };
+        let (mut cycles, mut rounds) = (0, 0);
+        for edge in backwards(inside.consumer) {
+            on_chain(edge.consumer, edge.latency);
+            cycles += edge.latency;
+            rounds += u32::from(edge.producer >= edge.consumer);
+            if edge.producer == inside.consumer {
+                break;
+            }
+        }
+        cycles / rounds.max(1)
+    }
+
+    /// Works out which loads each address derives from. Call it before the questions below.
+    pub(super) fn trace_loads(&mut self, operations: &[Operation], repeats: bool) {
+        let loads = self.nodes.iter_mut().zip(operations).filter(|(_, it)| it.load().is_some());
+        for ((node, _), bit) in loads.zip(0..u64::BITS) {
+            (node.own_load, node.loads_behind) = (1 << bit, 1 << bit);
+        }
+        for _ in 0..if repeats { 1 + SETTLING_ROUNDS } else { 1 } {
+            for edge in self.edges.iter().filter(|edge| repeats || edge.producer < edge.consumer) {
+                let loads = self.nodes[edge.producer].loads_behind;
+                let consumer = &mut self.nodes[edge.consumer];
+                consumer.loads_behind |= loads;
+                consumer.loads_behind_address |= if edge.is_address { loads } else { 0 };
+            }
+        }
+    }
+
+    /// The loads whose address derives from what they loaded a round earlier.
+    pub(super) fn chasing_loads(&self) -> u64 {
+        self.nodes.iter().fold(0, |all, node| all | node.own_load & node.loads_behind_address)
+    }
+
+    pub(super) fn loads_behind_address(&self, operation: usize) -> u64 {
+        self.nodes[operation].loads_behind_address
+    }
+}
+
+/// From the cache, and from a store that is still in flight.
+fn load_latencies(machine: &Machine, operation: &Operation, bytes: u16) -> (u32, u32) {
+    let core = &machine.core;
+    match (operation.vector_bits, bytes) {
+        (1.., _) => (core.vector_load_latency, core.vector_store_forward),
+        (0, ..4) => (core.load_latency, core.narrow_store_forward),
+        (0, _) => (core.load_latency, core.store_forward),
+    }
+}

@@ -1,0 +1,163 @@
+//! `CyExec`: the cycles that a stretch of code takes when every access hits and every branch is
+//! predicted.
+//!
+//! Code takes as long as its tightest limit: issue width, the busiest unit, the chain that a loop
+//! carries from round to round, or a chain too long for the scheduler to see past. The time goes
+//! to the operations in proportion to their part in that limit, so that a profile blames the
+//! division and not the add beside it.
+
+use std::ops::Range;
+
+use super::class::Unit;
+use super::dataflow::Dataflow;
+use super::memory::Dependence;
+use super::{Machine, MemoryHint, Operation, TICKS_PER_CYCLE, Transfer};
+
+/// Beyond the [`Unit`]s, indices into a [`Demand`].
+const ISSUE: usize = Unit::COUNT;
+const INTEGER_UNITS: usize = ISSUE + 1;
+const VECTOR_UNITS: usize = ISSUE + 2;
+const LOADS: usize = ISSUE + 3;
+const STORES: usize = ISSUE + 4;
+const RESOURCES: usize = ISSUE + 5;
+
+/// The ticks for which each resource is busy.
+type Demand = [u32; RESOURCES];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OperationCost {
+    pub cycles: u16,
+    pub hint: MemoryHint,
+}
+
+/// Prices operations on one machine.
+pub struct Core {
+    machine: Machine,
+    dataflow: Dataflow,
+    demands: Vec<Demand>,
+    /// Each operation's part of the total, in ticks.
+    shares: Vec<u64>,
+}
+
+impl Core {
+    pub fn new(machine: &Machine) -> Self {
+        let dataflow = Dataflow::default();
+        Self { machine: machine.clone(), dataflow, demands: Vec::new(), shares: Vec::new() }
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// The costs of `operations[wanted]`, which come to at least a cycle. With `repeats`, the
+    /// operations are one round of a loop.
+    pub fn price(
+        &mut self,
+        operations: &[Operation],
+        wanted: Range<usize>,
+        repeats: bool,
+    ) -> impl Iterator<Item = OperationCost> {
+        self.dataflow.build(&self.machine, operations);
+        let total = self.share_out(operations, repeats);
+        self.dataflow.trace_loads(operations, repeats);
+        let chasing = self.dataflow.chasing_loads();
+        let ticks_each = total / operations.len().max(1) as u64;
+
+        // Rounding the running total keeps the sum over a loop's stretches right.
+        let round =
+            |ticks: u64| (ticks + u64::from(TICKS_PER_CYCLE / 2)) / u64::from(TICKS_PER_CYCLE);
+        let mut elapsed: u64 = self.shares[..wanted.start].iter().sum();
+        let own: u64 = self.shares[wanted.clone()].iter().sum();
+        let mut owed = u64::from(round(elapsed + own) == round(elapsed));
+        wanted.map(move |index| {
+            let before = round(elapsed);
+            elapsed += self.shares[index];
+            let cycles = round(elapsed) - before + std::mem::take(&mut owed);
+            let loads = self.dataflow.loads_behind_address(index);
+            let dependence = match repeats {
+                true if loads & chasing != 0 => Dependence::Chained,
+                true => Dependence::Independent,
+                false if loads != 0 => Dependence::Chained,
+                false => Dependence::Unknown,
+            };
+            let cycles = u16::try_from(cycles).unwrap_or(u16::MAX);
+            OperationCost { cycles, hint: MemoryHint::new(dependence, ticks_each) }
+        })
+    }
+
+    /// Fills `shares`, and returns their sum.
+    fn share_out(&mut self, operations: &[Operation], repeats: bool) -> u64 {
+        self.demands.clear();
+        self.demands.extend(operations.iter().map(|operation| demand(&self.machine, operation)));
+        let busy = |resource: usize| self.demands.iter().map(|it| u64::from(it[resource])).sum();
+        let busy: [u64; RESOURCES] = std::array::from_fn(busy);
+        let busiest = (0..RESOURCES).max_by_key(|&resource| busy[resource]).unwrap_or(ISSUE);
+        let throughput = busy[busiest];
+
+        let ticks = |cycles: u32| u64::from(cycles * TICKS_PER_CYCLE);
+        let count = operations.len() as u64;
+        let scheduler = u64::from(self.machine.core.scheduler);
+        let exposed = ticks(self.dataflow.longest_chain()) * count / (count + scheduler);
+        self.shares.clear();
+        self.shares.resize(operations.len(), 0);
+        let carried =
+            self.dataflow.carried_chain(|index, cycles| self.shares[index] = ticks(cycles));
+        let carried = ticks(carried) / if repeats { 1 } else { 2 };
+
+        let total = throughput.max(exposed).max(carried);
+        if total > carried {
+            for ((share, demand), operation) in
+                self.shares.iter_mut().zip(&self.demands).zip(operations)
+            {
+                let latency = operation.class.map_or(0, |class| self.machine.cost(class).latency);
+                *share =
+                    if total == throughput { demand[busiest].into() } else { ticks(latency + 1) };
+            }
+        }
+        scale_to(&mut self.shares, total);
+        total
+    }
+}
+
+fn scale_to(shares: &mut [u64], total: u64) {
+    let weight = shares.iter().sum::<u64>().max(1);
+    let (mut weight_so_far, mut given) = (0, 0);
+    for share in shares {
+        weight_so_far += *share;
+        *share = total * weight_so_far / weight - given;
+        given += *share;
+    }
+}
+
+fn demand(machine: &Machine, operation: &Operation) -> Demand {
+    let core = &machine.core;
+    let passes = u32::from(operation.vector_bits).div_ceil(core.vector_bits).max(1);
+    let mut demand = [0; RESOURCES];
+    let mut slots = 1;
+    if let Some(class) = operation.class {
+        let (cost, unit) = (machine.cost(class), class.unit());
+        slots = cost.uops;
+        if unit == Unit::Microcode {
+            return [cost.interval * u32::from(operation.vector_bits / 128).max(1); RESOURCES];
+        }
+        demand[unit as usize] = cost.interval * passes;
+        match unit.is_vector() {
+            true => demand[VECTOR_UNITS] = TICKS_PER_CYCLE * passes / core.vector_units,
+            false if operation.fused => {}
+            false => demand[INTEGER_UNITS] = TICKS_PER_CYCLE / core.integer_units,
+        }
+    }
+    demand[ISSUE] =
+        if operation.fused { 0 } else { (TICKS_PER_CYCLE * slots).div_ceil(core.width) };
+    if operation.transfer == Transfer::Taken {
+        let brancher = &mut demand[Unit::Brancher as usize];
+        *brancher = TICKS_PER_CYCLE.max(*brancher);
+    }
+    let (loads, stores) = match operation.vector_bits {
+        0 => (core.loads, core.stores),
+        _ => (core.vector_loads, core.vector_stores),
+    };
+    demand[LOADS] = operation.load().map_or(0, |_| TICKS_PER_CYCLE * passes / loads);
+    demand[STORES] = operation.store().map_or(0, |_| TICKS_PER_CYCLE * passes / stores);
+    demand
+}

@@ -1,0 +1,112 @@
+//! The parameters of a modelled machine.
+
+use std::ops::RangeInclusive;
+
+use super::Class;
+use crate::{Caches, Geometry};
+
+/// Raised whenever the same code on the same machine file gets another estimate.
+const MODEL_VERSION: u32 = 1;
+
+/// A whole number in a machine file.
+pub(super) struct Parameter<Section> {
+    pub(super) key: &'static str,
+    pub(super) meaning: &'static str,
+    pub(super) range: RangeInclusive<u32>,
+    pub(super) get: fn(&Section) -> u32,
+    pub(super) set: fn(&mut Section, u32),
+}
+
+macro_rules! section {
+    ($name:ident { $($key:ident in $range:expr => $meaning:literal,)* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub(super) struct $name {
+            $(#[doc = $meaning] pub(super) $key: u32,)*
+        }
+
+        impl $name {
+            pub(super) const PARAMETERS: &[Parameter<Self>] = &[$(Parameter {
+                key: stringify!($key),
+                meaning: $meaning,
+                range: $range,
+                get: |section| section.$key,
+                set: |section, value| section.$key = value,
+            },)*];
+        }
+    };
+}
+
+section!(CoreParameters {
+    width in 1..=32 => "operations issued a cycle",
+    window in 1..=4096 => "operations in flight",
+    scheduler in 1..=4096 => "operations that can wait for their inputs",
+    integer_units in 1..=32 => "integer operations a cycle",
+    vector_units in 1..=32 => "vector and floating-point operations a cycle",
+    vector_bits in 64..=2048 => "wider operations take several passes",
+    loads in 1..=16 => "loads a cycle",
+    stores in 1..=16 => "stores a cycle",
+    vector_loads in 1..=16 => "how many of the loads can be of vectors or floats",
+    vector_stores in 1..=16 => "how many of the stores can be",
+    load_latency in 1..=100 => "cycles for a load that hits D1",
+    vector_load_latency in 1..=100 => "the same for a vector or float",
+    store_forward in 0..=100 => "cycles from a store to a load of the same integer",
+    narrow_store_forward in 0..=100 => "the same for 1 or 2 bytes",
+    vector_store_forward in 0..=100 => "the same for a vector or float",
+    string_start in 0..=1000 => "cycles to start a block copy or fill",
+    string_bytes in 1..=1024 => "bytes that it then moves a cycle",
+    mispredict in 0..=1000 => "cycles lost to a mispredicted branch",
+});
+
+section!(MemoryParameters {
+    l2_latency in 1..=10_000 => "cycles for a load that hits L2",
+    ll_latency in 1..=10_000 => "the same for LL",
+    ram_latency in 1..=100_000 => "the same for a load that misses LL",
+    l2_transfer in 0..=10_000 => "cycles a line for a prefetched stream from L2",
+    ll_transfer in 0..=10_000 => "the same from LL",
+    ram_transfer in 0..=10_000 => "the same from RAM",
+    parallel_misses in 1..=256 => "independent misses that can overlap",
+    tlb_entries in 1..=1_048_576 => "4 KiB pages that the last TLB holds",
+    page_walk in 0..=10_000 => "cycles for a miss in it",
+});
+
+/// What one operation of a class costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct ClassCost {
+    /// Cycles until its result is ready.
+    pub(super) latency: u32,
+    /// Issue slots.
+    pub(super) uops: u32,
+    /// Ticks until its unit can start another.
+    pub(super) interval: u32,
+}
+
+/// A core and its memory: a preset, or a file that changes one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub name: String,
+    pub description: String,
+    /// What I1, D1 and LL are unless the user sets them.
+    pub caches: Caches,
+    pub l2: Geometry,
+    pub(super) core: CoreParameters,
+    pub(super) memory: MemoryParameters,
+    pub(super) costs: [ClassCost; Class::COUNT],
+}
+
+impl Machine {
+    /// Such as `zen3 v1 5f0c2a91`. Cycles are comparable only between runs of one identity.
+    pub fn identity(&self) -> String {
+        let fnv = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        let digest = self.parameters_as_toml(false).bytes().fold(0x811c_9dc5, fnv);
+        format!("{} v{MODEL_VERSION} {digest:08x}", self.name)
+    }
+
+    /// The cycles for a block copy or fill whose lines are all in D1.
+    pub fn string_cycles(&self, bytes: u64) -> u64 {
+        u64::from(self.core.string_start) + bytes / u64::from(self.core.string_bytes)
+    }
+
+    pub(super) fn cost(&self, class: Class) -> ClassCost {
+        self.costs[class as usize]
+    }
+}
