@@ -83,7 +83,8 @@ impl FromStr for Geometry {
     type Err = GeometryError;
 
     fn from_str(text: &str) -> Result<Self, GeometryError> {
-        let fields: Result<Vec<u64>, _> = text.split(',').map(|field| field.trim().parse()).collect();
+        let fields: Result<Vec<u64>, _> =
+            text.split(',').map(|field| field.trim().parse()).collect();
         match fields.as_deref() {
             Ok(&[size, ways, line]) => Self::new(size, ways, line),
             _ => Err(GeometryError::Syntax),

@@ -6,6 +6,10 @@ mod access;
 mod cycles;
 mod event;
 mod geometry;
+mod hierarchy;
+mod line_use;
+mod lru;
+mod tables;
 
 pub use access::{Access, AccessKind};
 pub use cycles::{
@@ -14,3 +18,6 @@ pub use cycles::{
 };
 pub use event::Event;
 pub use geometry::{CacheExtras, Caches, Geometry, GeometryError};
+pub use hierarchy::{Hierarchy, Misses};
+pub use line_use::UseCharge;
+pub use tables::{CodeRecords, CoreTables, TableLayout};

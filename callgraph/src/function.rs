@@ -26,6 +26,21 @@ pub struct FunctionTraits {
 
 impl Default for FunctionTraits {
     fn default() -> Self {
-        Self { recursion_levels: 2, callers: 0, skipped: false, leaves_by_jump: false, hooked: false }
+        Self {
+            recursion_levels: 2,
+            callers: 0,
+            skipped: false,
+            leaves_by_jump: false,
+            hooked: false,
+        }
     }
+}
+
+/// The instruction that makes a call, numbered by the emulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Site(pub u32);
+
+impl Site {
+    /// For a frame that no instruction opened, such as a thread's first.
+    pub const NONE: Self = Self(u32::MAX);
 }

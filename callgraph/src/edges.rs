@@ -1,0 +1,156 @@
+//! The edges between contexts, in a chained hash table that generated code searches.
+
+use crate::{ContextId, FunctionId, Site};
+
+/// Byte offsets of an edge's fields.
+pub struct EdgeLayout {
+    /// `u64`: the caller's context above the site.
+    pub source: i32,
+    /// `u32`, the upper half of `source`.
+    pub caller: i32,
+    /// `u64`: the callee's frames already open, as far as they are told apart, above its function.
+    pub target: i32,
+    /// `u32`: the next edge in the bucket.
+    pub next: i32,
+    /// `u32`: the callee's context.
+    pub callee: i32,
+    /// `u64`.
+    pub calls: i32,
+    /// `u64` for each event.
+    pub costs: i32,
+}
+
+pub const EDGE: EdgeLayout =
+    EdgeLayout { source: 0, caller: 4, target: 8, next: 16, callee: 20, calls: 24, costs: 32 };
+
+const SOURCE: usize = EDGE.source as usize / 8;
+const TARGET: usize = EDGE.target as usize / 8;
+const NEXT_AND_CALLEE: usize = EDGE.next as usize / 8;
+const CALLS: usize = EDGE.calls as usize / 8;
+const COSTS: usize = EDGE.costs as usize / 8;
+
+/// An edge's bucket is the upper half of `(source + callee_salt) * HASH_MULTIPLIER`, masked.
+pub const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+pub fn callee_salt(function: FunctionId) -> i32 {
+    (function.0.wrapping_mul(0x85eb_ca6b) >> 1) as i32
+}
+
+/// An edge's index in `words`. Edge 0 matches nothing and ends every chain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct EdgeId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EdgeKey {
+    pub caller: ContextId,
+    pub site: Site,
+    pub function: FunctionId,
+    pub already_open: u32,
+}
+
+impl EdgeKey {
+    fn words(self) -> [u64; 2] {
+        [join(self.caller.0, self.site.0), join(self.already_open, self.function.0)]
+    }
+}
+
+fn join(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+pub(crate) struct Edges {
+    pub words: Vec<u64>,
+    pub buckets: Vec<u32>,
+    stride: usize,
+}
+
+impl Edges {
+    pub(crate) fn new(events: usize) -> Self {
+        let stride = COSTS + events;
+        let mut words = vec![0; stride];
+        words[SOURCE] = u64::MAX;
+        Self { words, buckets: vec![0; 1024], stride }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.words.len() * size_of::<u64>() + self.buckets.len() * size_of::<u32>()
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = EdgeId> + use<> {
+        (self.stride as u32..self.words.len() as u32).step_by(self.stride).map(EdgeId)
+    }
+
+    pub(crate) fn find(&self, key: EdgeKey) -> Option<EdgeId> {
+        let mut edge = self.buckets[self.bucket(key)] as usize;
+        while edge != 0 {
+            if self.words[edge..=edge + TARGET] == key.words() {
+                return Some(EdgeId(edge as u32));
+            }
+            edge = self.words[edge + NEXT_AND_CALLEE] as u32 as usize;
+        }
+        None
+    }
+
+    /// The new edge hides an older one with the same key, which keeps its costs.
+    pub(crate) fn add(&mut self, key: EdgeKey, callee: ContextId) -> EdgeId {
+        if self.words.len() / self.stride * 2 > self.buckets.len() {
+            self.buckets = vec![0; self.buckets.len() * 2];
+            self.all().for_each(|edge| self.link(edge));
+        }
+        let edge = EdgeId(self.words.len() as u32);
+        self.words.extend(key.words());
+        self.words.push(join(callee.0, 0));
+        self.words.resize(edge.0 as usize + self.stride, 0);
+        self.link(edge);
+        edge
+    }
+
+    pub(crate) fn key(&self, edge: EdgeId) -> EdgeKey {
+        let [source, target] = [SOURCE, TARGET].map(|field| self.words[edge.0 as usize + field]);
+        EdgeKey {
+            caller: ContextId((source >> 32) as u32),
+            site: Site(source as u32),
+            function: FunctionId(target as u32),
+            already_open: (target >> 32) as u32,
+        }
+    }
+
+    pub(crate) fn callee(&self, edge: EdgeId) -> ContextId {
+        ContextId((self.words[edge.0 as usize + NEXT_AND_CALLEE] >> 32) as u32)
+    }
+
+    pub(crate) fn calls(&mut self, edge: EdgeId) -> &mut u64 {
+        &mut self.words[edge.0 as usize + CALLS]
+    }
+
+    pub(crate) fn costs(&mut self, edge: EdgeId) -> &mut [u64] {
+        &mut self.words[edge.0 as usize..][COSTS..self.stride]
+    }
+
+    /// Starts the edge's share of the events from `first` on, whose running totals are given.
+    #[inline]
+    pub(crate) fn open(&mut self, edge: EdgeId, first: usize, totals: &[u64]) {
+        for (cost, total) in self.costs(edge)[first..].iter_mut().zip(totals) {
+            *cost = cost.wrapping_sub(*total);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn close(&mut self, edge: EdgeId, first: usize, totals: &[u64]) {
+        for (cost, total) in self.costs(edge)[first..].iter_mut().zip(totals) {
+            *cost = cost.wrapping_add(*total);
+        }
+    }
+
+    fn link(&mut self, edge: EdgeId) {
+        let bucket = self.bucket(self.key(edge));
+        let next = std::mem::replace(&mut self.buckets[bucket], edge.0);
+        self.words[edge.0 as usize + NEXT_AND_CALLEE] = join(self.callee(edge).0, next);
+    }
+
+    fn bucket(&self, key: EdgeKey) -> usize {
+        let salted = key.words()[SOURCE].wrapping_add(callee_salt(key.function) as u64);
+        (salted.wrapping_mul(HASH_MULTIPLIER) >> 32) as usize & (self.buckets.len() - 1)
+    }
+}

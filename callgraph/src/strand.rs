@@ -1,0 +1,114 @@
+//! One thread's shadow stack and running totals.
+//!
+//! Totals come in two parts. The *eager* ones are constants of blocks, and every call and return
+//! applies them to its edge. The *lazy* ones (misses, mispredictions) are worked out later from a
+//! log, and cost a call nothing: they are applied to `charged`, a copy of the stack that is brought
+//! up to date only when such an event happens. A frame is `marked` once the copy has been told of
+//! it, and all frames below a marked one are marked.
+
+use crate::contexts::Mode;
+use crate::edges::EdgeId;
+use crate::switching::Switch;
+use crate::{ContextId, FunctionId, Site};
+
+/// The stack pointer of frames that no `ret` is expected to close.
+pub(crate) const BOTTOM: u64 = u64::MAX - 1;
+/// Set in a frame's stack pointer, so that generated code leaves its return to the slow path.
+pub(crate) const HOOKED: u64 = 1;
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Frame {
+    /// Where its return address is. A frame that a jump opened has that of the frame below.
+    pub stack_pointer: u64,
+    pub(crate) edge: EdgeId,
+    pub(crate) marked: u32,
+}
+
+impl Frame {
+    pub const STACK_POINTER: i32 = std::mem::offset_of!(Self, stack_pointer) as i32;
+    /// `u32`: the edge's index in words.
+    pub const EDGE: i32 = std::mem::offset_of!(Self, edge) as i32;
+    /// `u32`, directly after the edge.
+    pub const MARKED: i32 = std::mem::offset_of!(Self, marked) as i32;
+
+    pub(crate) fn return_slot(self) -> u64 {
+        self.stack_pointer & !HOOKED
+    }
+}
+
+/// A frame apart from any context.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SavedFrame {
+    pub stack_pointer: u64,
+    pub site: Site,
+    pub function: FunctionId,
+}
+
+pub struct Strand {
+    /// Index 0 stands for the root; those past `depth` are spare.
+    pub(crate) frames: Vec<Frame>,
+    pub(crate) depth: usize,
+    /// The open frames of each function.
+    pub(crate) open: Vec<u32>,
+    pub(crate) totals: Vec<u64>,
+    pub(crate) mode: Mode,
+    pub(crate) root: ContextId,
+    /// The highest address known to be on the current guest stack.
+    pub(crate) stack_top: u64,
+    pub(crate) switch: Option<Switch>,
+    /// The edges on which the lazy totals are open, from depth 1.
+    pub(crate) charged: Vec<EdgeId>,
+    /// Frames announced for the next lazy event, as (depth, edge), deepest first.
+    pub(crate) announced: Vec<(usize, EdgeId)>,
+}
+
+impl Strand {
+    pub(crate) fn new(mode: Mode, root: ContextId, events: usize) -> Self {
+        let mut frames = vec![Frame::default(); 64];
+        frames[0] = Frame { stack_pointer: BOTTOM, edge: EdgeId(0), marked: 1 };
+        Self {
+            frames,
+            depth: 0,
+            open: Vec::new(),
+            totals: vec![0; events],
+            mode,
+            root,
+            stack_top: 0,
+            switch: None,
+            charged: Vec::new(),
+            announced: Vec::new(),
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// Follows the calls and returns that generated code has made.
+    pub fn set_depth(&mut self, depth: usize) {
+        self.depth = depth;
+    }
+
+    pub fn is_collecting(&self) -> bool {
+        self.mode.collecting
+    }
+
+    pub fn totals(&mut self) -> &mut [u64] {
+        &mut self.totals
+    }
+
+    pub fn open_frames(&self, function: FunctionId) -> u32 {
+        self.open.get(function.0 as usize).copied().unwrap_or(0)
+    }
+
+    /// Takes note of a frame that generated code has marked.
+    #[inline]
+    pub fn announce(&mut self, depth: usize, edge: u32) {
+        self.announced.push((depth, EdgeId(edge)));
+    }
+
+    pub(crate) fn top(&self) -> Frame {
+        self.frames[self.depth]
+    }
+}
