@@ -38,26 +38,37 @@ impl ProfileText {
 
     /// Each function's own cost. Functions of one name are added up.
     pub fn functions(&self) -> BTreeMap<String, Costs> {
+        self.own_costs_by(|function, _| function.to_owned())
+    }
+
+    /// The own cost at each line number, whatever its file.
+    pub fn lines(&self) -> BTreeMap<u64, Costs> {
+        self.own_costs_by(|_, line| line)
+    }
+
+    /// Adds the cost lines up under a key made from their function and last position.
+    fn own_costs_by<K: Ord>(&self, key: impl Fn(&str, u64) -> K) -> BTreeMap<K, Costs> {
         let events = self.events();
         let positions = self.header("positions").map_or(1, |kinds| kinds.split(' ').count());
         let mut names = HashMap::new();
-        let mut functions = BTreeMap::<String, Costs>::new();
-        let mut function = "???";
-        let mut lines = self.0.lines();
-        while let Some(line) = lines.next() {
+        let mut sums = BTreeMap::<K, Costs>::new();
+        let (mut function, mut position, mut inclusive) = ("???", 0, false);
+        for line in self.0.lines() {
             match line.split_once('=') {
                 Some(("fn", name)) => function = expand(&mut names, name),
                 Some(("cfn" | "jfn", name)) => _ = expand(&mut names, name),
-                // The next line is the call's inclusive cost.
-                Some(("calls", _)) => _ = lines.next(),
+                Some(("calls", _)) => inclusive = true,
                 _ if line.starts_with(|c: char| c.is_ascii_digit() || "+-*".contains(c)) => {
-                    let costs = functions.entry(function.to_owned()).or_default();
-                    add(costs, &events, line.split_whitespace().skip(positions));
+                    let mut fields = line.split_whitespace().skip(positions - 1);
+                    position = step(position, fields.next().expect("a position"));
+                    if !std::mem::take(&mut inclusive) {
+                        add(sums.entry(key(function, position)).or_default(), &events, fields);
+                    }
                 }
                 _ => {}
             }
         }
-        functions
+        sums
     }
 
     /// One function's own cost.
@@ -77,6 +88,20 @@ fn expand<'a>(names: &mut HashMap<u64, &'a str>, text: &'a str) -> &'a str {
     match compressed.and_then(|(id, name)| Some((id.parse().ok()?, name.trim_start()))) {
         Some((id, name)) => names.entry(id).or_insert(name),
         None => text,
+    }
+}
+
+/// Resolves a position, which may be relative to the previous one.
+fn step(previous: u64, text: &str) -> u64 {
+    let number = |text: &str| match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).expect("a position"),
+        None => text.parse().expect("a position"),
+    };
+    match text.split_at(1) {
+        ("*", _) => previous,
+        ("+", distance) => previous + number(distance),
+        ("-", distance) => previous - number(distance),
+        _ => number(text),
     }
 }
 
@@ -102,6 +127,7 @@ mod tests {
         let costs = |ir, dr| Costs::from([("Ir".into(), ir), ("Dr".into(), dr)]);
         assert_eq!(profile.function("(below main)"), costs(5, 1));
         assert_eq!(profile.function("f"), costs(7, 0));
+        assert_eq!(profile.lines()[&4], costs(3, 0));
         assert_eq!(profile.totals(), costs(12, 1));
     }
 }

@@ -52,6 +52,8 @@ impl Run for Command {
     #[track_caller]
     fn finish_within(&mut self, limit: Duration) -> Finished {
         forbid_core_dumps();
+        // A guest must not see what the shell that started the tests left open.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         // Files, unlike pipes, need no reader and cannot be held open by a stray grandchild.
         let capture = || tempfile::tempfile().expect("a temporary file");
         let share = |file: &File| file.try_clone().expect("a second descriptor");

@@ -3,6 +3,9 @@
 use std::env;
 use std::io::{Write, stderr};
 use std::path::PathBuf;
+use std::process::Command;
+
+use crate::Run;
 
 /// Ends the calling test as skipped unless a program is on `PATH`: `require!("go", "golang-go")`.
 #[macro_export]
@@ -52,4 +55,10 @@ pub fn skip(reason: &str) {
     let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
     // Unlike `eprintln!`, this is shown although the test passes.
     stderr().write_all(line.as_bytes()).expect("stderr is open");
+}
+
+/// The interpreter behind `python3`, which on `PATH` may be a version manager's shell script.
+pub fn python() -> PathBuf {
+    let asked = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).succeed();
+    asked.stdout.trim_end().into()
 }
