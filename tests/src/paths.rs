@@ -32,34 +32,40 @@ pub fn cache_dir(name: &str) -> PathBuf {
 
 /// The binary under test: `$EMUL`, or else the checkout's, built with the caller's profile.
 pub fn emul_path() -> &'static Path {
-    static PATH: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("EMUL") {
-        Some(path) => fs::canonicalize(path).expect("$EMUL names a file"),
-        None => build_emul(),
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        let dir = profile_dir();
+        emul_built_in(&dir.file_name().expect("a folder has a name").to_string_lossy())
     });
     &PATH
 }
 
-/// Cargo builds a binary only for its own package's tests.
-fn build_emul() -> PathBuf {
-    let dir = profile_dir();
-    let name = dir.file_name().expect("a profile's folder has a name");
+/// `$EMUL`, or else the checkout's binary in `target/FOLDER`, brought up to date.
+///
+/// Cargo itself builds a binary only for its own package's tests.
+pub fn emul_built_in(folder: &str) -> PathBuf {
+    if let Some(path) = env::var_os("EMUL") {
+        return fs::canonicalize(path).expect("$EMUL names a file");
+    }
     // With `--workspace`, features resolve as they did for the tests, so less is rebuilt.
     let status = Command::new(env!("CARGO"))
         .args(["build", "--quiet", "--workspace", "--bin=emul", "--profile"])
-        .arg(if name == "debug" { "dev".as_ref() } else { name })
+        .arg(if folder == "debug" { "dev" } else { folder })
         .arg("--target-dir")
         .arg(target_dir())
         .current_dir(repository())
         .status();
     assert!(status.expect("cargo starts").success(), "emul does not build");
-    dir.join("emul")
+    target_dir().join(folder).join("emul")
 }
 
-/// A link to emul named `valgrind`, alone in its folder.
+/// A link to the binary under test named `valgrind`, alone in its folder.
 pub fn valgrind_link() -> PathBuf {
-    let link =
-        cache_dir(&format!("link-{:016x}", crate::source::hash(emul_path()))).join("valgrind");
-    match symlink(emul_path(), &link) {
+    valgrind_link_to(emul_path())
+}
+
+pub fn valgrind_link_to(emul: &Path) -> PathBuf {
+    let link = cache_dir(&format!("link-{:016x}", crate::source::hash(emul))).join("valgrind");
+    match symlink(emul, &link) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => panic!("{link:?}: {error}"),
         _ => link,
     }

@@ -156,7 +156,10 @@ impl Program {
             writeln!(out, ".quad {label}").unwrap();
         }
         let bss = STACK_TOP + 4096 - BUFFER;
-        out + &format!(".org {}\n.bss\n.skip {bss}\n.section .note.GNU-stack, \"\", @progbits\n", BUFFER - TABLES)
+        out + &format!(
+            ".org {}\n.bss\n.skip {bss}\n.section .note.GNU-stack, \"\", @progbits\n",
+            BUFFER - TABLES
+        )
     }
 
     /// Feeds `model` everything that `executable`, built from [`Self::assembly`], will do.

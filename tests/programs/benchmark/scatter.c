@@ -1,0 +1,17 @@
+// Updates random slots of a table far larger than any cache, then follows a chain through it.
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SLOTS = 1 << 23, UPDATES = 25000000, HOPS = 1000000 };
+
+int main(void) {
+    uint64_t *table = calloc(SLOTS, sizeof *table), x = 1, sum = 0;
+    for (int i = 0; i < UPDATES; i++) {
+        x = x * 6364136223846793005u + 1442695040888963407u;
+        table[x >> 41] ^= x;
+    }
+    for (int i = 0; i < HOPS; i++)
+        sum += table[(sum >> 20) % SLOTS] + ((uint64_t)i << 20);
+    printf("%lx\n", sum);
+}
