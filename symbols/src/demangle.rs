@@ -43,8 +43,14 @@ fn cpp(symbol: &str) -> Option<String> {
     let parsing = ParseOptions::default().recursion_limit(DEEPEST_NESTING);
     let printing = DemangleOptions::new().recursion_limit(DEEPEST_NESTING);
     let mut name = Bounded::default();
-    Symbol::new_with_options(symbol, &parsing).ok()?.structured_demangle(&mut name, &printing).ok()?;
-    Some(without_empty_packs(with_literal_suffixes(with_short_streams(name.0))))
+    Symbol::new_with_options(symbol, &parsing)
+        .ok()?
+        .structured_demangle(&mut name, &printing)
+        .ok()?;
+    // A symbol that spells a stream's class out is also printed that way.
+    let is_spelled_out = symbol.contains("St13basic_") || symbol.contains("St14basic_");
+    let name = if is_spelled_out { name.0 } else { with_short_streams(name.0) };
+    Some(without_empty_packs(with_literal_suffixes(name)))
 }
 
 /// `std::ostream` for the full template, except in its own constructors and destructors.
@@ -62,7 +68,8 @@ fn with_short_streams(mut name: String) -> String {
             if member.strip_prefix("basic_").is_some_and(|rest| rest.starts_with(class)) {
                 short.extend([&full, after]);
             } else {
-                let after = after.strip_prefix(' ').filter(|it| it.starts_with('>')).unwrap_or(after);
+                let after =
+                    after.strip_prefix(' ').filter(|it| it.starts_with('>')).unwrap_or(after);
                 short.extend(["std::", class, after]);
             }
         }
@@ -123,5 +130,47 @@ impl Write for Bounded {
             return Err(fmt::Error);
         }
         self.0.write_str(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn spells_names_as_valgrind_and_gnu_cxxfilt_do() {
+        let cases = [
+            ("main", "main"),
+            ("_Zero", "_Zero"),
+            ("_GLOBAL__sub_I__Z1kv", "_GLOBAL__sub_I__Z1kv"),
+            ("_Z2ggi.isra.0.cold", "gg(int) [clone .isra.0] [clone .cold]"),
+            ("_ZNSo3putEc", "std::ostream::put(char)"),
+            ("_Z1hSsRSo", "h(std::string, std::ostream&)"),
+            ("_ZN9int_rangeILj3EEC1Ev", "int_range<3u>::int_range()"),
+            ("_Z1fILln4EEvv", "void f<-4l>()"),
+            ("_Z1f1AIiJEE", "f(A<int>)"),
+            ("_Z1fIJEEvDpOT_", "void f<>()"),
+            ("_ZN12_GLOBAL__N_15tableE", "(anonymous namespace)::table"),
+            ("_ZN3foo3bar17h0123456789abcdefE.llvm.123", "foo::bar"),
+            ("_RNvCs1234_5krate4func.llvm.99", "krate::func"),
+            ("_RINvCs1234_5krate4funcKj3_E", "krate::func::<3>"),
+        ];
+        for (symbol, name) in cases {
+            assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn keeps_a_version() {
+        assert_eq!(demangle("_Znwm@@GLIBCXX_3.4"), "operator new(unsigned long)@@GLIBCXX_3.4");
+    }
+
+    #[test]
+    fn leaves_alone_what_is_too_long_or_too_deep() {
+        let doubling: String =
+            ('0'..='9').chain('A'..='Y').map(|it| format!("S_IS{it}_S{it}_E")).collect();
+        for symbol in [format!("_Z1f1AIiiE{doubling}"), format!("_Z1f{}i", "P".repeat(100_000))] {
+            assert_eq!(demangle(&symbol), symbol);
+        }
     }
 }

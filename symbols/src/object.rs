@@ -10,7 +10,7 @@ use object::LittleEndian as LE;
 use object::elf::{PT_LOAD, ProgramHeader64};
 use rustc_hash::FxHashMap;
 
-use crate::code::{Class, Files, FrameTable, StubTarget, Stubs, SymbolTable};
+use crate::code::{Class, Files, FrameTable, GoTable, StubTarget, Stubs, SymbolTable};
 use crate::dwarf::DebugInfo;
 use crate::elf::{Image, SYSTEM_DEBUG_FOLDER, find_debug_file};
 use crate::{
@@ -130,6 +130,9 @@ impl Object {
             Err(gap) => gap,
         };
         let unnamed = section.map(|it| overlap(it.start..it.end, between_symbols))?;
+        if let Some(span) = GoTable::of(&self.image).and_then(|table| table.find(address)) {
+            return Some(function(overlap(unnamed, span), FunctionKind::Frame));
+        }
         let frames = self.frames.get_or_init(|| FrameTable::load(&self.image));
         Some(match frames.find(&self.image, address) {
             Ok(span) => function(overlap(unnamed, span), FunctionKind::Frame),
@@ -154,7 +157,10 @@ impl Object {
         let names = |class, start| self.table(class).names_at(self.files(), start);
         match function.kind {
             FunctionKind::Symbol => names(Class::Function, function.start),
-            FunctionKind::Frame | FunctionKind::Gap => names(Class::Label, function.start),
+            FunctionKind::Gap => names(Class::Label, function.start),
+            FunctionKind::Frame => GoTable::of(&self.image)
+                .and_then(|table| table.name_at(function.start))
+                .map_or_else(|| names(Class::Label, function.start), |name| vec![name]),
             FunctionKind::Stub => match Stubs(&self.image).target(function.start) {
                 Some(StubTarget::Named(name)) if !name.is_empty() => vec![name],
                 Some(StubTarget::Resolver(start)) => names(Class::Function, start),
@@ -168,6 +174,7 @@ impl Object {
         [Class::Function, Class::Label]
             .into_iter()
             .flat_map(|class| self.table(class).iter(self.files()))
+            .chain(GoTable::of(&self.image).into_iter().flat_map(GoTable::into_names))
             .map(|(start, name)| (start, String::from_utf8_lossy(name)))
     }
 

@@ -4,12 +4,14 @@
 //! stub, a symbol with a size, an entry in the unwind tables, and last the gap between those.
 
 mod frames;
+mod go_table;
 mod plt;
 mod symbol_table;
 
 use std::borrow::Cow;
 
 pub(crate) use frames::FrameTable;
+pub(crate) use go_table::GoTable;
 pub(crate) use plt::{StubTarget, Stubs};
 pub(crate) use symbol_table::{Class, Files, SymbolTable};
 
@@ -28,7 +30,8 @@ pub enum FunctionKind {
     Symbol,
     /// A PLT stub, named after the function that it leads to.
     Stub,
-    /// From the unwind tables. It has a name if a symbol without a size marks its start.
+    /// From the unwind tables. It has a name if a symbol without a size marks its start, or if the
+    /// table is a Go program's.
     Frame,
     /// Code between the others, divided at symbols without a size, which name the pieces.
     Gap,

@@ -218,7 +218,7 @@ fn find_nesting(entries: &[Entry]) -> FxHashMap<usize, usize> {
 
 /// Leaves out the assembler's own labels, and the markers that Arm and RISC-V put between code
 /// and data.
-pub(super) fn is_meaningful(name: &[u8]) -> bool {
+fn is_meaningful(name: &[u8]) -> bool {
     !(name.is_empty() || name.starts_with(b"$") || name.starts_with(b".L"))
 }
 
