@@ -1,6 +1,7 @@
 //! The `emul` binary: arguments and wiring only.
 
 mod commands;
+mod machine;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -1,6 +1,7 @@
 //! The subcommands other than `run`. Each has a file with its `Arguments` and a `run` function
 //! that returns the exit status.
 
+mod machines;
 mod shim;
 
 use std::ffi::OsString;
@@ -19,6 +20,8 @@ struct Invocation {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// List the machines that cycles can be estimated for
+    Machines(machines::Arguments),
     /// Make a link named `valgrind`, for tools that start Valgrind
     Shim(shim::Arguments),
 }
@@ -26,6 +29,7 @@ pub(crate) enum Command {
 /// Runs the subcommand that `arguments[1]` names.
 pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
     let outcome = match Invocation::parse_from(arguments).command {
+        Command::Machines(arguments) => machines::run(&arguments),
         Command::Shim(arguments) => shim::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,0 +1,105 @@
+//! What `--machine` names: a preset, the host or a file.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use emul_cachesim::{Geometry, Machine};
+
+pub(crate) const HOST: &str = "host";
+/// Far more than any machine file needs; it stops `--machine=/dev/zero`.
+const LARGEST_FILE: u64 = 1 << 20;
+const HOST_CACHES: &str = "/sys/devices/system/cpu/cpu0/cache";
+
+pub(crate) fn load(choice: &OsStr) -> Result<Machine> {
+    if choice == HOST {
+        return Ok(host());
+    }
+    choice.to_str().and_then(Machine::preset).map_or_else(|| read(Path::new(choice)), Ok)
+}
+
+fn read(path: &Path) -> Result<Machine> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let names = Vec::from_iter(Machine::preset_names()).join(", ");
+            bail!("no machine or file is named {path:?}; the machines are {names} and {HOST}")
+        }
+        file => file,
+    };
+    let mut text = String::new();
+    file.and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read the machine file {path:?}"))?;
+    if text.len() as u64 > LARGEST_FILE {
+        bail!("{path:?} is too large to be a machine file");
+    }
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    Machine::from_toml(&name, &text).map_err(|error| anyhow!("machine file {path:?}, {error}"))
+}
+
+/// The nearest preset, with the caches that the kernel reports.
+fn host() -> Machine {
+    let preset = nearest_preset(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+    let mut machine = Machine::preset(preset).unwrap_or_default();
+    let folders = (0..).map(|index| Path::new(HOST_CACHES).join(format!("index{index}")));
+    let caches = Vec::from_iter(folders.take_while(|it| it.exists()).flat_map(|it| cache_in(&it)));
+    for (level, kind, geometry) in &caches {
+        match (level.as_str(), kind.as_str()) {
+            ("1", "Instruction") => machine.caches.i1 = *geometry,
+            ("1", _) => machine.caches.d1 = *geometry,
+            ("2", _) => (machine.l2, machine.caches.ll) = (*geometry, *geometry),
+            ("3", _) => machine.caches.ll = *geometry,
+            _ => {}
+        }
+    }
+    machine.name = format!("{HOST}-{preset}");
+    machine.description = match caches.is_empty() {
+        true => format!("{preset} with its own caches, as this machine's are not known"),
+        false => format!("{preset} with this machine's caches"),
+    };
+    machine
+}
+
+/// The level, kind and shape of the cache that a folder of sysfs describes.
+fn cache_in(folder: &Path) -> Option<(String, String, Geometry)> {
+    let text = |name| Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned());
+    let number = |name| text(name)?.trim_end_matches('K').parse::<u32>().ok().map(u64::from);
+    let (ways, line) = (number("ways_of_associativity")?, number("coherency_line_size")?);
+    let geometry = Geometry::new(number("size")? << 10, ways, line).ok()?;
+    Some((text("level")?, text("type")?, geometry))
+}
+
+fn nearest_preset(cpuinfo: &str) -> &'static str {
+    let field = |key: &str| {
+        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
+    };
+    let has = |flag| field("flags").split(' ').any(|it| it == flag);
+    // Each generation is told by the first instructions that came with it.
+    match field("vendor_id") {
+        "GenuineIntel" if has("serialize") => "golden-cove",
+        "GenuineIntel" => "ice-lake",
+        _ if has("gfni") || has("avx512f") => "zen4",
+        _ => "zen3",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_vendor_and_generation_has_a_preset() {
+        for (vendor, flags, preset) in [
+            ("AuthenticAMD", "avx2 vaes", "zen3"),
+            ("AuthenticAMD", "avx2 avx512f gfni", "zen4"),
+            ("GenuineIntel", "avx2 avx512f gfni", "ice-lake"),
+            ("GenuineIntel", "avx2 gfni serialize", "golden-cove"),
+        ] {
+            let cpuinfo = format!("processor\t: 0\nvendor_id\t: {vendor}\nflags\t\t: {flags}\n");
+            assert_eq!(nearest_preset(&cpuinfo), preset);
+            assert!(Machine::preset(preset).is_some());
+        }
+    }
+}
