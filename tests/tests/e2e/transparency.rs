@@ -76,13 +76,16 @@ macro_rules! cases {
 
 cases! {
     code_dlopen_reuse
+    code_edges
     code_jit_dual_map
     code_jit_rwx
+    code_many_targets
     cpu_all_registers
     cpu_rep_strings
     cpu_rip_relative
     cpu_rounding
     cpu_segment_bases
+    cpu_single_step
     cpu_stack_tricks
     lang_goroutines
     lang_python
