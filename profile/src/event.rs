@@ -54,6 +54,13 @@ impl Events {
     }
 }
 
+/// The value of an event with the given [terms](Events::terms) in a row of costs.
+#[inline]
+pub fn evaluate(terms: &[(u64, usize)], costs: &[u64]) -> u64 {
+    let products = terms.iter().map(|&(factor, column)| factor.saturating_mul(costs[column]));
+    products.fold(0, u64::saturating_add)
+}
+
 impl FromIterator<Event> for Events {
     fn from_iter<I: IntoIterator<Item = Event>>(columns: I) -> Self {
         Events { columns: columns.into_iter().collect(), derived: Vec::new() }

@@ -4,22 +4,33 @@
 //! what those formats cannot.
 
 mod atomic;
+mod call_graph;
 mod checksum;
 pub mod companion;
+pub mod diff;
 mod event;
+mod load;
+mod merge;
 mod names;
 mod profile;
+mod read;
+mod symbol;
 mod table;
 mod write;
 
 pub use atomic::AtomicFile;
+pub use call_graph::{CallGraph, Edge};
 pub use checksum::Checksum;
 pub use companion::Companion;
-pub use event::{DerivedEvent, Event, Events};
+pub use event::{DerivedEvent, Event, Events, evaluate};
+pub use load::{LoadError, Loaded, ThreadTotals, load};
+pub use merge::{MergeError, Merger};
 pub use names::{NameId, Names};
 pub use profile::{
     Call, Description, Format, Function, FunctionId, Header, Jump, Position, Positions, Profile,
-    Site,
+    Site, model_difference,
 };
-pub use table::{Table, add_costs};
+pub use read::{Detail, Problem, ReadError, Reader};
+pub use symbol::{split_context, stable_name};
+pub use table::{Sums, Table, add_costs};
 pub use write::{Compression, SaveError, Writer, save};

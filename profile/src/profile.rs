@@ -62,6 +62,16 @@ impl Description {
     }
 }
 
+/// Says how two machine models differ, in what both describe.
+pub fn model_difference(first: &[Description], second: &[Description]) -> Option<String> {
+    first.iter().filter(|first| first.is_of_model()).find_map(|first| {
+        let second =
+            second.iter().find(|second| second.key == first.key && second.is_of_model())?;
+        (!first.value.split_whitespace().eq(second.value.split_whitespace()))
+            .then(|| format!("{} is `{}` against `{}`", first.key, first.value, second.value))
+    })
+}
+
 impl Header {
     pub fn describe(&mut self, key: impl Into<String>, value: impl Into<String>) {
         self.descriptions.push(Description { key: key.into(), value: value.into() });

@@ -1,5 +1,9 @@
 //! Rows of costs, one column per event, stored without an allocation per row.
 
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
 /// A key may have several rows; they add up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table<Key> {
@@ -63,6 +67,54 @@ impl<Key> Table<Key> {
         let mut totals = vec![0; self.width];
         self.iter().for_each(|(_, costs)| add_costs(&mut totals, costs));
         totals
+    }
+}
+
+impl Table<()> {
+    /// A table that is indexed by row alone.
+    pub fn zeroed(rows: usize, width: usize) -> Self {
+        Table { width, keys: vec![(); rows], cells: vec![0; rows * width] }
+    }
+
+    /// Adds one row to an earlier one.
+    pub fn add_to_earlier(&mut self, earlier: usize, row: usize) {
+        let (before, rest) = self.cells.split_at_mut(row * self.width);
+        add_costs(&mut before[earlier * self.width..][..self.width], rest);
+    }
+}
+
+/// A table with one row per key, in the order in which the keys first came.
+#[derive(Clone, Debug)]
+pub struct Sums<Key> {
+    table: Table<Key>,
+    rows: FxHashMap<Key, u32>,
+}
+
+impl<Key: Copy + Eq + Hash> Sums<Key> {
+    pub fn new(width: usize) -> Self {
+        Sums { table: Table::new(width), rows: FxHashMap::default() }
+    }
+
+    /// Returns the key's row.
+    pub fn add(&mut self, key: Key, costs: &[u64]) -> usize {
+        let row = *self.rows.entry(key).or_insert_with(|| {
+            self.table.push(key);
+            self.table.len() as u32 - 1
+        }) as usize;
+        add_costs(self.table.row_mut(row), costs);
+        row
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&[u64]> {
+        self.rows.get(key).map(|&row| self.table.row(row as usize))
+    }
+
+    pub fn table(&self) -> &Table<Key> {
+        &self.table
+    }
+
+    pub fn into_table(self) -> Table<Key> {
+        self.table
     }
 }
 

@@ -13,6 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::{Events, NameId, Names, Table};
+pub(crate) use file::MAGIC;
 pub use file::{DecodeError, decode, path_for, write};
 
 macro_rules! ids {
@@ -150,7 +151,7 @@ impl Block {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Context {
     /// `None` for a root. A run without call tracking has all its cost in roots.
     pub function: Option<FunctionId>,
@@ -159,7 +160,7 @@ pub struct Context {
     pub thread: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     Root,
     /// Reached by this call, and perhaps again by recursion from below.

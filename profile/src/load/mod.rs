@@ -1,0 +1,232 @@
+//! From the file names that a user gives to one profile: finds threads and companions, reads, and
+//! sums.
+
+mod siblings;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use crate::merge::CompanionMerger;
+use crate::read::MAX_FILE_BYTES;
+use crate::{
+    Checksum, Companion, Detail, MergeError, Merger, Problem, Profile, ReadError, Reader,
+    add_costs, companion, evaluate,
+};
+
+/// Thousands of files could each have the same thing wrong with them.
+const MAX_NOTES: usize = 10;
+
+/// The sum of every part of some files.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub profile: Profile,
+    /// Present if every file has one that belongs to it.
+    pub companion: Option<Companion>,
+    pub files: Vec<PathBuf>,
+    pub threads: Vec<ThreadTotals>,
+    /// How the files' machine models differ, if they do.
+    pub model_difference: Option<String>,
+    /// What the user should know about the files, a sentence each.
+    pub notes: Vec<String>,
+}
+
+/// The costs of a thread, or of a process whose threads were counted together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadTotals {
+    /// `pid 123`, or the name of a file that states none.
+    pub process: String,
+    pub thread: Option<u64>,
+    pub totals: Vec<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("no profile was named")]
+    NoFiles,
+    #[error("{}: {source}", path.display())]
+    Read { path: PathBuf, source: ReadError },
+    #[error("{}: {source}", path.display())]
+    Merge { path: PathBuf, source: MergeError },
+}
+
+/// Reads and sums files one at a time. `-` is standard input. Companions are looked for only with
+/// `wants_companion`.
+pub fn load(
+    paths: &[impl AsRef<Path>],
+    detail: Detail,
+    wants_companion: bool,
+) -> Result<Loaded, LoadError> {
+    let files = siblings::expand(paths.iter().map(AsRef::as_ref).collect());
+    let mut loader = Loader { detail, wants_companion, ..Loader::default() };
+    for path in &files {
+        loader.add_file(path, &files)?;
+    }
+    loader.finish(files)
+}
+
+/// A lone value is kept as it is, which spares most users the merging.
+#[derive(Default)]
+enum Sum<One, Many> {
+    #[default]
+    Nothing,
+    One(One),
+    Many(Many),
+}
+
+#[derive(Default)]
+struct Loader {
+    detail: Detail,
+    wants_companion: bool,
+    profiles: Sum<Profile, Merger>,
+    companions: Sum<Companion, CompanionMerger>,
+    lacks_companion: bool,
+    /// Totals by event name, since files may order their columns differently.
+    event_names: Vec<String>,
+    threads: BTreeMap<(String, Option<u64>), Vec<u64>>,
+    notes: Vec<String>,
+}
+
+impl Loader {
+    fn add_file(&mut self, path: &Path, all: &[PathBuf]) -> Result<(), LoadError> {
+        let unreadable = |source| LoadError::Read { path: path.to_owned(), source };
+        let input = open(path).map_err(|problem| unreadable(ReadError::Whole(problem)))?;
+        let mut reader = Reader::new(input, self.detail).map_err(unreadable)?;
+        let mut parts = Vec::new();
+        while let Some(part) = reader.next_part().map_err(unreadable)? {
+            parts.push(part.header.part);
+            self.add_part(part, path)
+                .map_err(|source| LoadError::Merge { path: path.to_owned(), source })?;
+        }
+        if reader.had_unchecked_part() {
+            self.note(path, "states no totals, so nothing shows whether it is whole");
+        }
+        if let [Some(2..)] = parts[..]
+            && let Some(earlier) = siblings::unnamed_first_part(path, all)
+        {
+            let earlier = earlier.display();
+            self.note(path, &format!("is the last part of a run; name {earlier} and the rest too"));
+        }
+        if self.wants_companion {
+            self.add_companion(path, reader.checksum());
+        }
+        Ok(())
+    }
+
+    fn add_part(&mut self, part: Profile, path: &Path) -> Result<(), MergeError> {
+        self.add_thread(&part, path);
+        match &mut self.profiles {
+            Sum::Nothing => self.profiles = Sum::One(part),
+            Sum::One(first) => {
+                let mut merger = Merger::new(first);
+                merger.add(&part)?;
+                self.profiles = Sum::Many(merger);
+            }
+            Sum::Many(merger) => merger.add(&part)?,
+        }
+        Ok(())
+    }
+
+    fn add_thread(&mut self, part: &Profile, path: &Path) {
+        if self.event_names.is_empty() {
+            self.event_names = part.events.columns.iter().map(|e| e.name.clone()).collect();
+        }
+        let totals = part.totals();
+        let total = |name: &String| evaluate(&part.events.terms(name).unwrap_or_default(), &totals);
+        let totals: Vec<u64> = self.event_names.iter().map(total).collect();
+        let process = match part.header.pid {
+            Some(pid) => format!("pid {pid}"),
+            None => path.display().to_string(),
+        };
+        let sum = self.threads.entry((process, part.header.thread));
+        add_costs(sum.or_insert_with(|| vec![0; totals.len()]), &totals);
+    }
+
+    fn add_companion(&mut self, profile: &Path, checksum: Checksum) {
+        let Some(path) = siblings::companion_of(profile) else {
+            self.lacks_companion = true;
+            return;
+        };
+        let parts = read_companion(&path, checksum).unwrap_or_else(|why| {
+            self.note(&path, &format!("is left out: {why}"));
+            Vec::new()
+        });
+        self.lacks_companion |= parts.is_empty();
+        for part in parts {
+            if let Sum::One(first) = &self.companions {
+                let mut merger = CompanionMerger::new(first.events.clone());
+                merger.add(first);
+                self.companions = Sum::Many(merger);
+            }
+            match &mut self.companions {
+                Sum::Many(merger) => self.lacks_companion |= !merger.add(&part),
+                _ => self.companions = Sum::One(part),
+            }
+        }
+    }
+
+    fn note(&mut self, path: &Path, predicate: &str) {
+        match self.notes.len() {
+            ..MAX_NOTES => self.notes.push(format!("{} {predicate}.", path.display())),
+            MAX_NOTES => self.notes.push("There are notes on more files.".to_owned()),
+            _ => {}
+        }
+    }
+
+    fn finish(mut self, files: Vec<PathBuf>) -> Result<Loaded, LoadError> {
+        let (profile, model_difference) = match self.profiles {
+            Sum::Nothing => return Err(LoadError::NoFiles),
+            Sum::One(profile) => (profile, None),
+            Sum::Many(merger) => merger.finish(),
+        };
+        let companion = match self.companions {
+            Sum::Nothing => None,
+            _ if self.lacks_companion => {
+                self.notes.push("Only some files have a companion, so none is used.".to_owned());
+                None
+            }
+            Sum::One(companion) => Some(companion),
+            Sum::Many(merger) => Some(merger.finish()),
+        };
+        let companion = companion.filter(|companion| {
+            let agrees = totals_agree(&profile, companion);
+            if !agrees {
+                self.notes.push("The companion is left out: its totals differ.".to_owned());
+            }
+            agrees
+        });
+        let threads = self.threads.into_iter();
+        let threads =
+            threads.map(|((process, thread), totals)| ThreadTotals { process, thread, totals });
+        let (threads, notes) = (threads.collect(), self.notes);
+        Ok(Loaded { profile, companion, files, threads, model_difference, notes })
+    }
+}
+
+fn totals_agree(profile: &Profile, companion: &Companion) -> bool {
+    let Some(totals) = companion.checked_totals() else { return false };
+    profile.events.columns.iter().zip(profile.totals()).all(|(event, total)| {
+        companion.events.terms(&event.name).is_some_and(|terms| evaluate(&terms, &totals) == total)
+    })
+}
+
+fn open(path: &Path) -> Result<Box<dyn Read>, Problem> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin()));
+    }
+    let file = File::open(path)?;
+    match file.metadata()? {
+        metadata if metadata.is_dir() => Err(io::Error::from(ErrorKind::IsADirectory).into()),
+        metadata if metadata.len() > MAX_FILE_BYTES => Err(Problem::file_too_large()),
+        _ => Ok(Box::new(file)),
+    }
+}
+
+fn read_companion(path: &Path, profile: Checksum) -> Result<Vec<Companion>, String> {
+    let mut bytes = Vec::new();
+    let read = open(path).and_then(|mut file| Ok(file.read_to_end(&mut bytes)?));
+    read.map_err(|problem| problem.to_string())?;
+    let (parts, checksum) = companion::decode(&bytes).map_err(|error| error.to_string())?;
+    if checksum == profile { Ok(parts) } else { Err("it belongs to another profile".to_owned()) }
+}

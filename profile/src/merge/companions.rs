@@ -1,0 +1,200 @@
+//! Sums companions. Ids differ between runs, so everything is matched by its content.
+
+use std::hash::Hash;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{add_count, row_for, translate_names};
+use crate::companion::{
+    Block, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
+    InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source,
+};
+use crate::{Companion, Events, NameId, add_costs};
+
+/// Runs can each have notes of their own, and nobody reads thousands.
+const MAX_NOTES: usize = 50;
+
+/// Instructions, and their fixed costs end to end.
+type BlockContent = (Vec<Instruction>, Vec<u64>);
+
+pub(crate) struct CompanionMerger {
+    sum: Companion,
+    objects: FxHashMap<(NameId, Vec<u8>), u32>,
+    sources: FxHashSet<NameId>,
+    functions: FxHashMap<Function, u32>,
+    inlined_calls: FxHashMap<InlinedCall, u32>,
+    blocks: FxHashMap<BlockContent, u32>,
+    /// The first row of each instruction, which stands for its copies in overlapping blocks.
+    instructions: FxHashMap<Instruction, u32>,
+    contexts: FxHashMap<Context, u32>,
+    executions: FxHashMap<(ContextId, BlockId), u32>,
+    extras: FxHashMap<(ContextId, InstructionId, u8), u32>,
+    calls: FxHashMap<(ContextId, Option<InstructionId>, ContextId), u32>,
+}
+
+/// The sum's id for each id of the companion being added.
+struct Code {
+    functions: Vec<FunctionId>,
+    instructions: Vec<InstructionId>,
+    blocks: Vec<BlockId>,
+}
+
+impl CompanionMerger {
+    pub(crate) fn new(events: Events) -> Self {
+        CompanionMerger {
+            sum: Companion::new(events),
+            objects: FxHashMap::default(),
+            sources: FxHashSet::default(),
+            functions: FxHashMap::default(),
+            inlined_calls: FxHashMap::default(),
+            blocks: FxHashMap::default(),
+            instructions: FxHashMap::default(),
+            contexts: FxHashMap::default(),
+            executions: FxHashMap::default(),
+            extras: FxHashMap::default(),
+            calls: FxHashMap::default(),
+        }
+    }
+
+    /// Returns false, having added nothing, if the events differ.
+    pub(crate) fn add(&mut self, other: &Companion) -> bool {
+        if other.events != self.sum.events {
+            return false;
+        }
+        self.sum.model.clone_from(&other.model);
+        for note in &other.notes {
+            if self.sum.notes.len() < MAX_NOTES && !self.sum.notes.contains(note) {
+                self.sum.notes.push(note.clone());
+            }
+        }
+        let code = self.add_code(other);
+        let contexts = self.add_contexts(other, &code);
+        self.add_counts(other, &code, &contexts);
+        true
+    }
+
+    pub(crate) fn finish(self) -> Companion {
+        self.sum
+    }
+
+    fn add_code(&mut self, other: &Companion) -> Code {
+        let names = translate_names(&mut self.sum.names, &other.names);
+        let name = |id: NameId| names[id.index()];
+        for source in other.sources.iter().filter(|source| self.sources.insert(name(source.path))) {
+            self.sum.sources.push(Source { path: name(source.path), ..*source });
+        }
+        let objects = other.objects.iter().map(|object| {
+            let object = Object { path: name(object.path), ..object.clone() };
+            let key = (object.path, object.build_id.clone());
+            ObjectId(index_for(&mut self.objects, key, &mut self.sum.objects, || object))
+        });
+        let objects: Vec<ObjectId> = objects.collect();
+        let functions = other.functions.iter().map(|function| {
+            let object = objects[function.object.index()];
+            let new = Function { name: name(function.name), object, file: name(function.file) };
+            FunctionId(index_for(&mut self.functions, new, &mut self.sum.functions, || new))
+        });
+        let functions: Vec<FunctionId> = functions.collect();
+
+        let mut inlined: Vec<InlinedCallId> = Vec::new();
+        for call in &other.inlined_calls {
+            let within = call.within.map(|outer| inlined[outer.index()]);
+            let new =
+                InlinedCall { callee: name(call.callee), file: name(call.file), within, ..*call };
+            let list = &mut self.sum.inlined_calls;
+            inlined.push(InlinedCallId(index_for(&mut self.inlined_calls, new, list, || new)));
+        }
+        let instructions = other.instructions.keys().iter().map(|instruction| Instruction {
+            function: functions[instruction.function.index()],
+            file: name(instruction.file),
+            inlined: instruction.inlined.map(|call| inlined[call.index()]),
+            ..*instruction
+        });
+        let instructions: Vec<Instruction> = instructions.collect();
+        let blocks = other.blocks.iter().map(|block| {
+            let costs = block.rows().flat_map(|row| other.instructions.row(row)).copied();
+            self.add_block((instructions[block.rows()].to_vec(), costs.collect()))
+        });
+        let blocks = blocks.collect();
+        let instructions = instructions.into_iter().map(|instruction| {
+            let entry = self.instructions.entry(instruction);
+            InstructionId(row_for(entry, &mut self.sum.instructions, instruction) as u32)
+        });
+        Code { functions, instructions: instructions.collect(), blocks }
+    }
+
+    fn add_block(&mut self, content: BlockContent) -> BlockId {
+        BlockId(*self.blocks.entry(content).or_insert_with_key(|(instructions, costs)| {
+            let table = &mut self.sum.instructions;
+            let first = InstructionId(table.len() as u32);
+            for (&instruction, costs) in instructions.iter().zip(costs.chunks(table.width())) {
+                self.instructions.entry(instruction).or_insert(table.len() as u32);
+                table.push(instruction).copy_from_slice(costs);
+            }
+            self.sum.blocks.push(Block { first, length: instructions.len() as u32 });
+            self.sum.blocks.len() as u32 - 1
+        }))
+    }
+
+    fn add_contexts(&mut self, other: &Companion, code: &Code) -> Vec<ContextId> {
+        let mut contexts: Vec<ContextId> = Vec::new();
+        for context in &other.contexts {
+            let origin = match context.origin {
+                Origin::Call { caller, site } => Origin::Call {
+                    caller: contexts[caller.index()],
+                    site: site.map(|site| code.instructions[site.index()]),
+                },
+                origin => origin,
+            };
+            let function = context.function.map(|function| code.functions[function.index()]);
+            let new = Context { function, origin, thread: context.thread };
+            contexts.push(ContextId(index_for(
+                &mut self.contexts,
+                new,
+                &mut self.sum.contexts,
+                || new,
+            )));
+        }
+        contexts
+    }
+
+    fn add_counts(&mut self, other: &Companion, code: &Code, contexts: &[ContextId]) {
+        let Companion { executions, extras, calls, .. } = &mut self.sum;
+        for added in &other.executions {
+            let (context, block) =
+                (contexts[added.context.index()], code.blocks[added.block.index()]);
+            let new = || Executions { context, block, count: 0 };
+            let index = index_for(&mut self.executions, (context, block), executions, new);
+            add_count(&mut executions[index as usize].count, added.count);
+        }
+        for added in &other.extras {
+            let context = contexts[added.context.index()];
+            let (instruction, column) =
+                (code.instructions[added.instruction.index()], added.column);
+            let new = || Extra { context, instruction, column, amount: 0 };
+            let index = index_for(&mut self.extras, (context, instruction, column), extras, new);
+            add_count(&mut extras[index as usize].amount, added.amount);
+        }
+        for (added, costs) in other.calls.iter() {
+            let (caller, callee) = (contexts[added.caller.index()], contexts[added.callee.index()]);
+            let site = added.site.map(|site| code.instructions[site.index()]);
+            let entry = self.calls.entry((caller, site, callee));
+            let row = row_for(entry, calls, Call { caller, site, callee, count: 0 });
+            add_count(&mut calls.key_mut(row).count, added.count);
+            add_costs(calls.row_mut(row), costs);
+        }
+    }
+}
+
+/// Where in `list` the item with this key is, appending it if need be.
+fn index_for<Key: Eq + Hash, Item>(
+    indices: &mut FxHashMap<Key, u32>,
+    key: Key,
+    list: &mut Vec<Item>,
+    item: impl FnOnce() -> Item,
+) -> u32 {
+    *indices.entry(key).or_insert_with(|| {
+        list.push(item());
+        list.len() as u32 - 1
+    })
+}

@@ -1,0 +1,136 @@
+//! Sorts lines into headers and bodies, and finds where parts end.
+
+use super::body::{Body, Dictionary};
+use super::header::Preamble;
+use super::{Detail, Problem, excerpt};
+use crate::{Format, Profile};
+
+pub(super) struct Parser {
+    detail: Detail,
+    preamble: Preamble,
+    dictionary: Dictionary,
+    body: Option<Box<Body>>,
+    /// Whether a header line has come since the last part ended.
+    is_in_part: bool,
+    has_ended_part: bool,
+    had_unchecked_part: bool,
+}
+
+impl Parser {
+    pub(super) fn new(detail: Detail) -> Self {
+        Parser {
+            detail,
+            preamble: Preamble::new(),
+            dictionary: Dictionary::default(),
+            body: None,
+            is_in_part: false,
+            has_ended_part: false,
+            had_unchecked_part: false,
+        }
+    }
+
+    pub(super) fn had_unchecked_part(&self) -> bool {
+        self.had_unchecked_part
+    }
+
+    /// Gives the part that this line ends, if any.
+    #[inline]
+    pub(super) fn line(&mut self, line: &[u8]) -> Result<Option<Box<Profile>>, Problem> {
+        match (line, &mut self.body) {
+            ([b'0'..=b'9' | b'+' | b'-' | b'*', ..], Some(body)) => body.cost_line(line)?,
+            ([], _) => {}
+            ([b'#', ..], _) => {
+                if line == b"# callgrind format" {
+                    (self.preamble.is_callgrind, self.is_in_part) = (true, true);
+                }
+            }
+            _ => return self.keyed_line(line),
+        }
+        Ok(None)
+    }
+
+    fn keyed_line(&mut self, line: &[u8]) -> Result<Option<Box<Profile>>, Problem> {
+        let key_length = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+        match line.split_at(key_length) {
+            (key, [b':', value @ ..]) => self.header_line(line, key, value.trim_ascii_start()),
+            (key, [b'=', value @ ..]) => {
+                self.begin_body(line)?;
+                let body = self.body.as_mut().expect("the body has begun");
+                body.name_line(&mut self.dictionary, key, value.trim_ascii_start()).map(|()| None)
+            }
+            ([], [b'0'..=b'9', ..]) => self.begin_body(line)?.cost_line(line).map(|()| None),
+            _ => Err(self.unexpected(line)),
+        }
+    }
+
+    fn header_line(
+        &mut self,
+        line: &[u8],
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<Option<Box<Profile>>, Problem> {
+        if key == b"totals" || key == b"summary" && self.preamble.format() == Format::Cachegrind {
+            self.begin_body(line)?.check_totals(value)?;
+            return self.end_part().map(Some);
+        }
+        let ended = match self.body.is_some() && key != b"summary" {
+            true => Some(self.end_part_without_totals()?),
+            false => None,
+        };
+        if !self.preamble.set(key, value)? && !self.is_in_part {
+            return Err(self.unexpected(line));
+        }
+        self.is_in_part = true;
+        Ok(ended)
+    }
+
+    #[inline]
+    fn begin_body(&mut self, line: &[u8]) -> Result<&mut Body, Problem> {
+        let body = match self.body.take() {
+            Some(body) => body,
+            None if self.is_in_part && self.preamble.has_events() => {
+                self.dictionary.begin_part();
+                Box::new(Body::new(self.preamble.begin_part()?, self.detail))
+            }
+            None => return Err(self.unexpected(line)),
+        };
+        Ok(self.body.insert(body))
+    }
+
+    fn end_part(&mut self) -> Result<Box<Profile>, Problem> {
+        (self.is_in_part, self.has_ended_part) = (false, true);
+        let body = self.body.take().ok_or(Problem::Truncated("any costs"))?;
+        body.finish(self.preamble.summary.take().as_deref()).map(Box::new)
+    }
+
+    /// Valgrind and emul always state totals. Other profilers that use the format need not.
+    fn end_part_without_totals(&mut self) -> Result<Box<Profile>, Problem> {
+        let part = self.end_part()?;
+        let creator = part.header.creator.as_deref().unwrap_or_default();
+        if part.format == Format::Cachegrind {
+            return Err(Problem::Truncated("a `summary:` line"));
+        } else if creator.starts_with("callgrind") || creator.starts_with("emul") {
+            return Err(Problem::Truncated("a `totals:` line"));
+        }
+        self.had_unchecked_part = true;
+        Ok(part)
+    }
+
+    pub(super) fn end(&mut self, is_mid_line: bool) -> Result<Option<Profile>, Problem> {
+        match (self.is_in_part, self.has_ended_part) {
+            (true, _) if is_mid_line => Err(Problem::TruncatedLine),
+            (true, _) => self.end_part_without_totals().map(|part| Some(*part)),
+            (false, true) => Ok(None),
+            (false, false) => Err(Problem::Empty),
+        }
+    }
+
+    fn unexpected(&self, line: &[u8]) -> Problem {
+        match (self.is_in_part, self.has_ended_part) {
+            (false, false) => Problem::Foreign(format!("it starts with {}", excerpt(line))),
+            (false, true) => Problem::expected("another part or nothing after the totals", line),
+            (true, _) if !self.preamble.has_events() => Problem::expected("`events:`", line),
+            (true, _) => Problem::expected("a name, a call or costs", line),
+        }
+    }
+}
