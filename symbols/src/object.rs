@@ -227,9 +227,9 @@ impl Object {
         }
     }
 
-    /// Whether the DWARF is in a separate file, as that of system libraries is.
-    pub fn has_separate_debug_file(&self) -> bool {
-        self.files().debug.is_some()
+    /// Whether the DWARF is in a distribution's debug package.
+    pub fn has_system_debug_file(&self) -> bool {
+        self.files().debug.is_some_and(|file| file.path().starts_with(SYSTEM_DEBUG_FOLDER))
     }
 
     fn debug_info(&self, addresses: &[u64]) -> Option<DebugInfo<'_>> {

@@ -32,7 +32,13 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, compression: Compression) -> Self {
-        Writer { text: Text::new(out), compression, is_first_part: true }
+        Self::resume(out, compression, None)
+    }
+
+    /// Adds to a file whose `earlier` parts have the given checksum, if it has any.
+    pub fn resume(out: W, compression: Compression, earlier: Option<Checksum>) -> Self {
+        let text = Text::new(out, earlier.unwrap_or_default());
+        Writer { text, compression, is_first_part: earlier.is_none() }
     }
 
     pub fn write_part(&mut self, profile: &Profile) -> io::Result<()> {

@@ -13,8 +13,8 @@ pub(super) struct Text<W> {
 }
 
 impl<W: Write> Text<W> {
-    pub(super) fn new(out: W) -> Self {
-        Text { out, buffer: Vec::new(), checksum: Checksum::default() }
+    pub(super) fn new(out: W, checksum: Checksum) -> Self {
+        Text { out, buffer: Vec::new(), checksum }
     }
 
     pub(super) fn put(&mut self, text: &str) -> &mut Self {

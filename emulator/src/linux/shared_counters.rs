@@ -1,0 +1,85 @@
+//! Memory that all the emul processes of one process tree share.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::sync::atomic::AtomicU64;
+
+use super::HiddenFile;
+
+/// Counters that start at 0, survive `fork`, and stay mapped until the process ends. Those that
+/// are never touched take no memory.
+pub struct SharedCounters {
+    counters: &'static [AtomicU64],
+    /// `None` if the host allows no such file; the counters then end at an `exec`.
+    file: Option<HiddenFile>,
+}
+
+impl SharedCounters {
+    pub fn new(count: usize) -> io::Result<Self> {
+        Self::map(count, memory_file(bytes(count)).ok())
+    }
+
+    /// Takes over the counters for which an earlier emul called [`Self::inherit_across_exec`].
+    pub fn adopt(count: usize, number: RawFd) -> io::Result<Self> {
+        let file = HiddenFile::adopt(number)?;
+        if file.with_file(File::metadata)?.len() != bytes(count) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Self::map(count, Some(file))
+    }
+
+    pub fn inherit_across_exec(&self) -> Option<RawFd> {
+        self.file.as_ref().map(HiddenFile::inherit_across_exec)
+    }
+
+    fn map(count: usize, file: Option<HiddenFile>) -> io::Result<Self> {
+        let (flags, number) = match &file {
+            Some(file) => (libc::MAP_SHARED, file.with_file(File::as_raw_fd)),
+            None => (libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1),
+        };
+        let (length, protection) = (bytes(count) as usize, libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: without MAP_FIXED, nothing is replaced.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), length, protection, flags, number, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the mapping is aligned, long enough, never unmapped and only used atomically.
+        let counters = unsafe { std::slice::from_raw_parts(start.cast(), count) };
+        Ok(Self { counters, file })
+    }
+}
+
+impl Deref for SharedCounters {
+    type Target = [AtomicU64];
+
+    fn deref(&self) -> &[AtomicU64] {
+        self.counters
+    }
+}
+
+fn bytes(count: usize) -> u64 {
+    (count * size_of::<AtomicU64>()) as u64
+}
+
+fn memory_file(length: u64) -> io::Result<HiddenFile> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: only writes the struct.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    // Going past the limit would raise SIGXFSZ.
+    if limit.rlim_cur < length {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    // SAFETY: only reads the name.
+    let number = unsafe { libc::memfd_create(c"emul".as_ptr(), libc::MFD_CLOEXEC) };
+    if number < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let file = unsafe { File::from_raw_fd(number) };
+    file.set_len(length)?;
+    HiddenFile::duplicate(file)
+}

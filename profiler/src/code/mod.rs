@@ -1,0 +1,72 @@
+//! What the guest's code addresses stand for: binaries, functions and source lines.
+
+mod binaries;
+mod functions;
+mod names;
+mod sources;
+
+pub(crate) use binaries::{Binaries, BinaryId, Location};
+pub(crate) use functions::Functions;
+pub(crate) use names::FunctionNames;
+pub(crate) use sources::{Source, Sources};
+
+use emul_callgraph::FunctionId;
+use emul_emulator::{GuestAddr, JumpKind};
+
+use crate::Naming;
+
+pub(crate) struct Code {
+    pub binaries: Binaries,
+    pub functions: Functions,
+    pub names: FunctionNames,
+    pub sources: Sources,
+}
+
+impl Code {
+    pub(crate) fn new(naming: Naming) -> Self {
+        Self {
+            binaries: Binaries::new(naming.debug_folder.clone()),
+            functions: Functions::default(),
+            sources: Sources::new(naming.inlined_calls),
+            names: FunctionNames::new(naming),
+        }
+    }
+
+    pub(crate) fn function_called_at(&mut self, target: GuestAddr) -> FunctionId {
+        self.functions.called_at(&self.binaries, self.binaries.locate_now(target))
+    }
+
+    pub(crate) fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind {
+        self.functions.classify_jump(&self.binaries, from, self.binaries.locate_now(target))
+    }
+
+    pub(crate) fn name(&mut self, function: FunctionId) -> &str {
+        self.names.of(function, &self.functions, &self.binaries)
+    }
+
+    pub(crate) fn is_lazy_binding_resolver(&self, function: FunctionId) -> bool {
+        let function = self.functions[function];
+        let object = self.binaries.object(function.start.binary);
+        let name = object.zip(function.symbol).and_then(|(object, symbol)| object.name_of(symbol));
+        name.is_some_and(|name| name.starts_with("_dl_runtime_resolve"))
+    }
+
+    /// Of every binary that was mapped, whether the functions ran or not.
+    pub(crate) fn all_function_names(&self) -> Vec<String> {
+        let symbols = self.binaries.objects().flat_map(|object| object.function_names());
+        symbols.map(|(_, symbol)| self.names.readable(&symbol).into_owned()).collect()
+    }
+
+    /// Brings what is known up to date with the files, before counts are given names. Returns a
+    /// note for each binary whose names were lost.
+    pub(crate) fn refresh(&mut self) -> Vec<String> {
+        self.binaries.read_perf_map();
+        self.names.forget_generated(&self.functions);
+        let overwritten = self.binaries.close_overwritten().into_iter();
+        overwritten
+            .map(|path| {
+                format!("{} was overwritten during the run, so its code is unnamed", path.display())
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! Source lines and inlined calls. DWARF is slow to read, so each address is looked up only once,
+//! however many parts a run dumps.
+
+use emul_symbols::{InlineFrame, InlineFrameId, Names, Object, SourceLine};
+use rustc_hash::FxHashMap;
+
+use super::{Binaries, BinaryId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub line: Option<SourceLine>,
+    /// The innermost inlined call.
+    pub inlined: Option<InlineFrameId>,
+}
+
+pub(crate) struct Sources {
+    wants_inlined_calls: bool,
+    pub names: Names,
+    /// By [`InlineFrameId`], for all binaries.
+    pub frames: Vec<InlineFrame>,
+    frame_ids: FxHashMap<InlineFrame, InlineFrameId>,
+    /// In order of address.
+    known: FxHashMap<BinaryId, Vec<(u64, Source)>>,
+}
+
+impl Sources {
+    pub(super) fn new(wants_inlined_calls: bool) -> Self {
+        Self {
+            wants_inlined_calls,
+            names: Names::default(),
+            frames: Vec::new(),
+            frame_ids: FxHashMap::default(),
+            known: FxHashMap::default(),
+        }
+    }
+
+    /// The source of each of `addresses`, which must ascend.
+    pub(crate) fn look_up(
+        &mut self,
+        binaries: &Binaries,
+        binary: BinaryId,
+        addresses: &[u64],
+    ) -> Vec<Source> {
+        let mut known = self.known.remove(&binary).unwrap_or_default();
+        let missing = join(addresses, &known).filter(|(_, source)| source.is_none());
+        let missing: Vec<u64> = missing.map(|(address, _)| address).collect();
+        if let Some(object) = binaries.object(binary).filter(|_| !missing.is_empty()) {
+            let sources = self.read(object, &missing);
+            // A binary without DWARF is as quickly asked again.
+            if sources.iter().any(|source| source.line.is_some()) || !known.is_empty() {
+                known.extend(missing.into_iter().zip(sources));
+                known.sort_by_key(|&(address, _)| address);
+            }
+        }
+        let sources = join(addresses, &known).map(|(_, source)| source.unwrap_or_default());
+        let sources = sources.collect();
+        self.known.insert(binary, known);
+        sources
+    }
+
+    fn read(&mut self, object: &Object, addresses: &[u64]) -> Vec<Source> {
+        let lines = object.source_lines(addresses, &mut self.names).into_iter();
+        let mut sources: Vec<Source> = lines.map(|line| Source { line, inlined: None }).collect();
+        // Unpacking a system library's inlined calls would take longer than most runs.
+        if self.wants_inlined_calls && !object.has_system_debug_file() {
+            let found = object.inline_frames(addresses, &mut self.names);
+            let mut ids: Vec<InlineFrameId> = Vec::with_capacity(found.frames.len());
+            for frame in found.frames {
+                let caller = frame.caller.map(|caller| ids[caller.0 as usize]);
+                ids.push(self.intern(InlineFrame { caller, ..frame }));
+            }
+            for (source, innermost) in sources.iter_mut().zip(found.innermost) {
+                source.inlined = innermost.map(|frame| ids[frame.0 as usize]);
+            }
+        }
+        sources
+    }
+
+    fn intern(&mut self, frame: InlineFrame) -> InlineFrameId {
+        *self.frame_ids.entry(frame).or_insert_with(|| {
+            self.frames.push(frame);
+            InlineFrameId(self.frames.len() as u32 - 1)
+        })
+    }
+}
+
+/// Pairs each address with what is known about it. Both lists ascend.
+fn join(addresses: &[u64], known: &[(u64, Source)]) -> impl Iterator<Item = (u64, Option<Source>)> {
+    let mut known = known.iter().peekable();
+    addresses.iter().map(move |&address| {
+        while known.next_if(|entry| entry.0 < address).is_some() {}
+        (address, known.peek().filter(|entry| entry.0 == address).map(|entry| entry.1))
+    })
+}

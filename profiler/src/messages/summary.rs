@@ -1,0 +1,156 @@
+//! The messages that open and close a run.
+
+use std::path::Path;
+
+use emul_cachesim::Event;
+use emul_emulator::Guest;
+
+use super::statistics::statistics;
+use super::{Totals, grouped, percentage};
+use crate::code::Code;
+use crate::convert::{Tally, file_order};
+use crate::family::{Counter, Family};
+use crate::{LogTarget, Settings, ToolKind};
+
+const COSTLIEST: usize = 10;
+const LONGEST_NAME: usize = 100;
+const BACKTRACE_DEPTH: usize = 12;
+
+/// Valgrind's opening lines, by which harnesses know its log.
+pub(crate) fn banner(settings: &Settings, command: &str) -> Vec<String> {
+    let (tool, version) = (settings.tool.name(), env!("CARGO_PKG_VERSION"));
+    let mut lines = vec![
+        format!("emul {version}, standing in for Valgrind with --tool={tool}"),
+        format!("Command: {command}"),
+    ];
+    if matches!(settings.logging.target, LogTarget::File(_)) {
+        lines.push(format!("Parent PID: {}", std::os::unix::process::parent_id()));
+    }
+    lines.push(String::new());
+    lines
+}
+
+pub(crate) fn fatal_signal(signal: i32) -> String {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
+                         CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let name = NAMES.split(' ').nth((signal as usize).wrapping_sub(1));
+    let name = name.map(|name| format!(" (SIG{name})")).unwrap_or_default();
+    format!("Process terminating with default action of signal {signal}{name}")
+}
+
+/// Empty unless calls are tracked.
+pub(crate) fn backtrace(guest: &dyn Guest, code: &mut Code) -> Vec<String> {
+    let frames = guest.backtrace(BACKTRACE_DEPTH).into_iter().enumerate();
+    let line = |(depth, (function, _))| {
+        format!("   {} {}", if depth == 0 { "at" } else { "by" }, code.name(function))
+    };
+    frames.map(line).collect()
+}
+
+/// What one program's run came to.
+pub(crate) struct Summary<'a> {
+    pub settings: &'a Settings,
+    pub command: &'a str,
+    pub tally: &'a Tally,
+    pub notes: Vec<String>,
+    /// The profile, if it is a file and was written.
+    pub path: Option<&'a Path>,
+}
+
+impl Summary<'_> {
+    pub(crate) fn valgrinds(&self) -> Vec<String> {
+        let totals = &self.tally.totals;
+        let mut lines: Vec<_> = self.note_lines().chain([String::new()]).collect();
+        if self.settings.tool == ToolKind::Callgrind {
+            let events = file_order(&totals.events(), ToolKind::Callgrind);
+            let names: Vec<_> = events.iter().map(|event| event.name()).collect();
+            let counts: Vec<_> = events.iter().map(|&it| totals.of(it).to_string()).collect();
+            lines.push(format!("Events    : {}", names.join(" ")));
+            lines.push(format!("Collected : {}", counts.join(" ")));
+            lines.push(String::new());
+        }
+        lines.extend(statistics(totals, self.settings.tool));
+        lines
+    }
+
+    /// For the lesser programs of a process tree, of which there can be thousands.
+    pub(crate) fn brief(&self) -> Vec<String> {
+        let program = self.command.split(' ').next().unwrap_or_default();
+        let path = self.path.map(|path| format!(", in {}", path.display())).unwrap_or_default();
+        let instructions = grouped(self.tally.totals.of(Event::Ir));
+        let line = format!("{program}: {instructions} instructions{path}");
+        [line].into_iter().chain(self.note_lines()).collect()
+    }
+
+    /// With the totals of `family`, if that has more to it than this program.
+    pub(crate) fn full(&self, code: &mut Code, family: Option<&Family>) -> Vec<String> {
+        let mut closing: Vec<String> = self.note_lines().collect();
+        closing.extend(family.filter(|it| it.get(Counter::Profiled) > 1).map(family_totals));
+        if let Some(path) = self.path.map(Path::display) {
+            closing.push(format!("Profile: {path}"));
+        }
+        let sections = [
+            vec![format!("Command: {}", shortened(self.command, 4 * LONGEST_NAME))],
+            statistics(&self.tally.totals, self.settings.tool),
+            other_events(&self.tally.totals),
+            self.costliest(code),
+            closing,
+        ];
+        let sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
+        sections.join(&String::new())
+    }
+
+    pub(crate) fn note_lines(&self) -> impl Iterator<Item = String> {
+        self.notes.iter().map(|note| format!("Note: {note}"))
+    }
+
+    fn costliest(&self, code: &mut Code) -> Vec<String> {
+        let totals = &self.tally.totals;
+        let (total, unit) =
+            totals.cycles().map_or((totals.of(Event::Ir), "instructions"), |it| (it, "cycles"));
+        let functions = self.tally.costliest(COSTLIEST);
+        let Some(width) = functions.first().map(|&(_, cost)| grouped(cost).len()) else {
+            return Vec::new();
+        };
+        let rows = functions.into_iter().map(|(function, cost)| {
+            let name = shortened(code.name(function), LONGEST_NAME);
+            let binary = code.binaries.path(code.functions[function].start.binary);
+            let binary = binary.and_then(Path::file_name).map(|name| name.to_string_lossy());
+            let binary = binary.filter(|binary| !name.starts_with(&format!("{binary}+")));
+            let binary = binary.map(|binary| format!("  [{binary}]")).unwrap_or_default();
+            format!("{:5.1}%  {:>width$}  {name}{binary}", percentage(cost, total), grouped(cost))
+        });
+        [format!("Costliest functions, by their own {unit}:")].into_iter().chain(rows).collect()
+    }
+}
+
+/// Those that Valgrind's table has no row for.
+fn other_events(totals: &Totals) -> Vec<String> {
+    use Event::*;
+    let is_other = |event: &Event| {
+        (ILdmr..=DLdmw).contains(event) || (AcCost1..=SysCpuTime).contains(event)
+    };
+    let width = grouped(totals.cycles().unwrap_or(0).max(totals.of(Ir))).len();
+    let row = |event: Event| {
+        let (label, total) = (format!("{}:", event.name()), grouped(totals.of(event)));
+        format!("{label:<15}{total:>width$}  ({})", event.description())
+    };
+    totals.events().into_iter().filter(is_other).map(row).collect()
+}
+
+fn family_totals(family: &Family) -> String {
+    let [profiles, instructions] =
+        [Counter::Profiled, Counter::Instructions].map(|counter| grouped(family.get(counter)));
+    let cycles = match family.get(Counter::Cycles) {
+        0 => String::new(),
+        cycles => format!(", {} cycles", grouped(cycles)),
+    };
+    format!("All {profiles} profiles of this run: {instructions} instructions{cycles}")
+}
+
+fn shortened(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

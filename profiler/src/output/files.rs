@@ -1,0 +1,252 @@
+//! Where each part of a profile goes.
+//!
+//! With the name `F`, the last part is `F`, earlier ones are `F.1`, `F.2`, and separate threads add
+//! `-01`, `-02`. KCachegrind loads all of those together, so what sets another process or program
+//! apart is joined with `_`: `F_rank3`, `F_1234`, `F_exec1`.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+
+use emul_emulator::{HiddenFile, ThreadId};
+use emul_profile::{AtomicFile, Checksum, Companion, Compression, SaveError, Writer, companion};
+
+use super::Rank;
+use crate::Settings;
+use crate::convert::Part;
+use crate::family::Identity;
+
+/// The companions of a combined file are held until the end, so their number is bounded.
+const MOST_COMBINED_COMPANIONS: usize = 256;
+
+/// Which of a program's files a part belongs in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Slot {
+    /// `None` for the last.
+    pub part: Option<u32>,
+    pub thread: Option<ThreadId>,
+}
+
+/// Descriptors that were opened ahead of need.
+#[derive(Default)]
+struct Held {
+    /// A pipe or device, which takes every part of every process.
+    stream: Option<HiddenFile>,
+    /// `F` and its companion, from before privileges were dropped.
+    profile: Option<HiddenFile>,
+    companion: Option<HiddenFile>,
+}
+
+/// A file that parts are added to.
+#[derive(Default)]
+struct Growing {
+    /// Of the parts so far, if there are any.
+    checksum: Option<Checksum>,
+    /// `None` once there are too many.
+    companions: Option<Vec<Companion>>,
+}
+
+pub(crate) struct Files {
+    base: PathBuf,
+    compression: Compression,
+    held: Held,
+    combines: bool,
+    /// The one file, if parts are combined.
+    combined: Growing,
+    /// The files without a part number that this program has written.
+    plain: Vec<Slot>,
+}
+
+impl Files {
+    pub(crate) fn new(settings: &Settings, identity: Identity, rank: Option<Rank>) -> Self {
+        let output = &settings.output;
+        let mut base = output.name.expand(std::process::id(), identity.sequence).into_os_string();
+        if settings.conventions.disjoint_files {
+            base.extend(rank.map(|rank| OsString::from(format!("_rank{}", rank.number))));
+            if !identity.is_first_process() && !output.name.is_per_process() {
+                base.push(format!("_{}", std::process::id()));
+            }
+            if identity.reuses_pid {
+                base.push(format!("_{}", identity.sequence));
+            }
+        }
+        Self {
+            base: base.into(),
+            compression: Compression {
+                names: output.compress_names,
+                positions: output.compress_positions,
+            },
+            held: Held::default(),
+            combines: output.combine_dumps,
+ combined: Growing::default(),
+            plain: Vec::new(),
+        }
+    }
+
+    /// Finds out before the guest runs whether its profile can be written. A stream is opened now,
+    /// as the guest may close or redirect what `/dev/stdout` leads to.
+    pub(crate) fn check(&mut self, named: &Path) -> Result<(), SaveError> {
+        let mut probe = || match AtomicFile::create(named)? {
+            file if file.is_stream() => HiddenFile::duplicate(file).map(|it| self.held.stream = Some(it)),
+            _ => Ok(()),
+        };
+        probe().map_err(|source| SaveError { path: named.into(), source })
+    }
+
+    /// Opens the main files while that is still allowed. Failing here changes nothing.
+    pub(crate) fn reserve(&mut self, with_companion: bool) {
+        if self.held.stream.is_none() && self.held.profile.is_none() {
+            let open = |path: &Path| {
+                File::options().create(true).append(true).open(path).and_then(HiddenFile::duplicate)
+            };
+            self.held.profile = open(&self.base).ok();
+            let companion = with_companion.then(|| open(&companion::path_for(&self.base)));
+            self.held.companion = companion.and_then(Result::ok);
+        }
+    }
+
+    pub(crate) fn share_stream_of(&mut self, parent: &Self) {
+        self.held.stream = parent.held.stream.clone();
+    }
+
+    pub(crate) fn inherit_across_exec(&self) -> [Option<RawFd>; 3] {
+        let Held { stream, profile, companion } = &self.held;
+        [stream, profile, companion].map(|file| file.as_ref().map(HiddenFile::inherit_across_exec))
+    }
+
+    pub(crate) fn adopt(&mut self, numbers: [Option<RawFd>; 3]) {
+        let [stream, profile, companion] = numbers.map(|number| HiddenFile::adopt(number?).ok());
+        self.held = Held { stream, profile, companion };
+    }
+
+    /// `None` for a stream.
+    pub(crate) fn main_path(&self) -> Option<&Path> {
+        self.held.stream.is_none().then_some(&self.base)
+    }
+
+    pub(crate) fn has_all_companions(&self) -> bool {
+        self.combined.checksum.is_none() || self.combined.companions.is_some()
+    }
+
+    pub(crate) fn write(&mut self, part: Part, slot: Slot) -> Result<(), SaveError> {
+        let is_last = slot.part.is_none();
+        let slot = if self.combines { Slot::default() } else { slot };
+        let mut file = std::mem::take(&mut self.combined);
+        let path = path_of(&self.base, slot);
+        let result = self.add_part(&mut file, part, &path, is_last);
+        if result.is_ok() && slot.part.is_none() && !self.plain.contains(&slot) {
+            self.plain.push(slot);
+        }
+        if self.combines { self.combined = file; }
+        result
+    }
+
+    fn add_part(
+        &self,
+        file: &mut Growing,
+        part: Part,
+        path: &Path,
+        is_last: bool,
+    ) -> Result<(), SaveError> {
+        let earlier = file.checksum;
+        let write = |out: &mut dyn Write| {
+            let mut writer = Writer::resume(out, self.compression, earlier);
+            writer.write_part(&part.profile)?;
+            Ok(writer.finish()?.1)
+        };
+        let held = |held: &Option<HiddenFile>| held.clone().filter(|_| path == self.base);
+        let checksum = match self.held.stream.clone() {
+            Some(mut stream) => write(&mut stream),
+            None => write_file(path, held(&self.held.profile), earlier.is_some(), write),
+        };
+        let checksum = checksum.map_err(|source| SaveError { path: path.into(), source })?;
+        file.checksum = Some(checksum);
+
+        let companions = if earlier.is_some() { file.companions.take() } else { Some(Vec::new()) };
+        file.companions = companions.filter(|it| it.len() < MOST_COMBINED_COMPANIONS);
+        let Some((companions, companion)) = file.companions.as_mut().zip(part.companion) else {
+            return Ok(());
+        };
+        companions.push(companion);
+        if self.held.stream.is_some() || self.combines && !is_last {
+            return Ok(());
+        }
+        let write = |out: &mut dyn Write| companion::write(out, companions, checksum);
+        let (held, path) = (held(&self.held.companion), companion::path_for(path));
+        write_file(&path, held, false, write).map_err(|source| SaveError { path: path.into(), source })
+    }
+
+    /// Leaves `F` empty, so that KCachegrind has a name by which to load the other parts.
+    pub(crate) fn write_placeholder(&mut self) -> Result<(), SaveError> {
+        if self.held.stream.is_some() || self.plain.contains(&Slot::default()) {
+            return Ok(());
+        }
+        self.plain.push(Slot::default());
+        write_file(&self.base, self.held.profile.clone(), false, |_| Ok(()))
+            .map_err(|source| SaveError { path: self.base.as_path().into(), source })
+    }
+
+    /// Renames this program's files to make way for those of the next, and returns their new name.
+    pub(crate) fn move_aside(&mut self, image: u32) -> io::Result<Option<PathBuf>> {
+        let slots = std::mem::take(&mut self.plain);
+        self.combined = Growing::default();
+        if self.held.stream.is_some() {
+            return Ok(None);
+        }
+        let aside = with_suffix(&self.base, &format!("_exec{image}"));
+        for slot in slots {
+            let (from, to) = (path_of(&self.base, slot), path_of(&aside, slot));
+            let [from_companion, to_companion] = [&from, &to].map(|it| companion::path_for(it));
+            // A link, or a file that is held open, has to stay where the next program will write.
+            let must_stay = self.held.profile.is_some() || from.is_symlink();
+            let shift = |from, to| if must_stay { fs::copy(from, to).map(drop) } else { fs::rename(from, to) };
+            shift(&from, &to)?;
+            if from_companion.exists() {
+                shift(&from_companion, &to_companion)?;
+            }
+        }
+        Ok(Some(aside))
+    }
+}
+
+fn path_of(base: &Path, slot: Slot) -> PathBuf {
+    let part = slot.part.map(|part| format!(".{part}"));
+    let thread = slot.thread.map(|thread| format!("-{:02}", thread.0));
+    with_suffix(base, &part.into_iter().chain(thread).collect::<String>())
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Replaces a file or adds to it. After a failure it holds nothing of what `write` gave.
+fn write_file<T>(
+    path: &Path,
+    held: Option<HiddenFile>,
+    append: bool,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    match held {
+        Some(held) => held.with_file(|file| write_in_place(file, append, write)),
+        None if append => write_in_place(&File::options().append(true).open(path)?, true, write),
+        None => {
+            let mut file = AtomicFile::create(path)?;
+            let result = write(&mut file)?;
+            file.commit().map(|()| result)
+        }
+    }
+}
+
+fn write_in_place<T>(
+    mut file: &File,
+    append: bool,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    let kept = if append { file.seek(io::SeekFrom::End(0))? } else { 0 };
+    file.set_len(kept)?;
+    write(&mut file).inspect_err(|_| _ = file.set_len(kept))
+}

@@ -1,0 +1,245 @@
+//! The [`Tool`] that both profiling tools are.
+
+mod process;
+mod system_time;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+
+use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_emulator::{
+    CodeEvent, ExecPlan, Guest, GuestAddr, HiddenFile, JumpKind, ObjectId, ProcessEvent, Tool,
+};
+use emul_profile::SaveError;
+
+use crate::client_requests::{self, Request};
+use crate::code::Code;
+use crate::collecting::Collecting;
+use crate::family::{Family, Identity};
+use crate::messages::{Log, Progress, backtrace};
+use crate::recorder::{Recorder, Surroundings, Trigger};
+use crate::selection::{Effect, Selection};
+use crate::{Legacy, LogTarget, Settings, ToolKind};
+use process::Exec;
+use system_time::SystemTime;
+
+/// How this emul was started.
+pub struct Invocation {
+    /// The guest's program and arguments.
+    pub command: Vec<OsString>,
+    /// `argv[0]` and options that give another emul the same settings, in any folder and
+    /// environment.
+    pub options: Vec<OsString>,
+    /// Given if this emul follows the guest's `exec`.
+    pub legacy: Option<Legacy>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Output(#[from] SaveError),
+    #[error("cannot write the log file {}: {}", .0.display(), .1)]
+    LogFile(PathBuf, io::Error),
+    #[error("cannot log to descriptor {0}: {1}")]
+    LogDescriptor(RawFd, io::Error),
+    #[error("cannot map shared memory: {0}")]
+    Memory(io::Error),
+}
+
+pub struct Profiler {
+    settings: Settings,
+    command: String,
+    options: Vec<OsString>,
+    /// Paths in messages are relative to it, if it is where the user started emul.
+    home_folder: Option<PathBuf>,
+    family: Family,
+    log: Log,
+    progress: Progress,
+    code: Code,
+    selection: Selection,
+    collecting: Collecting,
+    recorder: Recorder,
+    system_time: SystemTime,
+    exec: Exec,
+}
+
+impl Profiler {
+    /// Fails if the log or the profile could not be written.
+    pub fn new(settings: Settings, invocation: Invocation) -> Result<Self, SetupError> {
+        let Invocation { command, options, legacy } = invocation;
+        let family = Family::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
+        let identity = legacy.map_or_else(|| family.register_process(), |it| it.identity);
+        let mut recorder = Recorder::new(&settings, identity);
+        match legacy {
+            Some(legacy) => recorder.files.adopt(legacy.held),
+            None if settings.tool == ToolKind::None => {}
+            None => recorder.files.check(&settings.output.name.expand(std::process::id(), 1))?,
+        }
+        let log_file = match legacy {
+            Some(legacy) => legacy.log.and_then(|number| HiddenFile::adopt(number).ok()),
+            None => open_log(&settings.logging.target, identity)?,
+        };
+        let log = Log::new(log_file, settings.logging.quiet);
+        let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+        let is_watched = settings.conventions.additions && !log.is_quiet() && log.is_terminal();
+        Ok(Self {
+            command: words.join(" "),
+            options,
+            home_folder: std::env::current_dir().ok().filter(|_| legacy.is_none()),
+            progress: Progress::new(is_watched),
+            code: Code::new(settings.naming.clone()),
+            selection: Selection::new(&settings),
+            collecting: Collecting::new(&settings.collection),
+            system_time: SystemTime::default(),
+            exec: Exec::default(),
+            family,
+            log,
+            recorder,
+            settings,
+        })
+    }
+
+    fn dump(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
+        let Self { settings, command, code, log, .. } = self;
+        self.progress.erase(log);
+        self.recorder.dump(trigger, Surroundings { settings, command, code, log }, guest);
+    }
+
+    fn dump_for(&mut self, option: &str, function: FunctionId, guest: &mut dyn Guest) {
+        let trigger = Trigger::Option(format!("{option}={}", self.code.name(function)));
+        self.dump(&trigger, guest);
+    }
+
+    fn entered(&mut self, function: FunctionId, guest: &mut dyn Guest) {
+        self.selection.note_entered(function, &self.family);
+        if self.selection.has(function, Effect::DumpBefore) {
+            self.dump_for("--dump-before", function, guest);
+        }
+        if self.selection.has(function, Effect::ZeroBefore) {
+            self.recorder.zero(guest);
+        }
+        if self.selection.has(function, Effect::Toggle) {
+            self.collecting.toggle(guest);
+        }
+        if self.selection.has(function, Effect::Region) {
+            self.collecting.enter_region(&self.family, guest);
+        }
+    }
+
+    fn left(&mut self, function: FunctionId, guest: &mut dyn Guest) {
+        if self.selection.has(function, Effect::Region) {
+            self.collecting.leave_region(&self.family, guest);
+        }
+        if self.selection.has(function, Effect::Toggle) {
+            self.collecting.toggle(guest);
+        }
+        if self.selection.has(function, Effect::DumpAfter) {
+            self.dump_for("--dump-after", function, guest);
+        }
+    }
+
+    fn slice_ended(&mut self, guest: &mut dyn Guest) {
+        self.collecting.follow_regions(&self.family, guest);
+        self.progress.update(guest.instructions(), &mut self.log);
+        if let Some(blocks) = self.settings.collection.dump_every_blocks
+            && self.recorder.blocks_in_part(guest) >= blocks
+        {
+            self.dump(&Trigger::Option(format!("--dump-every-bb={blocks}")), guest);
+        }
+    }
+
+    fn set_instrumenting(&mut self, on: bool, guest: &mut dyn Guest) {
+        match (guest.is_instrumenting() == on, self.settings.tool) {
+            (true, ToolKind::Cachegrind) => {
+                let (request, state) = if on { ("START", "enabled") } else { ("STOP", "disabled") };
+                self.log.inform(&[format!(
+                    "Warning: CACHEGRIND_{request}_INSTRUMENTATION called, but instrumentation is \
+                     already {state}"
+                )]);
+            }
+            (true, _) => {}
+            (false, tool) => {
+                if on && tool == ToolKind::Callgrind {
+                    guest.empty_caches();
+                }
+                guest.set_instrumenting(on);
+            }
+        }
+    }
+
+    fn print_for_guest(&mut self, text: &str, with_backtrace: bool, guest: &dyn Guest) {
+        self.progress.erase(&mut self.log);
+        self.log.relay(text);
+        if with_backtrace {
+            self.log.write_lines(&backtrace(guest, &mut self.code));
+        }
+    }
+}
+
+impl Tool for Profiler {
+    fn object_at(&mut self, address: GuestAddr) -> ObjectId {
+        self.code.binaries.object_at(address)
+    }
+
+    fn function_at(&mut self, target: GuestAddr) -> FunctionId {
+        self.code.function_called_at(target)
+    }
+
+    fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind {
+        self.code.classify_jump(from, target)
+    }
+
+    fn traits(&mut self, function: FunctionId) -> FunctionTraits {
+        self.selection.traits(function, &mut self.code, &self.settings, &self.family)
+    }
+
+    fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest) {
+        self.process_event(event, guest);
+    }
+
+    fn on_code_event(&mut self, event: CodeEvent, guest: &mut dyn Guest) {
+        match event {
+            CodeEvent::Entered { function, outermost: true } => self.entered(function, guest),
+            CodeEvent::Left { function, outermost: true, .. } => self.left(function, guest),
+            CodeEvent::Entered { .. } | CodeEvent::Left { .. } => {}
+            CodeEvent::Progress => self.slice_ended(guest),
+        }
+    }
+
+    fn on_client_request(&mut self, words: [u64; 6], guest: &mut dyn Guest) -> Option<u64> {
+        match client_requests::decode(words, self.settings.tool, guest)? {
+            Request::Answer(answer) => return Some(answer),
+            Request::Print { text, backtrace } => {
+                self.print_for_guest(&text, backtrace, guest);
+                return Some(text.len() as u64);
+            }
+            Request::Dump { label } => self.dump(&Trigger::Request(label), guest),
+            Request::Zero => self.recorder.zero(guest),
+            Request::ToggleCollection => self.collecting.toggle(guest),
+            Request::Instrument { on } => self.set_instrumenting(on, guest),
+        }
+        Some(0)
+    }
+
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {
+        self.exec_plan(program, arguments)
+    }
+}
+
+fn open_log(target: &LogTarget, identity: Identity) -> Result<Option<HiddenFile>, SetupError> {
+    match target {
+        // A program may be started with stderr closed.
+        LogTarget::Descriptor(2) => Ok(HiddenFile::duplicate_number(2).ok()),
+        &LogTarget::Descriptor(number) => HiddenFile::duplicate_number(number)
+            .map(Some)
+            .map_err(|error| SetupError::LogDescriptor(number, error)),
+        LogTarget::File(name) => {
+            let path = name.expand(std::process::id(), identity.sequence);
+            let file = File::create(&path).and_then(HiddenFile::duplicate);
+            file.map(Some).map_err(|error| SetupError::LogFile(path, error))
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Following the guest through threads, `fork`, `exec` and its end.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use emul_cachesim::Event;
+use emul_emulator::{Ending, ExecPlan, Guest, HiddenFile, ProcessEvent, SyscallRecord};
+
+use super::{Profiler, open_log};
+use crate::convert::Tally;
+use crate::family::{Counter, Identity};
+use crate::messages::{Log, Summary, backtrace, banner, fatal_signal};
+use crate::recorder::Trigger;
+use crate::{Legacy, LogTarget, Pattern, ToolKind};
+
+/// A program other than the one that the user started gets a full summary from this size on.
+const NOTABLE_INSTRUCTIONS: u64 = 10_000_000;
+
+/// How far an `exec` has got.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Exec {
+    is_followed: bool,
+    /// The profile is closed. If the guest runs on, the kernel has refused.
+    is_under_way: bool,
+}
+
+impl Profiler {
+    pub(super) fn process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest) {
+        let is_profiling = self.settings.tool != ToolKind::None;
+        match event {
+            ProcessEvent::ThreadStarted { parent } => {
+                if parent.is_none() && !self.settings.conventions.additions {
+                    self.log.inform(&banner(&self.settings, &self.command));
+                }
+                self.recorder.note_thread(guest.thread());
+                self.collecting.thread_started(&self.family, guest);
+            }
+            ProcessEvent::ThreadEnded => self.collecting.thread_ended(&self.family, guest),
+            ProcessEvent::CodeMapped(mapping) if is_profiling => {
+                self.code.binaries.map(mapping, guest);
+            }
+            ProcessEvent::Syscall(call) => self.syscall_returned(call, guest),
+            ProcessEvent::Forked => self.forked(guest),
+            ProcessEvent::LosingPrivileges if is_profiling => {
+                self.recorder.files.reserve(self.settings.conventions.additions);
+                self.code.binaries.open_debug_files();
+            }
+            ProcessEvent::Replacing => self.replacing(guest),
+            ProcessEvent::Ending(ending) => self.ending(ending, guest),
+            ProcessEvent::Note(note) => self.recorder.notes.add(note),
+            _ => {}
+        }
+    }
+
+    fn syscall_returned(&mut self, call: &SyscallRecord, guest: &mut dyn Guest) {
+        if self.exec.is_under_way && call.name.starts_with("execve") {
+            self.exec_failed();
+        }
+        self.collecting.follow_regions(&self.family, guest);
+        if let Some(unit) = self.settings.simulation.system_time {
+            self.system_time.charge(call, unit, guest);
+        }
+    }
+
+    fn forked(&mut self, guest: &mut dyn Guest) {
+        let identity = self.family.register_process();
+        self.recorder = self.recorder.of_child(&self.settings, identity);
+        self.collecting.forked(&self.family, guest);
+        if self.settings.conventions.disjoint_files {
+            self.recorder.zero(guest);
+        }
+        self.reopen_log(identity);
+    }
+
+    fn reopen_log(&mut self, identity: Identity) {
+        let logging = &self.settings.logging;
+        if logging.silent_after_fork {
+            self.log.silence();
+        } else if matches!(&logging.target, LogTarget::File(name) if name.is_per_process()) {
+            match open_log(&logging.target, identity) {
+                Ok(file) => self.log = Log::new(file, logging.quiet),
+                Err(error) => return self.log.warn(&error.to_string()),
+            }
+            if !self.settings.conventions.additions {
+                self.log.inform(&banner(&self.settings, &self.command));
+            }
+        }
+    }
+
+    pub(super) fn exec_plan(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {
+        let children = &self.settings.children;
+        let matches = |patterns: &[Pattern], text: &std::ffi::OsStr| {
+            patterns.iter().any(|pattern| pattern.matches(&text.to_string_lossy()))
+        };
+        self.exec.is_followed = children.follow
+            && !matches(&children.skipped_programs, program.as_os_str())
+            && !arguments.iter().any(|it| matches(&children.skipped_arguments, it));
+        if !self.exec.is_followed {
+            return ExecPlan::Native;
+        }
+        let identity = self.recorder.identity;
+        let legacy = Legacy {
+            identity: match self.settings.conventions.disjoint_files {
+                true => Identity { images: identity.images + 1, ..identity },
+                false => Identity { parts: 0, ..identity },
+            },
+            counters: self.family.inherit_across_exec(),
+            log: self.log.file().map(HiddenFile::inherit_across_exec),
+            held: self.recorder.files.inherit_across_exec(),
+        };
+        let legacy = format!("--{}={legacy}", Legacy::OPTION);
+        ExecPlan::Follow(self.options.iter().cloned().chain([legacy.into(), "--".into()]).collect())
+    }
+
+    fn replacing(&mut self, guest: &mut dyn Guest) {
+        self.exec.is_under_way = true;
+        self.collecting.close_regions(&self.family);
+        if self.settings.conventions.disjoint_files {
+            self.conclude(&Trigger::Exec, guest);
+        } else if self.settings.tool == ToolKind::Callgrind && !self.exec.is_followed {
+            self.recorder.leave_placeholder(&mut self.log);
+        }
+    }
+
+    /// What the guest does from here on is a profile of its own.
+    fn exec_failed(&mut self) {
+        let is_followed = std::mem::take(&mut self.exec).is_followed;
+        self.collecting.reopen_regions(&self.family);
+        if self.settings.conventions.disjoint_files && self.settings.tool != ToolKind::None {
+            if !is_followed {
+                self.recorder.move_aside(&mut self.log);
+            }
+            self.recorder.tally = Tally::default();
+        }
+    }
+
+    fn ending(&mut self, ending: Ending, guest: &mut dyn Guest) {
+        self.exec = Exec::default();
+        self.collecting.close_regions(&self.family);
+        if let Ending::Signal(signal) = ending {
+            self.progress.erase(&mut self.log);
+            let frames = backtrace(guest, &mut self.code);
+            self.log.inform(&[vec![String::new(), fatal_signal(signal)], frames].concat());
+        }
+        self.conclude(&Trigger::Termination, guest);
+    }
+
+    /// Writes this program's last part and its summary.
+    fn conclude(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
+        self.progress.erase(&mut self.log);
+        let mut path = None;
+        if self.settings.tool != ToolKind::None {
+            self.dump(trigger, guest);
+            path = match self.exec.is_followed {
+                true => self.recorder.move_aside(&mut self.log),
+                false => self.recorder.written_path().map(Path::to_owned),
+            };
+            let totals = &self.recorder.tally.totals;
+            self.family.add(Counter::Profiled, 1);
+            self.family.add(Counter::Instructions, totals.of(Event::Ir));
+            self.family.add(Counter::Cycles, totals.cycles().unwrap_or(0));
+        }
+        let is_main = self.recorder.identity.is_first_process() && !self.exec.is_followed;
+        if !self.log.is_quiet() {
+            let lines = self.summary(path.as_deref(), is_main);
+            self.log.inform(&lines);
+        }
+        if is_main && self.settings.conventions.additions && self.settings.tracks_calls() {
+            let warnings = self.selection.unmatched(&self.code, &self.family);
+            warnings.iter().for_each(|warning| self.log.warn(warning));
+        }
+    }
+
+    fn summary(&mut self, path: Option<&Path>, is_main: bool) -> Vec<String> {
+        let (settings, recorder) = (&self.settings, &self.recorder);
+        let relative = path.and_then(|path| path.strip_prefix(self.home_folder.as_ref()?).ok());
+        let summary = Summary {
+            settings,
+            command: &self.command,
+            tally: &recorder.tally,
+            notes: recorder.all_notes(settings),
+            path: relative.or(path),
+        };
+        let is_notable = is_main || recorder.tally.totals.of(Event::Ir) >= NOTABLE_INSTRUCTIONS;
+        if settings.tool == ToolKind::None {
+            summary.note_lines().collect()
+        } else if !settings.conventions.additions {
+            summary.valgrinds()
+        } else if is_notable && recorder.rank.is_none_or(|rank| rank.number == 0) {
+            summary.full(&mut self.code, is_main.then_some(&self.family))
+        } else {
+            summary.brief()
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Takes the counts from the emulator, part by part, and has them written.
+
+use std::path::{Path, PathBuf};
+
+use emul_cachesim::Event;
+use emul_emulator::{Guest, ThreadId};
+use emul_profile::{Description, Header, SaveError};
+
+use crate::code::Code;
+use crate::convert::{Tally, convert};
+use crate::family::Identity;
+use crate::messages::{Log, Notes, percentage};
+use crate::output::{Files, Rank, Slot};
+use crate::{Settings, ToolKind};
+
+/// Callgrind measures time in basic blocks. The translator's blocks are not Valgrind's, so a fixed
+/// number of instructions stands for one.
+pub(crate) const INSTRUCTIONS_PER_BLOCK: u64 = 5;
+
+/// Why a part is written, as its `Trigger` line says.
+pub(crate) enum Trigger {
+    Termination,
+    Exec,
+    /// Dumps only the requesting thread, where threads are separate.
+    Request(Option<String>),
+    Option(String),
+}
+
+impl Trigger {
+    fn describe(&self) -> String {
+        match self {
+            Self::Termination => "Program termination".into(),
+            Self::Exec => "Program replaced by exec".into(),
+            Self::Request(None) => "Client Request".into(),
+            Self::Request(Some(label)) => format!("Client Request: {label}"),
+            Self::Option(option) => option.clone(),
+        }
+    }
+}
+
+/// What writing a part needs from the rest of the profiler.
+pub(crate) struct Surroundings<'a> {
+    pub settings: &'a Settings,
+    pub command: &'a str,
+    pub code: &'a mut Code,
+    pub log: &'a mut Log,
+}
+
+/// The record of one program in one process.
+pub(crate) struct Recorder {
+    pub identity: Identity,
+    pub rank: Option<Rank>,
+    pub files: Files,
+    pub tally: Tally,
+    pub notes: Notes,
+    highest_thread: ThreadId,
+    /// The guest's instruction total when the current part began.
+    part_began: u64,
+    has_failed: bool,
+}
+
+impl Recorder {
+    pub(crate) fn new(settings: &Settings, identity: Identity) -> Self {
+        let rank = Rank::from_environment().filter(|_| settings.conventions.disjoint_files);
+        Self {
+            identity,
+            rank,
+            files: Files::new(settings, identity, rank),
+            tally: Tally::default(),
+            notes: Notes::default(),
+            highest_thread: ThreadId(1),
+            part_began: 0,
+            has_failed: false,
+        }
+    }
+
+    /// The record of a forked child.
+    pub(crate) fn of_child(&self, settings: &Settings, identity: Identity) -> Self {
+        let Self { highest_thread, part_began, .. } = *self;
+        let mut child = Self { highest_thread, part_began, ..Self::new(settings, identity) };
+        child.files.share_stream_of(&self.files);
+        child
+    }
+
+    pub(crate) fn note_thread(&mut self, thread: ThreadId) {
+        self.highest_thread = self.highest_thread.max(thread);
+    }
+
+    pub(crate) fn blocks_in_part(&self, guest: &dyn Guest) -> u64 {
+        guest.instructions().saturating_sub(self.part_began) / INSTRUCTIONS_PER_BLOCK
+    }
+
+    pub(crate) fn zero(&mut self, guest: &mut dyn Guest) {
+        guest.take_counts(None);
+    }
+
+    pub(crate) fn dump(&mut self, trigger: &Trigger, with: Surroundings, guest: &mut dyn Guest) {
+        let Surroundings { settings, command, code, log } = with;
+        code.refresh().iter().for_each(|note| self.notes.add(note));
+        let is_last = matches!(trigger, Trigger::Termination | Trigger::Exec);
+        let number = self.identity.parts + 1;
+        for thread in self.threads_to_dump(trigger, settings, guest) {
+            let counts = guest.take_counts(thread);
+            let mut part = convert(counts, code, settings, &mut self.tally);
+            part.profile.header = Header {
+                pid: Some(std::process::id().into()),
+                command: command.into(),
+                part: Some(number.into()),
+                thread: thread.map(|thread| thread.0.into()),
+                descriptions: self.descriptions(trigger, settings, guest),
+                ..Header::default()
+            };
+            if let Some(companion) = &mut part.companion {
+                let machine = settings.simulation.cycles.as_ref();
+                companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
+                companion.notes = self.all_notes(settings);
+            }
+            let slot = Slot { part: (!is_last).then_some(number), thread };
+            let result = self.files.write(part, slot);
+            self.report(result, log);
+        }
+        if is_last {
+            self.leave_placeholder(log);
+        } else {
+            self.identity.parts = number;
+        }
+        self.part_began = guest.instructions();
+    }
+
+    pub(crate) fn leave_placeholder(&mut self, log: &mut Log) {
+        if !self.has_failed {
+            let result = self.files.write_placeholder();
+            self.report(result, log);
+        }
+    }
+
+    /// Makes way for the next program of this process, and returns the profile's new name.
+    pub(crate) fn move_aside(&mut self, log: &mut Log) -> Option<PathBuf> {
+        self.identity.images += 1;
+        let moved = self.files.move_aside(self.identity.images).inspect_err(|error| {
+            log.error(&format!("cannot keep the profile of the program before exec: {error}"));
+        });
+        moved.ok().flatten().filter(|_| !self.has_failed)
+    }
+
+    pub(crate) fn written_path(&self) -> Option<&Path> {
+        self.files.main_path().filter(|_| !self.has_failed)
+    }
+
+    pub(crate) fn all_notes(&self, settings: &Settings) -> Vec<String> {
+        let mut notes = self.notes.sentences();
+        if !settings.conventions.additions {
+            return notes;
+        }
+        let shared = percentage(self.tally.in_shared_contexts, self.tally.totals.of(Event::Ir));
+        if self.tally.in_shared_contexts > 0 && settings.tool == ToolKind::Callgrind {
+            notes.push(format!(
+                "{shared:.1}% of the instructions ran on call paths that were merged for lack of \
+                 depth or memory; the costs of functions and calls are exact all the same"
+            ));
+        }
+        if !self.files.has_all_companions() {
+            notes.push("no companion file is written for so many combined parts".into());
+        }
+        notes
+    }
+
+    fn threads_to_dump(
+        &self,
+        trigger: &Trigger,
+        settings: &Settings,
+        guest: &dyn Guest,
+    ) -> Vec<Option<ThreadId>> {
+        match (settings.graph.separate_threads, trigger) {
+            (false, _) => vec![None],
+            (true, Trigger::Request(_)) => vec![Some(guest.thread())],
+            (true, _) => (1..=self.highest_thread.0).map(ThreadId).map(Some).collect(),
+        }
+    }
+
+    fn descriptions(
+        &self,
+        trigger: &Trigger,
+        settings: &Settings,
+        guest: &dyn Guest,
+    ) -> Vec<Description> {
+        let (simulation, mut header) = (&settings.simulation, Header::default());
+        let is_callgrind = settings.tool == ToolKind::Callgrind;
+        let geometries = simulation.caches.map(|it| [it.i1, it.d1, it.ll].map(|it| it.to_string()));
+        if geometries.is_some() || is_callgrind {
+            let caches = ["I1 cache", "D1 cache", "LL cache"].into_iter();
+            caches.zip(geometries.unwrap_or_default()).for_each(|(key, it)| header.describe(key, it));
+        }
+        if let Some(machine) = &simulation.cycles {
+            header.describe(Description::MACHINE, machine.identity());
+        }
+        if settings.conventions.additions {
+            header.describe(Description::CPU, simulation.cpu.name());
+        }
+        if let Some(rank) = self.rank {
+            header.describe("Rank", rank.to_string());
+        }
+        if is_callgrind {
+            let [from, to] = [self.part_began, guest.instructions()].map(|it| it / INSTRUCTIONS_PER_BLOCK);
+            header.describe("Timerange", format!("Basic block {from} - {to}"));
+            header.describe("Trigger", trigger.describe());
+        }
+        header.descriptions
+    }
+
+    fn report(&mut self, result: Result<(), SaveError>, log: &mut Log) {
+        if let Err(error) = result {
+            log.error(&error.to_string());
+            self.has_failed = true;
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Which functions the user's patterns pick out, and for what.
+
+use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_symbols::SectionKind;
+
+use crate::code::Code;
+use crate::family::Family;
+use crate::{Graph, Pattern, Settings, Unnamed};
+
+/// What an option does to the functions that it matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Toggle,
+    Region,
+    DumpBefore,
+    DumpAfter,
+    ZeroBefore,
+    Skip,
+    Callers(u16),
+    RecursionLevels(u16),
+}
+
+impl Effect {
+    fn option(self) -> String {
+        match self {
+            Self::Toggle => "--toggle-collect".into(),
+            Self::Region => "--region".into(),
+            Self::DumpBefore => "--dump-before".into(),
+            Self::DumpAfter => "--dump-after".into(),
+            Self::ZeroBefore => "--zero-before".into(),
+            Self::Skip => "--fn-skip".into(),
+            Self::Callers(count) => format!("--separate-callers{count}"),
+            Self::RecursionLevels(count) => format!("--separate-recs{count}"),
+        }
+    }
+
+    fn needs_hook(self) -> bool {
+        !matches!(self, Self::Skip | Self::Callers(_) | Self::RecursionLevels(_))
+    }
+}
+
+struct Rule {
+    pattern: Pattern,
+    effect: Effect,
+}
+
+impl Rule {
+    /// Callgrind's options keep Callgrind's meaning, in which `f` does not match `f(int)`.
+    fn matches(&self, name: &str) -> bool {
+        match self.effect {
+            Effect::Region => self.pattern.matches_loosely(name),
+            _ => self.pattern.matches(name),
+        }
+    }
+}
+
+pub(crate) struct Selection {
+    rules: Vec<Rule>,
+    /// The rules that act when a function is entered or left, by [`FunctionId`].
+    hooks: Vec<Vec<usize>>,
+}
+
+impl Selection {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let Settings { collection, graph, .. } = settings;
+        let lists = [
+            (&collection.toggles, Effect::Toggle),
+            (&collection.regions, Effect::Region),
+            (&collection.dump_before, Effect::DumpBefore),
+            (&collection.dump_after, Effect::DumpAfter),
+            (&collection.zero_before, Effect::ZeroBefore),
+            (&graph.skipped, Effect::Skip),
+        ];
+        let plain = lists.iter().flat_map(|&(list, effect)| list.iter().map(move |it| (it, effect)));
+        let callers = graph.callers.exceptions.iter().map(|(it, n)| (it, Effect::Callers(*n)));
+        let levels = graph.recursion_levels.exceptions.iter();
+        let rules = plain
+            .chain(callers)
+            .chain(levels.map(|(it, n)| (it, Effect::RecursionLevels(*n))))
+            .map(|(pattern, effect)| Rule { pattern: pattern.clone(), effect });
+        Self { rules: rules.collect(), hooks: Vec::new() }
+    }
+
+    pub(crate) fn traits(
+        &mut self,
+        function: FunctionId,
+        code: &mut Code,
+        settings: &Settings,
+        family: &Family,
+    ) -> FunctionTraits {
+        let Graph { callers, recursion_levels, .. } = &settings.graph;
+        let mut traits = FunctionTraits {
+            recursion_levels: recursion_levels.usual,
+            callers: callers.usual,
+            skipped: is_skipped_stub(function, code, settings),
+            leaves_by_jump: code.is_lazy_binding_resolver(function),
+            hooked: false,
+        };
+        let mut hooks = Vec::new();
+        // A stub bears its target's name, and must not set off what is meant for that.
+        let rules = if code.functions[function].is_stub() { &[] } else { &self.rules[..] };
+        for (index, rule) in rules.iter().enumerate() {
+            if !rule.matches(code.name(function)) {
+                continue;
+            }
+            match rule.effect {
+                Effect::Skip => traits.skipped = true,
+                Effect::Callers(count) => traits.callers = count,
+                Effect::RecursionLevels(count) => traits.recursion_levels = count,
+                _ => hooks.push(index),
+            }
+            if !rule.effect.needs_hook() {
+                family.mark_matched(index);
+            }
+        }
+        if !hooks.is_empty() {
+            traits.hooked = true;
+            self.hooks.resize(code.functions.len(), Vec::new());
+            self.hooks[function.0 as usize] = hooks;
+        }
+        if traits.skipped {
+            code.functions.skip(function);
+        }
+        traits
+    }
+
+    pub(crate) fn note_entered(&self, function: FunctionId, family: &Family) {
+        self.hooks_of(function).iter().for_each(|&rule| family.mark_matched(rule));
+    }
+
+    pub(crate) fn has(&self, function: FunctionId, effect: Effect) -> bool {
+        self.hooks_of(function).iter().any(|&rule| self.rules[rule].effect == effect)
+    }
+
+    fn hooks_of(&self, function: FunctionId) -> &[usize] {
+        self.hooks.get(function.0 as usize).map_or(&[], Vec::as_slice)
+    }
+
+    /// A warning for each pattern that had no effect in any process.
+    pub(crate) fn unmatched(&self, code: &Code, family: &Family) -> Vec<String> {
+        let rules = self.rules.iter().enumerate();
+        let unmatched: Vec<_> = rules.filter(|&(index, _)| !family.has_matched(index)).collect();
+        let names = if unmatched.is_empty() { Vec::new() } else { code.all_function_names() };
+        let warning = |(_, rule): (usize, &Rule)| {
+            let option = format!("{}={}", rule.effect.option(), rule.pattern);
+            format!("{option} {}", explain_no_match(&rule.pattern, |it| rule.matches(it), &names))
+        };
+        unmatched.into_iter().map(warning).collect()
+    }
+}
+
+pub(crate) fn explain_no_match(
+    pattern: &Pattern,
+    matches: impl Fn(&str) -> bool,
+    names: &[String],
+) -> String {
+    if let Some(name) = names.iter().find(|name| matches(name)) {
+        return format!("matches {name}, but that was never called; its callers may have inlined it");
+    }
+    match &pattern.nearest(names.iter().map(String::as_str))[..] {
+        [] => "matched no function; an inlined one cannot be matched".into(),
+        nearest => format!("matched no function; the nearest names are: {}", nearest.join("; ")),
+    }
+}
+
+fn is_skipped_stub(function: FunctionId, code: &Code, settings: &Settings) -> bool {
+    let function = code.functions[function];
+    let object = code.binaries.object(function.start.binary);
+    let section = object.and_then(|object| object.section_at(function.start.address));
+    // Valgrind knows only the one section of stubs.
+    let is_known = settings.naming.unnamed == Unnamed::ByBinary
+        || section.is_some_and(|section| section.kind == SectionKind::Plt);
+    settings.graph.skip_plt && function.is_stub() && is_known
+}

@@ -1,0 +1,208 @@
+//! What the user asked for, with every default filled in.
+
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+
+use emul_cachesim::{AccessKind, Caches, Event, Machine};
+use emul_emulator::{CallPlan, CpuLevel, Optimisation, Plan};
+
+use crate::{NameTemplate, Pattern};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub tool: ToolKind,
+    pub conventions: Conventions,
+    pub simulation: Simulation,
+    pub collection: Collection,
+    pub graph: Graph,
+    pub naming: Naming,
+    pub output: Output,
+    pub logging: Logging,
+    pub children: Children,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolKind {
+    /// Runs the program and writes nothing.
+    None,
+    Cachegrind,
+    Callgrind,
+}
+
+impl ToolKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Cachegrind => "cachegrind",
+            Self::Callgrind => "callgrind",
+        }
+    }
+}
+
+/// The habits in which emul differs from Valgrind and that no option changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Conventions {
+    /// Each cost is in exactly one file of a process tree. Otherwise a forked child repeats its
+    /// parent's costs, `exec` discards them, and processes may overwrite each other's files.
+    pub disjoint_files: bool,
+    /// The companion file, the costliest functions, the progress line and advice.
+    pub additions: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Simulation {
+    /// The processor that the guest is shown.
+    pub cpu: CpuLevel,
+    pub caches: Option<Caches>,
+    pub branches: bool,
+    /// Needs `caches`.
+    pub cycles: Option<Machine>,
+    pub bus_events: bool,
+    pub system_time: Option<TimeUnit>,
+    pub disabled: Vec<Optimisation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
+    Milliseconds,
+    Microseconds,
+    /// Also asks for CPU time.
+    Nanoseconds,
+}
+
+impl TimeUnit {
+    pub(crate) fn symbol(self) -> &'static str {
+        ["ms", "us", "ns"][self as usize]
+    }
+
+    pub(crate) fn nanoseconds(self) -> u64 {
+        [1_000_000, 1_000, 1][self as usize]
+    }
+}
+
+/// When costs are kept, and when they are written.
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub instrument_at_start: bool,
+    pub collect_at_start: bool,
+    pub toggles: Vec<Pattern>,
+    pub regions: Vec<Pattern>,
+    pub dump_before: Vec<Pattern>,
+    pub dump_after: Vec<Pattern>,
+    pub zero_before: Vec<Pattern>,
+    pub dump_every_blocks: Option<u64>,
+}
+
+/// The shape of the call graph.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub separate_threads: bool,
+    pub callers: PerFunction,
+    pub recursion_levels: PerFunction,
+    pub skip_plt: bool,
+    pub skipped: Vec<Pattern>,
+    pub depth_limit: Option<u32>,
+    pub jumps: bool,
+}
+
+/// A number with exceptions; the last that matches wins.
+#[derive(Clone, Debug)]
+pub struct PerFunction {
+    pub usual: u16,
+    pub exceptions: Vec<(Pattern, u16)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Naming {
+    pub demangle: bool,
+    /// With `false`, the C library's start-up functions are all called `(below main)`.
+    pub show_below_main: bool,
+    pub unnamed: Unnamed,
+    /// Whether to find out which inlined calls each instruction is part of.
+    pub inlined_calls: bool,
+    /// Where to look for debug files, before the system's folder.
+    pub debug_folder: Option<PathBuf>,
+}
+
+/// What to call code that has no symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unnamed {
+    /// `libz.so.1+0x3f20`, or its label if it has one, or `puts@plt`.
+    ByBinary,
+    /// `0x0000000000003f20`, as Callgrind does.
+    ByAddress,
+    /// `???`, as Cachegrind does.
+    Lumped,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub name: NameTemplate,
+    pub combine_dumps: bool,
+    pub addresses: bool,
+    pub lines: bool,
+    pub compress_names: bool,
+    pub compress_positions: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Logging {
+    pub target: LogTarget,
+    /// Only warnings and errors.
+    pub quiet: bool,
+    pub silent_after_fork: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum LogTarget {
+    Descriptor(RawFd),
+    File(NameTemplate),
+}
+
+/// Which programs that the guest starts are profiled too.
+#[derive(Clone, Debug)]
+pub struct Children {
+    pub follow: bool,
+    pub skipped_programs: Vec<Pattern>,
+    pub skipped_arguments: Vec<Pattern>,
+}
+
+impl Settings {
+    pub fn plan(&self) -> Plan {
+        let Self { simulation, collection, graph, .. } = self;
+        let calls =
+            CallPlan { separate_threads: graph.separate_threads, depth_limit: graph.depth_limit };
+        Plan {
+            instrument_at_start: collection.instrument_at_start && self.tool != ToolKind::None,
+            collect_at_start: collection.collect_at_start,
+            caches: simulation.caches,
+            modify_counts_as: match self.tool {
+                ToolKind::Callgrind => AccessKind::Write,
+                ToolKind::Cachegrind | ToolKind::None => AccessKind::Read,
+            },
+            branches: simulation.branches,
+            cycles: simulation.cycles.clone(),
+            bus_events: simulation.bus_events,
+            tool_events: match simulation.system_time {
+                None => vec![],
+                Some(TimeUnit::Nanoseconds) => {
+                    vec![Event::SysCount, Event::SysTime, Event::SysCpuTime]
+                }
+                Some(_) => vec![Event::SysCount, Event::SysTime],
+            },
+            calls: self.tracks_calls().then_some(calls),
+            jumps: graph.jumps,
+            disabled: simulation.disabled.clone(),
+        }
+    }
+
+    /// Cachegrind has no use for calls, except to know when a function is running.
+    pub(crate) fn tracks_calls(&self) -> bool {
+        let Collection { collect_at_start, toggles, regions, .. } = &self.collection;
+        match self.tool {
+            ToolKind::None => false,
+            ToolKind::Cachegrind => !(*collect_at_start && toggles.is_empty() && regions.is_empty()),
+            ToolKind::Callgrind => true,
+        }
+    }
+}
