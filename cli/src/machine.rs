@@ -20,6 +20,10 @@ pub(crate) fn load(choice: &OsStr) -> Result<Machine> {
     choice.to_str().and_then(Machine::preset).map_or_else(|| read(Path::new(choice)), Ok)
 }
 
+pub(crate) fn is_file(choice: &OsStr) -> bool {
+    choice != HOST && !Machine::preset_names().any(|name| choice == name)
+}
+
 fn read(path: &Path) -> Result<Machine> {
     let file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -1,12 +1,24 @@
 //! The `emul` binary: arguments and wiring only.
 
+#![cfg_attr(not(test), no_main)]
+
 mod commands;
 mod machine;
+mod run;
 
-use std::ffi::OsString;
-use std::process::ExitCode;
+use emul_emulator::Startup;
 
-fn main() -> ExitCode {
-    let arguments: Vec<OsString> = std::env::args_os().collect();
-    ExitCode::from(commands::dispatch(&arguments))
+use run::Personality;
+
+emul_emulator::entry_point!(start);
+
+fn start(mut startup: Startup) -> u8 {
+    let personality = Personality::of(startup.arguments.first());
+    let first_word = startup.arguments.get(1).and_then(|word| word.to_str());
+    match first_word.filter(|_| personality.has_subcommands) {
+        Some("run") => _ = startup.arguments.remove(1),
+        Some(word) if commands::exists(word) => return commands::dispatch(&startup.arguments),
+        _ => {}
+    }
+    run::run(startup, personality)
 }

@@ -11,11 +11,18 @@ const CACHEGRIND: u64 = 0x4347_0000;
 pub(crate) enum Request {
     /// Needs nothing but this answer.
     Answer(u64),
-    Print { text: String, backtrace: bool },
-    Dump { label: Option<String> },
+    Print {
+        text: String,
+        backtrace: bool,
+    },
+    Dump {
+        label: Option<String>,
+    },
     Zero,
     ToggleCollection,
-    Instrument { on: bool },
+    Instrument {
+        on: bool,
+    },
 }
 
 /// `None` for a request that is unknown, or meant for another tool.

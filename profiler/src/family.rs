@@ -155,7 +155,8 @@ mod tests {
     #[test]
     fn a_legacy_survives_as_text() {
         let identity = Identity { sequence: 7, reuses_pid: true, images: 2, parts: 3 };
-        let legacy = Legacy { identity, counters: Some(1024), log: None, held: [None, Some(9), None] };
+        let legacy =
+            Legacy { identity, counters: Some(1024), log: None, held: [None, Some(9), None] };
         assert_eq!(legacy.to_string().parse(), Ok(legacy));
         assert!("1,2".parse::<Legacy>().is_err());
     }

@@ -189,7 +189,9 @@ impl Recorder {
         let geometries = simulation.caches.map(|it| [it.i1, it.d1, it.ll].map(|it| it.to_string()));
         if geometries.is_some() || is_callgrind {
             let caches = ["I1 cache", "D1 cache", "LL cache"].into_iter();
-            caches.zip(geometries.unwrap_or_default()).for_each(|(key, it)| header.describe(key, it));
+            caches
+                .zip(geometries.unwrap_or_default())
+                .for_each(|(key, it)| header.describe(key, it));
         }
         if let Some(machine) = &simulation.cycles {
             header.describe(Description::MACHINE, machine.identity());
@@ -201,7 +203,8 @@ impl Recorder {
             header.describe("Rank", rank.to_string());
         }
         if is_callgrind {
-            let [from, to] = [self.part_began, guest.instructions()].map(|it| it / INSTRUCTIONS_PER_BLOCK);
+            let [from, to] =
+                [self.part_began, guest.instructions()].map(|it| it / INSTRUCTIONS_PER_BLOCK);
             header.describe("Timerange", format!("Basic block {from} - {to}"));
             header.describe("Trigger", trigger.describe());
         }

@@ -71,7 +71,8 @@ impl Selection {
             (&collection.zero_before, Effect::ZeroBefore),
             (&graph.skipped, Effect::Skip),
         ];
-        let plain = lists.iter().flat_map(|&(list, effect)| list.iter().map(move |it| (it, effect)));
+        let plain =
+            lists.iter().flat_map(|&(list, effect)| list.iter().map(move |it| (it, effect)));
         let callers = graph.callers.exceptions.iter().map(|(it, n)| (it, Effect::Callers(*n)));
         let levels = graph.recursion_levels.exceptions.iter();
         let rules = plain
@@ -155,7 +156,9 @@ pub(crate) fn explain_no_match(
     names: &[String],
 ) -> String {
     if let Some(name) = names.iter().find(|name| matches(name)) {
-        return format!("matches {name}, but that was never called; its callers may have inlined it");
+        return format!(
+            "matches {name}, but that was never called; its callers may have inlined it"
+        );
     }
     match &pattern.nearest(names.iter().map(String::as_str))[..] {
         [] => "matched no function; an inlined one cannot be matched".into(),

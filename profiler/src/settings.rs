@@ -201,7 +201,9 @@ impl Settings {
         let Collection { collect_at_start, toggles, regions, .. } = &self.collection;
         match self.tool {
             ToolKind::None => false,
-            ToolKind::Cachegrind => !(*collect_at_start && toggles.is_empty() && regions.is_empty()),
+            ToolKind::Cachegrind => {
+                !(*collect_at_start && toggles.is_empty() && regions.is_empty())
+            }
             ToolKind::Callgrind => true,
         }
     }

@@ -19,11 +19,20 @@ struct Invocation {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+enum Command {
     /// List the machines that cycles can be estimated for
     Machines(machines::Arguments),
     /// Make a link named `valgrind`, for tools that start Valgrind
     Shim(shim::Arguments),
+}
+
+pub(crate) fn exists(name: &str) -> bool {
+    Command::has_subcommand(name)
+}
+
+/// Adds the subcommands to a parser's help.
+pub(crate) fn list_in(parser: clap::Command) -> clap::Command {
+    Command::augment_subcommands(parser).disable_help_subcommand(true)
 }
 
 /// Runs the subcommand that `arguments[1]` names.

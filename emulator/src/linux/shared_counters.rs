@@ -43,7 +43,8 @@ impl SharedCounters {
         };
         let (length, protection) = (bytes(count) as usize, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: without MAP_FIXED, nothing is replaced.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), length, protection, flags, number, 0) };
+        let start =
+            unsafe { libc::mmap(std::ptr::null_mut(), length, protection, flags, number, 0) };
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }

@@ -19,7 +19,9 @@ pub(crate) struct Function {
 }
 
 impl Function {
- fn new(start: Location, symbol: Option<symbols::Function>) -> Self { Self { start, symbol, is_skipped: false } }
+    fn new(start: Location, symbol: Option<symbols::Function>) -> Self {
+        Self { start, symbol, is_skipped: false }
+    }
 
     fn kind(&self) -> Option<FunctionKind> {
         self.symbol.map(|symbol| symbol.kind)
@@ -47,7 +49,9 @@ impl Functions {
         self.functions.len()
     }
 
-    pub(crate) fn skip(&mut self, id: FunctionId) { self.functions[id.0 as usize].is_skipped = true; }
+    pub(crate) fn skip(&mut self, id: FunctionId) {
+        self.functions[id.0 as usize].is_skipped = true;
+    }
 
     /// Where nothing marks the functions' bounds, each target of a call is one.
     pub(super) fn called_at(&mut self, binaries: &Binaries, target: Location) -> FunctionId {

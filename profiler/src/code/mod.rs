@@ -10,10 +10,17 @@ pub(crate) use functions::Functions;
 pub(crate) use names::FunctionNames;
 pub(crate) use sources::{Source, Sources};
 
+use std::os::unix::ffi::OsStrExt;
+
 use emul_callgraph::FunctionId;
 use emul_emulator::{GuestAddr, JumpKind};
 
 use crate::Naming;
+
+/// How glibc's resolver begins, by which it is known in a stripped loader:
+/// `push rbx; mov rbx, rsp; and rsp, …`.
+const RESOLVER_PROLOGUE: &[u8] = b"\x53\x48\x89\xe3\x48\x83\xe4";
+const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 
 pub(crate) struct Code {
     pub binaries: Binaries,
@@ -46,9 +53,19 @@ impl Code {
 
     pub(crate) fn is_lazy_binding_resolver(&self, function: FunctionId) -> bool {
         let function = self.functions[function];
-        let object = self.binaries.object(function.start.binary);
-        let name = object.zip(function.symbol).and_then(|(object, symbol)| object.name_of(symbol));
-        name.is_some_and(|name| name.starts_with("_dl_runtime_resolve"))
+        let Some((object, symbol)) =
+            self.binaries.object(function.start.binary).zip(function.symbol)
+        else {
+            return false;
+        };
+        let loader = object.path().file_name().filter(|name| name.as_bytes().starts_with(b"ld-"));
+        loader.is_some()
+            && match object.name_of(symbol) {
+                Some(name) => name.starts_with("_dl_runtime_resolve"),
+                None => object.bytes_from(symbol.start).is_some_and(|code| {
+                    code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(RESOLVER_PROLOGUE)
+                }),
+            }
     }
 
     /// Of every binary that was mapped, whether the functions ran or not.

@@ -24,13 +24,19 @@ impl FunctionNames {
         Self { naming, known: Vec::new() }
     }
 
-    pub(super) fn of(&mut self, id: FunctionId, functions: &Functions, binaries: &Binaries) -> &str {
+    pub(super) fn of(
+        &mut self,
+        id: FunctionId,
+        functions: &Functions,
+        binaries: &Binaries,
+    ) -> &str {
         let index = id.0 as usize;
         self.known.resize(functions.len(), None);
         if self.known[index].is_none() {
             let function = functions[id];
             let name = self.recorded(function, binaries);
-            self.known[index] = Some(name.unwrap_or_else(|| self.made_up(function, binaries)).into());
+            self.known[index] =
+                Some(name.unwrap_or_else(|| self.made_up(function, binaries)).into());
         }
         self.known[index].as_deref().unwrap_or_default()
     }

@@ -17,13 +17,14 @@ pub(super) fn build(
     columns: &Columns,
     code: &mut Code,
 ) -> Companion {
+    let names = code.sources.names.iter().len();
     let mut builder = Builder {
         companion: Companion::new(columns.describe()),
         files: FileNames::new(code),
         objects: Renumbering::new(code.binaries.len()),
         functions: Renumbering::new(code.functions.len()),
         inlined_calls: Renumbering::new(code.sources.frames.len()),
-        inlined_names: Renumbering::new(code.sources.names.iter().len()),
+        inlined_names: Renumbering::new(names),
         instructions: ranks(&places.is_mentioned),
         contexts: ranks(&places.is_live),
         places,
@@ -184,7 +185,8 @@ impl Builder<'_> {
                 let symbol = &self.code.sources.names[frame.function];
                 self.companion.names.intern(&*self.code.names.readable(symbol))
             });
-            let call = self.companion.add_inlined_call(file::InlinedCall { callee, file, line, within });
+            let call =
+                self.companion.add_inlined_call(file::InlinedCall { callee, file, line, within });
             within = Some(self.inlined_calls.set(id.0, call));
         }
         within.expect("the innermost call was known or has been added")

@@ -90,8 +90,8 @@ pub(super) struct Grouped<'r, Row> {
     starts: Vec<usize>,
 }
 
-impl<Row> Grouped<'_, Row> {
-    pub(super) fn of(&self, owner: usize) -> impl Iterator<Item = &Row> {
+impl<'r, Row> Grouped<'r, Row> {
+    pub(super) fn of(&self, owner: usize) -> impl Iterator<Item = &'r Row> {
         let order = &self.order[self.starts[owner]..self.starts[owner + 1]];
         order.iter().map(|&index| &self.rows[index as usize])
     }

@@ -34,8 +34,12 @@ impl Places {
         let mut wanted = wanted_locations(counts, code, &is_mentioned, &is_live);
         wanted.sort_unstable();
 
-        let mut places =
-            Self { all: Vec::new(), of_instruction: vec![0; is_mentioned.len()], is_mentioned, is_live };
+        let mut places = Self {
+            all: Vec::new(),
+            of_instruction: vec![0; is_mentioned.len()],
+            is_mentioned,
+            is_live,
+        };
         for of_binary in wanted.chunk_by(|a, b| a.0 == b.0) {
             places.add_binary(of_binary, code);
         }
@@ -47,7 +51,8 @@ impl Places {
         let mut addresses = Vec::new();
         for same in wanted.chunk_by(|a, b| a.1 == b.1) {
             for &(_, _, instruction) in same.iter().filter(|it| it.2 != NO_INSTRUCTION) {
-                self.of_instruction[instruction as usize] = (self.all.len() + addresses.len()) as u32;
+                self.of_instruction[instruction as usize] =
+                    (self.all.len() + addresses.len()) as u32;
             }
             addresses.push(same[0].1);
         }
@@ -122,7 +127,8 @@ fn wanted_locations(
 ) -> Vec<Wanted> {
     let mut was_called = vec![false; code.functions.len()];
     let live = counts.contexts.iter().zip(is_live).filter(|&(_, &is_live)| is_live);
-    live.filter_map(|(context, _)| context.function).for_each(|it| was_called[it.0 as usize] = true);
+    live.filter_map(|(context, _)| context.function)
+        .for_each(|it| was_called[it.0 as usize] = true);
     let called = (0..).map(FunctionId).zip(was_called).filter(|&(_, was_called)| was_called);
     let starts = called.map(|(function, _)| code.functions[function].start);
     let targets = counts.jumps.iter().map(|jump| {

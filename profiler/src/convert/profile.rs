@@ -30,7 +30,8 @@ pub(super) fn build(
         _ => (Format::Cachegrind, Owners::single(counts)),
     };
     let mut profile = Profile::new(format, columns.describe());
-    profile.positions = Positions { address: settings.output.addresses, line: settings.output.lines };
+    profile.positions =
+        Positions { address: settings.output.addresses, line: settings.output.lines };
     let mut builder = Builder {
         slot_of_place: slots(places, profile.positions),
         row_of_slot: vec![0; places.all.len()],
@@ -114,7 +115,8 @@ impl<'a> Builder<'a> {
             }
             *count += row.count;
         }
-        let take = |block: BlockId| (block, std::mem::take(&mut self.block_counts[block.0 as usize]));
+        let take =
+            |block: BlockId| (block, std::mem::take(&mut self.block_counts[block.0 as usize]));
         blocks.into_iter().map(take).collect()
     }
 

@@ -88,8 +88,9 @@ impl Table<'_> {
         let Some(cycles) = self.totals.cycles() else { return };
         let [executing, memory, branches] =
             [CyExec, CyMem, CyBranch].map(|part| percentage(self.totals.of(part), cycles));
-        let parts =
-            format!("  ({executing:.1}% executing + {memory:.1}% memory + {branches:.1}% branches)");
+        let parts = format!(
+            "  ({executing:.1}% executing + {memory:.1}% memory + {branches:.1}% branches)"
+        );
         self.row("Cycles:", grouped(cycles), &parts);
         let per_instruction = cycles as f64 / self.totals.of(Ir).max(1) as f64;
         self.row("Cycles/instr:", format!("{per_instruction:.2}"), "");

@@ -127,9 +127,8 @@ impl Summary<'_> {
 /// Those that Valgrind's table has no row for.
 fn other_events(totals: &Totals) -> Vec<String> {
     use Event::*;
-    let is_other = |event: &Event| {
-        (ILdmr..=DLdmw).contains(event) || (AcCost1..=SysCpuTime).contains(event)
-    };
+    let is_other =
+        |event: &Event| (ILdmr..=DLdmw).contains(event) || (AcCost1..=SysCpuTime).contains(event);
     let width = grouped(totals.cycles().unwrap_or(0).max(totals.of(Ir))).len();
     let row = |event: Event| {
         let (label, total) = (format!("{}:", event.name()), grouped(totals.of(event)));

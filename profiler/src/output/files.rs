@@ -80,7 +80,7 @@ impl Files {
             },
             held: Held::default(),
             combines: output.combine_dumps,
- combined: Growing::default(),
+            combined: Growing::default(),
             plain: Vec::new(),
         }
     }
@@ -89,7 +89,9 @@ impl Files {
     /// as the guest may close or redirect what `/dev/stdout` leads to.
     pub(crate) fn check(&mut self, named: &Path) -> Result<(), SaveError> {
         let mut probe = || match AtomicFile::create(named)? {
-            file if file.is_stream() => HiddenFile::duplicate(file).map(|it| self.held.stream = Some(it)),
+            file if file.is_stream() => {
+                HiddenFile::duplicate(file).map(|it| self.held.stream = Some(it))
+            }
             _ => Ok(()),
         };
         probe().map_err(|source| SaveError { path: named.into(), source })
@@ -139,7 +141,9 @@ impl Files {
         if result.is_ok() && slot.part.is_none() && !self.plain.contains(&slot) {
             self.plain.push(slot);
         }
-        if self.combines { self.combined = file; }
+        if self.combines {
+            self.combined = file;
+        }
         result
     }
 
@@ -175,7 +179,8 @@ impl Files {
         }
         let write = |out: &mut dyn Write| companion::write(out, companions, checksum);
         let (held, path) = (held(&self.held.companion), companion::path_for(path));
-        write_file(&path, held, false, write).map_err(|source| SaveError { path: path.into(), source })
+        write_file(&path, held, false, write)
+            .map_err(|source| SaveError { path: path.into(), source })
     }
 
     /// Leaves `F` empty, so that KCachegrind has a name by which to load the other parts.
@@ -201,7 +206,9 @@ impl Files {
             let [from_companion, to_companion] = [&from, &to].map(|it| companion::path_for(it));
             // A link, or a file that is held open, has to stay where the next program will write.
             let must_stay = self.held.profile.is_some() || from.is_symlink();
-            let shift = |from, to| if must_stay { fs::copy(from, to).map(drop) } else { fs::rename(from, to) };
+            let shift = |from, to| {
+                if must_stay { fs::copy(from, to).map(drop) } else { fs::rename(from, to) }
+            };
             shift(&from, &to)?;
             if from_companion.exists() {
                 shift(&from_companion, &to_companion)?;

@@ -110,11 +110,9 @@ mod tests {
 
     #[test]
     fn placeholders_expand_once() {
-        for (text, path) in [
-            ("out.%p.%n", "/100%/out.42.7"),
-            ("/a/%%p", "/a/%p"),
-            ("%q{DIR}/out", "/50%p/out"),
-        ] {
+        for (text, path) in
+            [("out.%p.%n", "/100%/out.42.7"), ("/a/%%p", "/a/%p"), ("%q{DIR}/out", "/50%p/out")]
+        {
             let template = parse(text).unwrap();
             assert_eq!(template.expand(42, 7), Path::new(path));
             assert_eq!(parse(template.to_os_string()), Ok(template));

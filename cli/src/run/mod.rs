@@ -1,0 +1,86 @@
+//! `emul run`: profile a program.
+
+mod options;
+mod personality;
+mod resolve;
+mod spelling;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use clap::FromArgMatches;
+use clap::error::ErrorKind;
+use emul_emulator::{LaunchError, Startup};
+use emul_profiler::{Invocation, Profiler, printable};
+
+use options::Options;
+pub(crate) use personality::Personality;
+use resolve::Given;
+
+/// Returns only if the guest was not started: a run ends the process as the guest would have.
+pub(crate) fn run(startup: Startup, personality: &Personality) -> u8 {
+    let Err(error) = try_run(startup, personality) else { return 0 };
+    _ = writeln!(std::io::stderr(), "{}: {}", personality.name, printable(&format!("{error:#}")));
+    match error.downcast_ref() {
+        None | Some(LaunchError::Setup(_)) => personality.failure,
+        Some(error) => error.exit_status(),
+    }
+}
+
+fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
+    let Startup { arguments, inheritance } = startup;
+    let mut parser = options::parser(personality.name);
+    let (mut words, command) = spelling::split(arguments.into_iter().skip(1).collect(), &parser);
+    if personality.reads_stored_options && !inheritance.follows_exec() {
+        words.splice(..0, spelling::stored());
+    }
+    let tool = spelling::tool_in(&words).unwrap_or(personality.tool).to_owned();
+    let words = spelling::normalise(words, &tool);
+    let matches = match parser.try_get_matches_from_mut(&words) {
+        Ok(matches) => matches,
+        Err(error) if error.kind() == ErrorKind::DisplayHelp => return print_help(personality),
+        Err(error) => {
+            // Another tool's options are bound to be unknown, which is not the news.
+            resolve::tool_named(&tool)?;
+            bail!(in_one_line(&error));
+        }
+    };
+    let options = Options::from_arg_matches(&matches)?;
+    if options.version {
+        return Ok(writeln!(std::io::stdout(), "{}", personality.version)?);
+    }
+
+    let given = Given { options, matches, parser: &parser, personality };
+    let settings = given.settings()?;
+    let launch = given.launch(&settings, &command, inheritance)?;
+    let legacy = given.options.legacy;
+    let mut options = [vec![OsString::from(personality.name)], words].concat();
+    match legacy {
+        // It is the last option, and the next emul gets one of its own.
+        Some(_) => _ = options.pop(),
+        None => options.extend(given.pinned(&settings)?),
+    }
+    let plan = settings.plan();
+    let mut profiler = Profiler::new(settings, Invocation { command, options, legacy })?;
+    _ = (launch, plan, &mut profiler);
+    Err(LaunchError::Setup("this build has no engine".into()).into())
+}
+
+fn print_help(personality: &Personality) -> Result<()> {
+    let mut parser = options::parser(personality.name);
+    if personality.has_subcommands {
+        parser = crate::commands::list_in(parser);
+    }
+    Ok(options::with_help(parser).print_help()?)
+}
+
+/// What is wrong and clap's suggestion, without the usage that it adds.
+fn in_one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+    let lines =
+        lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let lines = lines.filter(|line| !line.is_empty()).map(|line| line.trim_start_matches("tip: "));
+    lines.map(|line| line.trim_matches(['[', ']'])).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,74 @@
+//! The defaults that depend on the name that emul was started under.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use emul_emulator::{CpuLevel, Layout};
+use emul_profiler::{Conventions, Unnamed};
+
+pub(crate) struct Personality {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub has_subcommands: bool,
+    /// Whether `.valgrindrc` and `VALGRIND_OPTS` are read.
+    pub reads_stored_options: bool,
+    /// The exit status when emul itself fails.
+    pub failure: u8,
+    pub tool: &'static str,
+    pub cycles: bool,
+    pub cache_sim: bool,
+    pub trace_children: bool,
+    pub cpu: CpuLevel,
+    pub layout: Layout,
+    pub vdso: bool,
+    pub clone3: bool,
+    pub conventions: Conventions,
+    pub unnamed_in_cachegrind: Unnamed,
+    pub unnamed_in_callgrind: Unnamed,
+}
+
+const EMUL: Personality = Personality {
+    name: "emul",
+    version: concat!("emul ", env!("CARGO_PKG_VERSION")),
+    has_subcommands: true,
+    reads_stored_options: false,
+    failure: 125,
+    tool: "callgrind",
+    cycles: true,
+    cache_sim: true,
+    trace_children: true,
+    cpu: CpuLevel::Host,
+    layout: Layout::Native,
+    vdso: true,
+    clone3: true,
+    conventions: Conventions { disjoint_files: true, additions: true },
+    unnamed_in_cachegrind: Unnamed::ByBinary,
+    unnamed_in_callgrind: Unnamed::ByBinary,
+};
+
+const VALGRIND: Personality = Personality {
+    name: "valgrind",
+    // Build systems look for the release whose interface they can count on.
+    version: concat!("valgrind-3.27.1.emul-", env!("CARGO_PKG_VERSION")),
+    has_subcommands: false,
+    reads_stored_options: true,
+    failure: 1,
+    tool: "memcheck",
+    cycles: false,
+    cache_sim: false,
+    trace_children: false,
+    cpu: CpuLevel::V3,
+    layout: Layout::Valgrind,
+    vdso: false,
+    clone3: false,
+    conventions: Conventions { disjoint_files: false, additions: false },
+    unnamed_in_cachegrind: Unnamed::Lumped,
+    unnamed_in_callgrind: Unnamed::ByAddress,
+};
+
+impl Personality {
+    pub(crate) fn of(argv0: Option<&OsString>) -> &'static Self {
+        let name = argv0.and_then(|argv0| Path::new(argv0).file_name());
+        if name.is_some_and(|name| name == VALGRIND.name) { &VALGRIND } else { &EMUL }
+    }
+}

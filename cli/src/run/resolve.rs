@@ -1,0 +1,261 @@
+//! From options and defaults to the settings of a run.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
+use emul_cachesim::{CacheExtras, Caches, Machine};
+use emul_emulator::{CpuLevel, Inheritance, Launch};
+use emul_profiler::{
+    Children, Collection, Graph, LogTarget, Logging, NameTemplate, Naming, Output, PerFunction,
+    Settings, Simulation, TimeUnit, ToolKind,
+};
+
+use super::Personality;
+use super::options::{CALLGRIND_ONLY, Options, SystemTime};
+use crate::machine;
+
+const OTHER_VALGRIND_TOOLS: &[&str] =
+    &["memcheck", "helgrind", "drd", "massif", "dhat", "lackey", "exp-bbv"];
+
+/// The options as parsed, with what is needed to make sense of them.
+pub(super) struct Given<'a> {
+    pub options: Options,
+    pub matches: ArgMatches,
+    pub parser: &'a clap::Command,
+    pub personality: &'a Personality,
+}
+
+impl Given<'_> {
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let (Options { process, output, .. }, defaults) = (&self.options, self.personality);
+        let tool = tool_named(self.options.tool.as_deref().unwrap_or(defaults.tool))?;
+        self.check_options_suit(tool)?;
+        Ok(Settings {
+            tool,
+            conventions: defaults.conventions,
+            simulation: self.simulation(tool)?,
+            collection: self.collection(),
+            graph: self.graph(),
+            naming: self.naming(tool)?,
+            output: self.output(tool)?,
+            logging: Logging {
+                target: match &output.log_file {
+                    Some(name) => LogTarget::File(template(name)?),
+                    None => LogTarget::Descriptor(output.log_fd.unwrap_or(2)),
+                },
+                quiet: output.quiet,
+                silent_after_fork: output.child_silent_after_fork.unwrap_or(false),
+            },
+            children: Children {
+                follow: process.trace_children.unwrap_or(defaults.trace_children),
+                skipped_programs: process.trace_children_skip.clone(),
+                skipped_arguments: process.trace_children_skip_by_arg.clone(),
+            },
+        })
+    }
+
+    pub(super) fn launch(
+        &self,
+        settings: &Settings,
+        command: &[OsString],
+        inheritance: Inheritance,
+    ) -> Result<Launch> {
+        let (process, defaults) = (&self.options.process, self.personality);
+        let Some((program, arguments)) = command.split_first() else {
+            bail!("no program to run; see `{} --help`", defaults.name);
+        };
+        let is_deterministic = self.is_deterministic();
+        ensure!(is_deterministic || process.seed.is_none(), "--seed needs --deterministic");
+        Ok(Launch {
+            cpu: settings.simulation.cpu,
+            layout: defaults.layout,
+            vdso: defaults.vdso,
+            clone3: defaults.clone3,
+            time_syscalls: settings.simulation.system_time.is_some(),
+            deterministic_seed: is_deterministic.then(|| process.seed.unwrap_or(0)),
+            ..Launch::new(program.clone(), arguments.to_vec(), inheritance)
+        })
+    }
+
+    /// Repeats the options that depend on the folder or the environment, in a form that does not.
+    pub(super) fn pinned(&self, settings: &Settings) -> Result<Vec<OsString>> {
+        let option = |name: &str, value: &OsStr| OsString::from_iter([name.as_ref(), value]);
+        let mut pinned = vec![option("--out-file=", &settings.output.name.to_os_string())];
+        if let LogTarget::File(name) = &settings.logging.target {
+            pinned.push(option("--log-file=", &name.to_os_string()));
+        }
+        if let Some(folder) = &settings.naming.debug_folder {
+            pinned.push(option("--extra-debuginfo-path=", folder.as_os_str()));
+        }
+        if let Some(file) =
+            self.options.simulation.machine.as_ref().filter(|it| machine::is_file(it))
+        {
+            pinned.push(option("--machine=", std::path::absolute(file)?.as_os_str()));
+        }
+        Ok(pinned)
+    }
+
+    fn is_deterministic(&self) -> bool {
+        self.options.process.deterministic.unwrap_or(false)
+    }
+
+    fn check_options_suit(&self, tool: ToolKind) -> Result<()> {
+        let given = self.parser.get_arguments().filter(|option| {
+            self.matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
+        for option in given.filter(|_| tool != ToolKind::None) {
+            let name = option.get_long().unwrap_or_default().trim_end_matches("-of");
+            let needed = match name {
+                "cachegrind-out-file" => ToolKind::Cachegrind,
+                "callgrind-out-file" => ToolKind::Callgrind,
+                _ if option.get_help_heading() == Some(CALLGRIND_ONLY) => ToolKind::Callgrind,
+                _ => tool,
+            };
+            ensure!(needed == tool, "--{name} needs --tool={}", needed.name());
+        }
+        Ok(())
+    }
+
+    fn simulation(&self, tool: ToolKind) -> Result<Simulation> {
+        let Options { simulation, process, callgrind, .. } = &self.options;
+        let (defaults, is_on) = (self.personality, tool != ToolKind::None);
+        let line_use = callgrind.cacheuse.unwrap_or(false);
+        let extras = CacheExtras {
+            write_back: callgrind.simulate_wb.unwrap_or(false) && !line_use,
+            prefetch: callgrind.simulate_hwpref.unwrap_or(false),
+            line_use,
+        };
+        let machine = simulation.machine.as_deref().map(machine::load).transpose()?;
+        let wants_cycles = simulation.cycles.unwrap_or(defaults.cycles || machine.is_some());
+        let implies_caches =
+            [simulation.i1, simulation.d1, simulation.ll].iter().any(Option::is_some)
+                || extras != CacheExtras::default()
+                || wants_cycles;
+        let has_caches =
+            is_on && simulation.cache_sim.unwrap_or(defaults.cache_sim || implies_caches);
+        let has_cycles = has_caches && wants_cycles;
+        let machine = machine.or_else(|| has_cycles.then(Machine::default));
+        let usual = machine.as_ref().map(|machine| machine.caches).unwrap_or_default();
+        let default_cpu = if self.is_deterministic() { CpuLevel::V3 } else { defaults.cpu };
+        Ok(Simulation {
+            cpu: process.cpu.unwrap_or(default_cpu),
+            caches: has_caches.then(|| Caches {
+                i1: simulation.i1.unwrap_or(usual.i1),
+                d1: simulation.d1.unwrap_or(usual.d1),
+                ll: simulation.ll.unwrap_or(usual.ll),
+                extras,
+            }),
+            branches: is_on && simulation.branch_sim.unwrap_or(false),
+            cycles: machine.filter(|_| has_cycles),
+            bus_events: is_on && callgrind.collect_bus.unwrap_or(false),
+            system_time: match callgrind.collect_systime.filter(|_| is_on) {
+                None | Some(SystemTime::No) => None,
+                Some(SystemTime::Msec) => Some(TimeUnit::Milliseconds),
+                Some(SystemTime::Usec) => Some(TimeUnit::Microseconds),
+                Some(SystemTime::Nsec) => Some(TimeUnit::Nanoseconds),
+            },
+            disabled: simulation.disable_optimisation.clone(),
+        })
+    }
+
+    fn collection(&self) -> Collection {
+        let Options { collection, callgrind, .. } = &self.options;
+        // A toggle is also a `--collect-atstart=no`, which only a later option overrides.
+        let is_toggled = self.position("toggle_collect") > self.position("collect_atstart");
+        Collection {
+            instrument_at_start: collection.instr_atstart.unwrap_or(true),
+            collect_at_start: collection.collect_atstart.unwrap_or(true)
+                && !is_toggled
+                && collection.region.is_empty(),
+            toggles: collection.toggle_collect.clone(),
+            regions: collection.region.clone(),
+            dump_before: callgrind.dump_before.clone(),
+            dump_after: callgrind.dump_after.clone(),
+            zero_before: callgrind.zero_before.clone(),
+            dump_every_blocks: callgrind.dump_every_bb.filter(|&blocks| blocks > 0),
+        }
+    }
+
+    fn graph(&self) -> Graph {
+        let callgrind = &self.options.callgrind;
+        Graph {
+            separate_threads: callgrind.separate_threads.unwrap_or(false),
+            callers: PerFunction {
+                usual: callgrind.separate_callers.unwrap_or(0),
+                exceptions: callgrind.separate_callers_of.clone(),
+            },
+            recursion_levels: PerFunction {
+                usual: callgrind.separate_recs.unwrap_or(2),
+                exceptions: callgrind.separate_recs_of.clone(),
+            },
+            skip_plt: callgrind.skip_plt.unwrap_or(true),
+            skipped: callgrind.fn_skip.clone(),
+            depth_limit: callgrind.callpath_depth.map(|depth| depth.get()),
+            jumps: callgrind.collect_jumps.unwrap_or(false),
+        }
+    }
+
+    fn naming(&self, tool: ToolKind) -> Result<Naming> {
+        let (output, defaults) = (&self.options.output, self.personality);
+        Ok(Naming {
+            demangle: output.demangle.unwrap_or(true),
+            show_below_main: output.show_below_main.unwrap_or(false),
+            unnamed: match tool {
+                ToolKind::Cachegrind => defaults.unnamed_in_cachegrind,
+                ToolKind::Callgrind | ToolKind::None => defaults.unnamed_in_callgrind,
+            },
+            inlined_calls: defaults.conventions.additions,
+            debug_folder: output
+                .extra_debuginfo_path
+                .as_ref()
+                .map(std::path::absolute)
+                .transpose()?,
+        })
+    }
+
+    fn output(&self, tool: ToolKind) -> Result<Output> {
+        let Options { output, callgrind, .. } = &self.options;
+        let names = [
+            ("out_file", &output.out_file),
+            ("cachegrind_out_file", &output.cachegrind_out_file),
+            ("callgrind_out_file", &output.callgrind_out_file),
+        ];
+        let last = names.into_iter().max_by_key(|&(id, _)| self.position(id));
+        let name = last.and_then(|(_, name)| name.clone());
+        Ok(Output {
+            name: template(&name.unwrap_or_else(|| format!("{}.out.%p", tool.name()).into()))?,
+            combine_dumps: callgrind.combine_dumps.unwrap_or(false),
+            addresses: callgrind.dump_instr.unwrap_or(false),
+            lines: callgrind.dump_line.unwrap_or(true),
+            compress_names: callgrind.compress_strings.unwrap_or(true),
+            compress_positions: callgrind.compress_pos.unwrap_or(true),
+        })
+    }
+
+    /// Where an option was last given.
+    fn position(&self, id: &str) -> Option<usize> {
+        self.matches.indices_of(id)?.max()
+    }
+}
+
+pub(super) fn tool_named(name: &str) -> Result<ToolKind> {
+    const CHOICE: &str = "choose --tool=callgrind, --tool=cachegrind or --tool=none";
+    let tools = [ToolKind::Callgrind, ToolKind::Cachegrind, ToolKind::None];
+    match tools.into_iter().find(|tool| tool.name() == name) {
+        Some(tool) => Ok(tool),
+        None if OTHER_VALGRIND_TOOLS.contains(&name) => {
+            bail!("{name} needs the real Valgrind, and this is emul; {CHOICE}")
+        }
+        None => bail!("there is no tool named '{name}'; {CHOICE}"),
+    }
+}
+
+fn template(name: &OsStr) -> Result<NameTemplate> {
+    // If the folder has been deleted, an absolute name still works, and another fails when checked.
+    let folder = std::env::current_dir().unwrap_or_else(|_| Path::new(".").into());
+    NameTemplate::parse(name, &folder, |variable| std::env::var_os(variable))
+        .with_context(|| format!("bad file name '{}'", name.display()))
+}
