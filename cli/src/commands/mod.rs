@@ -1,7 +1,10 @@
 //! The subcommands other than `run`. Each has a file with its `Arguments` and a `run` function
 //! that returns the exit status.
 
+mod diff;
 mod machines;
+mod merge;
+mod output;
 mod shim;
 
 use std::ffi::OsString;
@@ -20,6 +23,10 @@ struct Invocation {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Compare two profiles, and fail on a regression
+    Diff(diff::Arguments),
+    /// Sum profiles into one
+    Merge(merge::Arguments),
     /// List the machines that cycles can be estimated for
     Machines(machines::Arguments),
     /// Make a link named `valgrind`, for tools that start Valgrind
@@ -38,11 +45,13 @@ pub(crate) fn list_in(parser: clap::Command) -> clap::Command {
 /// Runs the subcommand that `arguments[1]` names.
 pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
     let outcome = match Invocation::parse_from(arguments).command {
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Merge(arguments) => merge::run(&arguments),
         Command::Machines(arguments) => machines::run(&arguments),
         Command::Shim(arguments) => shim::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("emul: {error:#}");
+        output::tell(&format!("{error:#}"));
         FAILED
     })
 }

@@ -45,10 +45,10 @@ pub struct ThreadTotals {
 pub enum LoadError {
     #[error("no profile was named")]
     NoFiles,
-    #[error("{}: {source}", path.display())]
-    Read { path: PathBuf, source: ReadError },
-    #[error("{}: {source}", path.display())]
-    Merge { path: PathBuf, source: MergeError },
+    #[error("{}: {cause}", path.display())]
+    Read { path: PathBuf, cause: ReadError },
+    #[error("{}: {cause}", path.display())]
+    Merge { path: PathBuf, cause: MergeError },
 }
 
 /// Reads and sums files one at a time. `-` is standard input. Companions are looked for only with
@@ -90,14 +90,14 @@ struct Loader {
 
 impl Loader {
     fn add_file(&mut self, path: &Path, all: &[PathBuf]) -> Result<(), LoadError> {
-        let unreadable = |source| LoadError::Read { path: path.to_owned(), source };
+        let unreadable = |cause| LoadError::Read { path: path.to_owned(), cause };
         let input = open(path).map_err(|problem| unreadable(ReadError::Whole(problem)))?;
         let mut reader = Reader::new(input, self.detail).map_err(unreadable)?;
         let mut parts = Vec::new();
         while let Some(part) = reader.next_part().map_err(unreadable)? {
             parts.push(part.header.part);
             self.add_part(part, path)
-                .map_err(|source| LoadError::Merge { path: path.to_owned(), source })?;
+                .map_err(|cause| LoadError::Merge { path: path.to_owned(), cause })?;
         }
         if reader.had_unchecked_part() {
             self.note(path, "states no totals, so nothing shows whether it is whole");

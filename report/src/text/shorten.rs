@@ -1,0 +1,137 @@
+//! Fits a function's name into a column, giving up what matters least first.
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// What holds brackets without opening or closing a list.
+const LITERALS: &[&str] = &[
+    "(anonymous namespace)",
+    "(below main)",
+    "operator<=>",
+    "operator<<",
+    "operator>>",
+    "operator()",
+    "operator<",
+    "operator>",
+    "->",
+];
+
+/// Drops arguments from the inside out, then a C++ return type, then namespaces, then the start.
+pub fn shorten(name: &str, width: usize) -> String {
+    let steps: [fn(&str) -> String; 6] = [
+        |name| without_arguments(name, 2),
+        |name| without_arguments(name, 1),
+        |name| without_arguments(name, 0),
+        without_return_type,
+        |name| with_short_paths(name, 2),
+        |name| with_short_paths(name, 1),
+    ];
+    let mut name = name.to_owned();
+    for (index, step) in steps.iter().enumerate() {
+        // A plain path says more when cut at the left than as its last word alone.
+        if name.width() <= width || index == steps.len() - 1 && !name.starts_with('<') {
+            break;
+        }
+        name = step(&name);
+    }
+    keep_end(&name, width)
+}
+
+/// Empties the `<>` and `()` lists that are nested more than `levels` deep.
+fn without_arguments(name: &str, levels: usize) -> String {
+    // The brackets of Rust's `<T as Trait>::f` hold no arguments.
+    let (mut kept, mut rest) = match name.strip_prefix('<') {
+        Some(rest) => ("<".to_owned(), rest),
+        None => (String::new(), name),
+    };
+    let mut depth = 0;
+    while let Some(next) = rest.chars().next() {
+        let literal = LITERALS.iter().find(|&literal| rest.starts_with(literal));
+        let token;
+        (token, rest) = rest.split_at(literal.map_or(next.len_utf8(), |literal| literal.len()));
+        // So do those of Go's `pkg.(*T).f`, and a name that is all in brackets.
+        let opens = token == "<" || token == "(" && !kept.is_empty() && !kept.ends_with('.');
+        if matches!(token, ">" | ")") {
+            depth -= usize::from(depth > 0);
+        }
+        if depth <= levels {
+            kept += token;
+        } else if !kept.ends_with('…') {
+            kept.push('…');
+        }
+        depth += usize::from(opens);
+    }
+    kept
+}
+
+/// For a name whose lists are empty: `double ns::f<…>(…) const` loses its first word.
+fn without_return_type(name: &str) -> String {
+    let before_parameters = name.split_once(">(").map_or("", |(before, _)| before);
+    match before_parameters.rsplit_once(' ') {
+        Some((returned, _)) if !returned.ends_with("(anonymous") && !name.starts_with('<') => {
+            name[returned.len() + 1..].to_owned()
+        }
+        _ => name.to_owned(),
+    }
+}
+
+/// Keeps the last `segments` of each `a::b::c` path; closures count as part of their function.
+fn with_short_paths(name: &str, segments: usize) -> String {
+    let is_path = |c: char| c.is_alphanumeric() || "_:{}#".contains(c);
+    let words = name.split_inclusive(|c| !is_path(c)).map(|word| {
+        let mut starts = word.rmatch_indices("::").map(|(at, _)| at + 2);
+        let mut named = starts.by_ref().filter(|&at| !word[at..].starts_with('{'));
+        match named.nth(segments - 1) {
+            Some(at) if !word.starts_with("::") => &word[at..],
+            _ => word,
+        }
+    });
+    words.collect()
+}
+
+fn fitting(characters: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
+    characters.scan(1, move |used, character| {
+        *used += character.width().unwrap_or(0);
+        (*used <= width).then_some(character)
+    })
+}
+
+pub(crate) fn keep_start(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    fitting(text.chars(), width).chain(['…']).collect()
+}
+
+pub(crate) fn keep_end(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let reversed: Vec<char> = fitting(text.chars().rev(), width).chain(['…']).collect();
+    reversed.into_iter().rev().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_telling_parts_go_first() {
+        let cpp = "double abm::by_row<Eigen::Matrix<double, -1, -1> >(Eigen::Base<double> const&)";
+        let rust = "<core::iter::adapters::map::Map<I,F> as core::iter::Iterator>::fold";
+        for (name, width, short) in [
+            (cpp, 200, cpp),
+            (cpp, 70, "double abm::by_row<Eigen::Matrix<…> >(Eigen::Base<…> const&)"),
+            (cpp, 30, "double abm::by_row<…>(…)"),
+            (cpp, 20, "abm::by_row<…>(…)"),
+            (cpp, 10, "…row<…>(…)"),
+            (rust, 40, "<map::Map<…> as iter::Iterator>::fold"),
+            (rust, 30, "<Map<…> as Iterator>::fold"),
+            ("std::operator<< <char>(std::ostream&, int)", 30, "std::operator<< <…>(…)"),
+            ("app::parser::Parser::number::{{closure}}", 30, "Parser::number::{{closure}}"),
+            ("net/http.(*conn).serve", 20, "…/http.(*conn).serve"),
+            ("日本語の関数", 7, "…の関数"),
+        ] {
+            assert_eq!(shorten(name, width), short);
+        }
+    }
+}
