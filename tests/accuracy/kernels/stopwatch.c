@@ -1,0 +1,28 @@
+// `stopwatch PROGRAM ARGS...` runs a program, drops its output and prints its user time in cycles.
+
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "clock.h"
+
+int main(int argc, char **argv) {
+    if (argc < 2) return 2;
+    double rate_before = cycles_per_second();
+    pid_t child = fork();
+    if (child == 0) {
+        // Some programs skip work when they write to /dev/null.
+        FILE *output = tmpfile();
+        if (output && dup2(fileno(output), STDOUT_FILENO) >= 0) execvp(argv[1], argv + 1);
+        perror(argv[1]);
+        _exit(127);
+    }
+    int status;
+    struct rusage usage;
+    if (wait4(child, &status, 0, &usage) < 0 || status != 0) return 1;
+    double rate_after = cycles_per_second();
+    double seconds = usage.ru_utime.tv_sec + usage.ru_utime.tv_usec * 1e-6;
+    printf("%.0f\n", seconds * (rate_before > rate_after ? rate_before : rate_after));
+    return 0;
+}

@@ -1,0 +1,136 @@
+//! Compares emul's `Cy`, the instruction count and the harnesses' formula with native cycles.
+
+mod cases;
+mod report;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::process::{Command, ExitCode};
+
+use emul_tests::{Costs, Run, Scratch, cache_dir};
+
+use self::cases::{Case, Subject};
+use self::report::Row;
+
+const USAGE: &str = "\
+Usage: accuracy [OPTIONS] [NAME...]
+
+Measures the cases whose names contain a NAME, or all.
+
+  --tuning          leave out the held-out third, as any work on the model must
+  --passes=N        time each case natively N times (5); with 0, use earlier times alone
+  --keep-times      take the best of these and earlier native times
+  --native-only     do not run emul
+  --machine=NAME    the machine to estimate for (host)";
+
+struct Options {
+    tuning: bool,
+    passes: u32,
+    keep_times: bool,
+    native_only: bool,
+    machine: String,
+    names: Vec<String>,
+}
+
+impl Options {
+    fn parse() -> Option<Self> {
+        let mut options = Self {
+            tuning: false,
+            passes: 5,
+            keep_times: false,
+            native_only: false,
+            machine: "host".to_owned(),
+            names: Vec::new(),
+        };
+        for argument in std::env::args().skip(1) {
+            match argument.split_once('=').unwrap_or((&argument, "")) {
+                ("--tuning", "") => options.tuning = true,
+                ("--keep-times", "") => options.keep_times = true,
+                ("--native-only", "") => options.native_only = true,
+                ("--passes", passes) => options.passes = passes.parse().ok()?,
+                ("--machine", machine) => options.machine = machine.to_owned(),
+                _ if argument.starts_with('-') => return None,
+                _ => options.names.push(argument),
+            }
+        }
+        Some(options)
+    }
+
+    fn selects(&self, case: &Case) -> bool {
+        let named = self.names.is_empty() || self.names.iter().any(|it| case.name.contains(it));
+        named && !(self.tuning && case.held_out)
+    }
+}
+
+fn main() -> ExitCode {
+    let Some(options) = Options::parse() else {
+        eprintln!("{USAGE}");
+        return ExitCode::from(2);
+    };
+    let dir = Scratch::new();
+    let mut cases = cases::all(&dir);
+    cases.retain(|case| options.selects(case));
+    let native = native_cycles(&dir, &cases, &options);
+    if !options.native_only {
+        let row =
+            |case| Row { case, native: native[&case.name], costs: costs(&dir, case, &options) };
+        let timed = cases.iter().filter(|case| native.contains_key(&case.name));
+        report::print(timed.map(row));
+    }
+    ExitCode::SUCCESS
+}
+
+/// The same work whatever the caller's locale, and from run to run.
+fn with_fixed_environment(mut command: Command) -> Command {
+    command.envs([("LC_ALL", "C"), ("PYTHONHASHSEED", "0"), ("PERL_HASH_SEED", "0")]);
+    command
+}
+
+/// The best time of each case. Its passes are far apart, so that a busy spell spoils only one.
+fn native_cycles(dir: &Scratch, cases: &[Case], options: &Options) -> BTreeMap<String, u64> {
+    let file = cache_dir("accuracy").join("native-cycles");
+    let earlier = fs::read_to_string(&file).unwrap_or_default();
+    let earlier = earlier.lines().filter(|_| options.keep_times || options.passes == 0);
+    let entry = |line: &str| {
+        let (name, cycles) = line.split_once(' ')?;
+        Some((name.to_owned(), cycles.parse().ok()?))
+    };
+    let mut best: BTreeMap<String, u64> = earlier.filter_map(entry).collect();
+    let stopwatch = cases::build("stopwatch.c");
+    for case in (0..options.passes).flat_map(|_| cases) {
+        let (program, arguments) = match &case.subject {
+            Subject::Kernel(executable) => (executable, std::slice::from_ref(&case.name)),
+            Subject::Program(words) => (&stopwatch, &words[..]),
+        };
+        let printed = with_fixed_environment(dir.command(program)).args(arguments).succeed().stdout;
+        let cycles: u64 = printed.trim().parse().expect("a number of cycles");
+        best.entry(case.name.clone())
+            .and_modify(|best| *best = cycles.min(*best))
+            .or_insert(cycles);
+    }
+    let lines = best.iter().map(|(name, cycles)| format!("{name} {cycles}\n"));
+    fs::write(file, String::from_iter(lines)).expect("the cache is writable");
+    best
+}
+
+/// Of a whole program, or of one round of a kernel once its caches are warm.
+fn costs(dir: &Scratch, case: &Case, options: &Options) -> Costs {
+    let totals = |words: &[&OsStr]| {
+        with_fixed_environment(dir.emul())
+            .args(["--tool=cachegrind", "--cachegrind-out-file=profile"])
+            .args([&format!("--machine={}", options.machine), "--"])
+            .args(words)
+            .succeed();
+        dir.profile("profile").totals()
+    };
+    match &case.subject {
+        Subject::Program(words) => totals(&Vec::from_iter(words.iter().map(OsStr::new))),
+        Subject::Kernel(executable) => {
+            let [warm, mut more] = ["2", "3"]
+                .map(|rounds| totals(&[executable.as_ref(), case.name.as_ref(), rounds.as_ref()]));
+            more.iter_mut().for_each(|(event, count)| *count = count.saturating_sub(warm[event]));
+            more
+        }
+    }
+}
