@@ -2,6 +2,7 @@
 //! that returns the exit status.
 
 mod diff;
+mod generate;
 mod machines;
 mod merge;
 mod output;
@@ -31,6 +32,8 @@ enum Command {
     Machines(machines::Arguments),
     /// Make a link named `valgrind`, for tools that start Valgrind
     Shim(shim::Arguments),
+    /// Print the man page or a shell's completions
+    Generate(generate::Arguments),
 }
 
 pub(crate) fn exists(name: &str) -> bool {
@@ -48,6 +51,7 @@ pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Machines(arguments) => machines::run(&arguments),
+        Command::Generate(arguments) => generate::run(&arguments),
         Command::Shim(arguments) => shim::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -67,6 +67,11 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
     Err(LaunchError::Setup("this build has no engine".into()).into())
 }
 
+/// The options of a run with their help, for documents to be made from.
+pub(crate) fn interface() -> clap::Command {
+    options::with_help(options::parser("emul"))
+}
+
 fn print_help(personality: &Personality) -> Result<()> {
     let mut parser = options::parser(personality.name);
     if personality.has_subcommands {

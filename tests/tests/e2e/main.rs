@@ -2,6 +2,7 @@
 
 mod counting;
 mod forms;
+mod generate;
 mod modes;
 mod samples;
 mod seeds;
