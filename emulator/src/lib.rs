@@ -14,7 +14,9 @@ pub use counts::{
     Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, Extra, Instruction,
     InstructionId, JumpCounts,
 };
-pub use linux::{CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup};
+pub use linux::{
+    CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
+};
 pub use plan::{CallPlan, Optimisation, Plan};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use tool::{CodeEvent, ExecPlan, Guest, JumpKind, ObjectId, Tool};

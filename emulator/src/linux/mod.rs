@@ -1,13 +1,89 @@
 //! The guest's view of Linux.
+//!
+//! [`load`] maps a program as the kernel would, and [`Loaded::run`] then plays the kernel's part
+//! for it: it schedules the guest's threads on a [`Processor`], makes or emulates their system
+//! calls, and delivers their signals.
 
 mod address_space;
+mod arch;
+mod clock;
+mod futex;
+mod handover;
 mod hidden;
+mod host;
+mod kernel;
 mod launch;
+mod limits;
+mod loader;
+mod procfs;
+mod random;
+mod scheduler;
 mod shared_counters;
+mod signal;
 mod startup;
+mod syscall;
+mod thread;
 
 pub(crate) use address_space::{AddressSpace, CodeRegion};
 pub use hidden::HiddenFile;
 pub use launch::{CpuLevel, Launch, LaunchError, Layout};
 pub use shared_counters::SharedCounters;
 pub use startup::{Inheritance, Startup};
+
+use self::arch::Cpu;
+use self::arch::x86_64::X86Cpu;
+use self::handover::Handover;
+use self::kernel::Kernel;
+use self::loader::Image;
+use self::random::Random;
+use crate::processor::{EngineSetup, Processor};
+use crate::registers::Registers;
+
+/// A program that is in memory and has not run yet.
+pub(crate) struct Loaded {
+    launch: Launch,
+    handover: Option<Handover>,
+    cpu: Cpu,
+    memory: AddressSpace,
+    registers: Registers,
+    image: Image,
+    random: Random,
+}
+
+pub(crate) fn load(launch: Launch) -> Result<Loaded, LaunchError> {
+    let handover = launch.inheritance.handover.as_deref().map(Handover::decode).transpose()?;
+    let mut cpu = Cpu::X86(X86Cpu::new(launch.cpu)?);
+    let seed = handover.as_ref().map(|handover| handover.seed).or(launch.deterministic_seed);
+    let mut random = Random::new(seed.unwrap_or(0));
+    let (memory, registers, image) =
+        loader::load(&launch, handover.as_ref(), &mut cpu, &mut random)?;
+    if let Some(descriptor) = handover.as_ref().and_then(|handover| handover.program) {
+        drop(HiddenFile::adopt(descriptor));
+    }
+    Ok(Loaded { launch, handover, cpu, memory, registers, image, random })
+}
+
+impl Loaded {
+    pub(crate) fn engine_setup(&self) -> EngineSetup {
+        let Cpu::X86(cpu) = &self.cpu;
+        EngineSetup {
+            arena: self.memory.plan().arena.clone(),
+            xcr0: cpu.xcr0(),
+            virtual_machine_state: self.launch.deterministic_seed.is_some(),
+        }
+    }
+
+    /// Runs the guest, and ends the process as the guest would have.
+    pub(crate) fn run(self, processor: &mut dyn Processor) -> ! {
+        let started = Kernel::new(self, processor).and_then(|mut kernel| {
+            host::start(kernel.threads.current().carrier, &mut || kernel.boot())
+        });
+        if let Err(error) = started {
+            eprintln!(
+                "emul: cannot start: {}",
+                std::io::Error::from_raw_os_error(error.into_raw())
+            );
+        }
+        std::process::exit(125)
+    }
+}

@@ -1,0 +1,170 @@
+//! The guest's mappings.
+//!
+//! The guest shares the host's address space with emul. This module knows which pages are the
+//! guest's, and keeps two promises: where a mapping goes does not depend on where emul's own landed,
+//! and no request of the guest's unmaps, replaces or reprotects a page that is not its own.
+
+mod access;
+mod gaps;
+mod layout;
+mod mappings;
+mod operations;
+
+use std::ops::Range;
+
+use gaps::Gaps;
+pub(super) use layout::MemoryPlan;
+use mappings::Mappings;
+pub(super) use mappings::{Backing, Mapping};
+pub(super) use operations::{MapRequest, page_range, round_to_pages};
+
+use crate::{CodeMapping, GuestAddr};
+
+pub(crate) struct AddressSpace {
+    plan: MemoryPlan,
+    mappings: Mappings,
+    /// Where emul may place a mapping.
+    gaps: Gaps,
+    /// The host's own, which emul also uses: the guest can run it but not change it.
+    vdso: Range<u64>,
+    /// From the initial to the current program break.
+    heap: Range<u64>,
+    /// The guest can write through `/proc/self/mem`, which ignores permissions.
+    all_code_is_volatile: bool,
+    changes: Vec<CodeChange>,
+}
+
+/// An executable mapping, as the translator needs to know it.
+#[derive(Clone, Debug)]
+pub(crate) struct CodeRegion {
+    pub range: Range<GuestAddr>,
+    /// Writable, or shared with a mapping or file that may be: it can change without notice.
+    pub volatile: bool,
+}
+
+/// What the processor has yet to be told.
+pub(super) enum CodeChange {
+    Altered(Range<GuestAddr>),
+    Mapped(CodeMapping),
+}
+
+impl AddressSpace {
+    pub(super) fn new(plan: MemoryPlan) -> Self {
+        let mut gaps = Gaps::new(plan.mapping_area.clone(), plan.ascending);
+        gaps.occupy(plan.arena.clone());
+        Self {
+            plan,
+            mappings: Mappings::default(),
+            gaps,
+            vdso: 0..0,
+            heap: 0..0,
+            all_code_is_volatile: false,
+            changes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn code_region(&self, address: GuestAddr) -> Option<CodeRegion> {
+        if self.vdso.contains(&address.0) {
+            return Some(CodeRegion { range: guest_range(&self.vdso), volatile: false });
+        }
+        let (range, mapping) = self.mappings.at(address.0)?;
+        let volatile = mapping.is_writable() || mapping.shared || self.all_code_is_volatile;
+        mapping.is_executable().then(|| CodeRegion { range: guest_range(&range), volatile })
+    }
+
+    pub(crate) fn is_mapped(&self, address: GuestAddr) -> bool {
+        self.mappings.at(address.0).is_some() || self.vdso.contains(&address.0)
+    }
+
+    /// Whether another process may see the same memory.
+    pub(super) fn is_shared(&self, address: GuestAddr) -> bool {
+        self.mappings.at(address.0).is_some_and(|(_, mapping)| mapping.shared)
+    }
+
+    pub(super) fn plan(&self) -> &MemoryPlan {
+        &self.plan
+    }
+
+    pub(super) fn heap(&self) -> Range<u64> {
+        self.heap.clone()
+    }
+
+    pub(super) fn has_vdso(&self) -> bool {
+        !self.vdso.is_empty()
+    }
+
+    /// The parts of `range` that are the guest's, with neighbours joined.
+    pub(super) fn owned_parts(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let mut parts: Vec<Range<u64>> = Vec::new();
+        for (part, _) in self.mappings.within(range) {
+            match parts.last_mut() {
+                Some(last) if last.end == part.start => last.end = part.end,
+                _ => parts.push(part),
+            }
+        }
+        parts
+    }
+
+    /// The total size of the mappings that `counts` accepts, apart from the stack.
+    pub(super) fn mapped_bytes(&self, counts: impl Fn(&Mapping) -> bool) -> u64 {
+        self.mappings
+            .within(0..u64::MAX)
+            .filter(|(_, mapping)| mapping.backing != Backing::Stack && counts(mapping))
+            .map(|(range, _)| range.end - range.start)
+            .sum()
+    }
+
+    pub(super) fn share_vdso(&mut self, range: Range<u64>) {
+        let path = Some("[vdso]".into());
+        let mapping = CodeMapping { range: guest_range(&range), path, file_offset: 0 };
+        self.changes.push(CodeChange::Mapped(mapping));
+        self.vdso = range;
+    }
+
+    pub(super) fn treat_all_code_as_volatile(&mut self) {
+        if !std::mem::replace(&mut self.all_code_is_volatile, true) {
+            self.note_altered(0..u64::MAX);
+        }
+    }
+
+    pub(super) fn take_changes(&mut self) -> Vec<CodeChange> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Notes that the contents or permissions of a range are about to change.
+    pub(super) fn note_altered(&mut self, range: Range<u64>) {
+        let code = self.mappings.within(range).filter(|(_, mapping)| mapping.is_executable());
+        self.changes.extend(code.map(|(part, _)| CodeChange::Altered(guest_range(&part))));
+    }
+
+    fn record(&mut self, range: Range<u64>, mapping: Mapping) {
+        self.note_altered(range.clone());
+        if mapping.is_executable() {
+            self.announce_code(&range, &mapping);
+        }
+        self.gaps.occupy(range.clone());
+        self.mappings.insert(range, mapping);
+    }
+
+    fn forget(&mut self, range: Range<u64>) {
+        self.note_altered(range.clone());
+        self.gaps.release(range.clone());
+        self.mappings.remove(range);
+    }
+
+    fn announce_code(&mut self, range: &Range<u64>, mapping: &Mapping) {
+        let (path, file_offset) = match &mapping.backing {
+            Backing::File { path, origin } => {
+                (path.as_deref().map(Into::into), range.start.wrapping_sub(*origin))
+            }
+            _ => (None, 0),
+        };
+        let range = guest_range(range);
+        self.changes.push(CodeChange::Altered(range.clone()));
+        self.changes.push(CodeChange::Mapped(CodeMapping { range, path, file_offset }));
+    }
+}
+
+fn guest_range(range: &Range<u64>) -> Range<GuestAddr> {
+    GuestAddr(range.start)..GuestAddr(range.end)
+}

@@ -1,0 +1,148 @@
+//! x86-64 guests.
+
+mod cpuid;
+mod signal_frame;
+
+pub(in crate::linux) use cpuid::X86Cpu;
+pub(super) use signal_frame::{push_signal_frame, read_signal_frame};
+use syscalls::{Errno, Sysno};
+
+use super::{Call, Cpu};
+use crate::GuestAddr;
+use crate::linux::host::SysResult;
+use crate::linux::kernel::Kernel;
+use crate::processor::Query;
+use crate::registers::{Gpr, Registers, X86Registers, XsaveArea};
+
+/// The interrupt flag, and the bit that is always set.
+const INITIAL_FLAGS: u64 = 0x202;
+const CARRY_FLAG: u64 = 1;
+const STATUS_FLAGS: u64 = 0x8d5;
+const USER_SPACE_END: u64 = (1 << 47) - 4096;
+
+pub(super) fn initial_registers(entry: GuestAddr, stack: GuestAddr) -> X86Registers {
+    let mut registers = X86Registers {
+        general: [0; 16],
+        rip: entry,
+        rflags: INITIAL_FLAGS,
+        fs_base: 0,
+        gs_base: 0,
+        extended: Box::new(XsaveArea::initial()),
+    };
+    registers[Gpr::Rsp] = stack.0;
+    registers
+}
+
+pub(super) fn pending_call(registers: &X86Registers) -> Call {
+    let number = u64::from(registers[Gpr::Rax] as u32);
+    let arguments = [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx, Gpr::R10, Gpr::R8, Gpr::R9];
+    Call {
+        name: Sysno::new(number as usize),
+        number,
+        arguments: arguments.map(|register| registers[register]),
+    }
+}
+
+/// The call that `int $0x80` makes, if it is one whose arguments mean the same in 64-bit code.
+pub(in crate::linux) fn pending_legacy_call(registers: &Registers) -> Option<Call> {
+    use Sysno::*;
+    let Registers::X86(registers) = registers;
+    let name = syscalls::x86::Sysno::new(registers[Gpr::Rax] as u32 as usize)?.name();
+    let portable = [
+        exit,
+        exit_group,
+        read,
+        write,
+        open,
+        close,
+        unlink,
+        chdir,
+        getpid,
+        getppid,
+        gettid,
+        getuid,
+        getgid,
+        geteuid,
+        getegid,
+        kill,
+        dup,
+        dup2,
+        pipe,
+        sched_yield,
+    ];
+    let name = portable.into_iter().find(|call| call.name() == name)?;
+    let arguments = [Gpr::Rbx, Gpr::Rcx, Gpr::Rdx, Gpr::Rsi, Gpr::Rdi, Gpr::Rbp];
+    Some(Call {
+        name: Some(name),
+        number: name.id() as u64,
+        arguments: arguments.map(|register| u64::from(registers[register] as u32)),
+    })
+}
+
+/// The segment bases are the guest's own, and features that need permission are hidden.
+pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
+    const SET_GS: i32 = 0x1001;
+    const SET_FS: i32 = 0x1002;
+    const GET_FS: i32 = 0x1003;
+    const GET_GS: i32 = 0x1004;
+    const GET_CPUID: i32 = 0x1011;
+    const SET_CPUID: i32 = 0x1012;
+    const GET_XCOMP_SUPP: i32 = 0x1021;
+    const GET_XCOMP_PERM: i32 = 0x1022;
+    const REQ_XCOMP_PERM: i32 = 0x1023;
+
+    let Cpu::X86(cpu) = &kernel.cpu;
+    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
+    let argument = call.address(1);
+    match call.int(0) {
+        SET_FS | SET_GS if argument.0 >= USER_SPACE_END => return Err(Errno::EPERM),
+        SET_FS => registers.fs_base = argument.0,
+        SET_GS => registers.gs_base = argument.0,
+        GET_FS => kernel.memory.write_words(argument, [registers.fs_base])?,
+        GET_GS => kernel.memory.write_words(argument, [registers.gs_base])?,
+        GET_XCOMP_SUPP | GET_XCOMP_PERM => kernel.memory.write_words(argument, [cpu.xcr0()])?,
+        GET_CPUID => return Ok(1),
+        SET_CPUID => return Err(Errno::ENODEV),
+        REQ_XCOMP_PERM => return Err(Errno::EOPNOTSUPP),
+        _ => return Err(Errno::EINVAL),
+    }
+    Ok(0)
+}
+
+/// Gives the current thread the result of an instruction that asks about the machine.
+pub(in crate::linux) fn answer(kernel: &mut Kernel, query: Query) {
+    let (cycles, core) = (kernel.simulated_cycles(), kernel.current_core());
+    let Cpu::X86(cpu) = &mut kernel.cpu;
+    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
+    let selector = registers[Gpr::Rcx] as u32;
+    let mut set_pair = |value: u64| {
+        registers[Gpr::Rax] = value & 0xffff_ffff;
+        registers[Gpr::Rdx] = value >> 32;
+    };
+    match query {
+        Query::Cpuid => {
+            let words = cpu.cpuid(registers[Gpr::Rax] as u32, selector);
+            for (register, word) in [Gpr::Rax, Gpr::Rbx, Gpr::Rcx, Gpr::Rdx].into_iter().zip(words)
+            {
+                registers[register] = word.into();
+            }
+        }
+        // Selector 1 asks which components are in use, and may overstate that.
+        Query::Xgetbv => set_pair(cpu.xcr0()),
+        Query::Rdtsc => set_pair(cycles),
+        Query::Rdtscp => {
+            set_pair(cycles);
+            registers[Gpr::Rcx] = core.into();
+        }
+        Query::Rdpid(register) => registers[register] = core.into(),
+        Query::Random { into, bytes } => {
+            let value = kernel.random.next();
+            registers[into] = match bytes {
+                2 => registers[into] & !0xffff | value & 0xffff,
+                4 => value & 0xffff_ffff,
+                _ => value,
+            };
+            registers.rflags = registers.rflags & !STATUS_FLAGS | CARRY_FLAG;
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Passes emul's one logical thread between kernel threads.
+//!
+//! All of emul's Rust code runs on one stack, the baton, which at most one carrier runs at a time.
+//! It therefore needs no locks, and since all carriers share one block of thread-local storage, it
+//! cannot tell that it has moved.
+//!
+//! With nothing to do, the baton is parked. A carrier with news first joins the attention list and
+//! then tries to take the baton; one that parks it first frees it and then looks at the list. All
+//! four steps are sequentially consistent, so one of the two sees the other, and no news is lost.
+
+#![allow(unsafe_code)]
+
+use std::arch::naked_asm;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use syscalls::Sysno;
+
+use super::call::{HostCall, SysResult, pointer_mut};
+use super::carrier::{Carrier, CarrierCell};
+use crate::address::PAGE_SIZE;
+
+/// emul's own stack. The kernel's would be subject to the guest's `RLIMIT_STACK`.
+const STACK_SIZE: u64 = 16 << 20;
+
+/// The baton's stack pointer while nobody runs it.
+static SUSPENDED_AT: AtomicU64 = AtomicU64::new(0);
+static PARKED: AtomicBool = AtomicBool::new(false);
+static HOLDER: CarrierCell = CarrierCell::empty();
+/// Who gets the baton when its holder lets go.
+static SUCCESSOR: CarrierCell = CarrierCell::empty();
+/// The head of a list of carriers with news.
+static ATTENTION: CarrierCell = CarrierCell::empty();
+
+/// Saves the callee-saved registers and the stack pointer, and resumes what was saved at `to`.
+#[unsafe(naked)]
+unsafe extern "C" fn switch(save: &AtomicU64, to: u64) {
+    naked_asm!(
+        "push rbp; push rbx; push r12; push r13; push r14; push r15",
+        "mov [rdi], rsp",
+        "mov rsp, rsi",
+        "pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp",
+        "ret",
+    )
+}
+
+/// The bottom of the baton's stack: calls the function in rbp with the argument in rbx.
+#[unsafe(naked)]
+unsafe extern "C" fn first_frame() {
+    naked_asm!("mov rdi, rbx", "mov rax, rbp", "xor ebp, ebp", "call rax", "ud2")
+}
+
+/// Turns the calling thread into `carrier`, and runs `body`, which must not return, as the baton.
+/// Only returns if there is no memory for that.
+pub(in crate::linux) fn start(carrier: Carrier, mut body: &mut dyn FnMut()) -> SysResult<()> {
+    extern "C" fn enter(body: &mut &mut dyn FnMut()) {
+        body();
+    }
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK) as u64;
+    let base = HostCall::new(Sysno::mmap, [0, STACK_SIZE, protection, flags, u64::MAX]).run()?;
+    HostCall::new(Sysno::mprotect, [base, PAGE_SIZE, libc::PROT_NONE as u64]).run()?;
+
+    let (function, bottom) = (enter as *const () as u64, first_frame as *const () as u64);
+    let saved = [0, 0, 0, 0, pointer_mut(&mut body), function, bottom];
+    let stack_pointer = base + STACK_SIZE - size_of_val(&saved) as u64;
+    // SAFETY: the words are at the top of the new mapping.
+    unsafe { (stack_pointer as *mut [u64; 7]).write(saved) };
+    SUSPENDED_AT.store(stack_pointer, SeqCst);
+    carrier.install_alternate_stack();
+    hold(carrier);
+    carrier.serve()
+}
+
+/// The carrier that is running the caller.
+pub(in crate::linux) fn current_carrier() -> Carrier {
+    HOLDER.get().expect("the baton has a holder while it runs")
+}
+
+/// Runs the baton on `carrier`, which must be the calling thread, until it leaves.
+pub(super) fn hold(carrier: Carrier) {
+    HOLDER.set(Some(carrier));
+    // SAFETY: the baton is suspended there, and the caller has been given the sole right to it.
+    unsafe { switch(carrier.suspended_at(), SUSPENDED_AT.load(SeqCst)) };
+    match SUCCESSOR.take() {
+        Some(successor) => successor.offer_baton(),
+        None => PARKED.store(true, SeqCst),
+    }
+}
+
+/// Continues on `successor`, which must not be making a call; with `None`, on the first carrier
+/// that has news.
+pub(super) fn leave(successor: Option<Carrier>) {
+    SUCCESSOR.set(successor);
+    // SAFETY: the holder's own stack has been suspended there since it entered `hold`.
+    unsafe { switch(&SUSPENDED_AT, current_carrier().suspended_at().load(SeqCst)) };
+}
+
+/// Sleeps until some carrier needs attention.
+pub(in crate::linux) fn park() {
+    leave(None);
+}
+
+/// Whether the caller has won the right to run the parked baton.
+pub(super) fn claim_if_needed() -> bool {
+    needs_attention() && PARKED.swap(false, SeqCst)
+}
+
+pub(in crate::linux) fn needs_attention() -> bool {
+    ATTENTION.get().is_some()
+}
+
+/// May be called from a signal handler.
+pub(super) fn request_attention(carrier: Carrier) {
+    let (listed, next) = carrier.attention_link();
+    if !listed.swap(true, SeqCst) {
+        ATTENTION.push(carrier, next);
+    }
+}
+
+/// The carriers that have had news since the last call, oldest first.
+pub(in crate::linux) fn drain_attention() -> Vec<Carrier> {
+    let mut carriers = Vec::new();
+    let mut head = ATTENTION.take();
+    while let Some(carrier) = head {
+        let (listed, next) = carrier.attention_link();
+        head = next.get();
+        listed.store(false, SeqCst);
+        carriers.push(carrier);
+    }
+    carriers.reverse();
+    carriers
+}

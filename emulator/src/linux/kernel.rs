@@ -1,0 +1,196 @@
+//! The state of the kernel that the guest sees, and the start and end of its life.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+use syscalls::Sysno;
+
+use super::address_space::CodeChange;
+use super::arch::Cpu;
+use super::clock::Clock;
+use super::futex::FutexQueues;
+use super::host::{self, Carrier, CarrierPool, HostCall, SysResult};
+use super::loader::Image;
+use super::random::Random;
+use super::scheduler::Scheduler;
+use super::signal::{self, Actions, SignalSet, ThreadSignals};
+use super::thread::{Process, Thread, Threads};
+use super::{AddressSpace, HiddenFile, Launch, Loaded, procfs};
+use crate::processor::Processor;
+use crate::{Ending, ProcessEvent, ThreadId};
+
+pub(super) struct Kernel<'a> {
+    pub processor: &'a mut dyn Processor,
+    pub launch: Launch,
+    pub cpu: Cpu,
+    pub image: Image,
+    pub memory: AddressSpace,
+    pub threads: Threads,
+    pub scheduler: Scheduler,
+    pub futexes: FutexQueues,
+    pub clock: Clock,
+    pub random: Random,
+    pub carriers: CarrierPool,
+    /// The threads that are children in processes of their own, but share our memory.
+    pub borrowers: Vec<ThreadId>,
+    /// A carrier without a guest thread, for the baton to run on when all others may be busy.
+    pub spare: Option<Carrier>,
+    /// Whether all carriers in this process have the same descriptors, directories and
+    /// credentials, so that any of them can make a call that needs no more.
+    pub carriers_are_alike: bool,
+    /// emul's own executable, once its path may have become unreachable.
+    pub own_executable: Option<HiddenFile>,
+    notes: FxHashSet<String>,
+}
+
+impl<'a> Kernel<'a> {
+    pub(super) fn new(loaded: Loaded, processor: &'a mut dyn Processor) -> SysResult<Self> {
+        let Loaded { launch, handover, cpu, memory, registers, image, random } = loaded;
+        let handover = handover.unwrap_or_default();
+        let pid = HostCall::new(Sysno::getpid, []).run()? as i32;
+        // The handler needs the carrier's stack, so signals wait until the first thread runs.
+        let signals = ThreadSignals::new(signal::block_all());
+        let process = Rc::new(Process {
+            pid: pid.into(),
+            actions: Rc::new(RefCell::new(Actions::take_over_from_host())),
+            limits: handover.limits.into(),
+        });
+        let mut carriers = CarrierPool::default();
+        let first = Thread::new(Threads::FIRST, carriers.allocate()?, process, registers, signals);
+        Ok(Self {
+            processor,
+            clock: Clock::new(launch.deterministic_seed.is_some(), handover.cycles),
+            launch,
+            cpu,
+            image,
+            memory,
+            threads: Threads::new(Thread { tid: pid, clock: handover.cycles, ..first }),
+            scheduler: Scheduler::default(),
+            futexes: FutexQueues::default(),
+            random,
+            carriers,
+            borrowers: Vec::new(),
+            spare: None,
+            carriers_are_alike: true,
+            own_executable: None,
+            notes: FxHashSet::default(),
+        })
+    }
+
+    pub(super) fn boot(&mut self) -> ! {
+        let _ = self.apply_mask(self.threads.current().signals.mask);
+        procfs::present_as(&self.image);
+        self.notify(ProcessEvent::ThreadStarted { parent: None });
+        self.report_code_changes();
+        self.schedule()
+    }
+
+    pub(super) fn notify(&mut self, event: ProcessEvent<'_>) {
+        self.notify_of(self.threads.current, event);
+    }
+
+    pub(super) fn notify_of(&mut self, thread: ThreadId, event: ProcessEvent<'_>) {
+        self.processor.notify(thread, &self.threads[thread].registers, &self.memory, event);
+    }
+
+    /// Sends an event on which the tool may open and write files, whatever the guest's limits.
+    pub(super) fn notify_unlimited(&mut self, event: ProcessEvent<'_>) {
+        let limits = self.threads.current().process.limits.borrow().clone();
+        limits.while_lifted(host::current_carrier(), || self.notify(event));
+    }
+
+    /// Says, once, that something was approximated or refused.
+    pub(super) fn note(&mut self, text: &str) {
+        if !self.notes.contains(text) {
+            self.notes.insert(text.to_owned());
+            self.notify(ProcessEvent::Note(text));
+        }
+    }
+
+    pub(super) fn report_code_changes(&mut self) {
+        for change in self.memory.take_changes() {
+            match change {
+                CodeChange::Altered(range) => self.processor.code_changed(range),
+                CodeChange::Mapped(mapping) => self.notify(ProcessEvent::CodeMapped(&mapping)),
+            }
+        }
+    }
+
+    /// The current thread's carrier.
+    pub(super) fn carrier(&self) -> Carrier {
+        self.threads.current().carrier
+    }
+
+    /// The cheapest carrier for a call that depends on the current thread only through its
+    /// descriptors, directories and credentials.
+    pub(super) fn nearest_carrier(&self) -> Carrier {
+        let own = self.carrier();
+        if self.carriers_are_alike && !own.is_borrower() { host::current_carrier() } else { own }
+    }
+
+    /// The id under which `/proc` shows the current thread's descriptors and directories, if they
+    /// may differ from those of the carrier that is running.
+    pub(super) fn foreign_view(&self) -> Option<i32> {
+        (self.nearest_carrier() != host::current_carrier()).then(|| self.threads.current().tid)
+    }
+
+    pub(super) fn simulated_cycles(&self) -> u64 {
+        self.clock.cycles()
+    }
+
+    pub(super) fn current_core(&self) -> u32 {
+        (self.threads.current.0 - 1) % self.launch.cores.map_or(1, u32::from)
+    }
+
+    /// Ends the current thread's process. That only returns if it merely borrows our memory.
+    pub(super) fn end_process(&mut self, ending: Ending) {
+        let carrier = self.carrier();
+        if carrier.is_borrower() {
+            end_as(ending, carrier);
+            self.remove_thread(self.threads.current);
+            return;
+        }
+        let carrier = host::current_carrier();
+        let _ = signal::set_host_mask(carrier, SignalSet::ALL);
+        self.threads.current().process.limits.borrow().lift(carrier);
+        self.notify(ProcessEvent::Ending(ending));
+        self.dismiss_borrowers();
+        end_as(ending, carrier);
+        // Only the first process of a PID namespace outlives a fatal signal of its own.
+        if let Ending::Signal(signal) = ending {
+            end_as(Ending::Exit(128 + signal as u8), carrier);
+        }
+    }
+
+    /// Children that borrow our memory cannot go on without the emul that runs them.
+    pub(super) fn dismiss_borrowers(&mut self) {
+        for id in std::mem::take(&mut self.borrowers) {
+            self.remove_thread(id);
+        }
+    }
+
+    /// Forgets a thread that has exited, or whose process is gone.
+    pub(super) fn remove_thread(&mut self, id: ThreadId) {
+        self.unschedule(id);
+        self.notify_of(id, ProcessEvent::ThreadEnded);
+        self.borrowers.retain(|&borrower| borrower != id);
+        let Some(thread) = self.threads.remove(id) else { return };
+        if thread.tid == thread.process.pid.get() && !thread.carrier.is_borrower() {
+            // If the first kernel thread exited, most of /proc/self would go with it.
+            thread.carrier.set_owner(0);
+        } else {
+            self.carriers.retire(thread.carrier);
+        }
+    }
+}
+
+/// Ends the process that `carrier` is in.
+fn end_as(ending: Ending, carrier: Carrier) {
+    match ending {
+        Ending::Exit(status) => {
+            _ = carrier.call(&HostCall::new(Sysno::exit_group, [status.into()]))
+        }
+        Ending::Signal(signal) => _ = signal::raise_with_default_action(signal, carrier),
+    }
+}

@@ -1,0 +1,101 @@
+//! Resource limits that would starve emul if the kernel applied them to the whole process.
+//!
+//! Limits on memory are checked against the guest's mappings alone. For descriptors and file
+//! sizes, the kernel gets the soft limit but not the hard one, so that emul can lift it again to
+//! write the profile.
+
+use std::collections::BTreeMap;
+
+use libc::{RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NOFILE};
+use syscalls::{Errno, Sysno};
+
+use super::host::{Carrier, HostCall, SysResult, pointer, pointer_mut};
+
+/// The soft and the hard limit.
+pub(super) type Limit = [u64; 2];
+
+const MEMORY: [u32; 2] = [RLIMIT_AS, RLIMIT_DATA];
+const FILES: [u32; 2] = [RLIMIT_NOFILE, RLIMIT_FSIZE];
+
+/// The limits that the guest has set and the kernel does not know in full.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Limits(BTreeMap<u32, Limit>);
+
+impl Limits {
+    pub(super) fn get(&self, resource: u32, carrier: Carrier) -> SysResult<Limit> {
+        self.0.get(&resource).map_or_else(|| host_limit(resource, carrier), |&limit| Ok(limit))
+    }
+
+    pub(super) fn set(&mut self, resource: u32, limit: Limit, carrier: Carrier) -> SysResult<()> {
+        if !MEMORY.contains(&resource) && !FILES.contains(&resource) {
+            return set_host_limit(resource, limit, carrier);
+        }
+        let [soft, hard] = limit;
+        if soft > hard {
+            return Err(Errno::EINVAL);
+        }
+        if hard > self.get(resource, carrier)?[1]
+            && carrier.call(&HostCall::new(Sysno::geteuid, []))? != 0
+        {
+            return Err(Errno::EPERM);
+        }
+        let host_hard = host_limit(resource, carrier)?[1].max(hard);
+        let host_soft = if FILES.contains(&resource) { soft } else { host_hard };
+        set_host_limit(resource, [host_soft, host_hard], carrier)?;
+        self.0.insert(resource, limit);
+        Ok(())
+    }
+
+    /// The soft limit on a kind of memory, if the guest has set one.
+    pub(super) fn on_memory(&self, resource: u32) -> Option<u64> {
+        self.0.get(&resource).map(|&[soft, _]| soft).filter(|&soft| soft != libc::RLIM_INFINITY)
+    }
+
+    /// Hands the limits to the kernel, for a program that will run natively.
+    pub(super) fn enforce(&self, carrier: Carrier) {
+        for (&resource, &limit) in &self.0 {
+            let _ = set_host_limit(resource, limit, carrier);
+        }
+    }
+
+    /// Lets emul open and write files again.
+    pub(super) fn lift(&self, carrier: Carrier) {
+        for resource in FILES {
+            if (resource == RLIMIT_NOFILE || self.0.contains_key(&resource))
+                && let Ok([_, hard]) = host_limit(resource, carrier)
+            {
+                let _ = set_host_limit(resource, [hard, hard], carrier);
+            }
+        }
+    }
+
+    /// Runs `action` with the limits lifted.
+    pub(super) fn while_lifted(&self, carrier: Carrier, action: impl FnOnce()) {
+        let before = FILES.map(|resource| (resource, host_limit(resource, carrier)));
+        self.lift(carrier);
+        action();
+        for (resource, limit) in before {
+            let _ = limit.and_then(|limit| set_host_limit(resource, limit, carrier));
+        }
+    }
+
+    pub(super) fn to_words(&self) -> Vec<u64> {
+        self.0.iter().flat_map(|(&resource, &[soft, hard])| [resource.into(), soft, hard]).collect()
+    }
+
+    pub(super) fn from_words(words: &[u64]) -> Self {
+        let entries = words.as_chunks().0.iter();
+        Self(entries.map(|&[resource, soft, hard]| (resource as u32, [soft, hard])).collect())
+    }
+}
+
+fn host_limit(resource: u32, carrier: Carrier) -> SysResult<Limit> {
+    let mut limit = [0; 2];
+    let arguments = [0, resource.into(), 0, pointer_mut(&mut limit)];
+    carrier.call(&HostCall::new(Sysno::prlimit64, arguments))?;
+    Ok(limit)
+}
+
+fn set_host_limit(resource: u32, limit: Limit, carrier: Carrier) -> SysResult<()> {
+    carrier.call(&HostCall::new(Sysno::prlimit64, [0, resource.into(), pointer(&limit)])).map(drop)
+}

@@ -1,0 +1,163 @@
+//! Makes `/proc/self` describe the guest instead of emul.
+
+use std::ffi::CString;
+use std::fmt::Write;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use syscalls::Sysno;
+
+use super::AddressSpace;
+use super::host::{HostCall, pointer};
+use super::loader::Image;
+use crate::GuestAddr;
+
+/// The column at which a line of `maps` has its name.
+const NAME_COLUMN: usize = 73;
+
+/// A file of this process's that would give emul away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum OwnFile {
+    Executable,
+    Maps,
+    DetailedMaps,
+    CommandLine,
+    AuxiliaryVector,
+    Memory,
+}
+
+impl OwnFile {
+    /// `path` may be relative to the descriptor `folder`.
+    pub(super) fn recognise(folder: RawFd, path: &Path) -> Option<Self> {
+        let file = match path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next()? {
+            b"exe" => Self::Executable,
+            b"maps" => Self::Maps,
+            b"smaps" => Self::DetailedMaps,
+            b"cmdline" => Self::CommandLine,
+            b"auxv" => Self::AuxiliaryVector,
+            b"mem" => Self::Memory,
+            _ => return None,
+        };
+        let parent = base_folder(None, folder).join(path).parent()?.canonicalize().ok()?;
+        let own = Path::new("/proc").join(std::fs::read_link("/proc/self").ok()?);
+        let rest = parent.strip_prefix(own).ok()?;
+        matches!(rest.components().count(), 0 | 2).then_some(file)
+    }
+
+    /// What the guest is to read, unless that is what the kernel says.
+    pub(super) fn contents(self, image: &Image, memory: &AddressSpace) -> Option<Vec<u8>> {
+        match self {
+            Self::Executable | Self::Memory => None,
+            Self::Maps => Some(guest_maps(&std::fs::read("/proc/self/maps").ok()?, memory)),
+            Self::DetailedMaps => {
+                Some(guest_maps(&std::fs::read("/proc/self/smaps").ok()?, memory))
+            }
+            Self::CommandLine => {
+                let range = &image.stack.arguments;
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                memory.read(GuestAddr(range.start), &mut bytes).ok().map(|()| bytes)
+            }
+            Self::AuxiliaryVector => {
+                Some(image.stack.auxiliary_vector.iter().flat_map(|it| it.to_le_bytes()).collect())
+            }
+        }
+    }
+}
+
+/// The folder in `/proc` of another process, or of the calling kernel thread.
+fn folder_of(process: Option<i32>) -> PathBuf {
+    process.map_or("/proc/thread-self".into(), |pid| format!("/proc/{pid}").into())
+}
+
+/// A path for the folder that a process's relative paths start from in an `*at` call.
+pub(super) fn base_folder(process: Option<i32>, folder: RawFd) -> PathBuf {
+    match (process, folder) {
+        (None, libc::AT_FDCWD) => ".".into(),
+        (_, libc::AT_FDCWD) => folder_of(process).join("cwd"),
+        _ => folder_of(process).join(format!("fd/{folder}")),
+    }
+}
+
+/// The path of an open file, unless it has been deleted or never had one.
+pub(super) fn descriptor_path(process: Option<i32>, descriptor: RawFd) -> Option<PathBuf> {
+    let path = std::fs::read_link(base_folder(process, descriptor)).ok()?;
+    (path.is_absolute() && !path.as_os_str().as_bytes().ends_with(b" (deleted)")).then_some(path)
+}
+
+/// Whether an open folder is the process's own `fd` or `fdinfo`.
+pub(super) fn lists_own_descriptors(process: Option<i32>, folder: RawFd) -> bool {
+    let own = folder_of(Some(process.unwrap_or(std::process::id() as i32)));
+    descriptor_path(process, folder).is_some_and(|path| {
+        path.starts_with(own) && (path.ends_with("fd") || path.ends_with("fdinfo"))
+    })
+}
+
+/// Has the kernel show the guest's name, arguments, environment and stack, also to other processes.
+/// A kernel without checkpoint support only takes the name.
+pub(super) fn present_as(image: &Image) {
+    let name = image.executed_as.file_name().unwrap_or_default();
+    let name = CString::new(name.as_bytes()).unwrap_or_default();
+    let _ = HostCall::new(Sysno::prctl, [libc::PR_SET_NAME as u64, pointer(&*name)]).run();
+
+    // The kernel's program break stays emul's.
+    let own_break = HostCall::new(Sysno::brk, [0]).run().unwrap_or(0);
+    let Image { code, stack, .. } = image;
+    let keep_executable = u64::from(u32::MAX) << 32;
+    let map = [
+        [code.start, code.end],
+        [code.end, code.end],
+        [own_break, own_break],
+        [stack.pointer.0, stack.arguments.start],
+        [stack.arguments.end, stack.environment.start],
+        [stack.environment.end, pointer(&*stack.auxiliary_vector)],
+        [keep_executable | size_of_val(&*stack.auxiliary_vector) as u64, 0],
+    ];
+    let size = size_of_val(&map) as u64 - 8;
+    let arguments = [libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, pointer(&map), size];
+    let _ = HostCall::new(Sysno::prctl, arguments).run();
+}
+
+/// The guest's part of the kernel's `maps` or `smaps`.
+fn guest_maps(host_maps: &[u8], memory: &AddressSpace) -> Vec<u8> {
+    let mut output = Vec::new();
+    let mut keeps_details = false;
+    for line in host_maps.split_inclusive(|&byte| byte == b'\n') {
+        let Some((range, fields, name)) = parse_mapping(line) else {
+            output.extend(if keeps_details { line } else { &[] });
+            continue;
+        };
+        let is_vdso = name.starts_with(b"[vdso]") || name.starts_with(b"[vvar");
+        let parts =
+            if is_vdso && memory.has_vdso() { vec![range] } else { memory.owned_parts(range) };
+        keeps_details = !parts.is_empty();
+        for part in parts {
+            let name = if name.is_empty() { special_name(&part, memory).as_bytes() } else { name };
+            let mut text = format!("{:08x}-{:08x} {fields} ", part.start, part.end);
+            if !name.is_empty() {
+                let _ = write!(text, "{:1$}", "", NAME_COLUMN.saturating_sub(text.len()).max(1));
+            }
+            output.extend([text.as_bytes(), name, b"\n"].concat());
+        }
+    }
+    output
+}
+
+fn special_name(range: &Range<u64>, memory: &AddressSpace) -> &'static str {
+    let heap = memory.heap();
+    match () {
+        () if range.end == memory.plan().stack.end => "[stack]",
+        () if range.start < heap.end && heap.start < range.end => "[heap]",
+        () => "",
+    }
+}
+
+/// Splits a line into its range, the four fields after that, and its name.
+fn parse_mapping(line: &[u8]) -> Option<(Range<u64>, String, &[u8])> {
+    let mut words = line.strip_suffix(b"\n").unwrap_or(line).splitn(6, |&byte| byte == b' ');
+    let (start, end) = str::from_utf8(words.next()?).ok()?.split_once('-')?;
+    let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+    let fields: Vec<_> = words.by_ref().take(4).map(String::from_utf8_lossy).collect();
+    Some((range, fields.join(" "), words.next().unwrap_or_default().trim_ascii_start()))
+}

@@ -1,0 +1,141 @@
+//! Calls on descriptors. To the guest, the numbers of emul's hidden files are closed.
+
+use std::os::fd::RawFd;
+
+use syscalls::{Errno, Sysno};
+
+use super::{Outcome, Progress};
+use crate::linux::arch::Call;
+use crate::linux::host::{HostCall, SysResult, errno_of, pointer_mut};
+use crate::linux::kernel::Kernel;
+use crate::linux::{HiddenFile, procfs};
+
+pub(super) fn refuse_hidden(call: &Call, arguments: &[usize]) -> SysResult<()> {
+    match arguments.iter().any(|&index| HiddenFile::with_number(call.int(index)).is_some()) {
+        true => Err(Errno::EBADF),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn dup_onto(kernel: &mut Kernel, call: &Call) -> SysResult {
+    vacate(kernel, call.int(1))?;
+    kernel.call_nearby(call)
+}
+
+/// Moves a hidden file away from a number that the guest has asked for.
+fn vacate(kernel: &Kernel, number: RawFd) -> SysResult<()> {
+    let Some(file) = HiddenFile::with_number(number) else { return Ok(()) };
+    file.relocate().map_err(errno_of)?;
+    if kernel.carrier().is_borrower() {
+        // It has a table of its own, in which the file must move too.
+        let arguments = [number, file.number(), libc::O_CLOEXEC].map(|it| it as u64);
+        let _ = kernel.carrier().call(&HostCall::new(Sysno::dup3, arguments));
+        let _ = kernel.carrier().call(&HostCall::new(Sysno::close, [number as u64]));
+    }
+    Ok(())
+}
+
+pub(super) fn close_range(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let [mut first, last, flags] = [0, 1, 2].map(|index| u64::from(call.int(index) as u32));
+    if first > last {
+        return Err(Errno::EINVAL);
+    }
+    if flags & u64::from(libc::CLOSE_RANGE_UNSHARE) != 0 {
+        kernel.carriers_are_alike = false;
+    }
+    let hidden = HiddenFile::all().into_iter().map(|file| file.number() as u64);
+    let mut stops: Vec<_> = hidden.filter(|number| (first..=last).contains(number)).collect();
+    stops.sort_unstable();
+    for stop in stops.into_iter().chain([last + 1]) {
+        if first < stop {
+            kernel
+                .nearest_carrier()
+                .call(&HostCall::new(Sysno::close_range, [first, stop - 1, flags]))?;
+        }
+        first = stop + 1;
+    }
+    Ok(0)
+}
+
+pub(super) fn fcntl(kernel: &mut Kernel, call: &Call) -> Outcome {
+    match call.int(1) {
+        libc::F_SETLKW | libc::F_OFD_SETLKW => return kernel.forward(call),
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => vacate(kernel, call.int(2))?,
+        _ => {}
+    }
+    kernel.call_nearby(call).map(Progress::Done)
+}
+
+/// Reads and writes. Handing one to the thread's own carrier costs far more than finding out that
+/// it cannot block.
+pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
+    if kernel.threads.count() == 1 || kernel.foreign_view().is_some() {
+        return kernel.forward(call);
+    }
+    let descriptor = call.arguments[0];
+    let kind = file_type(call.int(0));
+    // Some files of /proc and /sys block, and a few depend on who reads them.
+    if kind == Ok(libc::S_IFREG) && !is_on_virtual_file_system(call.int(0)) {
+        return kernel.call_nearby(call).map(Progress::Done);
+    }
+    let flags = HostCall::new(Sysno::fcntl, [descriptor, libc::F_GETFL as u64]).run()?;
+    if flags & libc::O_NONBLOCK as u64 == 0 {
+        return kernel.forward(call);
+    }
+    // SIGPIPE goes to the thread that wrote, and a signalfd has the signals of the one that reads.
+    let is_stream = matches!(kind, Ok(libc::S_IFIFO | libc::S_IFSOCK));
+    let is_anonymous = is_stream && kernel.action(libc::SIGPIPE).is_ignore();
+    if is_anonymous { kernel.call_nearby(call) } else { kernel.call_own(call) }.map(Progress::Done)
+}
+
+/// The `S_IFMT` bits of an open file.
+pub(in crate::linux) fn file_type(descriptor: RawFd) -> SysResult<u32> {
+    const MODE_WORD: usize = std::mem::offset_of!(libc::stat, st_mode) / 8;
+    let mut status = [0_u64; size_of::<libc::stat>() / 8];
+    HostCall::new(Sysno::fstat, [descriptor as u64, pointer_mut(&mut status)]).run()?;
+    Ok(status[MODE_WORD] as u32 & libc::S_IFMT)
+}
+
+fn is_on_virtual_file_system(descriptor: RawFd) -> bool {
+    let mut status = [0_i64; size_of::<libc::statfs>() / 8];
+    let _ = HostCall::new(Sysno::fstatfs, [descriptor as u64, pointer_mut(&mut status)]).run();
+    [libc::PROC_SUPER_MAGIC, libc::TRACEFS_MAGIC, libc::FUSE_SUPER_MAGIC].contains(&status[0])
+}
+
+/// Leaves the hidden files out of a listing of `/proc/self/fd`.
+pub(super) fn getdents64(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let view = kernel.foreign_view();
+    let lists_descriptors = (view.is_some() || is_on_virtual_file_system(call.int(0)))
+        && procfs::lists_own_descriptors(view, call.int(0));
+    loop {
+        let length = kernel.call_nearby(call)?;
+        if !lists_descriptors || length == 0 {
+            return Ok(length);
+        }
+        let mut entries = vec![0; length as usize];
+        kernel.memory.read(call.address(1), &mut entries)?;
+        let visible = without_hidden(&entries);
+        if !visible.is_empty() {
+            return kernel.memory.write(call.address(1), &visible).map(|()| visible.len() as u64);
+        }
+    }
+}
+
+fn without_hidden(mut entries: &[u8]) -> Vec<u8> {
+    const LENGTH: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
+    const NAME: usize = std::mem::offset_of!(libc::dirent64, d_name);
+    let mut visible = Vec::new();
+    while let Some(&[low, high]) = entries.get(LENGTH..LENGTH + 2)
+        && let Some((entry, rest)) =
+            entries.split_at_checked(u16::from_le_bytes([low, high]).into())
+        && let Some(name) = entry.get(NAME..)
+    {
+        let name = std::ffi::CStr::from_bytes_until_nul(name).unwrap_or_default();
+        let number = name.to_str().ok().and_then(|name| name.parse().ok());
+        if number.and_then(HiddenFile::with_number).is_none() {
+            visible.extend(entry);
+        }
+        entries = rest;
+    }
+    visible
+}

@@ -1,0 +1,153 @@
+//! The `futex` call. On memory that another process may see, it goes to the kernel.
+
+use libc::*;
+use syscalls::Errno;
+
+use super::{Outcome, Progress};
+use crate::GuestAddr;
+use crate::linux::arch::Call;
+use crate::linux::clock::{Instant, from_timespec};
+use crate::linux::futex::ANY_BITS;
+use crate::linux::host::SysResult;
+use crate::linux::kernel::Kernel;
+use crate::linux::thread::{Cause, State, Wait};
+
+const LOCK_PI2: i32 = 13;
+
+pub(super) fn futex(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let (address, flags) = (call.address(0), call.int(1));
+    let operation = flags & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
+    if flags & FUTEX_PRIVATE_FLAG == 0 && kernel.memory.is_shared(address) {
+        return match operation {
+            FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.call_nearby(call).map(Progress::Done),
+            _ => kernel.forward(call),
+        };
+    }
+    let may_choose_clock =
+        matches!(operation, FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI | LOCK_PI2);
+    if flags & FUTEX_CLOCK_REALTIME != 0 && !may_choose_clock {
+        return Err(Errno::ENOSYS);
+    }
+    let (value, other, last) = (call.int(2) as u32, call.address(4), call.int(5) as u32);
+    let bitset =
+        if matches!(operation, FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET) { last } else { ANY_BITS };
+    if !address.0.is_multiple_of(4) || bitset == 0 {
+        return Err(Errno::EINVAL);
+    }
+    let count = |index| call.int(index).max(1) as usize;
+    let done = match operation {
+        FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI => {
+            let deadline = deadline(kernel, call, operation)?;
+            expect(kernel, address, value)?;
+            let cause = match operation {
+                FUTEX_WAIT_REQUEUE_PI if other == address => return Err(Errno::EINVAL),
+                FUTEX_WAIT_REQUEUE_PI => Cause::Requeue { address, lock: other },
+                _ => Cause::Futex { address, bitset },
+            };
+            kernel.wait(Wait { cause, deadline });
+            return Ok(Progress::Blocked);
+        }
+        FUTEX_LOCK_PI | LOCK_PI2 => {
+            let deadline = deadline(kernel, call, operation)?;
+            if !kernel.try_lock(address, kernel.threads.current)? {
+                kernel.wait(Wait { cause: Cause::Lock { address }, deadline });
+                return Ok(Progress::Blocked);
+            }
+            0
+        }
+        FUTEX_TRYLOCK_PI if kernel.try_lock(address, kernel.threads.current)? => 0,
+        FUTEX_TRYLOCK_PI => return Err(Errno::EAGAIN),
+        FUTEX_UNLOCK_PI => unlock(kernel, address)?,
+        FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.wake_futex(address, count(2), bitset),
+        FUTEX_WAKE_OP => {
+            let also_other = modify(kernel, other, last)?;
+            kernel.wake_futex(address, count(2), ANY_BITS)
+                + if also_other { kernel.wake_futex(other, count(3), ANY_BITS) } else { 0 }
+        }
+        FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_CMP_REQUEUE_PI => {
+            requeue(kernel, call, operation)?
+        }
+        _ => return Err(Errno::ENOSYS),
+    };
+    Ok(Progress::Done(done))
+}
+
+fn deadline(kernel: &Kernel, call: &Call, operation: i32) -> SysResult<Option<Instant>> {
+    let time = kernel.memory.read_optional(call.address(3))?.map(from_timespec).transpose()?;
+    let is_date = call.int(1) & FUTEX_CLOCK_REALTIME != 0 || operation == FUTEX_LOCK_PI;
+    Ok(time.map(|time| match operation {
+        FUTEX_WAIT => kernel.clock.after(time),
+        _ if is_date => kernel.clock.when(CLOCK_REALTIME, time),
+        _ => time,
+    }))
+}
+
+fn expect(kernel: &Kernel, address: GuestAddr, value: u32) -> SysResult<()> {
+    if kernel.memory.read_u32(address)? == value { Ok(()) } else { Err(Errno::EAGAIN) }
+}
+
+fn unlock(kernel: &mut Kernel, address: GuestAddr) -> SysResult {
+    if kernel.memory.read_u32(address)? & FUTEX_TID_MASK != kernel.threads.current().tid as u32 {
+        return Err(Errno::EPERM);
+    }
+    kernel.pass_lock(address, 0).map(|()| 0)
+}
+
+/// Returns how many threads were woken or moved.
+fn requeue(kernel: &mut Kernel, call: &Call, operation: i32) -> SysResult {
+    let (from, to) = (call.address(0), call.address(4));
+    let (Ok(wakes), Ok(moves)) = (usize::try_from(call.int(2)), usize::try_from(call.int(3)))
+    else {
+        return Err(Errno::EINVAL);
+    };
+    if operation != FUTEX_REQUEUE {
+        expect(kernel, from, call.int(5) as u32)?;
+    }
+    let to_lock = operation == FUTEX_CMP_REQUEUE_PI;
+    let waiters = kernel.waiters(from, wakes + moves, |cause| match cause {
+        Cause::Requeue { lock, .. } => to_lock && lock == to,
+        cause => !to_lock && matches!(cause, Cause::Futex { .. }),
+    });
+    for (index, &id) in waiters.iter().enumerate() {
+        let State::Waiting(Wait { cause, .. }) = kernel.threads[id].state else { continue };
+        match cause {
+            Cause::Futex { bitset, .. } if index >= wakes => {
+                kernel.requeue(id, Cause::Futex { address: to, bitset });
+            }
+            Cause::Requeue { .. } if !kernel.try_lock(to, id)? => {
+                kernel.requeue(id, Cause::Lock { address: to });
+            }
+            _ => kernel.wake(id, Ok(0)),
+        }
+    }
+    Ok(waiters.len() as u64)
+}
+
+/// Carries out `FUTEX_WAKE_OP`'s encoded operation, and returns the result of its comparison.
+fn modify(kernel: &Kernel, address: GuestAddr, encoded: u32) -> SysResult<bool> {
+    let encoded = encoded as i32;
+    let (operation, comparison) = (encoded >> 28 & 15, encoded >> 24 & 15);
+    let (mut operand, limit) = (encoded << 8 >> 20, encoded << 20 >> 20);
+    if operation & FUTEX_OP_OPARG_SHIFT != 0 {
+        operand = 1 << (operand & 31);
+    }
+    let old = kernel.memory.read_u32(address)? as i32;
+    let new = match operation & !FUTEX_OP_OPARG_SHIFT {
+        FUTEX_OP_SET => operand,
+        FUTEX_OP_ADD => old.wrapping_add(operand),
+        FUTEX_OP_OR => old | operand,
+        FUTEX_OP_ANDN => old & !operand,
+        FUTEX_OP_XOR => old ^ operand,
+        _ => return Err(Errno::ENOSYS),
+    };
+    kernel.memory.write_u32(address, new as u32)?;
+    Ok(match comparison {
+        FUTEX_OP_CMP_EQ => old == limit,
+        FUTEX_OP_CMP_NE => old != limit,
+        FUTEX_OP_CMP_LT => old < limit,
+        FUTEX_OP_CMP_LE => old <= limit,
+        FUTEX_OP_CMP_GT => old > limit,
+        FUTEX_OP_CMP_GE => old >= limit,
+        _ => return Err(Errno::ENOSYS),
+    })
+}

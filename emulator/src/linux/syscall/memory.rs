@@ -1,0 +1,142 @@
+//! Calls that change the address space.
+
+use syscalls::{Errno, Sysno};
+
+use crate::linux::address_space::{MapRequest, Mapping, page_range, round_to_pages};
+use crate::linux::arch::Call;
+use crate::linux::host::{HostCall, SysResult, pointer_mut};
+use crate::linux::kernel::Kernel;
+use crate::linux::procfs;
+
+pub(super) fn brk(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let wanted = call.arguments[0];
+    let growth = wanted.saturating_sub(kernel.memory.heap().end);
+    if check_limits(kernel, growth, true).is_ok() {
+        let _ = kernel.memory.set_break(wanted);
+    }
+    Ok(kernel.memory.heap().end)
+}
+
+pub(super) fn mmap(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let [address, length, .., offset] = call.arguments;
+    let (protection, flags, descriptor) = (call.int(2), call.int(3), call.int(4));
+    if flags & libc::MAP_FIXED == 0 {
+        let is_data = protection & libc::PROT_WRITE != 0 && flags & libc::MAP_SHARED == 0;
+        check_limits(kernel, length, is_data)?;
+    }
+    let mut request = MapRequest {
+        address,
+        length,
+        protection,
+        flags,
+        descriptor,
+        offset,
+        path: None,
+        carrier: None,
+    };
+    if flags & libc::MAP_ANONYMOUS == 0 {
+        request.carrier = Some(kernel.nearest_carrier());
+        request.path = procfs::descriptor_path(kernel.foreign_view(), descriptor).map(Into::into);
+    }
+    kernel.memory.map(request)
+}
+
+pub(super) fn munmap(kernel: &mut Kernel, call: &Call) -> SysResult {
+    const USER_SPACE_END: u64 = 1 << 47;
+    match page_range(call.arguments[0], call.arguments[1]) {
+        Ok(range) if !range.is_empty() && range.end <= USER_SPACE_END => {
+            kernel.memory.unmap(range).map(|()| 0)
+        }
+        _ => Err(Errno::EINVAL),
+    }
+}
+
+pub(super) fn mprotect(kernel: &mut Kernel, call: &Call) -> SysResult {
+    if call.name == Some(Sysno::pkey_mprotect) && !matches!(call.int(3), -1 | 0) {
+        return Err(Errno::EINVAL);
+    }
+    let range = page_range(call.arguments[0], call.arguments[1])?;
+    kernel.memory.protect(range, call.int(2)).map(|()| 0)
+}
+
+pub(super) fn mremap(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let [address, old_length, new_length, _, destination, _] = call.arguments;
+    let old = page_range(address, old_length).map_err(|_| Errno::EINVAL)?;
+    let new_length = round_to_pages(new_length).map_err(|_| Errno::EINVAL)?;
+    check_limits(kernel, new_length.saturating_sub(old_length), true)?;
+    kernel.memory.remap(old, new_length, call.int(3), destination)
+}
+
+/// Like the kernel, applies the advice to what is mapped, and then complains about any holes.
+pub(super) fn madvise(kernel: &mut Kernel, call: &Call) -> SysResult {
+    use libc::{MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_REMOVE};
+    const MADV_GUARD_INSTALL: i32 = 102;
+    let range = page_range(call.arguments[0], call.arguments[1]).map_err(|_| Errno::EINVAL)?;
+    let advise =
+        |start, end| HostCall::new(Sysno::madvise, [start, end - start, call.arguments[2]]).run();
+    if let MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE | MADV_REMOVE | MADV_GUARD_INSTALL =
+        call.int(2)
+    {
+        kernel.memory.note_altered(range.clone());
+    }
+    let parts = kernel.memory.owned_parts(range.clone());
+    if parts.is_empty() {
+        advise(range.start, range.start)?;
+    }
+    for part in &parts {
+        advise(part.start, part.end)?;
+    }
+    if range.is_empty() || parts == [range] { Ok(0) } else { Err(Errno::ENOMEM) }
+}
+
+pub(super) fn shmat(kernel: &mut Kernel, call: &Call) -> SysResult {
+    const SIZE_WORD: usize = std::mem::offset_of!(libc::shmid_ds, shm_segsz) / 8;
+    let mut status = [0_u64; size_of::<libc::shmid_ds>() / 8];
+    let segment = call.arguments[0];
+    HostCall::new(Sysno::shmctl, [segment, libc::IPC_STAT as u64, pointer_mut(&mut status)])
+        .run()?;
+    check_limits(kernel, status[SIZE_WORD], false)?;
+    kernel.memory.attach(segment, status[SIZE_WORD], call.arguments[1], call.int(2))
+}
+
+pub(super) fn shmdt(kernel: &mut Kernel, call: &Call) -> SysResult {
+    kernel.memory.detach(call.arguments[0]).map(|()| 0)
+}
+
+/// Locks what the guest has mapped now. Locking emul's memory too would exceed any limit.
+pub(super) fn mlockall(kernel: &mut Kernel, call: &Call) -> SysResult {
+    use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
+    let flags = call.int(0);
+    if flags & (MCL_CURRENT | MCL_FUTURE) == 0
+        || flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0
+    {
+        return Err(Errno::EINVAL);
+    }
+    if flags & MCL_CURRENT != 0 {
+        for part in kernel.memory.owned_parts(0..u64::MAX) {
+            let arguments =
+                [part.start, part.end - part.start, u64::from(flags & MCL_ONFAULT != 0)];
+            if HostCall::new(Sysno::mlock2, arguments).run() == Err(Errno::EPERM) {
+                return Err(Errno::EPERM);
+            }
+        }
+    }
+    Ok(0)
+}
+
+/// Whether the guest's own limits allow it `growth` more bytes.
+fn check_limits(kernel: &Kernel, growth: u64, is_data: bool) -> SysResult<()> {
+    let limits = kernel.threads.current().process.limits.borrow();
+    let exceeds = |resource, counts: fn(&Mapping) -> bool| {
+        limits.on_memory(resource).is_some_and(|limit| {
+            growth > 0 && kernel.memory.mapped_bytes(counts).saturating_add(growth) > limit
+        })
+    };
+    if exceeds(libc::RLIMIT_AS, |_| true)
+        || (is_data
+            && exceeds(libc::RLIMIT_DATA, |mapping| mapping.is_writable() && !mapping.shared))
+    {
+        return Err(Errno::ENOMEM);
+    }
+    Ok(())
+}

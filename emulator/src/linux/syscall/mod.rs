@@ -1,0 +1,158 @@
+//! System calls. [`table`] decides about each one; the handlers are filed by family.
+
+mod clone;
+mod descriptors;
+mod exec;
+mod futex;
+mod memory;
+mod paths;
+mod process;
+mod signals;
+mod table;
+mod time;
+
+use std::time::Duration;
+
+use syscalls::Errno;
+
+use self::table::Route;
+use super::arch::{Call, x86_64};
+use super::clock::host_clock;
+use super::host::{self, HostCall, RESTART, SysResult};
+use super::kernel::Kernel;
+use crate::{ProcessEvent, SyscallRecord, ThreadId};
+
+/// What a system call adds to its thread's simulated clock.
+const CYCLES_PER_CALL: u64 = 300;
+
+/// How far a handler has got with a call.
+pub(super) enum Progress {
+    Done(u64),
+    /// The thread is blocked, and gets its result when it is woken.
+    Blocked,
+    /// The call has no result: the thread is gone, or has other registers.
+    NoReturn,
+}
+
+pub(super) type Outcome = SysResult<Progress>;
+
+impl Call {
+    /// The same call, for the host kernel.
+    fn for_host(&self) -> HostCall {
+        let number = self.name.map_or(self.number, |name| name.id() as u64);
+        HostCall { number, arguments: self.arguments }
+    }
+
+    fn with_argument(mut self, index: usize, value: u64) -> Self {
+        self.arguments[index] = value;
+        self
+    }
+}
+
+impl Kernel<'_> {
+    pub(super) fn system_call(&mut self, call: Call) {
+        let id = self.threads.current;
+        let thread = self.threads.current_mut();
+        thread.call = call;
+        if self.launch.time_syscalls {
+            thread.call_started = call_times();
+        }
+        let outcome = match thread.carrier.caught_signal() {
+            Some(_) => Err(RESTART),
+            None => self.dispatch(&call),
+        };
+        if self.threads.get(id).is_none() {
+            return;
+        }
+        self.spend(CYCLES_PER_CALL);
+        self.report_code_changes();
+        match outcome {
+            Ok(Progress::Done(value)) => self.finish_call(id, Ok(value)),
+            Ok(Progress::Blocked | Progress::NoReturn) => {}
+            Err(error) => self.finish_call(id, Err(error)),
+        }
+        if self.carrier().is_gone() {
+            self.release_futexes(id);
+            self.remove_thread(id);
+        }
+    }
+
+    pub(super) fn legacy_system_call(&mut self) {
+        match x86_64::pending_legacy_call(&self.threads.current().registers) {
+            Some(call) => self.system_call(call),
+            None => {
+                self.note("a 32-bit system call (int $0x80) was refused with ENOSYS");
+                let refusal = -i64::from(libc::ENOSYS) as u64;
+                self.threads.current_mut().registers.set_call_result(refusal);
+            }
+        }
+    }
+
+    fn dispatch(&mut self, call: &Call) -> Outcome {
+        let Some(name) = call.name else { return self.forward(call) };
+        descriptors::refuse_hidden(call, table::descriptor_arguments(name))?;
+        match table::route(name) {
+            Route::Anywhere => self.call_nearby(call).map(Progress::Done),
+            Route::Own => self.call_own(call).map(Progress::Done),
+            Route::Blocking => self.forward(call),
+            Route::Handled(handler) => handler(self, call).map(Progress::Done),
+            Route::MayBlock(handler) => handler(self, call),
+            Route::Refused(error) => Err(error),
+        }
+    }
+
+    /// Passes on a call that does not block, and does not care which of our threads makes it.
+    fn call_nearby(&self, call: &Call) -> SysResult {
+        self.nearest_carrier().call(&call.for_host())
+    }
+
+    /// Passes on a call that does not block, as the current thread.
+    fn call_own(&self, call: &Call) -> SysResult {
+        self.carrier().call_unless_signalled(&call.for_host())
+    }
+
+    /// Passes on any call, as the current thread, without stalling the others.
+    fn forward(&mut self, call: &Call) -> Outcome {
+        if self.threads.count() == 1 {
+            return self.call_own(call).map(Progress::Done);
+        }
+        self.block_in_kernel(&call.for_host());
+        Ok(Progress::Blocked)
+    }
+
+    pub(super) fn finish_call(&mut self, id: ThreadId, result: SysResult) {
+        let thread = &mut self.threads[id];
+        if result != Err(Errno::EINTR) {
+            thread.signals.temporary_mask = None;
+        }
+        let registers = &mut thread.registers;
+        if result == Err(RESTART) {
+            registers
+                .set_resume_address(registers.resume_address() - registers.call_instruction_size());
+            if registers.pending_call() == thread.call {
+                thread.restart_at = Some(thread.position());
+            }
+            return;
+        }
+        let result = result.map_or_else(|error| -i64::from(error.into_raw()), |value| value as i64);
+        registers.set_call_result(result as u64);
+
+        let (started, ended) = match self.launch.time_syscalls {
+            true => (thread.call_started, call_times()),
+            false => Default::default(),
+        };
+        let record = SyscallRecord {
+            name: thread.call.name.map_or("unknown", |name| name.name()),
+            arguments: thread.call.arguments,
+            result,
+            elapsed: Duration::from_nanos(ended.0.saturating_sub(started.0)),
+            cpu_time: Duration::from_nanos(ended.1.saturating_sub(started.1)),
+        };
+        self.notify_of(id, ProcessEvent::Syscall(&record));
+    }
+}
+
+/// The elapsed and the CPU time.
+fn call_times() -> (u64, u64) {
+    (host::monotonic_time(), host_clock(libc::CLOCK_PROCESS_CPUTIME_ID))
+}

@@ -1,0 +1,117 @@
+//! Calls that take a path, which may be one of the files in `/proc` that describe this process.
+
+use std::ffi::{CString, OsStr};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use syscalls::{Errno, Sysno};
+
+use super::{Outcome, Progress};
+use crate::linux::arch::Call;
+use crate::linux::host::{Carrier, HostCall, SysResult, pointer};
+use crate::linux::kernel::Kernel;
+use crate::linux::procfs::{self, OwnFile};
+
+/// The path argument of a call, and the folder that it is relative to.
+struct PathArgument {
+    index: usize,
+    folder: RawFd,
+    path: PathBuf,
+}
+
+impl PathArgument {
+    /// An unreadable path is empty here, and the kernel then gives the error.
+    fn of(kernel: &Kernel, call: &Call) -> Self {
+        let (index, folder) = match call.name {
+            Some(Sysno::open | Sysno::stat | Sysno::readlink) => (0, libc::AT_FDCWD),
+            _ => (1, call.int(0)),
+        };
+        let path = kernel.memory.read_path(call.address(index)).unwrap_or_default();
+        Self { index, folder, path: OsStr::from_bytes(path.as_bytes()).into() }
+    }
+
+    fn own_file(&self) -> Option<OwnFile> {
+        OwnFile::recognise(self.folder, &self.path)
+    }
+
+    /// What a path in `/proc` means may depend on which thread asks.
+    fn carrier(&self, kernel: &Kernel) -> Carrier {
+        if self.path.starts_with("/proc") { kernel.carrier() } else { kernel.nearest_carrier() }
+    }
+
+    fn call_with(&self, kernel: &Kernel, call: &Call, replacement: &Path) -> SysResult {
+        let path = CString::new(replacement.as_os_str().as_bytes()).unwrap_or_default();
+        kernel.call_nearby(&call.with_argument(self.index, pointer(&*path)))
+    }
+
+    /// Whether opening it may wait for something, as a FIFO or a terminal does.
+    fn may_block(&self) -> bool {
+        let metadata = procfs::base_folder(None, self.folder).join(&self.path).metadata();
+        let kind = metadata.map(|metadata| metadata.file_type());
+        kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device())
+    }
+}
+
+pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let argument = PathArgument::of(kernel, call);
+    let flags = match call.name {
+        Some(Sysno::openat2) => kernel.memory.read_u32(call.address(2)).unwrap_or(0) as i32,
+        _ => call.int(argument.index + 1),
+    };
+    let only_reads = flags & libc::O_ACCMODE == libc::O_RDONLY;
+    match argument.own_file() {
+        Some(OwnFile::Executable) if flags & libc::O_NOFOLLOW == 0 => {
+            return argument.call_with(kernel, call, &kernel.image.executable).map(Progress::Done);
+        }
+        Some(OwnFile::Memory) if !only_reads => kernel.memory.treat_all_code_as_volatile(),
+        Some(file) if only_reads => {
+            if let Some(contents) = file.contents(&kernel.image, &kernel.memory) {
+                return open_copy(kernel, &contents, flags).map(Progress::Done);
+            }
+        }
+        _ => {}
+    }
+    if kernel.threads.count() == 1 || kernel.foreign_view().is_some() || argument.may_block() {
+        return kernel.forward(call);
+    }
+    argument.carrier(kernel).call(&call.for_host()).map(Progress::Done)
+}
+
+/// Gives the guest a descriptor from which it reads `contents`.
+fn open_copy(kernel: &Kernel, contents: &[u8], flags: i32) -> SysResult {
+    let carrier = kernel.nearest_carrier();
+    let closes = if flags & libc::O_CLOEXEC != 0 { libc::MFD_CLOEXEC } else { 0 };
+    let file =
+        carrier.call(&HostCall::new(Sysno::memfd_create, [pointer(c"proc"), closes.into()]))?;
+    let write = HostCall::new(Sysno::pwrite64, [file, pointer(contents), contents.len() as u64]);
+    let limits = kernel.threads.current().process.limits.borrow();
+    limits.while_lifted(carrier, || _ = carrier.call(&write));
+    Ok(file)
+}
+
+pub(super) fn readlink(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let argument = PathArgument::of(kernel, call);
+    if argument.own_file() != Some(OwnFile::Executable) {
+        return argument.carrier(kernel).call(&call.for_host());
+    }
+    let room = usize::try_from(call.int(argument.index + 2)).ok().filter(|&room| room > 0);
+    let target = kernel.image.executable.as_os_str().as_bytes();
+    let target = &target[..target.len().min(room.ok_or(Errno::EINVAL)?)];
+    kernel.memory.write(call.address(argument.index + 1), target)?;
+    Ok(target.len() as u64)
+}
+
+pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let argument = PathArgument::of(kernel, call);
+    let flags = match call.name {
+        Some(Sysno::newfstatat) => call.int(3),
+        Some(Sysno::statx) => call.int(2),
+        _ => 0,
+    };
+    if flags & libc::AT_SYMLINK_NOFOLLOW == 0 && argument.own_file() == Some(OwnFile::Executable) {
+        return argument.call_with(kernel, call, &kernel.image.executable);
+    }
+    argument.carrier(kernel).call(&call.for_host())
+}

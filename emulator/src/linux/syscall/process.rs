@@ -1,0 +1,119 @@
+//! Calls about a thread's identity, privileges, limits and end.
+
+use std::fs::File;
+
+use syscalls::{Errno, Sysno};
+
+use super::{Outcome, Progress};
+use crate::linux::HiddenFile;
+use crate::linux::arch::Call;
+use crate::linux::host::{HostCall, SysResult};
+use crate::linux::kernel::Kernel;
+use crate::linux::signal::SignalSet;
+use crate::{Ending, GuestAddr, ProcessEvent};
+
+const ROBUST_LIST_HEAD_SIZE: u64 = 24;
+
+pub(super) fn exit(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let id = kernel.threads.current;
+    if kernel.carrier().is_borrower() {
+        kernel.release_futexes(id);
+        return exit_group(kernel, call);
+    }
+    if kernel.threads.count() - kernel.borrowers.len() == 1 {
+        return exit_group(kernel, call);
+    }
+    kernel.change_mask(SignalSet::ALL)?;
+    if kernel.threads.current().robust_list.0 != 0 {
+        // By the time that the carrier exits, the list's memory may be another thread's.
+        kernel
+            .carrier()
+            .call(&HostCall::new(Sysno::set_robust_list, [0, ROBUST_LIST_HEAD_SIZE]))?;
+    }
+    kernel.release_futexes(id);
+    kernel.remove_thread(id);
+    Ok(Progress::NoReturn)
+}
+
+pub(super) fn exit_group(kernel: &mut Kernel, call: &Call) -> Outcome {
+    kernel.end_process(Ending::Exit(call.int(0) as u8));
+    Ok(Progress::NoReturn)
+}
+
+pub(super) fn getpid(kernel: &mut Kernel, _: &Call) -> SysResult {
+    Ok(kernel.threads.current().process.pid.get() as u64)
+}
+
+pub(super) fn gettid(kernel: &mut Kernel, _: &Call) -> SysResult {
+    Ok(kernel.threads.current().tid as u64)
+}
+
+pub(super) fn set_tid_address(kernel: &mut Kernel, call: &Call) -> SysResult {
+    kernel.threads.current_mut().clear_tid = call.address(0);
+    gettid(kernel, call)
+}
+
+/// The kernel gets the list too, for when the whole process dies holding a shared mutex.
+pub(super) fn set_robust_list(kernel: &mut Kernel, call: &Call) -> SysResult {
+    kernel.call_own(call)?;
+    kernel.threads.current_mut().robust_list = call.address(0);
+    Ok(0)
+}
+
+pub(super) fn sched_yield(kernel: &mut Kernel, call: &Call) -> SysResult {
+    if !kernel.scheduler.others_runnable() {
+        return call.for_host().run();
+    }
+    kernel.give_way();
+    Ok(0)
+}
+
+pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
+    const PR_GET_TID_ADDRESS: i32 = 40;
+    const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
+    const PR_SET_MDWE: i32 = 65;
+    match call.int(0) {
+        libc::PR_SET_SECCOMP => change_privileges(kernel, call),
+        PR_GET_TID_ADDRESS => {
+            let address = kernel.threads.current().clear_tid;
+            kernel.memory.write_words(call.address(1), [address.0]).map(|()| 0)
+        }
+        // These would apply to emul's own code. The answer is that of a kernel without them.
+        libc::PR_SET_MM | libc::PR_SET_TSC | PR_SET_SYSCALL_USER_DISPATCH | PR_SET_MDWE => {
+            Err(Errno::EINVAL)
+        }
+        _ => kernel.call_own(call),
+    }
+}
+
+/// The calls after which emul may no longer reach its files, or one thread differs from the rest.
+pub(super) fn change_privileges(kernel: &mut Kernel, call: &Call) -> SysResult {
+    if kernel.own_executable.is_none() {
+        kernel.own_executable = File::open("/proc/self/exe").and_then(HiddenFile::duplicate).ok();
+    }
+    if !kernel.carrier().is_borrower() {
+        kernel.carriers_are_alike = false;
+        kernel.notify_unlimited(ProcessEvent::LosingPrivileges);
+    }
+    kernel.call_own(call)
+}
+
+pub(super) fn limit(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let none = GuestAddr(0);
+    let process = kernel.threads.current().process.clone();
+    let (resource, new, old) = match call.name {
+        Some(Sysno::prlimit64) if ![0, process.pid.get()].contains(&call.int(0)) => {
+            return kernel.call_nearby(call);
+        }
+        Some(Sysno::prlimit64) => (call.int(1), call.address(2), call.address(3)),
+        _ if call.address(1) == none => return Err(Errno::EFAULT),
+        Some(Sysno::getrlimit) => (call.int(0), none, call.address(1)),
+        _ => (call.int(0), call.address(1), none),
+    };
+    let (mut limits, carrier) = (process.limits.borrow_mut(), kernel.nearest_carrier());
+    let before = limits.get(resource as u32, carrier)?;
+    if let Some(limit) = kernel.memory.read_optional(new)? {
+        limits.set(resource as u32, limit, carrier)?;
+    }
+    kernel.memory.write_optional(old, before).map(|()| 0)
+}
