@@ -1,6 +1,7 @@
 //! The subcommands other than `run`. Each has a file with its `Arguments` and a `run` function
 //! that returns the exit status.
 
+mod check;
 mod diff;
 mod generate;
 mod machines;
@@ -26,6 +27,8 @@ struct Invocation {
 enum Command {
     /// Compare two profiles, and fail on a regression
     Diff(diff::Arguments),
+    /// Run the benchmarks in emul.toml, and compare them with their baseline
+    Check(check::Arguments),
     /// Sum profiles into one
     Merge(merge::Arguments),
     /// List the machines that cycles can be estimated for
@@ -49,6 +52,7 @@ pub(crate) fn list_in(parser: clap::Command) -> clap::Command {
 pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
     let outcome = match Invocation::parse_from(arguments).command {
         Command::Diff(arguments) => diff::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Machines(arguments) => machines::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),

@@ -1,0 +1,177 @@
+//! The committed costs that a check compares with.
+//!
+//! The file is meant to be reviewed and merged: one fact a line, in the order of the names, with no
+//! times, paths or hosts. To stay small it lists only the costlier functions, and beside them the
+//! most that any other costs, so that a function that is not listed can still be shown to have grown.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use emul_profile::Description;
+use serde::Deserialize;
+use toml::Spanned;
+use toml_writer::{ToTomlKey, ToTomlValue};
+
+use super::measurement::{Costs, Measurement, Spread};
+use crate::toml_file::{FileError, TomlFile};
+
+const VERSION: u32 = 1;
+/// For each event, a function is listed if it is among this many costliest ...
+const MOST_FUNCTIONS: usize = 100;
+/// ... and has at least one part in this many of the total.
+const SMALLEST_SHARE: u64 = 2000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Baseline {
+    pub(super) records: BTreeMap<String, Record>,
+}
+
+/// One benchmark's part of the baseline.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Record {
+    model: BTreeMap<String, String>,
+    /// Means over the seeds.
+    totals: Costs,
+    /// The least and the greatest total, of the events in which the seeds differ.
+    #[serde(default)]
+    ranges: BTreeMap<String, [u64; 2]>,
+    /// The most that a function that is not listed costs. Only these events have functions.
+    pub(super) unlisted: Costs,
+    pub(super) functions: BTreeMap<String, Costs>,
+}
+
+impl Baseline {
+    pub(super) fn read(file: &TomlFile) -> Result<Self, FileError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: Spanned<u32>,
+        }
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Contents {
+            #[serde(rename = "version")]
+            _version: u32,
+            #[serde(default)]
+            bench: BTreeMap<String, Record>,
+        }
+        let Versioned { version } = file.parse()?;
+        if *version.get_ref() != VERSION {
+            let problem = format!("this emul reads version {VERSION} of the format, not {version}");
+            return Err(file.error_at(version.span().start, problem));
+        }
+        Ok(Self { records: file.parse::<Contents>()?.bench })
+    }
+}
+
+impl Record {
+    pub(super) fn of(measurement: &Measurement) -> Self {
+        let totals = measurement.totals();
+        let events = &measurement.function_events;
+        let listed: BTreeSet<&str> = events
+            .iter()
+            .flat_map(|event| costliest(measurement, event, totals[event].mean))
+            .collect();
+        let costs = |cost_in: &dyn Fn(&str) -> u64| -> Costs {
+            events.iter().map(|event| (event.clone(), cost_in(event))).collect()
+        };
+        let most_unlisted = |event: &str| {
+            let rest = measurement.functions(event).filter(|(name, _)| !listed.contains(name));
+            rest.map(|(_, cost)| cost).max().unwrap_or(0)
+        };
+        Self {
+            model: measurement.model.iter().map(|it| (it.key.clone(), it.value.clone())).collect(),
+            totals: totals.iter().map(|(event, it)| (event.clone(), it.mean)).collect(),
+            ranges: (totals.iter().filter(|(_, it)| it.varies()))
+                .map(|(event, it)| (event.clone(), [it.least, it.greatest]))
+                .collect(),
+            unlisted: costs(&most_unlisted),
+            functions: (listed.iter())
+                .map(|&name| (name.to_owned(), costs(&|event| measurement.cost(name, event))))
+                .collect(),
+        }
+    }
+
+    pub(super) fn model(&self) -> Vec<Description> {
+        self.model.clone().into_iter().map(|(key, value)| Description { key, value }).collect()
+    }
+
+    pub(super) fn total(&self, event: &str) -> Option<Spread> {
+        let mean = *self.totals.get(event)?;
+        Some(match self.ranges.get(event) {
+            Some(&[least, greatest]) => Spread { least, mean, greatest },
+            None => Spread::exactly(mean),
+        })
+    }
+}
+
+fn costliest<'a>(measurement: &'a Measurement, event: &'a str, total: u64) -> Vec<&'a str> {
+    let smallest = (total / SMALLEST_SHARE).max(1);
+    let mut costly: Vec<_> = measurement.functions(event).filter(|it| it.1 >= smallest).collect();
+    costly.sort_by_key(|&(_, cost)| Reverse(cost));
+    costly.into_iter().take(MOST_FUNCTIONS).map(|(name, _)| name).collect()
+}
+
+impl fmt::Display for Baseline {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "# What `emul check` compares with. `emul check --update` writes it again.")?;
+        writeln!(out, "version = {VERSION}")?;
+        for (name, record) in &self.records {
+            let bench = format!("bench.{}", name.to_toml_key());
+            write_table(out, &bench, "model", &record.model, ToTomlValue::to_toml_value)?;
+            write_table(out, &bench, "totals", &record.totals, u64::to_string)?;
+            if !record.ranges.is_empty() {
+                write_table(out, &bench, "ranges", &record.ranges, |range| format!("{range:?}"))?;
+            }
+            write_table(out, &bench, "functions", &record.functions, ToTomlValue::to_toml_value)?;
+            write_table(out, &bench, "unlisted", &record.unlisted, u64::to_string)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_table<T>(
+    out: &mut fmt::Formatter<'_>,
+    parent: &str,
+    name: &str,
+    rows: &BTreeMap<String, T>,
+    spell: impl Fn(&T) -> String,
+) -> fmt::Result {
+    writeln!(out, "\n[{parent}.{name}]")?;
+    rows.iter()
+        .try_for_each(|(key, value)| writeln!(out, "{} = {}", key.to_toml_key(), spell(value)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::super::testing::measurement;
+    use super::*;
+
+    fn parse(text: &str) -> Result<Baseline, FileError> {
+        Baseline::read(&TomlFile::decode(Path::new("baseline"), text.as_bytes())?)
+    }
+
+    #[test]
+    fn any_names_survive_the_file() {
+        let runs: [&[_]; 2] = [&[("operator\"\" _km('\\n')\n\u{7f}", 7)], &[("a.b = [é]", 10)]];
+        let records = [("a \"b\".c".to_owned(), Record::of(&measurement(&runs)))].into();
+        let baseline = Baseline { records };
+        assert_eq!(parse(&baseline.to_string()).unwrap(), baseline);
+    }
+
+    #[test]
+    fn cheap_functions_leave_only_a_bound() {
+        let record = Record::of(&measurement(&[&[("hot", 1_000_000), ("a", 300), ("b", 40)]]));
+        assert_eq!(record.functions.keys().collect::<Vec<_>>(), ["hot"]);
+        assert_eq!(record.unlisted["Ir"], 300);
+    }
+
+    #[test]
+    fn another_version_is_refused_before_its_keys_are() {
+        let error = parse("version = 2\nfuture = true").unwrap_err().to_string();
+        assert_eq!(error, "baseline:1: this emul reads version 1 of the format, not 2");
+    }
+}

@@ -1,0 +1,152 @@
+//! Judges one event of one benchmark against its baseline, and finds who is responsible.
+
+use std::cmp::Reverse;
+
+use emul_profile::diff::{Allowance, Change};
+
+use super::baseline::Record;
+use super::measurement::{Measurement, Spread};
+
+const MOST_CULPRITS: usize = 8;
+/// A function is named if it has at least one part in this many of the largest function's rise.
+const SMALLEST_SHARE: u64 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Comparison {
+    pub(super) event: String,
+    pub(super) old: Option<Spread>,
+    pub(super) new: Spread,
+    pub(super) limit: Option<Allowance>,
+    pub(super) verdict: Verdict,
+    /// After a regression, the functions whose own cost rose most.
+    pub(super) culprits: Vec<Culprit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// There is no limit, or nothing to compare with.
+    Unjudged,
+    Within,
+    /// The mean rose past the limit, but some seed now costs no more than some seed did before.
+    WithinSpread,
+    /// It fell by more than it was allowed to rise.
+    Improved,
+    Regressed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Culprit {
+    pub(super) function: String,
+    pub(super) cost: Change,
+    /// Whether the baseline has the old cost. If not, `cost.old` is the most that it can have been.
+    pub(super) was_listed: bool,
+    /// The function that calls it most often.
+    pub(super) caller: Option<String>,
+}
+
+impl Comparison {
+    pub(super) fn new(
+        (event, new): (String, Spread),
+        limit: Option<Allowance>,
+        record: Option<&Record>,
+        measurement: &Measurement,
+    ) -> Self {
+        let old = record.and_then(|record| record.total(&event));
+        let verdict = old.zip(limit).map_or(Verdict::Unjudged, |(old, it)| judge(old, new, it));
+        let culprits = match (verdict, record) {
+            (Verdict::Regressed, Some(record)) => find_culprits(&event, record, measurement),
+            _ => Vec::new(),
+        };
+        Self { event, old, new, limit, verdict, culprits }
+    }
+
+    pub(super) fn unjudged(self) -> Self {
+        Self { verdict: Verdict::Unjudged, culprits: Vec::new(), ..self }
+    }
+
+    pub(super) fn change(&self) -> Option<Change> {
+        self.old.map(|old| Change { old: old.mean, new: self.new.mean })
+    }
+}
+
+impl Culprit {
+    /// The least that it can have risen by.
+    pub(super) fn rise(&self) -> u64 {
+        self.cost.new.saturating_sub(self.cost.old)
+    }
+}
+
+fn judge(old: Spread, new: Spread, limit: Allowance) -> Verdict {
+    if limit.is_exceeded_by(Change { old: old.mean, new: new.mean }) {
+        if new.least > old.greatest { Verdict::Regressed } else { Verdict::WithinSpread }
+    } else if limit.is_exceeded_by(Change { old: new.mean, new: old.mean })
+        && new.greatest < old.least
+    {
+        Verdict::Improved
+    } else {
+        Verdict::Within
+    }
+}
+
+fn find_culprits(event: &str, record: &Record, measurement: &Measurement) -> Vec<Culprit> {
+    let Some(&most_unlisted) = record.unlisted.get(event) else { return Vec::new() };
+    let risen = measurement.functions(event).filter_map(|(function, new)| {
+        let listed = record.functions.get(function).and_then(|costs| costs.get(event));
+        let old = listed.copied().unwrap_or(most_unlisted);
+        (new > old).then(|| Culprit {
+            function: function.to_owned(),
+            cost: Change { old, new },
+            was_listed: listed.is_some() || most_unlisted == 0,
+            caller: measurement.callers.get(function).cloned(),
+        })
+    });
+    let mut culprits: Vec<_> = risen.collect();
+    culprits.sort_by_key(|culprit| Reverse(culprit.rise()));
+    culprits.truncate(MOST_CULPRITS);
+    let smallest = culprits.first().map_or(0, |largest| largest.rise() / SMALLEST_SHARE);
+    culprits.retain(|culprit| culprit.rise() >= smallest);
+    culprits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{Run, measurement};
+    use super::*;
+
+    fn compare(old: &[Run<'_>], new: &[Run<'_>]) -> Comparison {
+        let (record, new) = (Record::of(&measurement(old)), measurement(new));
+        let total = new.totals().pop_first().unwrap();
+        Comparison::new(total, "1%".parse().ok(), Some(&record), &new)
+    }
+
+    fn verdict(old: &[u64], new: &[u64]) -> Verdict {
+        let [old, new] =
+            [old, new].map(|all| all.iter().map(|&it| [("f", it)]).collect::<Vec<_>>());
+        let [old, new] = [&old, &new].map(|all| all.iter().map(|it| &it[..]).collect::<Vec<_>>());
+        compare(&old, &new).verdict
+    }
+
+    #[test]
+    fn a_rise_of_exactly_the_limit_passes() {
+        assert_eq!(verdict(&[1000], &[1010]), Verdict::Within);
+        assert_eq!(verdict(&[1000], &[1011]), Verdict::Regressed);
+        assert_eq!(verdict(&[1000], &[980]), Verdict::Improved);
+    }
+
+    #[test]
+    fn ranges_that_overlap_are_luck() {
+        assert_eq!(verdict(&[950, 1050], &[1040, 1060]), Verdict::WithinSpread);
+        assert_eq!(verdict(&[950, 1050], &[1051, 1060]), Verdict::Regressed);
+        assert_eq!(verdict(&[950, 1050], &[940, 960]), Verdict::Within);
+    }
+
+    #[test]
+    fn a_function_too_small_for_the_baseline_is_blamed_for_no_more_than_is_certain() {
+        let old = [("hot", 1_000_000), ("tiny", 30), ("small", 400), ("gone", 9000)];
+        let new = [("hot", 1_010_000), ("tiny", 50_000), ("small", 400)];
+        let culprits = compare(&[&old], &[&new]).culprits;
+        let found: Vec<_> =
+            culprits.iter().map(|it| (&*it.function, it.rise(), it.was_listed)).collect();
+        assert_eq!(found, [("tiny", 49_600, false), ("hot", 10_000, true)]);
+    }
+}

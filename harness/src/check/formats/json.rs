@@ -1,0 +1,66 @@
+//! For scripts and dashboards: every event, whether it has a limit or not.
+
+use serde_json::{Map, Value, json};
+
+use crate::check::comparison::{Comparison, Culprit, Verdict};
+use crate::check::measurement::Spread;
+use crate::check::outcome::{BenchOutcome, Outcome, Status};
+
+const VERSION: u32 = 1;
+
+pub(super) fn render(outcome: &Outcome) -> Value {
+    json!({
+        "version": VERSION,
+        "status": status(outcome.status()),
+        "updated": outcome.is_update && outcome.status() == Status::Passed,
+        "benchmarks": outcome.benches.iter().map(bench).collect::<Value>(),
+    })
+}
+
+fn bench(bench: &BenchOutcome) -> Value {
+    let events = bench.comparisons.iter().map(|it| (it.event.clone(), comparison(it)));
+    json!({
+        "name": bench.name,
+        "status": status(bench.status()),
+        "error": bench.failure.as_ref().map(|it| json!({ "cause": it.cause, "stderr": it.stderr })),
+        "events": events.collect::<Map<_, _>>(),
+        "notes": bench.notes,
+    })
+}
+
+fn comparison(comparison: &Comparison) -> Value {
+    let range = |spread: Spread| [spread.least, spread.greatest];
+    json!({
+        "old": comparison.old.map(|old| old.mean),
+        "new": comparison.new.mean,
+        "old_range": comparison.old.map(range),
+        "new_range": range(comparison.new),
+        "limit": comparison.limit.map(|limit| limit.to_string()),
+        "verdict": match comparison.verdict {
+            Verdict::Unjudged => None,
+            Verdict::Within => Some("within"),
+            Verdict::WithinSpread => Some("overlapping"),
+            Verdict::Improved => Some("improved"),
+            Verdict::Regressed => Some("regressed"),
+        },
+        "culprits": comparison.culprits.iter().map(culprit).collect::<Value>(),
+    })
+}
+
+fn culprit(culprit: &Culprit) -> Value {
+    json!({
+        "name": culprit.function,
+        "old": culprit.cost.old,
+        "old_is_upper_bound": !culprit.was_listed,
+        "new": culprit.cost.new,
+        "caller": culprit.caller,
+    })
+}
+
+fn status(status: Status) -> &'static str {
+    match status {
+        Status::Passed => "passed",
+        Status::Regressed => "regressed",
+        Status::Failed => "error",
+    }
+}

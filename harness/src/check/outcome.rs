@@ -1,0 +1,119 @@
+//! What a check found.
+
+use std::path::PathBuf;
+
+use emul_profile::model_difference;
+
+use super::baseline::Record;
+use super::comparison::{Comparison, Verdict};
+use super::config::Bench;
+use super::measurement::Measurement;
+use super::runner::{Failure, Measured};
+
+/// From best to worst; the value is the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Passed = 0,
+    Regressed = 1,
+    /// There is no verdict: the benchmark did not run through, or does not match the baseline.
+    Failed = 2,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// The worst first, and otherwise in the order of the configuration.
+    pub(super) benches: Vec<BenchOutcome>,
+    pub(super) baseline: PathBuf,
+    pub(super) is_update: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct BenchOutcome {
+    pub(super) name: String,
+    /// One for each event, unless it did not run through.
+    pub(super) comparisons: Vec<Comparison>,
+    pub(super) failure: Option<Failure>,
+    pub(super) notes: Vec<String>,
+}
+
+impl Outcome {
+    pub fn status(&self) -> Status {
+        let worst = self.benches.iter().map(BenchOutcome::status).max();
+        worst.unwrap_or(Status::Passed)
+    }
+}
+
+impl BenchOutcome {
+    /// An update accepts the new costs, so it shows the changes without judging them.
+    pub(super) fn new(
+        bench: &Bench,
+        record: Option<&Record>,
+        measured: &Result<Measured, Failure>,
+        is_update: bool,
+    ) -> Self {
+        let name = bench.name.clone();
+        let Measured { measurement, notes } = match measured {
+            Ok(measured) => measured,
+            Err(failure) => {
+                return Self { name, failure: Some(failure.clone()), ..Self::default() };
+            }
+        };
+        let mismatch = find_mismatch(bench, record, measurement);
+        let record = record.filter(|_| mismatch.is_none());
+        let comparisons = measurement.totals().into_iter().map(|total| {
+            let limit = bench.limits.get(&total.0).copied();
+            let comparison = Comparison::new(total, limit, record, measurement);
+            if is_update { comparison.unjudged() } else { comparison }
+        });
+        let advice =
+            |problem| format!("{problem}; run `emul check --update` and commit the baseline");
+        let cause =
+            find_unknown_event(bench, measurement).or(mismatch.filter(|_| !is_update).map(advice));
+        Self {
+            name,
+            comparisons: comparisons.collect(),
+            failure: cause.map(Failure::from),
+            notes: notes.iter().cloned().collect(),
+        }
+    }
+
+    /// A benchmark that only the baseline has.
+    pub(super) fn removed(name: String, is_update: bool) -> Self {
+        if is_update {
+            let notes = vec!["it is no longer in the configuration".to_owned()];
+            return Self { name, notes, ..Self::default() };
+        }
+        let cause = "it is in the baseline but not in the configuration; \
+                     put it back, or drop it with `emul check --update`";
+        Self { name, failure: Some(cause.to_owned().into()), ..Self::default() }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        match (&self.failure, self.with_verdict(Verdict::Regressed).next()) {
+            (Some(_), _) => Status::Failed,
+            (None, Some(_)) => Status::Regressed,
+            (None, None) => Status::Passed,
+        }
+    }
+
+    pub(super) fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &Comparison> {
+        self.comparisons.iter().filter(move |comparison| comparison.verdict == verdict)
+    }
+}
+
+fn find_unknown_event(bench: &Bench, measurement: &Measurement) -> Option<String> {
+    let totals = measurement.totals();
+    let unknown = bench.limits.keys().find(|event| !totals.contains_key(*event))?;
+    let known = totals.into_keys().collect::<Vec<_>>().join(", ");
+    Some(format!("`limits` has `{unknown}`, which is not one of its events: {known}"))
+}
+
+/// Why the record cannot serve as the benchmark's baseline.
+fn find_mismatch(bench: &Bench, record: Option<&Record>, new: &Measurement) -> Option<String> {
+    let Some(record) = record else { return Some("it is not in the baseline".to_owned()) };
+    if let Some(difference) = model_difference(&record.model(), &new.model) {
+        return Some(format!("the baseline is of another model, in which {difference}"));
+    }
+    let missing = bench.limits.keys().find(|event| record.total(event).is_none())?;
+    Some(format!("the baseline has no {missing}"))
+}
