@@ -147,7 +147,9 @@ impl CallGraph {
         called: bool,
     ) {
         strand.stack_top = stack_pointer;
-        self.enter(strand, Site::NONE, function, return_slot.unwrap_or(BOTTOM), called);
+        // Generated code cannot run without a frame, so it must not close this one.
+        let slot = return_slot.map_or(BOTTOM, |slot| slot | HOOKED);
+        self.enter(strand, Site::NONE, function, slot, called);
     }
 
     /// A call that has put its return address at `return_slot`.
@@ -273,10 +275,15 @@ impl CallGraph {
         self.prepare_charge(strand, strand.depth)
     }
 
+    /// Sets the memory limit, and how much of it others use for contexts.
+    pub fn set_memory(&mut self, limit: usize, outside_bytes: usize) {
+        self.limits.bytes = limit;
+        self.outside_bytes = outside_bytes;
+    }
+
     /// Called at regular intervals of work. Once memory is short, the paths seen here are the
     /// only ones that still get contexts of their own, so those go where the cost is.
-    pub fn sample(&mut self, strand: &mut Strand, outside_bytes: usize) {
-        self.outside_bytes = outside_bytes;
+    pub fn sample(&mut self, strand: &mut Strand) {
         self.samples += 1;
         let reserve = (2 * self.limits.bytes).saturating_sub(self.bytes());
         let has_path =

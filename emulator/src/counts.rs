@@ -47,6 +47,8 @@ pub struct Instruction {
     pub address: GuestAddr,
     pub object: ObjectId,
     pub length: u8,
+    /// Its cycles are those of an ordinary instruction of its kind, for want of its own.
+    pub estimated: bool,
     pub(crate) reads: u8,
     pub(crate) writes: u8,
     pub(crate) conditional_branches: u8,

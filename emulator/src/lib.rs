@@ -1,12 +1,17 @@
 //! Runs a guest program and reports what it executes.
 
+mod abi;
 mod address;
 mod counts;
+mod engine;
 mod linux;
+mod meter;
+mod native;
 mod plan;
 mod pricing;
 mod processor;
 mod registers;
+mod session;
 mod tool;
 
 pub use address::GuestAddr;
@@ -19,4 +24,5 @@ pub use linux::{
 };
 pub use plan::{CallPlan, Optimisation, Plan};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
+pub use session::run;
 pub use tool::{CodeEvent, ExecPlan, Guest, JumpKind, ObjectId, Tool};

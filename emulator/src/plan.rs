@@ -1,6 +1,6 @@
 //! What a run measures. Each mode pays only for its own events.
 
-use emul_cachesim::{AccessKind, Caches, Machine};
+use emul_cachesim::{AccessKind, Caches, Event, Machine};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -18,7 +18,7 @@ pub struct Plan {
     /// `Ge`.
     pub bus_events: bool,
     /// Events that the tool charges itself, through [`crate::Guest::charge`].
-    pub tool_events: Vec<emul_cachesim::Event>,
+    pub tool_events: Vec<Event>,
     /// Without it there is one context, a root.
     pub calls: Option<CallPlan>,
     /// Count taken jumps by source and target.
@@ -51,4 +51,31 @@ impl Optimisation {
         ("flag-lookahead", Self::FlagLookahead),
         ("fragments", Self::Fragments),
     ];
+}
+
+impl Plan {
+    pub(crate) fn uses(&self, optimisation: Optimisation) -> bool {
+        !self.disabled.contains(&optimisation)
+    }
+
+    /// The events that are constants of a block, Ir first, and then those that vary.
+    pub(crate) fn events(&self) -> (Vec<Event>, Vec<Event>) {
+        use Event::*;
+        let extras = self.caches.map(|caches| caches.extras).unwrap_or_default();
+        let groups: [(bool, &[Event], &[Event]); 8] = [
+            (true, &[Ir], &[]),
+            (self.caches.is_some(), &[Dr, Dw], &[I1mr, D1mr, D1mw, ILmr, DLmr, DLmw]),
+            (extras.write_back && !extras.line_use, &[], &[ILdmr, DLdmr, DLdmw]),
+            (self.branches, &[Bc, Bi], &[Bcm, Bim]),
+            (extras.line_use, &[], &[AcCost1, SpLoss1, AcCost2, SpLoss2]),
+            (self.bus_events, &[Ge], &[]),
+            (true, &[], &self.tool_events),
+            (self.cycles.is_some(), &[CyExec], &[CyMem, CyBranch]),
+        ];
+        let counted = || groups.iter().filter(|group| group.0);
+        (
+            counted().flat_map(|group| group.1).copied().collect(),
+            counted().flat_map(|group| group.2).copied().collect(),
+        )
+    }
 }

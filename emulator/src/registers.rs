@@ -28,6 +28,13 @@ pub(crate) enum Gpr {
     R15,
 }
 
+impl Gpr {
+    pub(crate) const ALL: [Self; 16] = {
+        use Gpr::*;
+        [Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi, R8, R9, R10, R11, R12, R13, R14, R15]
+    };
+}
+
 #[derive(Clone)]
 pub(crate) struct X86Registers {
     pub general: [u64; 16],

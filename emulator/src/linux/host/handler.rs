@@ -47,10 +47,6 @@ extern "C" fn restore() -> ! {
     naked_asm!("mov eax, {}", "syscall", const libc::SYS_rt_sigreturn)
 }
 
-fn intercept_fault(_info: &libc::siginfo_t, _context: &mut libc::ucontext_t) -> bool {
-    false
-}
-
 extern "C" fn handle(signal: i32, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     const RIP: usize = libc::REG_RIP as usize;
     let program_counter = context.uc_mcontext.gregs[RIP] as u64;
@@ -61,7 +57,7 @@ extern "C" fn handle(signal: i32, info: &libc::siginfo_t, context: &mut libc::uc
     if is_fault {
         if let Some(recovery) = copy::recovery_point(program_counter) {
             context.uc_mcontext.gregs[RIP] = recovery as i64;
-        } else if !intercept_fault(info, context) {
+        } else if !crate::native::intercept_fault(info, context) {
             crash(signal);
         }
         return;

@@ -1,0 +1,47 @@
+//! What executes guest code.
+
+use std::ops::Range;
+
+use crate::linux::AddressSpace;
+use crate::meter::{Meter, Transfer};
+use crate::processor::Stop;
+use crate::registers::Registers;
+use crate::{GuestAddr, Tool};
+
+pub(crate) trait Engine {
+    /// Runs the meter's current thread. On return the registers are the guest's own, and the meter
+    /// has all but the block counts.
+    fn run(
+        &mut self,
+        registers: &mut Registers,
+        budget: Budget,
+        context: &mut RunContext<'_>,
+    ) -> Outcome;
+
+    fn code_changed(&mut self, range: Range<GuestAddr>, meter: &mut Meter);
+
+    /// Hands the meter the block counts that the engine keeps itself.
+    fn flush_counts(&mut self, meter: &mut Meter);
+}
+
+pub(crate) struct RunContext<'a> {
+    pub meter: &'a mut Meter,
+    pub tool: &'a mut dyn Tool,
+    pub memory: &'a AddressSpace,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    /// The value of [`Meter::instructions`] from which the slice may end.
+    pub until: u64,
+    pub stop_at_pause: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outcome {
+    Stop(Stop),
+    /// The guest has made a transfer that the call graph has not yet followed.
+    Transfer(Transfer),
+    /// The program counter is past the request.
+    ClientRequest,
+}

@@ -1,0 +1,61 @@
+//! The blocks that have been translated. They outlive their translations, so counts do too.
+
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::{Block, BlockId, Instruction, InstructionId};
+
+#[derive(Default)]
+pub(crate) struct CodeTable {
+    pub(super) blocks: Rc<Vec<Block>>,
+    pub(super) instructions: Rc<Vec<Instruction>>,
+    by_hash: FxHashMap<u32, BlockId>,
+    prefixes: FxHashMap<(BlockId, u32), BlockId>,
+}
+
+impl CodeTable {
+    /// Code that is translated again gets its old block, unless it has changed.
+    pub(crate) fn intern(&mut self, instructions: &[Instruction]) -> BlockId {
+        let mut hash = FxBuildHasher.hash_one(instructions) as u32;
+        while let Some(&block) = self.by_hash.get(&hash) {
+            if self.instructions_of(block) == instructions {
+                return block;
+            }
+            hash = hash.wrapping_add(1);
+        }
+        let first = InstructionId(self.instructions.len() as u32);
+        Rc::make_mut(&mut self.instructions).extend_from_slice(instructions);
+        let block = self.add(Block { first, length: instructions.len() as u32 });
+        self.by_hash.insert(hash, block);
+        block
+    }
+
+    /// The first `length` instructions of a block, for an execution that a fault cut short.
+    pub(super) fn prefix(&mut self, block: BlockId, length: u32) -> BlockId {
+        self.prefixes.get(&(block, length)).copied().unwrap_or_else(|| {
+            let prefix = self.add(Block { length, ..self.block(block) });
+            self.prefixes.insert((block, length), prefix);
+            prefix
+        })
+    }
+
+    pub(crate) fn block(&self, block: BlockId) -> Block {
+        self.blocks[block.0 as usize]
+    }
+
+    pub(crate) fn instruction(&self, instruction: InstructionId) -> &Instruction {
+        &self.instructions[instruction.0 as usize]
+    }
+
+    pub(crate) fn instructions_of(&self, block: BlockId) -> &[Instruction] {
+        let Block { first, length } = self.block(block);
+        &self.instructions[first.0 as usize..][..length as usize]
+    }
+
+    fn add(&mut self, block: Block) -> BlockId {
+        Rc::make_mut(&mut self.blocks).push(block);
+        BlockId(self.blocks.len() as u32 - 1)
+    }
+}

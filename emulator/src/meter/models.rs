@@ -1,0 +1,146 @@
+//! Feeds accesses and branches to the modelled machine, and charges what they cost.
+
+use emul_cachesim::{
+    Access, AccessKind, BranchTiming, CoreTables, Event, Hierarchy, L1Miss, MemoryHint,
+    MemoryTiming, Misses, Surprise, TableLayout,
+};
+use emul_callgraph::ContextId;
+
+use super::ledger::Group;
+use super::{Meter, TICKS_PER_INSTRUCTION};
+use crate::{InstructionId, Optimisation, Plan};
+
+pub(crate) struct Models {
+    pub tables: CoreTables,
+    /// Whether I1 and D1 are those of `tables` rather than of `hierarchy`.
+    pub inline_caches: bool,
+    hierarchy: Option<Hierarchy>,
+    memory_timing: Option<MemoryTiming>,
+    branch_timing: Option<BranchTiming>,
+}
+
+/// One execution of an instruction.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Occurrence {
+    pub instruction: InstructionId,
+    /// Of the shadow stack.
+    pub depth: u32,
+    /// The instructions that all threads executed before it.
+    pub time: u64,
+    pub hint: MemoryHint,
+}
+
+impl Models {
+    pub(super) fn new(plan: &Plan) -> Self {
+        let inline = plan
+            .caches
+            .filter(|caches| TableLayout::suits(caches) && plan.uses(Optimisation::InlineCaches));
+        Self {
+            tables: CoreTables::new(&inline.unwrap_or_default()),
+            inline_caches: inline.is_some(),
+            hierarchy: plan.caches.map(Hierarchy::new),
+            memory_timing: plan.cycles.as_ref().map(MemoryTiming::new),
+            branch_timing: plan.cycles.as_ref().map(BranchTiming::new),
+        }
+    }
+}
+
+impl Meter {
+    /// Simulates an access at every level, and says whether it missed the first. With inline
+    /// caches it must be a data access, between two blocks.
+    pub(crate) fn access(&mut self, at: Occurrence, access: Access) -> bool {
+        if self.models.inline_caches {
+            let missed = self.models.tables.data_misses(access, self.clock);
+            self.clock += TICKS_PER_INSTRUCTION;
+            if missed {
+                self.first_level_missed(at, access);
+            }
+            return missed;
+        }
+        let owner = u64::from(self.context_at(at.depth).0) << 32 | u64::from(at.instruction.0);
+        let Some(hierarchy) = &mut self.models.hierarchy else { return false };
+        let misses = hierarchy.access(access, owner);
+        self.charge_line_use();
+        if misses.first_level {
+            self.charge_misses(at, access, misses);
+        }
+        misses.first_level
+    }
+
+    /// Simulates the rest of an access that missed in the inline tables.
+    #[inline]
+    pub(crate) fn first_level_missed(&mut self, at: Occurrence, access: Access) {
+        if let Some(hierarchy) = &mut self.models.hierarchy {
+            let misses = hierarchy.first_level_missed(access);
+            self.charge_misses(at, access, misses);
+        }
+    }
+
+    /// One of Cachegrind's predictors was wrong.
+    pub(crate) fn mispredicted(&mut self, at: Occurrence, indirect: bool) {
+        self.charge_group(at, Group::Branch, [u32::from(!indirect), u32::from(indirect), 0]);
+    }
+
+    /// A branch did not do what it last did on this path.
+    pub(crate) fn surprised(&mut self, at: Occurrence, history: u64, outcome: u64, indirect: bool) {
+        let Some(timing) = &mut self.models.branch_timing else { return };
+        let instruction = self.code.instruction(at.instruction).address.0;
+        let cycles = timing.resolve(Surprise { instruction, history, outcome, indirect });
+        if cycles != 0 {
+            self.charge_group(at, Group::Branch, [0, 0, cycles]);
+        }
+    }
+
+    pub(crate) fn empty_caches(&mut self) {
+        self.models.tables.empty_caches();
+        self.models.memory_timing = self.plan.cycles.as_ref().map(MemoryTiming::new);
+        if let Some(hierarchy) = &mut self.models.hierarchy {
+            hierarchy.empty();
+        }
+        self.charge_line_use();
+    }
+
+    /// Lines are charged for their use when they leave, so at the end they all do.
+    pub(crate) fn finish_line_use(&mut self) {
+        if self.plan.caches.is_some_and(|caches| caches.extras.line_use) {
+            self.empty_caches();
+        }
+    }
+
+    #[inline]
+    fn charge_misses(&mut self, at: Occurrence, access: Access, misses: Misses) {
+        let cycles = self.models.memory_timing.as_mut().map_or(0, |timing| {
+            let instruction = self.code.instruction(at.instruction).address.0;
+            timing.miss(L1Miss {
+                access,
+                instruction,
+                time: at.time,
+                hint: at.hint,
+                missed_last_level: misses.last_level,
+            })
+        });
+        self.charge_group(at, Group::Access(access.kind), [1, misses.last_level.into(), cycles]);
+        if misses.evicted_dirty_line {
+            self.charge_dirty_eviction(at, access.kind);
+        }
+    }
+
+    #[cold]
+    fn charge_dirty_eviction(&mut self, at: Occurrence, kind: AccessKind) {
+        let event = [Event::ILdmr, Event::DLdmr, Event::DLdmw][kind as usize];
+        let context = self.context_at(at.depth);
+        self.ledger.add(context, at.instruction, event, 1);
+        if let Some(column) = self.columns[event as usize] {
+            self.thread.add_to_total(column.into(), event, 1);
+        }
+    }
+
+    /// These go to the line's loader, whose frames may be long gone, so they are self cost only.
+    fn charge_line_use(&mut self) {
+        for charge in self.models.hierarchy.iter_mut().flat_map(Hierarchy::take_use_charges) {
+            let (context, instruction) =
+                (ContextId((charge.owner >> 32) as u32), InstructionId(charge.owner as u32));
+            self.ledger.add(context, instruction, charge.event, charge.amount);
+        }
+    }
+}

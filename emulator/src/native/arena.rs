@@ -1,0 +1,126 @@
+//! The memory that holds generated code and its data, and the way into it.
+
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::asm::CodeAddr;
+use super::header::Header;
+
+pub(super) const ARENA_SIZE: u32 = 512 << 20;
+
+/// For the fault handler, which has no other way to find it. Zero until there is an arena.
+pub(super) static ARENA_START: AtomicU64 = AtomicU64::new(0);
+
+pub(super) struct Arena {
+    start: *mut u8,
+}
+
+impl Arena {
+    pub(super) fn map(range: Range<u64>) -> std::io::Result<Self> {
+        assert!(range.end - range.start >= u64::from(ARENA_SIZE));
+        let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        let flags = libc::MAP_PRIVATE
+            | libc::MAP_ANONYMOUS
+            | libc::MAP_NORESERVE
+            | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: MAP_FIXED_NOREPLACE leaves every existing mapping alone.
+        let start = unsafe {
+            libc::mmap(range.start as *mut _, ARENA_SIZE as usize, protection, flags, -1, 0)
+        };
+        if start == libc::MAP_FAILED {
+            return Err(std::io::Error::last_os_error());
+        }
+        ARENA_START.store(start as u64, Ordering::Relaxed);
+        Ok(Self { start: start.cast() })
+    }
+
+    pub(super) fn address(&self, place: CodeAddr) -> u64 {
+        self.start as u64 + u64::from(place.0)
+    }
+
+    pub(super) fn place(&self, address: u64) -> CodeAddr {
+        CodeAddr((address - self.start as u64) as u32)
+    }
+
+    /// Saves page faults and TLB misses where the host allows it.
+    pub(super) fn prefer_huge_pages(&mut self, range: Range<u32>) {
+        let bytes = self.bytes(range);
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_HUGEPAGE) };
+    }
+
+    pub(super) fn header(&mut self) -> &mut Header {
+        // SAFETY: the mapping is aligned, starts as zeros, which suit every field, and lasts as long
+        // as the process. Generated code runs only inside `enter`, which borrows the arena too.
+        unsafe { &mut *self.start.cast() }
+    }
+
+    pub(super) fn write(&mut self, place: CodeAddr, bytes: &[u8]) {
+        self.bytes(place.0..place.0 + bytes.len() as u32).copy_from_slice(bytes);
+    }
+
+    pub(super) fn read<const N: usize>(&mut self, place: CodeAddr) -> [u8; N] {
+        let bytes = self.bytes(place.0..place.0 + N as u32);
+        std::array::from_fn(|index| bytes[index])
+    }
+
+    pub(super) fn words(&mut self, place: CodeAddr, count: usize) -> &mut [u64] {
+        assert!(place.0.is_multiple_of(8));
+        let bytes = self.bytes(place.0..place.0 + count as u32 * 8);
+        // SAFETY: the bytes are aligned, and any of them make a `u64`.
+        unsafe { std::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) }
+    }
+
+    fn bytes(&mut self, range: Range<u32>) -> &mut [u8] {
+        assert!(range.start <= range.end && range.end <= ARENA_SIZE);
+        // SAFETY: the range lies in the mapping; see `header`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start as usize), range.len()) }
+    }
+
+    /// Runs generated code until it exits. `routine` must be the entry routine, and the header's
+    /// pointers must be fresh: this is where the engine vouches for all that it has generated.
+    pub(super) fn enter(&mut self, routine: CodeAddr) {
+        // SAFETY: the entry routine saves the stack pointer, and the exit routine restores it along
+        // with fs, the flags and MXCSR before jumping to the address pushed here. Jumps are used
+        // both ways so that the host's return predictor keeps the guest's calls.
+        unsafe {
+            asm!(
+                "push rbx", "push rbp", "lea rbx, [rip + 2f]", "push rbx", "jmp rax",
+                "2:", "pop rbp", "pop rbx",
+                inout("rax") self.address(routine) => _,
+                out("r12") _, out("r13") _, out("r14") _, out("r15") _,
+                clobber_abi("C"),
+            );
+        }
+    }
+}
+
+/// What the host processor and kernel offer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Host {
+    pub xcr0: u64,
+    pub fsgsbase: bool,
+    pub bmi2: bool,
+    /// The base of emul's own thread-local storage.
+    pub fs_base: u64,
+}
+
+impl Host {
+    /// `None` without `xsave`.
+    pub(super) fn detect() -> Option<Self> {
+        const HWCAP2_FSGSBASE: u64 = 2;
+        is_x86_feature_detected!("xsave").then(|| {
+            let fs_base: u64;
+            // SAFETY: the processor has `xgetbv`; the first word of a thread's control block is its
+            // own address; `getauxval` only reads.
+            let (xcr0, hwcap2) = unsafe {
+                asm!("mov {}, fs:[0]", out(reg) fs_base, options(nostack, readonly, preserves_flags));
+                (std::arch::x86_64::_xgetbv(0), libc::getauxval(libc::AT_HWCAP2))
+            };
+            Self { xcr0, fsgsbase: hwcap2 & HWCAP2_FSGSBASE != 0, bmi2: is_x86_feature_detected!("bmi2"), fs_base }
+        })
+    }
+}

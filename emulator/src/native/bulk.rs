@@ -1,0 +1,358 @@
+//! Instructions whose accesses depend on the values in registers. They run natively, alone in
+//! their stretch, and afterwards the engine works out what they did, even if a fault stopped them.
+
+use emul_cachesim::{Access, AccessKind, Event, MemoryHint};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+
+use super::accesses::{self, Address};
+use super::decode::gpr;
+use super::header::Header;
+use super::mode::Mode;
+use crate::engine::RunContext;
+use crate::meter::{Meter, Occurrence};
+use crate::pricing::Pricer;
+use crate::registers::{Gpr, X86Registers, XsaveArea};
+use crate::{BlockId, GuestAddr};
+
+const DIRECTION_FLAG: u64 = 1 << 10;
+const ZERO_FLAG: u64 = 1 << 6;
+/// After this many equal outcomes, Cachegrind's history and its counter are both saturated.
+const PREDICTOR_SETTLES: u64 = 16;
+/// The offset in the standard format and size of each state component from AVX on.
+const COMPONENTS: [(u32, usize, usize); 4] =
+    [(2, 576, 256), (5, 1088, 64), (6, 1152, 512), (7, 1664, 1024)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum BulkKind {
+    /// A string instruction with a prefix that repeats it.
+    Repeat,
+    /// The `xsave` family.
+    SavesState,
+    Gather,
+    /// `bt` and its fellows, with a register that selects a byte of memory.
+    BitString,
+}
+
+impl BulkKind {
+    pub(super) fn of(instruction: &Instruction) -> Option<Self> {
+        use Mnemonic::*;
+        match instruction.mnemonic() {
+            Fxsave | Fxsave64 | Fxrstor | Fxrstor64 | Xsave | Xsave64 | Xsavec | Xsavec64
+            | Xsaveopt | Xsaveopt64 | Xrstor | Xrstor64 => Some(Self::SavesState),
+            Bt | Bts | Btr | Btc => (instruction.op0_kind() == OpKind::Memory
+                && instruction.op1_kind() == OpKind::Register)
+                .then_some(Self::BitString),
+            _ if instruction.has_repe_prefix() || instruction.has_repne_prefix() => {
+                instruction.is_string_instruction().then_some(Self::Repeat)
+            }
+            _ => instruction.is_vsib().then_some(Self::Gather),
+        }
+    }
+}
+
+/// What one round of a string instruction touches.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Round {
+    pub accesses: &'static [(Gpr, AccessKind)],
+    /// Whether the flags can stop it.
+    pub compares: bool,
+    pub narrow: bool,
+}
+
+impl Round {
+    pub(super) fn of(instruction: &Instruction) -> Self {
+        use AccessKind::{Read, Write};
+        use Mnemonic::*;
+        let (accesses, compares): (&[_], _) = match instruction.mnemonic() {
+            Movsb | Movsw | Movsd | Movsq => (&[(Gpr::Rsi, Read), (Gpr::Rdi, Write)], false),
+            Cmpsb | Cmpsw | Cmpsd | Cmpsq => (&[(Gpr::Rdi, Read), (Gpr::Rsi, Read)], true),
+            Scasb | Scasw | Scasd | Scasq => (&[(Gpr::Rdi, Read)], true),
+            Stosb | Stosw | Stosd | Stosq | Insb | Insw | Insd => (&[(Gpr::Rdi, Write)], false),
+            _ => (&[(Gpr::Rsi, Read)], false),
+        };
+        let narrow = instruction
+            .op_kinds()
+            .any(|kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI));
+        Self { accesses, compares, narrow }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bulk {
+    pub kind: BulkKind,
+    pub decoded: Instruction,
+    pub hint: MemoryHint,
+    /// The instruction; for a repeat, the last round, which finds the count at zero.
+    pub block: BlockId,
+    /// A round that handles an element.
+    pub round: BlockId,
+}
+
+/// One execution of a bulk instruction, seen from afterwards.
+pub(super) struct Accounting<'a, 'c> {
+    pub bulk: Bulk,
+    pub faulted: bool,
+    pub registers: &'a X86Registers,
+    pub header: &'a Header,
+    pub mode: &'a Mode,
+    pub pricer: Option<&'a Pricer>,
+    pub context: &'a mut RunContext<'c>,
+}
+
+impl Accounting<'_, '_> {
+    pub(super) fn run(mut self) {
+        if !self.mode.counts {
+            return self.count_repeat_unmeasured();
+        }
+        match self.bulk.kind {
+            BulkKind::Repeat => self.repeat(),
+            _ if !self.mode.simulates_caches() => {}
+            BulkKind::Gather => self.gather(),
+            _ if self.faulted => {}
+            BulkKind::SavesState => self.saved_state(),
+            BulkKind::BitString => self.bit_string(),
+        }
+    }
+
+    /// The elements handled, and whether a last round found the count at zero.
+    fn rounds(&self, round: Round) -> (u64, bool) {
+        let done = self.header.before_repeat[0].wrapping_sub(self.registers[Gpr::Rcx]);
+        let done = if round.narrow { done & u64::from(u32::MAX) } else { done };
+        let stopped = round.compares
+            && done > 0
+            && (self.registers.rflags & ZERO_FLAG != 0) != self.bulk.decoded.has_repe_prefix();
+        (done, !self.faulted && !stopped)
+    }
+
+    fn count_repeat_unmeasured(&mut self) {
+        if self.bulk.kind == BulkKind::Repeat {
+            let (rounds, ran_out) = self.rounds(Round::of(&self.bulk.decoded));
+            self.context.meter.advance(rounds + u64::from(ran_out));
+        }
+    }
+
+    fn occurrence(&mut self, block: BlockId) -> Occurrence {
+        let meter = &mut *self.context.meter;
+        Occurrence {
+            instruction: meter.code.block(block).first,
+            depth: meter.current_depth(),
+            time: meter.instructions,
+            hint: self.bulk.hint,
+        }
+    }
+
+    fn repeat(&mut self) {
+        let round = Round::of(&self.bulk.decoded);
+        let (rounds, ran_out) = self.rounds(round);
+        let at = self.occurrence(self.bulk.round);
+        if self.mode.simulates_caches() {
+            self.repeat_accesses(at, round, rounds, ran_out);
+        }
+        let meter = &mut *self.context.meter;
+        if self.mode.branches {
+            predict_rounds(meter, at, round, rounds, ran_out, self.faulted);
+        }
+        let again = rounds - u64::from(rounds > 0 && !ran_out);
+        if self.mode.jumps && again > 0 {
+            meter.jumped(at, GuestAddr(self.bulk.decoded.ip()), again);
+        }
+        if let Some(pricer) = self.pricer {
+            meter.charge(
+                at.instruction,
+                Event::CyExec,
+                pricer.price_repeat(&self.bulk.decoded, rounds),
+            );
+        }
+        meter.add_executions(self.bulk.round, rounds as i64);
+        meter.add_executions(self.bulk.block, ran_out.into());
+        meter.advance(rounds + u64::from(ran_out));
+    }
+
+    fn repeat_accesses(&mut self, at: Occurrence, round: Round, rounds: u64, ran_out: bool) {
+        let meter = &mut *self.context.meter;
+        let Some(caches) = meter.plan.caches else { return };
+        let decoded = &self.bulk.decoded;
+        let (size, line) = (decoded.memory_size().size() as u64, u64::from(caches.d1.line()));
+        let backwards = self.registers.rflags & DIRECTION_FLAG != 0;
+        let source_base =
+            accesses::segment_base(accesses::segment(decoded.memory_segment()), self.registers);
+        let address = |register: Gpr, element: u64| {
+            let (start, base) = if register == Gpr::Rsi {
+                (self.header.before_repeat[1], source_base)
+            } else {
+                (self.header.before_repeat[2], 0)
+            };
+            let offset = if backwards {
+                start.wrapping_sub(element * size)
+            } else {
+                start.wrapping_add(element * size)
+            };
+            base.wrapping_add(if round.narrow { offset & u64::from(u32::MAX) } else { offset })
+        };
+        // The elements after this one that lie in the same line.
+        let more_in_line = |address: u64| match address % line {
+            offset if offset + size > line => 0,
+            offset if backwards => offset / size,
+            offset => (line - offset) / size - 1,
+        };
+        let sees_every_access = caches.extras.line_use || caches.extras.write_back;
+        let fetch =
+            Access { address: decoded.ip(), size: decoded.len() as u32, kind: AccessKind::Fetch };
+
+        let mut element = 0;
+        while element < rounds {
+            let at = Occurrence { time: at.time + element, ..at };
+            let (mut missed, mut more) = (false, u64::MAX);
+            for &(register, kind) in round.accesses {
+                let address = address(register, element);
+                missed |= meter.access(at, Access { address, size: size as u32, kind });
+                more = more.min(more_in_line(address));
+            }
+            if caches.extras.line_use && (ran_out || element + 1 < rounds) {
+                meter.access(at, fetch);
+            }
+            // A round that touches the same lines as one that left them all resident changes nothing.
+            let repeats = !sees_every_access
+                && (!missed || round.accesses.len() == 1 || caches.d1.ways() > 1);
+            element += 1 + if repeats { more } else { 0 };
+        }
+    }
+
+    fn access(&mut self, address: u64, size: usize, kind: AccessKind) {
+        let at = self.occurrence(self.bulk.block);
+        self.context.meter.access(
+            at,
+            Access { address, size: (size as u32).min(self.mode.longest_access), kind },
+        );
+        self.context.meter.charge(at.instruction, kind.reference(), 1);
+    }
+
+    fn bit_string(&mut self) {
+        let decoded = self.bulk.decoded;
+        let register = decoded.op1_register();
+        let unused = u64::BITS - 8 * register.size() as u32;
+        let bit = gpr(register)
+            .map_or(0, |register| (self.registers[register] << unused) as i64 >> unused);
+        let kind = if decoded.mnemonic() == Mnemonic::Bt {
+            AccessKind::Read
+        } else {
+            self.mode.modify_counts_as
+        };
+        self.access(Address::of(&decoded).evaluate(self.registers, (bit >> 3) as u64), 1, kind);
+    }
+
+    /// One access for each 64 bytes of the components that were asked for.
+    fn saved_state(&mut self) {
+        use Mnemonic::*;
+        let mnemonic = self.bulk.decoded.mnemonic();
+        let start = Address::of(&self.bulk.decoded).evaluate(self.registers, 0);
+        let restores = matches!(mnemonic, Fxrstor | Fxrstor64 | Xrstor | Xrstor64);
+        let mut pieces = vec![(0, XsaveArea::HEADER)];
+        if !matches!(mnemonic, Fxsave | Fxsave64 | Fxrstor | Fxrstor64) {
+            let requested = self.registers[Gpr::Rax]
+                & self.mode.xsave_mask.map_or(self.mode.host.xcr0, u64::from);
+            let mut format = [0; 8];
+            let format_read = restores
+                && self
+                    .context
+                    .memory
+                    .read(GuestAddr(start) + (XsaveArea::HEADER as u64 + 8), &mut format)
+                    .is_ok();
+            let compact = matches!(mnemonic, Xsavec | Xsavec64)
+                || format_read && i64::from_le_bytes(format) < 0;
+            pieces.push((XsaveArea::HEADER, 64));
+            for (_, offset, size) in
+                COMPONENTS.into_iter().filter(|component| requested >> component.0 & 1 != 0)
+            {
+                let packed = pieces.iter().map(|piece| piece.1).sum();
+                pieces.push((if compact { packed } else { offset }, size));
+            }
+        }
+        for offset in
+            pieces.into_iter().flat_map(|(offset, size)| (offset..offset + size).step_by(64))
+        {
+            self.access(
+                start + offset as u64,
+                64,
+                if restores { AccessKind::Read } else { AccessKind::Write },
+            );
+        }
+    }
+
+    /// One access for each lane that was enabled and no longer is.
+    fn gather(&mut self) {
+        let decoded = self.bulk.decoded;
+        let scatters = decoded.op0_kind() == OpKind::Memory;
+        let data = decoded.op_register(scatters.into());
+        let (element, index_size) =
+            (decoded.memory_size().size(), if decoded.is_vsib64() { 8 } else { 4 });
+        let state = &self.registers.extended;
+        let indices = vector(state, decoded.memory_index());
+        let lanes = (data.size() / element).min(decoded.memory_index().size() / index_size);
+        let enabled = |mask: &[u8], lane: usize| match decoded.op_mask() {
+            Register::None => mask[(lane + 1) * element - 1] & 0x80 != 0,
+            _ => mask[lane / 8] >> (lane % 8) & 1 != 0,
+        };
+        let left = match decoded.op_mask() {
+            Register::None => vector(state, decoded.op2_register()),
+            mask => {
+                std::array::from_fn(|byte| component_byte(state, 5, mask.number() * 8 + byte % 8))
+            }
+        };
+        for lane in (0..lanes)
+            .filter(|&lane| enabled(&self.header.before_gather, lane) && !enabled(&left, lane))
+            .collect::<Vec<_>>()
+        {
+            let index = indices[lane * index_size..][..index_size].iter().rev();
+            let sign = i64::from(indices[(lane + 1) * index_size - 1] as i8 >> 7);
+            let index = index.fold(sign, |value, &byte| value << 8 | i64::from(byte));
+            let offset = (index as u64).wrapping_mul(decoded.memory_index_scale().into());
+            let address = Address::of(&decoded).evaluate(self.registers, offset);
+            self.access(
+                address,
+                element,
+                if scatters { AccessKind::Write } else { AccessKind::Read },
+            );
+        }
+    }
+}
+
+/// Each round tests the count, and one that compares then tests the flag.
+fn predict_rounds(
+    meter: &mut Meter,
+    at: Occurrence,
+    round: Round,
+    rounds: u64,
+    ran_out: bool,
+    faulted: bool,
+) {
+    let address = meter.code.instruction(at.instruction).address.0;
+    let tests = rounds * (1 + u64::from(round.compares)) + u64::from(ran_out);
+    let taken = tests - u64::from(!faulted);
+    let outcomes =
+        (0..taken.min(PREDICTOR_SETTLES)).map(|_| true).chain((!faulted).then_some(false));
+    for outcome in outcomes {
+        if meter.models.tables.mispredicts(address, outcome) {
+            meter.mispredicted(at, false);
+        }
+    }
+}
+
+fn vector(state: &XsaveArea, register: Register) -> [u8; 64] {
+    let number = register.number();
+    std::array::from_fn(|byte| match byte {
+        _ if number >= 16 => component_byte(state, 7, (number - 16) * 64 + byte),
+        0..16 => component_byte(state, 1, number * 16 + byte),
+        16..32 => component_byte(state, 2, number * 16 + byte - 16),
+        _ => component_byte(state, 6, number * 32 + byte - 32),
+    })
+}
+
+/// A component that the header marks as unused is all zeros, whatever its bytes say.
+fn component_byte(state: &XsaveArea, component: u32, offset: usize) -> u8 {
+    let start = COMPONENTS
+        .iter()
+        .find(|known| known.0 == component)
+        .map_or(XsaveArea::XMM, |known| known.1);
+    if state.0[XsaveArea::HEADER] >> component & 1 != 0 { state.0[start + offset] } else { 0 }
+}

@@ -1,0 +1,176 @@
+//! The code with which each way of arriving starts.
+
+use emul_callgraph::FunctionId;
+use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, callee_salt};
+
+use super::Emitter;
+use super::state::State;
+use crate::native::asm::{Alu, Condition, Mem, Shift, Size};
+use crate::native::decode::End;
+use crate::native::exits::Reason;
+use crate::native::header::{CLOCK, T0, T1, slot};
+use crate::native::map::{Arrival, Lookup};
+use crate::native::routines::{emit_switch_page, spill, unspill};
+use crate::registers::Gpr::{Rax, Rsp};
+use crate::{GuestAddr, JumpKind};
+
+impl Emitter<'_, '_> {
+    /// Says whether the guest's code is to follow; if not, the engine has taken over.
+    pub(super) fn arrive(&mut self, pc: GuestAddr, arrival: Arrival, live: u8) -> bool {
+        self.cache.register(self.key(pc, arrival));
+        self.state = match arrival {
+            Arrival::Call => State::at_call(&self.cache.mode),
+            Arrival::Return | Arrival::Jump | Arrival::IndirectCall => State::at_indirect(),
+            _ => State::between_blocks(&self.cache.mode),
+        };
+        match arrival {
+            Arrival::Plain | Arrival::CallInstruction => return true,
+            Arrival::Loop | Arrival::TailCall => {}
+            Arrival::Call => self.cache.hot.save(Mem::at(Rsp, 0), T0),
+            Arrival::Return => {
+                self.cache.hot.mov(Rsp, T1);
+                self.verify_target(pc, Lookup::Return);
+            }
+            Arrival::Jump => self.verify_target(pc, Lookup::Jump),
+            Arrival::IndirectCall => {
+                self.verify_target(pc, Lookup::Call);
+                self.cache.hot.mov(T0, slot!(return_address));
+                self.cache.hot.save(Mem::at(Rsp, 0), T0);
+            }
+        }
+        self.free_flags_recoverably(live);
+        if self.cache.mode.calls && !self.track_arrival(pc, arrival) {
+            return false;
+        }
+        let slice_over = self.stop_stub(pc, Reason::SliceOver);
+        self.cache.hot.alu(Alu::Cmp, Size::Qword, CLOCK, slot!(limit));
+        self.cache.hot.jump_if(Condition::NOT_BELOW, slice_over);
+        true
+    }
+
+    /// Lets plain jumps enter here too, if that costs this path nothing.
+    pub(super) fn offer_plain_entry(&mut self, pc: GuestAddr, end: End) {
+        let key = self.key(pc, Arrival::Plain);
+        let must_settle_anyway = self.cache.mode.keeps_scratch()
+            || matches!(end, End::Branch(_) | End::Jump(_) | End::Falls);
+        if self.live_before(0) == 0 && must_settle_anyway && self.cache.map.get(key).is_none() {
+            self.leave_block(0);
+            self.state = State::between_blocks(&self.cache.mode);
+            self.cache.register(key);
+        }
+    }
+
+    /// The direct-mapped table may have led here from another address, or another function.
+    fn verify_target(&mut self, pc: GuestAddr, lookup: Lookup) {
+        let (asm, elsewhere) = (&mut self.cache.hot, self.cache.routines.lookup[lookup as usize]);
+        match i32::try_from(pc.0) {
+            Ok(pc) => asm.alu_constant(Alu::Cmp, Size::Qword, T0, pc),
+            Err(_) => {
+                asm.constant(T1, pc.0);
+                asm.alu(Alu::Cmp, Size::Qword, T0, T1);
+            }
+        }
+        asm.jump_if(Condition::NOT_EQUAL, elsewhere);
+        if let Some(owner) = self.owner {
+            asm.mov(T1, slot!(page));
+            asm.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, PAGE_FUNCTION), owner.0 as i32);
+            asm.jump_if(Condition::NOT_EQUAL, elsewhere);
+        }
+    }
+
+    fn track_arrival(&mut self, pc: GuestAddr, arrival: Arrival) -> bool {
+        let (function, reason) = match (arrival, self.owner) {
+            (Arrival::Loop, _) => return true,
+            (_, None) => (self.context.tool.function_at(pc), Reason::Called),
+            (Arrival::TailCall, Some(function)) => (function, Reason::Jumped),
+            (_, Some(owner)) => match self.context.tool.classify_jump(owner, pc) {
+                JumpKind::Within => return true,
+                JumpKind::Enters(function) if arrival == Arrival::Jump => {
+                    (function, Reason::Jumped)
+                }
+                _ => return self.stop(pc, Reason::Jumped).is_some(),
+            },
+        };
+        self.owner = Some(function);
+        let traits = self.context.meter.traits(function, self.context.tool);
+        if traits.hooked {
+            return self.stop(pc, reason).is_some();
+        }
+        self.open_frame(pc, function, traits.recursion_levels.max(1).into(), reason);
+        true
+    }
+
+    /// Finds the edge for the site in the header and opens a frame on it. Anything unusual is left
+    /// to the engine: a new edge, a full shadow stack, frames that were abandoned.
+    fn open_frame(&mut self, pc: GuestAddr, function: FunctionId, levels: u32, reason: Reason) {
+        let by_jump = matches!(reason, Reason::Jumped);
+        let unusual = self.stop_stub(pc, reason);
+        let (hot, cold) = (&mut self.cache.hot, &mut self.cache.cold);
+        let open_frames = |base| Mem::at(base, function.0 as i32 * 4);
+        hot.mov(T1, slot!(top_frame));
+        hot.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(T1, Frame::STACK_POINTER));
+        hot.jump_if(if by_jump { Condition::ABOVE } else { Condition::NOT_BELOW }, unusual);
+        hot.alu(Alu::Cmp, Size::Qword, T1, slot!(frame_limit));
+        hot.jump_if(Condition::NOT_BELOW, unusual);
+
+        let (source, already_open, edge) = (T0, Rax, T1);
+        spill(hot, 1);
+        hot.mov(source, slot!(page));
+        hot.load(Size::Dword, source, Mem::at(source, PAGE_CONTEXT));
+        hot.shift(Shift::Left, Size::Qword, source, 32);
+        hot.load(Size::Dword, T1, slot!(site));
+        hot.alu(Alu::Or, Size::Qword, source, T1);
+        hot.mov(T1, slot!(open_frames));
+        hot.constant(already_open, u64::from(levels - 1));
+        hot.alu(Alu::Cmp, Size::Dword, already_open, open_frames(T1));
+        hot.move_if(Condition::NOT_BELOW, Size::Dword, already_open, open_frames(T1));
+
+        hot.lea(Size::Qword, edge, Mem::at(source, callee_salt(function)));
+        hot.multiply(Size::Qword, edge, slot!(hash_multiplier));
+        hot.shift(Shift::Right, Size::Qword, edge, 32);
+        hot.alu(Alu::And, Size::Dword, edge, slot!(bucket_mask));
+        hot.shift(Shift::Left, Size::Qword, edge, 2);
+        hot.alu(Alu::Add, Size::Qword, edge, slot!(buckets));
+        hot.load(Size::Dword, edge, Mem::at(edge, 0));
+        let (candidate, next) = (hot.here(), cold.here());
+        cold.load(Size::Dword, edge, Mem::at(edge, EDGE.next));
+        cold.alu_constant(Alu::Cmp, Size::Dword, edge, 0);
+        cold.jump_if(Condition::NOT_EQUAL, candidate);
+        unspill(cold, 1);
+        cold.jump(unusual);
+        hot.shift(Shift::Left, Size::Qword, edge, 3);
+        hot.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+        hot.alu(Alu::Cmp, Size::Qword, source, Mem::at(edge, EDGE.source));
+        hot.jump_if(Condition::NOT_EQUAL, next);
+        hot.alu_constant(Alu::Cmp, Size::Dword, Mem::at(edge, EDGE.target), function.0 as i32);
+        hot.jump_if(Condition::NOT_EQUAL, next);
+        hot.alu(Alu::Cmp, Size::Dword, already_open, Mem::at(edge, EDGE.target + 4));
+        hot.jump_if(Condition::NOT_EQUAL, next);
+
+        hot.increment(Size::Qword, Mem::at(edge, EDGE.calls));
+        hot.mov(Rax, slot!(clock_origin));
+        hot.alu(Alu::Sub, Size::Qword, Rax, CLOCK);
+        hot.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), Rax);
+        for &(column, _) in &self.cache.mode.totals {
+            hot.mov(Rax, slot!(totals).plus(column * 8));
+            hot.alu_memory(Alu::Sub, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), Rax);
+        }
+        emit_switch_page(hot, Mem::at(edge, EDGE.callee), Rax, T0);
+
+        let frame = T0;
+        hot.mov(frame, slot!(top_frame));
+        if by_jump {
+            hot.mov(Rax, Mem::at(frame, Frame::STACK_POINTER));
+        }
+        hot.alu_constant(Alu::Add, Size::Qword, frame, size_of::<Frame>() as i32);
+        hot.save(slot!(top_frame), frame);
+        hot.save(Mem::at(frame, Frame::STACK_POINTER), if by_jump { Rax } else { Rsp });
+        hot.alu(Alu::Sub, Size::Qword, edge, slot!(edges));
+        hot.shift(Shift::Right, Size::Qword, edge, 3);
+        // Eight bytes, which also leaves the frame unmarked.
+        hot.save(Mem::at(frame, Frame::EDGE), edge);
+        hot.mov(T1, slot!(open_frames));
+        hot.increment(Size::Dword, open_frames(T1));
+        unspill(hot, 1);
+    }
+}

@@ -1,0 +1,100 @@
+//! The branch predictors' inline parts. Each tests that there is nothing to update, as is usual,
+//! and otherwise goes to a routine. They need the flags and the scratch registers.
+
+use emul_cachesim::TableLayout;
+use emul_callgraph::layout::HASH_MULTIPLIER;
+
+use super::Emitter;
+use super::probes::Request;
+use crate::GuestAddr;
+use crate::native::asm::{Alu, Condition, Mem, Shift, Size};
+use crate::native::header::{T0, T1, slot};
+use crate::native::log::ProbeKind;
+
+impl Emitter<'_, '_> {
+    pub(super) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {
+        if self.cache.mode.branches {
+            let (hot, row) = (&mut self.cache.hot, TableLayout::counter_row(branch.0));
+            hot.load(Size::Byte, T1, Mem::table(TableLayout::HISTORY));
+            hot.lea(Size::Dword, T0, Mem::at(T1, taken.into()).indexed(T1, 1));
+            hot.alu_constant(Alu::And, Size::Dword, T0, 127);
+            hot.store(Size::Dword, Mem::table(TableLayout::HISTORY), T0);
+            hot.alu_constant(
+                Alu::Cmp,
+                Size::Byte,
+                Mem::table(row).indexed(T1, 1),
+                if taken { 3 } else { 0 },
+            );
+            let routine = self.cache.routines.misses.counter[usize::from(taken)];
+            self.call_routine(
+                Some(Condition::NOT_EQUAL),
+                Request { routine, kind: ProbeKind::WrongDirection, detail: row, size: 0 },
+            );
+        }
+        if self.cache.mode.cycles {
+            let (hot, hash) = (&mut self.cache.hot, hash(branch));
+            // The two outcomes differ in the bits that stay in the history longest.
+            let step = hash & !1 | i32::from(taken);
+            let tag = (hash >> 8) as u8 & 0xfe | u8::from(taken);
+            hot.mov(T0, Mem::table(TableLayout::PATH));
+            hot.lea(Size::Qword, T1, Mem::absolute(step).indexed(T0, 4));
+            hot.save(Mem::table(TableLayout::PATH), T1);
+            hot.lea(Size::Qword, T1, Mem::at(T0, hash));
+            hot.multiply(Size::Qword, T1, slot!(hash_multiplier));
+            hot.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::OUTCOME_MEMO_BITS);
+            hot.alu_constant(
+                Alu::Cmp,
+                Size::Byte,
+                Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1),
+                tag.into(),
+            );
+            let kind =
+                if taken { ProbeKind::SurprisinglyTaken } else { ProbeKind::SurprisinglyNotTaken };
+            let routine = self.cache.routines.misses.outcome_memo;
+            self.call_routine(
+                Some(Condition::NOT_EQUAL),
+                Request { routine, kind, detail: tag.into(), size: 0 },
+            );
+        }
+    }
+
+    /// The target is in `T0`, and stays there.
+    pub(super) fn predict_target(&mut self, branch: GuestAddr) {
+        if self.cache.mode.branches {
+            let entry = TableLayout::target_entry(branch.0);
+            self.cache.hot.alu(Alu::Cmp, Size::Qword, T0, Mem::table(entry));
+            let routine = self.cache.routines.misses.target;
+            self.call_routine(
+                Some(Condition::NOT_EQUAL),
+                Request { routine, kind: ProbeKind::WrongTarget, detail: entry, size: 0 },
+            );
+        }
+        if self.cache.mode.cycles {
+            let hot = &mut self.cache.hot;
+            hot.mov(T1, Mem::table(TableLayout::PATH));
+            hot.save(slot!(old_path), T1);
+            hot.lea(Size::Qword, T1, Mem::at(T0, 0).indexed(T1, 4));
+            hot.save(Mem::table(TableLayout::PATH), T1);
+            hot.mov(T1, slot!(old_path));
+            hot.alu_constant(Alu::Add, Size::Qword, T1, hash(branch));
+            hot.multiply(Size::Qword, T1, slot!(hash_multiplier));
+            hot.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::TARGET_MEMO_BITS);
+            hot.alu(Alu::Cmp, Size::Dword, T0, Mem::table(TableLayout::TARGET_MEMO).indexed(T1, 4));
+            let routine = self.cache.routines.misses.target_memo;
+            self.call_routine(
+                Some(Condition::NOT_EQUAL),
+                Request { routine, kind: ProbeKind::SurprisingTarget, detail: 0, size: 0 },
+            );
+        }
+    }
+
+    /// Logs a jump to `T0` for `--collect-jumps`.
+    pub(super) fn log_jump(&mut self) {
+        let routine = self.cache.routines.misses.plain;
+        self.call_routine(None, Request { routine, kind: ProbeKind::Jump, detail: 0, size: 0 });
+    }
+}
+
+fn hash(branch: GuestAddr) -> i32 {
+    (branch.0.wrapping_mul(HASH_MULTIPLIER) >> 33) as i32
+}

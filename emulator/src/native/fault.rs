@@ -1,0 +1,46 @@
+//! Turns a fault in generated code into an ordinary exit from it. This runs in a signal handler
+//! with the guest's fs, so it touches only the header and the signal's own context.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering;
+
+use super::arena::{ARENA_SIZE, ARENA_START};
+use super::exits::ExitId;
+use super::header::Header;
+use super::routines::EXIT_ROUTINE;
+use crate::GuestAddr;
+use crate::processor::Fault;
+
+const TRAP_FLAG: i64 = 0x100;
+
+/// Says whether the fault was in generated code. If so, the handler has only to return.
+pub(crate) fn intercept_fault(info: &libc::siginfo_t, context: &mut libc::ucontext_t) -> bool {
+    let registers = &mut context.uc_mcontext.gregs;
+    let start = ARENA_START.load(Ordering::Relaxed);
+    let pc = registers[libc::REG_RIP as usize] as u64;
+    if start == 0 || pc.wrapping_sub(start) >= u64::from(ARENA_SIZE) {
+        return false;
+    }
+    // SAFETY: generated code was running, so the engine holds no reference to the header, and
+    // every fault signal has an address.
+    let (header, address) = unsafe { (&mut *(start as *mut Header), info.si_addr()) };
+    if registers[libc::REG_EFL as usize] & TRAP_FLAG != 0 {
+        registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
+        header.trap_flag_seen = 1;
+        if (info.si_signo, info.si_code) == (libc::SIGTRAP, libc::TRAP_TRACE) {
+            return true;
+        }
+    }
+    header.fault = Fault {
+        signal: info.si_signo,
+        code: info.si_code,
+        address: GuestAddr(address as u64),
+        trap_number: registers[libc::REG_TRAPNO as usize] as u64,
+        error_code: registers[libc::REG_ERR as usize] as u64,
+    };
+    header.fault_address_in_code = pc;
+    header.exit = ExitId::FAULT.0;
+    registers[libc::REG_RIP as usize] = (start + u64::from(EXIT_ROUTINE.0)) as i64;
+    true
+}

@@ -1,0 +1,98 @@
+//! The variables that generated code shares with the engine. They lie at the start of the arena,
+//! and hold the running thread's values: only one guest thread runs at a time.
+
+use crate::meter::MOST_FIXED_EVENTS;
+use crate::processor::Fault;
+use crate::registers::Gpr;
+
+/// The first scratch register. It carries the target of a return or an indirect jump.
+pub(super) const T0: Gpr = Gpr::R10;
+pub(super) const T1: Gpr = Gpr::R9;
+/// The ticks that all threads have executed.
+pub(super) const CLOCK: Gpr = Gpr::R11;
+
+/// A header field as a memory operand.
+macro_rules! slot {
+    ($field:ident) => {
+        $crate::native::asm::Mem::arena(
+            std::mem::offset_of!($crate::native::header::Header, $field) as i32,
+        )
+    };
+}
+pub(super) use slot;
+
+/// Pointers are held as integers: only generated code follows them.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Header {
+    /// The guest's r9, r10 and r11, while the translator has the registers.
+    pub borrowed: [u64; 3],
+    /// The guest's arithmetic flags, as `lahf` and `seto` leave them in `ax`.
+    pub flags: u64,
+    /// The clock at which the slice is over.
+    pub limit: u64,
+    /// The clock, while the guest has r11.
+    pub parked_clock: u64,
+    /// What an indirect call is about to push.
+    pub return_address: u64,
+    /// The guest's rax, rcx, rdx and rbx, inside a routine.
+    pub spills: [u64; 4],
+    /// A register lent for one instruction.
+    pub lent: u64,
+    pub lookup_tables: [u64; 3],
+    pub hash_multiplier: u64,
+
+    /// The instruction that is making a call, return or jump.
+    pub site: u32,
+    pub bucket_mask: u32,
+    /// The clock at which this thread's Ir total would be zero.
+    pub clock_origin: u64,
+    pub totals: [u64; MOST_FIXED_EVENTS],
+    pub page: u64,
+    pub top_frame: u64,
+    /// The last frame on top of which generated code may not open another.
+    pub frame_limit: u64,
+    pub edges: u64,
+    pub buckets: u64,
+    pub pages: u64,
+    pub page_starts: u64,
+    pub open_frames: u64,
+    pub old_stack_pointer: u64,
+
+    /// The offset in `probes` of the one being handled.
+    pub probe: u32,
+    pub exit: u32,
+    pub probes: u64,
+    pub log_cursor: u64,
+    pub log_end: u64,
+    pub old_path: u64,
+    pub arena: u64,
+    /// Where a routine or the engine continues generated code.
+    pub resume: u64,
+    pub map: u64,
+    pub map_mask: u32,
+    pub stop_at_pause: u32,
+    /// 0, 1, 2 and so on, because `cmov` takes no constant.
+    pub way_numbers: [u32; 32],
+
+    /// rcx, rsi and rdi before a `rep` instruction.
+    pub before_repeat: [u64; 3],
+    /// The mask before a gather or scatter.
+    pub before_gather: [u8; 32],
+
+    pub guest_fs: u64,
+    pub guest_gs: u64,
+    pub host_fs: u64,
+    pub core_tables: u64,
+    pub host_stack: u64,
+    pub xsave_area: u64,
+    /// The processor's own registers as generated code left them, borrowed ones included.
+    pub registers: [u64; 16],
+    pub rflags: u64,
+    pub engine_rflags: u64,
+    pub engine_mxcsr: u32,
+
+    pub trap_flag_seen: u32,
+    pub fault: Fault,
+    pub fault_address_in_code: u64,
+}

@@ -1,0 +1,154 @@
+//! The native engine: translates x86-64 to x86-64.
+//!
+//! The engine enters generated code with a thread's registers, and gets control back at an *exit*.
+//! Some exits only ask for a service (translate this, replay the log) and generated code goes on
+//! where it was. At the others the guest's own registers are recovered, and the run is over.
+
+mod accesses;
+mod arena;
+mod asm;
+mod bulk;
+mod cache;
+mod decode;
+mod emit;
+mod exits;
+mod fault;
+mod flags;
+mod header;
+mod log;
+mod map;
+mod miss_routines;
+mod mode;
+mod routines;
+mod run;
+
+use std::ops::Range;
+
+use emul_cachesim::CodeRecords;
+use emul_callgraph::layout::HASH_MULTIPLIER;
+
+use self::arena::{ARENA_SIZE, Arena, Host};
+use self::asm::{Asm, CodeAddr};
+use self::cache::{CodeCache, Region};
+use self::emit::Translator;
+pub(crate) use self::fault::intercept_fault;
+use self::log::Log;
+use self::mode::Mode;
+use self::run::Run;
+use crate::GuestAddr;
+use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::meter::Meter;
+use crate::pricing::Pricer;
+use crate::processor::EngineSetup;
+use crate::registers::Registers;
+
+const MIB: u32 = 1 << 20;
+const DEFAULT_MXCSR: u32 = 0x1f80;
+/// Interrupts enabled, and the bit that is always set.
+const DEFAULT_RFLAGS: u64 = 0x202;
+
+pub(crate) struct NativeEngine {
+    arena: Arena,
+    setup: EngineSetup,
+    host: Host,
+    entry_routine: CodeAddr,
+    /// Without and with instrumentation. Both are kept, so that switching it costs nothing.
+    caches: [Option<CodeCache>; 2],
+    translator: Translator,
+    log: Log,
+}
+
+impl NativeEngine {
+    pub(crate) fn new(setup: EngineSetup, meter: &Meter) -> Result<Self, String> {
+        let host = Host::detect().ok_or("this processor lacks the xsave instruction")?;
+        let mut arena = Arena::map(setup.arena.clone())
+            .map_err(|error| format!("cannot map the code cache: {error}"))?;
+        arena.prefer_huge_pages(0..ARENA_SIZE);
+        let mut gate = Asm::default();
+        gate.restart(routines::EXIT_ROUTINE);
+        let entry_routine = routines::emit_gate(&mut gate, host);
+        arena.write(gate.origin(), gate.bytes());
+
+        let start = arena.address(CodeAddr(0));
+        let header = arena.header();
+        header.arena = start;
+        header.hash_multiplier = HASH_MULTIPLIER;
+        header.way_numbers = std::array::from_fn(|way| way as u32);
+        (header.host_fs, header.engine_rflags, header.engine_mxcsr) =
+            (host.fs_base, DEFAULT_RFLAGS, DEFAULT_MXCSR);
+
+        let code_records = CodeRecords::new(meter.models.tables.layout().i1);
+        let translator = Translator::new(meter.plan.cycles.as_ref().map(Pricer::new), code_records);
+        Ok(Self {
+            arena,
+            setup,
+            host,
+            entry_routine,
+            caches: [None, None],
+            translator,
+            log: Log::default(),
+        })
+    }
+}
+
+/// The first cache to be needed is usually the only one. Its tables and counters share the
+/// header's huge page, so a short run touches three in all.
+fn region(instrumented: bool, first: bool) -> Region {
+    let lookup_tables = CodeAddr(if first { 64 << 10 } else { 510 * MIB });
+    match instrumented {
+        true => Region {
+            lookup_tables,
+            counters: MIB..32 * MIB,
+            hot: 32 * MIB..272 * MIB,
+            cold: 272 * MIB..400 * MIB,
+        },
+        false => Region {
+            lookup_tables,
+            counters: MIB..MIB,
+            hot: 400 * MIB..480 * MIB,
+            cold: 480 * MIB..510 * MIB,
+        },
+    }
+}
+
+impl Engine for NativeEngine {
+    fn run(
+        &mut self,
+        registers: &mut Registers,
+        budget: Budget,
+        context: &mut RunContext<'_>,
+    ) -> Outcome {
+        let Registers::X86(registers) = registers;
+        let (instrumented, first) =
+            (context.meter.instrumenting, self.caches.iter().all(Option::is_none));
+        let cache = self.caches[usize::from(instrumented)].get_or_insert_with(|| {
+            CodeCache::new(
+                Mode::new(context.meter, &self.setup, self.host),
+                region(instrumented, first),
+                &mut self.arena,
+            )
+        });
+        Run {
+            arena: &mut self.arena,
+            entry_routine: self.entry_routine,
+            cache,
+            translator: &mut self.translator,
+            log: &mut self.log,
+            registers,
+            context,
+        }
+        .until(budget)
+    }
+
+    fn code_changed(&mut self, range: Range<GuestAddr>, meter: &mut Meter) {
+        for cache in self.caches.iter_mut().flatten() {
+            cache.discard_range(&mut self.arena, meter, range.clone());
+        }
+    }
+
+    fn flush_counts(&mut self, meter: &mut Meter) {
+        for cache in self.caches.iter().flatten() {
+            cache.flush_counts(&mut self.arena, meter);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What a code cache's translations are instrumented for.
+
+use emul_cachesim::{AccessKind, Event, TableLayout};
+
+use super::arena::Host;
+use crate::meter::Meter;
+use crate::processor::EngineSetup;
+use crate::{Optimisation, Plan};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Caches {
+    None,
+    Inline(TableLayout),
+    /// Every access is logged.
+    Logged,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Mode {
+    pub counts: bool,
+    pub calls: bool,
+    pub caches: Caches,
+    /// Accesses are cut to this many bytes.
+    pub longest_access: u32,
+    pub modify_counts_as: AccessKind,
+    pub branches: bool,
+    pub cycles: bool,
+    pub jumps: bool,
+    /// The running totals to keep besides the clock, each with its place in the header.
+    pub totals: Vec<(usize, Event)>,
+    pub virtual_machine_state: bool,
+    /// The state components that the guest may save, if they are fewer than the host's.
+    pub xsave_mask: Option<u32>,
+    pub host: Host,
+    disabled: Vec<Optimisation>,
+}
+
+impl Mode {
+    pub(super) fn new(meter: &Meter, setup: &EngineSetup, host: Host) -> Self {
+        let (plan, on): (&Plan, bool) = (&meter.plan, meter.instrumenting);
+        // Without contexts, totals are needed only for the scheduler's clock.
+        let kept =
+            |&(_, event): &(usize, Event)| on && (plan.calls.is_some() || event == Event::CyExec);
+        Self {
+            counts: on,
+            calls: meter.tracks_calls(),
+            caches: match plan.caches.filter(|_| on) {
+                None => Caches::None,
+                Some(_) if meter.models.inline_caches => {
+                    Caches::Inline(meter.models.tables.layout())
+                }
+                Some(_) => Caches::Logged,
+            },
+            longest_access: plan
+                .caches
+                .map_or(u32::MAX, |caches| caches.d1.line().min(caches.ll.line())),
+            modify_counts_as: plan.modify_counts_as,
+            branches: on && plan.branches,
+            cycles: on && plan.cycles.is_some(),
+            jumps: on && plan.jumps,
+            totals: meter.fixed_events().iter().copied().enumerate().skip(1).filter(kept).collect(),
+            virtual_machine_state: setup.virtual_machine_state,
+            xsave_mask: (setup.xcr0 != host.xcr0).then_some(setup.xcr0 as u32),
+            host,
+            disabled: plan.disabled.clone(),
+        }
+    }
+
+    pub(super) fn uses(&self, optimisation: Optimisation) -> bool {
+        !self.disabled.contains(&optimisation)
+    }
+
+    pub(super) fn simulates_caches(&self) -> bool {
+        !matches!(self.caches, Caches::None)
+    }
+
+    pub(super) fn predicts(&self) -> bool {
+        self.branches || self.cycles
+    }
+
+    /// Whether the scratch registers are needed so often that between blocks they stay borrowed.
+    pub(super) fn keeps_scratch(&self) -> bool {
+        self.calls || self.simulates_caches() || self.predicts() || self.jumps
+    }
+}

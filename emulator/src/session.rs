@@ -1,0 +1,280 @@
+//! Joins an engine, the meter and a tool into the processor that the Linux layer drives.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::Path;
+
+use emul_cachesim::Event;
+use emul_callgraph::{FunctionId, Site};
+
+use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::linux::{self, AddressSpace};
+use crate::meter::{Meter, Position};
+use crate::native::NativeEngine;
+use crate::processor::{Processor, Slice, Stop, Work};
+use crate::registers::Registers;
+use crate::{
+    CodeEvent, Counts, ExecPlan, Guest, GuestAddr, InstructionId, Launch, LaunchError, Plan,
+    ProcessEvent, ThreadId, Tool,
+};
+
+/// Tools hear of progress after about this many instructions.
+const PROGRESS_INTERVAL: u64 = 100_000;
+
+/// Runs a program in place of this process, which ends as the program does. Returns only if the
+/// program cannot be started.
+pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible, LaunchError> {
+    let loaded = linux::load(launch)?;
+    let meter = Meter::new(plan);
+    let engine = NativeEngine::new(loaded.engine_setup(), &meter).map_err(LaunchError::Setup)?;
+    let mut session =
+        Session { engine: Box::new(engine), meter, tool, next_progress: PROGRESS_INTERVAL };
+    loaded.run(&mut session)
+}
+
+struct Session<'t> {
+    engine: Box<dyn Engine>,
+    meter: Meter,
+    tool: &'t mut dyn Tool,
+    next_progress: u64,
+}
+
+impl Processor for Session<'_> {
+    fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop {
+        self.meter.switch_to(slice.thread);
+        self.meter.prevent_overflow();
+        let until = self.meter.instructions + slice.instructions;
+        let stop = self.run_until(
+            Budget { until, stop_at_pause: slice.others_runnable },
+            registers,
+            memory,
+        );
+        for note in self.meter.take_notes() {
+            self.show(registers, memory, |tool, guest| {
+                tool.on_process_event(ProcessEvent::Note(&note), guest)
+            });
+        }
+        if self.meter.instructions >= self.next_progress {
+            self.next_progress = self.meter.instructions + PROGRESS_INTERVAL;
+            self.meter.end_slice();
+            self.show(registers, memory, |tool, guest| {
+                tool.on_code_event(CodeEvent::Progress, guest)
+            });
+        }
+        stop
+    }
+
+    fn work(&self, thread: ThreadId) -> Work {
+        self.meter.work(thread)
+    }
+
+    fn code_changed(&mut self, range: Range<GuestAddr>) {
+        self.engine.code_changed(range, &mut self.meter);
+    }
+
+    fn notify(
+        &mut self,
+        thread: ThreadId,
+        registers: &Registers,
+        memory: &AddressSpace,
+        event: ProcessEvent<'_>,
+    ) {
+        self.meter.switch_to(thread);
+        let mut entered = None;
+        match event {
+            ProcessEvent::SignalDelivered { interrupted_stack } if self.meter.tracks_calls() => {
+                entered =
+                    self.meter.enter_handler(interrupted_stack.0, position(registers), self.tool);
+            }
+            ProcessEvent::SignalReturned if self.meter.tracks_calls() => {
+                self.meter.leave_handler(position(registers), memory);
+            }
+            ProcessEvent::ThreadEnded => self.meter.graph.close_all(&mut self.meter.thread.strand),
+            ProcessEvent::Forked => self.meter.end_other_threads(),
+            ProcessEvent::Ending(_) | ProcessEvent::Replacing => self.meter.finish_line_use(),
+            _ => {}
+        }
+        self.report_hooks(None, registers, memory);
+        self.show(registers, memory, |tool, guest| tool.on_process_event(event, guest));
+        self.report_hooks(entered, registers, memory);
+        if matches!(event, ProcessEvent::ThreadEnded) {
+            self.meter.end_thread();
+        }
+    }
+
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {
+        self.tool.plan_exec(program, arguments)
+    }
+}
+
+impl Session<'_> {
+    fn run_until(
+        &mut self,
+        budget: Budget,
+        registers: &mut Registers,
+        memory: &AddressSpace,
+    ) -> Stop {
+        loop {
+            if self.meter.tracks_calls() {
+                self.meter.ensure_frame(position(registers), self.tool);
+            }
+            let mut context = RunContext { meter: &mut self.meter, tool: self.tool, memory };
+            match self.engine.run(registers, budget, &mut context) {
+                Outcome::Stop(stop) => return stop,
+                Outcome::Transfer(transfer) => {
+                    let entered =
+                        self.meter.follow(transfer, position(registers), self.tool, memory);
+                    self.report_hooks(entered, registers, memory);
+                    if self.meter.instructions >= budget.until {
+                        return Stop::SliceOver;
+                    }
+                }
+                Outcome::ClientRequest => self.answer_request(registers, memory),
+            }
+        }
+    }
+
+    fn answer_request(&mut self, registers: &mut Registers, memory: &AddressSpace) {
+        let mut bytes = [[0; 8]; 6];
+        if memory.read(registers.client_request(), bytes.as_flattened_mut()).is_ok() {
+            let words = bytes.map(u64::from_le_bytes);
+            if let Some(answer) =
+                self.show(registers, memory, |tool, guest| tool.on_client_request(words, guest))
+            {
+                registers.answer_client_request(answer);
+            }
+            self.report_hooks(None, registers, memory);
+        }
+    }
+
+    /// Tells the tool of the hooked frames that have closed, and then of one that has opened.
+    fn report_hooks(
+        &mut self,
+        entered: Option<CodeEvent>,
+        registers: &Registers,
+        memory: &AddressSpace,
+    ) {
+        for left in self.meter.graph.take_left() {
+            let event = CodeEvent::Left {
+                function: left.function,
+                outermost: left.outermost,
+                returned: left.returned,
+            };
+            self.show(registers, memory, |tool, guest| tool.on_code_event(event, guest));
+        }
+        if let Some(event) = entered {
+            self.show(registers, memory, |tool, guest| {
+                guest.just_entered = true;
+                tool.on_code_event(event, guest);
+            });
+        }
+    }
+
+    fn show<T>(
+        &mut self,
+        registers: &Registers,
+        memory: &AddressSpace,
+        to: impl FnOnce(&mut dyn Tool, &mut View<'_>) -> T,
+    ) -> T {
+        to(
+            self.tool,
+            &mut View {
+                engine: &mut *self.engine,
+                meter: &mut self.meter,
+                registers,
+                memory,
+                just_entered: false,
+            },
+        )
+    }
+}
+
+fn position(registers: &Registers) -> Position {
+    Position { pc: registers.program_counter(), stack_pointer: registers.stack_pointer().0 }
+}
+
+/// The stopped guest, as a tool sees it.
+struct View<'a> {
+    engine: &'a mut dyn Engine,
+    meter: &'a mut Meter,
+    registers: &'a Registers,
+    memory: &'a AddressSpace,
+    just_entered: bool,
+}
+
+impl Guest for View<'_> {
+    fn thread(&self) -> ThreadId {
+        self.meter.thread.id
+    }
+
+    fn threads(&self) -> Vec<ThreadId> {
+        let mut threads: Vec<_> = self.meter.threads().map(|thread| thread.id).collect();
+        threads.sort_unstable();
+        threads
+    }
+
+    fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> bool {
+        self.memory.read(address, bytes).is_ok()
+    }
+
+    fn write(&mut self, address: GuestAddr, bytes: &[u8]) -> bool {
+        self.memory.write(address, bytes).is_ok()
+    }
+
+    fn argument(&self, index: usize) -> u64 {
+        self.registers.argument(index).unwrap_or_else(|slot| {
+            let mut word = [0; 8];
+            if self.read(slot, &mut word) { u64::from_le_bytes(word) } else { 0 }
+        })
+    }
+
+    fn return_value(&self) -> u64 {
+        self.registers.return_value()
+    }
+
+    fn backtrace(&self, depth: usize) -> Vec<(FunctionId, Option<GuestAddr>)> {
+        let address = |site: Site| {
+            (site != Site::NONE).then(|| self.meter.code.instruction(InstructionId(site.0)).address)
+        };
+        let frames = self.meter.graph.backtrace(&self.meter.thread.strand);
+        frames.take(depth).map(|(function, site)| (function, address(site))).collect()
+    }
+
+    fn instructions(&self) -> u64 {
+        self.meter.instructions
+    }
+
+    fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
+        self.engine.flush_counts(self.meter);
+        self.meter.take_counts(thread)
+    }
+
+    fn is_collecting(&self, thread: ThreadId) -> bool {
+        self.meter.is_collecting(thread)
+    }
+
+    fn set_collecting(&mut self, thread: ThreadId, on: bool) {
+        self.meter.set_collecting(thread, on, self.just_entered);
+    }
+
+    fn is_instrumenting(&self) -> bool {
+        self.meter.instrumenting
+    }
+
+    fn set_instrumenting(&mut self, on: bool) {
+        self.meter.set_instrumenting(on);
+    }
+
+    fn empty_caches(&mut self) {
+        self.meter.empty_caches();
+    }
+
+    fn charge(&mut self, event: Event, amount: u64) {
+        if let Some(instruction) =
+            self.meter.thread.last_syscall.filter(|_| self.meter.instrumenting)
+        {
+            self.meter.charge(instruction, event, amount);
+        }
+    }
+}
