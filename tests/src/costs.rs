@@ -7,6 +7,13 @@ use std::collections::{BTreeMap, HashMap};
 /// Counts by event name. Every event of the file is present, zeros too.
 pub type Costs = BTreeMap<String, u64>;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Calls {
+    pub count: u64,
+    /// Inclusive.
+    pub instructions: u64,
+}
+
 /// The text of a profile with one part.
 pub struct ProfileText(String);
 
@@ -69,6 +76,39 @@ impl ProfileText {
             }
         }
         sums
+    }
+
+    /// The number of calls and their inclusive instructions, by caller and callee.
+    pub fn calls(&self) -> BTreeMap<(String, String), Calls> {
+        let positions = self.header("positions").map_or(1, |kinds| kinds.split(' ').count());
+        let number = |text: Option<&str>| text.map_or(0, |text| text.parse().expect("a count"));
+        let mut names = HashMap::new();
+        let mut calls = BTreeMap::<_, Calls>::new();
+        let (mut caller, mut callee) = ("???", "???");
+        let mut lines = self.0.lines();
+        while let Some(line) = lines.next() {
+            match line.split_once('=') {
+                Some(("fn", name)) => caller = expand(&mut names, name),
+                Some(("cfn" | "jfn", name)) => callee = expand(&mut names, name),
+                Some(("calls", rest)) => {
+                    let sum = calls.entry((caller.to_owned(), callee.to_owned())).or_default();
+                    sum.count += number(rest.split(' ').next());
+                    sum.instructions +=
+                        number(lines.next().and_then(|it| it.split(' ').nth(positions)));
+                }
+                _ => {}
+            }
+        }
+        calls
+    }
+
+    #[track_caller]
+    pub fn call(&self, caller: &str, callee: &str) -> Calls {
+        let calls = self.calls();
+        let Some(&call) = calls.get(&(caller.to_owned(), callee.to_owned())) else {
+            panic!("{caller} does not call {callee}: {:?}", calls.keys());
+        };
+        call
     }
 
     /// One function's own cost.

@@ -16,7 +16,7 @@ mod scratch;
 mod source;
 mod tools;
 
-pub use costs::{Costs, ProfileText};
+pub use costs::{Calls, Costs, ProfileText};
 pub use paths::{cache_dir, emul_built_in, emul_path, repository, valgrind_link, valgrind_link_to};
 pub use process::{Finished, Run};
 pub use scratch::Scratch;

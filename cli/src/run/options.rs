@@ -74,7 +74,7 @@ pub(super) struct SimulationOptions {
     /// The last-level cache [8388608,16,64]
     #[arg(long = "LL", alias = "L2", value_name = "SIZE,WAYS,LINE")]
     pub ll: Option<Geometry>,
-    #[arg(long, hide = true, value_delimiter = ',', value_parser = optimisation)]
+    #[arg(long, hide = true, value_delimiter = ',', value_parser = optimisations())]
     pub disable_optimisation: Vec<Optimisation>,
 }
 
@@ -198,12 +198,12 @@ pub(super) struct CallgrindOptions {
     /// Tell functions apart by N callers; --separate-callersN=f for one [0]
     #[arg(long, value_name = "N")]
     pub separate_callers: Option<u16>,
-    #[arg(long, hide = true, value_parser = numbered_pattern)]
+    #[arg(long, hide = true, value_name = "N,FUNCTION", value_parser = numbered_pattern)]
     pub separate_callers_of: Vec<(Pattern, u16)>,
     /// Tell N depths of recursion apart; --separate-recsN=f for one [2]
     #[arg(long, value_name = "N")]
     pub separate_recs: Option<u16>,
-    #[arg(long, hide = true, value_parser = numbered_pattern)]
+    #[arg(long, hide = true, value_name = "N,FUNCTION", value_parser = numbered_pattern)]
     pub separate_recs_of: Vec<(Pattern, u16)>,
     /// Show a PLT stub as part of its caller [yes]
     #[arg(long)]
@@ -261,11 +261,10 @@ fn spell_as_yes_or_no(option: Arg) -> Arg {
         .default_missing_value("yes")
 }
 
-fn optimisation(name: &str) -> Result<Optimisation, String> {
-    let found = Optimisation::ALL.iter().find(|&&(known, _)| known == name);
-    found.map(|&(_, optimisation)| optimisation).ok_or_else(|| {
-        let names: Vec<_> = Optimisation::ALL.iter().map(|&(name, _)| name).collect();
-        format!("expected one of {}", names.join(", "))
+fn optimisations() -> impl TypedValueParser<Value = Optimisation> {
+    PossibleValuesParser::new(Optimisation::ALL.iter().map(|&(name, _)| name)).try_map(|name| {
+        let found = Optimisation::ALL.iter().find(|&&(known, _)| known == name);
+        found.map(|&(_, optimisation)| optimisation).ok_or("there is no such optimisation")
     })
 }
 

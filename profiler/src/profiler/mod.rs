@@ -39,8 +39,8 @@ pub struct Invocation {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
-    #[error(transparent)]
-    Output(#[from] SaveError),
+    #[error("{0}")]
+    Output(SaveError),
     #[error("cannot write the log file {}: {}", .0.display(), .1)]
     LogFile(PathBuf, io::Error),
     #[error("cannot log to descriptor {0}: {1}")]
@@ -76,7 +76,10 @@ impl Profiler {
         match legacy {
             Some(legacy) => recorder.files.adopt(legacy.held),
             None if settings.tool == ToolKind::None => {}
-            None => recorder.files.check(&settings.output.name.expand(std::process::id(), 1))?,
+            None => {
+                let named = settings.output.name.expand(std::process::id(), identity.sequence);
+                recorder.files.check(&named).map_err(SetupError::Output)?;
+            }
         }
         let log_file = match legacy {
             Some(legacy) => legacy.log.and_then(|number| HiddenFile::adopt(number).ok()),

@@ -1,9 +1,13 @@
 //! Tests that run the `emul` binary. They are modules of one binary, which links once.
 
+mod call_graph;
 mod counting;
 mod forms;
 mod generate;
 mod modes;
+mod options;
+mod output_files;
+mod parts;
 mod samples;
 mod seeds;
 mod traces;
