@@ -63,8 +63,7 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
     }
     let plan = settings.plan();
     let mut profiler = Profiler::new(settings, Invocation { command, options, legacy })?;
-    _ = (launch, plan, &mut profiler);
-    Err(LaunchError::Setup("this build has no engine".into()).into())
+    match emul_emulator::run(launch, plan, &mut profiler)? {}
 }
 
 /// The options of a run with their help, for documents to be made from.
