@@ -103,6 +103,8 @@ impl Identity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Legacy {
     pub(crate) identity: Identity,
+    /// Whose identity that is. After a `vfork`, it is the parent's.
+    pub(crate) pid: u32,
     pub(crate) counters: Option<RawFd>,
     pub(crate) log: Option<RawFd>,
     /// Output files that were opened ahead of need.
@@ -117,7 +119,7 @@ impl Legacy {
 impl fmt::Display for Legacy {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Identity { sequence, reuses_pid, images, parts } = self.identity;
-        write!(out, "{sequence},{},{images},{parts}", u8::from(reuses_pid))?;
+        write!(out, "{sequence},{},{images},{parts},{}", u8::from(reuses_pid), self.pid)?;
         let mut descriptors = [self.counters, self.log].into_iter().chain(self.held);
         descriptors.try_for_each(|number| write!(out, ",{}", number.unwrap_or(-1)))
     }
@@ -128,8 +130,9 @@ impl FromStr for Legacy {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let fields: Result<Vec<i64>, _> = text.split(',').map(str::parse).collect();
-        let Ok(&[sequence, reuses_pid, images, parts, counters, log, stream, profile, companion]) =
-            fields.as_deref()
+        let Ok(
+            &[sequence, reuses_pid, images, parts, pid, counters, log, stream, profile, companion],
+        ) = fields.as_deref()
         else {
             return Err("this option is for one emul to give the next");
         };
@@ -141,6 +144,7 @@ impl FromStr for Legacy {
                 images: images as u32,
                 parts: parts as u32,
             },
+            pid: pid as u32,
             counters: descriptor(counters),
             log: descriptor(log),
             held: [stream, profile, companion].map(descriptor),
@@ -155,8 +159,13 @@ mod tests {
     #[test]
     fn a_legacy_survives_as_text() {
         let identity = Identity { sequence: 7, reuses_pid: true, images: 2, parts: 3 };
-        let legacy =
-            Legacy { identity, counters: Some(1024), log: None, held: [None, Some(9), None] };
+        let legacy = Legacy {
+            identity,
+            pid: 5,
+            counters: Some(1024),
+            log: None,
+            held: [None, Some(9), None],
+        };
         assert_eq!(legacy.to_string().parse(), Ok(legacy));
         assert!("1,2".parse::<Legacy>().is_err());
     }

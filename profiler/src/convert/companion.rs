@@ -26,14 +26,16 @@ pub(super) fn build(
         inlined_calls: Renumbering::new(code.sources.frames.len()),
         inlined_names: Renumbering::new(names),
         instructions: ranks(&places.is_mentioned),
-        contexts: ranks(&places.is_live),
+        contexts: Vec::with_capacity(counts.contexts.len()),
         places,
         columns,
         code,
     };
     builder.add_instructions(&counts);
-    for (context, _) in counts.contexts.iter().zip(&places.is_live).filter(|(_, live)| **live) {
-        builder.add_context(context);
+    for (context, &is_live) in counts.contexts.iter().zip(&places.is_live) {
+        let unused = Target { context: file::ContextId(0), call_site: None };
+        let target = if is_live { builder.add_context(context) } else { unused };
+        builder.contexts.push(target);
     }
     builder.add_counts(counts);
     builder.companion.stamp_sources();
@@ -44,6 +46,14 @@ pub(super) fn build(
 fn ranks(is_kept: &[bool]) -> Vec<u32> {
     let rank = |kept: &mut u32, &is_kept| Some(std::mem::replace(kept, *kept + u32::from(is_kept)));
     is_kept.iter().scan(0, rank).collect()
+}
+
+/// Where a context's counts go.
+#[derive(Clone, Copy)]
+struct Target {
+    context: file::ContextId,
+    /// For a skipped function, whose `context` is its caller's: the call that stands for its calls.
+    call_site: Option<InstructionId>,
 }
 
 struct Builder<'a> {
@@ -57,7 +67,7 @@ struct Builder<'a> {
     inlined_calls: Renumbering<file::InlinedCallId>,
     inlined_names: Renumbering<emul_profile::NameId>,
     instructions: Vec<u32>,
-    contexts: Vec<u32>,
+    contexts: Vec<Target>,
 }
 
 impl Builder<'_> {
@@ -81,18 +91,24 @@ impl Builder<'_> {
         }
     }
 
-    fn add_context(&mut self, context: &Context) {
+    fn add_context(&mut self, context: &Context) -> Target {
+        let is_skipped = context.function.is_some_and(|it| self.code.functions[it].is_skipped);
         let origin = match context.origin {
             ContextOrigin::Root => file::Origin::Root,
             ContextOrigin::Shared => file::Origin::Shared,
-            ContextOrigin::Call { caller, site } => file::Origin::Call {
-                caller: self.context(caller),
-                site: site.map(|site| self.instruction(site)),
-            },
+            ContextOrigin::Call { caller, site: Some(site) } if is_skipped => {
+                let caller = self.contexts[caller.0 as usize];
+                return Target { call_site: caller.call_site.or(Some(site)), ..caller };
+            }
+            ContextOrigin::Call { caller, site } => {
+                file::Origin::Call { caller: self.context(caller), site: self.site(caller, site) }
+            }
         };
         let function = context.function.map(|function| self.function(function));
         let thread = context.thread.map(|thread| thread.0);
         self.companion.contexts.push(file::Context { function, origin, thread });
+        let context = file::ContextId(self.companion.contexts.len() as u32 - 1);
+        Target { context, call_site: None }
     }
 
     /// Takes the counts, so that the longest lists are rewritten in the memory that they have.
@@ -123,9 +139,12 @@ impl Builder<'_> {
 
         self.companion.calls.reserve(counts.calls.len());
         for call in counts.calls {
+            if self.contexts[call.callee.0 as usize].call_site.is_some() {
+                continue;
+            }
             let row = self.companion.calls.push(file::Call {
                 caller: self.context(call.caller),
-                site: call.site.map(|site| self.instruction(site)),
+                site: self.site(call.caller, call.site),
                 callee: self.context(call.callee),
                 count: call.calls,
             });
@@ -136,7 +155,11 @@ impl Builder<'_> {
     }
 
     fn context(&self, context: ContextId) -> file::ContextId {
-        file::ContextId(self.contexts[context.0 as usize])
+        self.contexts[context.0 as usize].context
+    }
+
+    fn site(&self, caller: ContextId, site: Option<InstructionId>) -> Option<file::InstructionId> {
+        self.contexts[caller.0 as usize].call_site.or(site).map(|site| self.instruction(site))
     }
 
     fn instruction(&self, instruction: InstructionId) -> file::InstructionId {

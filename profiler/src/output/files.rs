@@ -118,9 +118,12 @@ impl Files {
         [stream, profile, companion].map(|file| file.as_ref().map(HiddenFile::inherit_across_exec))
     }
 
-    pub(crate) fn adopt(&mut self, numbers: [Option<RawFd>; 3]) {
+    pub(crate) fn adopt(&mut self, numbers: [Option<RawFd>; 3], is_same_process: bool) {
         let [stream, profile, companion] = numbers.map(|number| HiddenFile::adopt(number?).ok());
-        self.held = Held { stream, profile, companion };
+        self.held = match is_same_process {
+            true => Held { stream, profile, companion },
+            false => Held { stream, ..Held::default() },
+        };
     }
 
     /// `None` for a stream.

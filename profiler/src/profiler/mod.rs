@@ -71,10 +71,11 @@ impl Profiler {
     pub fn new(settings: Settings, invocation: Invocation) -> Result<Self, SetupError> {
         let Invocation { command, options, legacy } = invocation;
         let family = Family::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
-        let identity = legacy.map_or_else(|| family.register_process(), |it| it.identity);
+        let own = legacy.filter(|legacy| legacy.pid == std::process::id());
+        let identity = own.map_or_else(|| family.register_process(), |it| it.identity);
         let mut recorder = Recorder::new(&settings, identity);
         match legacy {
-            Some(legacy) => recorder.files.adopt(legacy.held),
+            Some(legacy) => recorder.files.adopt(legacy.held, own.is_some()),
             None if settings.tool == ToolKind::None => {}
             None => {
                 let named = settings.output.name.expand(std::process::id(), identity.sequence);
@@ -88,7 +89,7 @@ impl Profiler {
         let log = Log::new(log_file, settings.logging.quiet);
         let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
         let is_watched = settings.conventions.additions && !log.is_quiet() && log.is_terminal();
-        Ok(Self {
+        let mut profiler = Self {
             command: words.join(" "),
             options,
             home_folder: std::env::current_dir().ok().filter(|_| legacy.is_none()),
@@ -102,7 +103,11 @@ impl Profiler {
             log,
             recorder,
             settings,
-        })
+        };
+        if legacy.is_some() && own.is_none() {
+            profiler.open_own_log();
+        }
+        Ok(profiler)
     }
 
     fn dump(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {

@@ -29,8 +29,8 @@ impl Profiler {
         let is_profiling = self.settings.tool != ToolKind::None;
         match event {
             ProcessEvent::ThreadStarted { parent } => {
-                if parent.is_none() && !self.settings.conventions.additions {
-                    self.log.inform(&banner(&self.settings, &self.command));
+                if parent.is_none() {
+                    self.greet();
                 }
                 self.recorder.note_thread(guest.thread());
                 self.collecting.thread_started(&self.family, guest);
@@ -39,13 +39,16 @@ impl Profiler {
             ProcessEvent::CodeMapped(mapping) if is_profiling => {
                 self.code.binaries.map(mapping, guest);
             }
+            ProcessEvent::SyscallStarting { name, first_argument } => {
+                self.progress.before_syscall(name, first_argument, &mut self.log);
+            }
             ProcessEvent::Syscall(call) => self.syscall_returned(call, guest),
             ProcessEvent::Forked => self.forked(guest),
             ProcessEvent::LosingPrivileges if is_profiling => {
                 self.recorder.files.reserve(self.settings.conventions.additions);
                 self.code.binaries.open_debug_files();
             }
-            ProcessEvent::Replacing => self.replacing(guest),
+            ProcessEvent::Replacing { is_followed } => self.replacing(is_followed, guest),
             ProcessEvent::Ending(ending) => self.ending(ending, guest),
             ProcessEvent::Note(note) => self.recorder.notes.add(note),
             _ => {}
@@ -69,33 +72,39 @@ impl Profiler {
         if self.settings.conventions.disjoint_files {
             self.recorder.zero(guest);
         }
-        self.reopen_log(identity);
-    }
-
-    fn reopen_log(&mut self, identity: Identity) {
-        let logging = &self.settings.logging;
-        if logging.silent_after_fork {
+        if self.settings.logging.silent_after_fork {
             self.log.silence();
-        } else if matches!(&logging.target, LogTarget::File(name) if name.is_per_process()) {
-            match open_log(&logging.target, identity) {
-                Ok(file) => self.log = Log::new(file, logging.quiet),
-                Err(error) => return self.log.warn(&error.to_string()),
-            }
-            if !self.settings.conventions.additions {
-                self.log.inform(&banner(&self.settings, &self.command));
-            }
+        } else if self.open_own_log() {
+            self.greet();
         }
     }
 
-    pub(super) fn exec_plan(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {
+    /// Gives a new process a log file of its own, if the name allows. Returns whether it did.
+    pub(super) fn open_own_log(&mut self) -> bool {
+        let logging = &self.settings.logging;
+        if !matches!(&logging.target, LogTarget::File(name) if name.is_per_process()) {
+            return false;
+        }
+        let opened = open_log(&logging.target, self.recorder.identity);
+        let opened = opened.inspect_err(|error| self.log.warn(&error.to_string()));
+        opened.map(|file| self.log = Log::new(file, logging.quiet)).is_ok()
+    }
+
+    fn greet(&mut self) {
+        if !self.settings.conventions.additions {
+            self.log.inform(&banner(&self.settings, &self.command));
+        }
+    }
+
+    pub(super) fn exec_plan(&self, program: &Path, arguments: &[OsString]) -> ExecPlan {
         let children = &self.settings.children;
         let matches = |patterns: &[Pattern], text: &std::ffi::OsStr| {
             patterns.iter().any(|pattern| pattern.matches(&text.to_string_lossy()))
         };
-        self.exec.is_followed = children.follow
+        let is_followed = children.follow
             && !matches(&children.skipped_programs, program.as_os_str())
             && !arguments.iter().any(|it| matches(&children.skipped_arguments, it));
-        if !self.exec.is_followed {
+        if !is_followed {
             return ExecPlan::Native;
         }
         let identity = self.recorder.identity;
@@ -104,6 +113,7 @@ impl Profiler {
                 true => Identity { images: identity.images + 1, ..identity },
                 false => Identity { parts: 0, ..identity },
             },
+            pid: std::process::id(),
             counters: self.family.inherit_across_exec(),
             log: self.log.file().map(HiddenFile::inherit_across_exec),
             held: self.recorder.files.inherit_across_exec(),
@@ -112,8 +122,8 @@ impl Profiler {
         ExecPlan::Follow(self.options.iter().cloned().chain([legacy.into(), "--".into()]).collect())
     }
 
-    fn replacing(&mut self, guest: &mut dyn Guest) {
-        self.exec.is_under_way = true;
+    fn replacing(&mut self, is_followed: bool, guest: &mut dyn Guest) {
+        self.exec = Exec { is_followed, is_under_way: true };
         self.collecting.close_regions(&self.family);
         if self.settings.conventions.disjoint_files {
             self.conclude(&Trigger::Exec, guest);

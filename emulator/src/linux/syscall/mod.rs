@@ -90,6 +90,8 @@ impl Kernel<'_> {
 
     fn dispatch(&mut self, call: &Call) -> Outcome {
         let Some(name) = call.name else { return self.forward(call) };
+        let first_argument = call.arguments[0];
+        self.notify(ProcessEvent::SyscallStarting { name: name.name(), first_argument });
         descriptors::refuse_hidden(call, table::descriptor_arguments(name))?;
         match table::route(name) {
             Route::Anywhere => self.call_nearby(call).map(Progress::Done),
