@@ -45,8 +45,8 @@ pub(crate) fn optimisation_choices() -> &'static [Vec<String>] {
 /// Asks the binary, so that a new optimisation is tested without being listed here.
 fn optimisations() -> Vec<String> {
     let refusal = Scratch::new().emul().args(["--disable-optimisation=?", "true"]).finish();
-    let list = refusal.stderr.split_once("expected one of ");
-    let Some(list) = list.and_then(|(_, rest)| rest.lines().next()) else {
+    let list = refusal.stderr.split_once("possible values: ");
+    let Some(list) = list.and_then(|(_, rest)| rest.split([']', ')', '\n']).next()) else {
         panic!("no list of optimisations in {refusal}");
     };
     list.split(", ").map(str::to_owned).collect()
