@@ -250,16 +250,17 @@ impl CallGraph {
     /// strand's totals after this.
     #[inline]
     pub fn prepare_charge(&mut self, strand: &mut Strand, depth: usize) -> ContextId {
-        if !strand.announced.is_empty() || strand.charged.len() != depth {
+        if strand.unchanged != depth || strand.charged.len() != depth {
             let lazy = &strand.totals[self.eager_events..];
-            let unchanged = strand.announced.last().map_or(depth, |&(depth, _)| depth - 1);
+            let unchanged = strand.unchanged.min(depth);
             for edge in strand.charged.drain(unchanged..) {
                 self.edges.close(edge, self.eager_events, lazy);
             }
-            for (_, edge) in strand.announced.drain(..).rev() {
+            for &edge in &strand.announced[unchanged..depth] {
                 self.edges.open(edge, self.eager_events, lazy);
                 strand.charged.push(edge);
             }
+            strand.unchanged = depth;
         }
         strand.charged.last().map_or(strand.root, |&edge| self.edges.callee(edge))
     }
@@ -270,7 +271,7 @@ impl CallGraph {
             if std::mem::replace(&mut strand.frames[depth].marked, 1) != 0 {
                 break;
             }
-            strand.announced.push((depth, strand.frames[depth].edge));
+            strand.announce(depth, strand.frames[depth].edge.0);
         }
         self.prepare_charge(strand, strand.depth)
     }

@@ -59,8 +59,10 @@ pub struct Strand {
     pub(crate) switch: Option<Switch>,
     /// The edges on which the lazy totals are open, from depth 1.
     pub(crate) charged: Vec<EdgeId>,
-    /// Frames announced for the next lazy event, as (depth, edge), deepest first.
-    pub(crate) announced: Vec<(usize, EdgeId)>,
+    /// The edges of the marked frames, from depth 1.
+    pub(crate) announced: Vec<EdgeId>,
+    /// No frame up to this depth has been announced since `charged` was brought up to date.
+    pub(crate) unchanged: usize,
 }
 
 impl Strand {
@@ -78,6 +80,7 @@ impl Strand {
             switch: None,
             charged: Vec::new(),
             announced: Vec::new(),
+            unchanged: 0,
         }
     }
 
@@ -105,7 +108,11 @@ impl Strand {
     /// Takes note of a frame that generated code has marked.
     #[inline]
     pub fn announce(&mut self, depth: usize, edge: u32) {
-        self.announced.push((depth, EdgeId(edge)));
+        if self.announced.len() < depth {
+            self.announced.resize(depth, EdgeId::default());
+        }
+        self.announced[depth - 1] = EdgeId(edge);
+        self.unchanged = self.unchanged.min(depth - 1);
     }
 
     pub(crate) fn top(&self) -> Frame {
