@@ -146,7 +146,10 @@ pub enum ProcessEvent<'a> {
     },
     /// The registers are the restored ones.
     SignalReturned,
-    SyscallStarting { name: &'static str, first_argument: u64 },
+    SyscallStarting {
+        name: &'static str,
+        first_argument: u64,
+    },
     /// Sent when the call has its result, so never for `exit` or a successful `exec`.
     Syscall(&'a SyscallRecord),
     /// Sent in the child, where this is the only thread left.
@@ -154,7 +157,9 @@ pub enum ProcessEvent<'a> {
     /// The last chance to open files: credentials, root or sandbox are about to change.
     LosingPrivileges,
     /// The image is about to be replaced. If the kernel then refuses, the run goes on.
-    Replacing { is_followed: bool },
+    Replacing {
+        is_followed: bool,
+    },
     /// The last event.
     Ending(Ending),
     /// Something was approximated or refused, which the summary should say.

@@ -92,7 +92,9 @@ impl Processor for Session<'_> {
             }
             ProcessEvent::ThreadEnded => self.meter.graph.close_all(&mut self.meter.thread.strand),
             ProcessEvent::Forked => self.meter.end_other_threads(),
-            ProcessEvent::Ending(_) | ProcessEvent::Replacing { .. } => self.meter.finish_line_use(),
+            ProcessEvent::Ending(_) | ProcessEvent::Replacing { .. } => {
+                self.meter.finish_line_use()
+            }
             _ => {}
         }
         self.report_hooks(None, registers, memory);

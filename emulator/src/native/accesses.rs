@@ -104,6 +104,21 @@ pub(super) fn is_implicit(instruction: &Instruction) -> bool {
         )
 }
 
+pub(super) fn has_narrow_pointer(instruction: &Instruction) -> bool {
+    let narrow = |kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemorySegEDI);
+    instruction.memory_base().is_gpr32() || instruction.op_kinds().any(narrow)
+}
+
+/// The register that holds an implicit operand's address, if a segment prefix applies to it.
+pub(super) fn prefixed_pointer(instruction: &Instruction) -> Option<Gpr> {
+    instruction.op_kinds().find_map(|kind| match kind {
+        OpKind::MemorySegRSI => Some(Gpr::Rsi),
+        OpKind::MemorySegRDI => Some(Gpr::Rdi),
+        OpKind::Memory if instruction.mnemonic() == Mnemonic::Xlatb => Some(Gpr::Rbx),
+        _ => None,
+    })
+}
+
 /// In the order in which they happen.
 pub(super) fn of(instruction: &Instruction, used: &[UsedMemory]) -> [Option<DataAccess>; 2] {
     use Mnemonic::*;

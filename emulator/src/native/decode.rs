@@ -260,8 +260,10 @@ fn classify(instruction: &Instruction) -> Result<Option<End>, Reason> {
                 return refused;
             }
             Lfs | Lgs => return refused,
+            // Adding the base to a pointer would be undone by cutting it to 32 bits.
             _ if instruction.segment_prefix() == Register::GS
-                && accesses::is_implicit(instruction) =>
+                && accesses::is_implicit(instruction)
+                && accesses::has_narrow_pointer(instruction) =>
             {
                 return refused;
             }

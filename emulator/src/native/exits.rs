@@ -75,6 +75,8 @@ pub(super) struct Places {
     pub borrowed: u8,
     pub flags_saved: bool,
     pub lent: Option<Gpr>,
+    /// A pointer that has the guest's gs base added to it.
+    pub rebased: Option<Gpr>,
 }
 
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
@@ -83,7 +85,8 @@ pub(super) const BORROWED: [Gpr; 3] = [Gpr::R9, Gpr::R10, Gpr::R11];
 
 impl Places {
     /// At a return or an indirect jump.
-    pub(super) const INDIRECT: Self = Self { borrowed: 0b111, flags_saved: true, lent: None };
+    pub(super) const INDIRECT: Self =
+        Self { borrowed: 0b111, flags_saved: true, lent: None, rebased: None };
 
     pub(super) fn clock(self, header: &Header) -> u64 {
         if self.borrowed & 0b100 != 0 {
@@ -110,6 +113,9 @@ impl Places {
         }
         if let Some(register) = self.lent {
             guest[register] = header.lent;
+        }
+        if let Some(register) = self.rebased {
+            guest[register] = guest[register].wrapping_sub(header.guest_gs);
         }
         guest.rflags = header.rflags;
         if self.flags_saved {

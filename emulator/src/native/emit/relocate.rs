@@ -5,7 +5,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, Register};
 
 use super::Emitter;
 use crate::native::accesses::{self, Address, Segment};
-use crate::native::asm::{Alu, Size};
+use crate::native::asm::{Alu, Mem, Size};
 use crate::native::decode::{self, GuestInstruction, Stretch};
 use crate::native::header::{Header, T0, slot};
 use crate::registers::Gpr;
@@ -24,13 +24,17 @@ impl Emitter<'_, '_> {
     pub(super) fn relocate(&mut self, stretch: &Stretch, instruction: &GuestInstruction) {
         let (decoded, bytes) = (&instruction.decoded, stretch.bytes_of(instruction));
         self.prepare_flags(instruction, self.live_before(self.block.index + 1));
-        let in_gs = decoded.segment_prefix() == Register::GS
+        let has_gs_prefix = decoded.segment_prefix() == Register::GS;
+        let in_gs = has_gs_prefix
             && decoded.mnemonic() != Mnemonic::Lea
             && accesses::has_memory_operand(decoded);
         match decoded.mnemonic() {
             Mnemonic::Nop | Mnemonic::Endbr64 => {}
             Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Wrfsbase => {
                 self.segment_base(instruction, bytes)
+            }
+            _ if has_gs_prefix && let Some(pointer) = accesses::prefixed_pointer(decoded) => {
+                self.with_rebased_pointer(instruction, pointer)
             }
             _ if in_gs => self.through_lent_register(instruction),
             _ if decoded.is_ip_rel_memory_operand() => self.relative_to_rip(instruction, bytes),
@@ -110,8 +114,10 @@ impl Emitter<'_, '_> {
             .expect("no instruction uses all six");
         rewritten.set_code(with_general_address(rewritten.code()));
         rewritten.set_memory_base(name);
-        rewritten.set_memory_index(Register::None);
-        rewritten.set_memory_index_scale(1);
+        if !rewritten.is_vsib() {
+            rewritten.set_memory_index(Register::None);
+            rewritten.set_memory_index_scale(1);
+        }
         rewritten.set_memory_displacement64(0);
         rewritten.set_memory_displ_size(0);
 
@@ -125,6 +131,24 @@ impl Emitter<'_, '_> {
         self.encode(&rewritten);
         self.state.lent = None;
         self.cache.hot.mov(lent, slot!(lent));
+    }
+
+    /// Adds the gs base to an implicit pointer while the instruction runs, which may move it.
+    fn with_rebased_pointer(&mut self, instruction: &GuestInstruction, pointer: Gpr) {
+        let mut rewritten = instruction.decoded;
+        rewritten.set_segment_prefix(Register::None);
+        self.borrow(T0);
+        self.cache.hot.mov(T0, slot!(guest_gs));
+        self.cache.hot.lea(Size::Qword, pointer, Mem::at(pointer, 0).indexed(T0, 1));
+        self.state.rebased = Some(pointer);
+        self.may_fault();
+        self.encode(&rewritten);
+        self.state.rebased = None;
+        // Subtracts without changing the flags.
+        self.encode(
+            &Instruction::with1(Code::Not_rm64, Register::RAX + T0 as u32).expect("it is 64 bits"),
+        );
+        self.cache.hot.lea(Size::Qword, pointer, Mem::at(pointer, 1).indexed(T0, 1));
     }
 
     /// Keeps the `xsave` family to the components that the guest is shown: its buffer has room for

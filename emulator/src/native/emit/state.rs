@@ -49,6 +49,7 @@ pub(super) struct State {
     flags: Flags,
     recipe: Option<Recipe>,
     pub lent: Option<Gpr>,
+    pub rebased: Option<Gpr>,
 }
 
 impl State {
@@ -59,6 +60,7 @@ impl State {
             flags: Flags::At(Place::Processor),
             recipe: None,
             lent: None,
+            rebased: None,
         }
     }
 
@@ -75,13 +77,19 @@ impl State {
             flags: Flags::At(Place::Header),
             recipe: None,
             lent: None,
+            rebased: None,
         }
     }
 
     pub(super) fn places(&self) -> Places {
         let borrowed =
             (0..3).map(|index| u8::from(self.registers[index] == Place::Header) << index).sum();
-        Places { borrowed, flags_saved: self.flags == Flags::At(Place::Header), lent: self.lent }
+        Places {
+            borrowed,
+            flags_saved: self.flags == Flags::At(Place::Header),
+            lent: self.lent,
+            rebased: self.rebased,
+        }
     }
 
     /// Whether the flags can be overwritten at no cost.
