@@ -92,6 +92,10 @@ pub(super) fn from_timespec([seconds, nanoseconds]: [u64; 2]) -> SysResult {
     Ok(seconds.saturating_mul(NANOSECONDS).saturating_add(nanoseconds))
 }
 
+pub(super) fn from_timeval([seconds, microseconds]: [u64; 2]) -> SysResult {
+    from_timespec([seconds, microseconds.saturating_mul(1000)])
+}
+
 pub(super) fn to_timespec(nanoseconds: u64) -> [u64; 2] {
     [nanoseconds / NANOSECONDS, nanoseconds % NANOSECONDS]
 }

@@ -19,19 +19,22 @@ pub(super) struct Handover {
     /// Holds the program, if that was given as a descriptor. The new emul closes it.
     pub program: Option<RawFd>,
     pub limits: Limits,
-    /// For a deterministic run's random numbers.
+    /// The rest is a deterministic run's state.
     pub seed: u64,
-    /// A deterministic run's time.
     pub cycles: u64,
+    pub has_relatives: bool,
+    pub alarm: [u64; 2],
+    pub identities: Option<RawFd>,
 }
 
 impl Handover {
     pub(super) fn encode(&self) -> OsString {
-        let lists: [Vec<u64>; 4] = [
+        let lists: [Vec<u64>; 5] = [
             self.first_argument.as_bytes().iter().map(|&byte| byte.into()).collect(),
             self.program.iter().map(|&descriptor| descriptor as u64).collect(),
             self.limits.to_words(),
-            vec![self.seed, self.cycles],
+            vec![self.seed, self.cycles, self.has_relatives.into(), self.alarm[0], self.alarm[1]],
+            self.identities.iter().map(|&descriptor| descriptor as u64).collect(),
         ];
         let hexadecimal = |list: Vec<u64>| {
             list.iter().map(|number| format!("{number:x}")).collect::<Vec<_>>().join(".")
@@ -51,14 +54,17 @@ impl Handover {
             list.split_terminator('.').map(|number| u64::from_str_radix(number, 16).ok()).collect()
         };
         let lists: Vec<Vec<u64>> = text.to_str()?.split(',').map(numbers).collect::<Option<_>>()?;
-        let [first_argument, program, limits, simulation] = lists.try_into().ok()?;
-        let [seed, cycles] = simulation.try_into().ok()?;
+        let [first_argument, program, limits, simulation, identities] = lists.try_into().ok()?;
+        let [seed, cycles, has_relatives, period, left] = simulation.try_into().ok()?;
         Some(Self {
             first_argument: OsString::from_vec(first_argument.iter().map(|&it| it as u8).collect()),
             program: program.first().map(|&descriptor| descriptor as RawFd),
             limits: Limits::from_words(&limits),
             seed,
             cycles,
+            has_relatives: has_relatives != 0,
+            alarm: [period, left],
+            identities: identities.first().map(|&descriptor| descriptor as RawFd),
         })
     }
 
@@ -83,6 +89,9 @@ mod tests {
             limits: Limits::from_words(&[7, 10, 20]),
             seed: u64::MAX,
             cycles: 5,
+            has_relatives: true,
+            alarm: [1, 2],
+            identities: Some(1001),
         };
         for handover in [Handover::default(), full] {
             let text = handover.encode().into_string().unwrap();

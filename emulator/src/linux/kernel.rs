@@ -15,6 +15,7 @@ use super::loader::Image;
 use super::random::Random;
 use super::scheduler::Scheduler;
 use super::signal::{self, Actions, SignalSet, ThreadSignals};
+use super::simulation::{DEFAULT_CORES, Identities, Simulation};
 use super::thread::{Process, Thread, Threads};
 use super::{AddressSpace, HiddenFile, Launch, Loaded, procfs};
 use crate::processor::Processor;
@@ -31,6 +32,11 @@ pub(super) struct Kernel<'a> {
     pub futexes: FutexQueues,
     pub clock: Clock,
     pub random: Random,
+    /// Idle unless the run is deterministic.
+    pub simulation: Simulation,
+    pub identities: Identities,
+    /// How many CPUs the guest is shown, if not the host's.
+    pub cores: Option<u32>,
     pub carriers: CarrierPool,
     /// The threads that are children in processes of their own, but share our memory.
     pub borrowers: Vec<ThreadId>,
@@ -47,8 +53,13 @@ pub(super) struct Kernel<'a> {
 impl<'a> Kernel<'a> {
     pub(super) fn new(loaded: Loaded, processor: &'a mut dyn Processor) -> SysResult<Self> {
         let Loaded { launch, handover, cpu, memory, registers, image, random } = loaded;
+        let identities = match (&handover, launch.deterministic_seed) {
+            (Some(handover), _) => handover.identities.map(Identities::adopt).unwrap_or_default(),
+            (None, Some(seed)) => Identities::new(&launch, seed),
+            (None, None) => Identities::default(),
+        };
         let handover = handover.unwrap_or_default();
-        let pid = HostCall::new(Sysno::getpid, []).run()? as i32;
+        let pid = identities.to_guest(std::process::id() as i32);
         // The handler needs the carrier's stack, so signals wait until the first thread runs.
         let signals = ThreadSignals::new(signal::block_all());
         let process = Rc::new(Process {
@@ -58,8 +69,12 @@ impl<'a> Kernel<'a> {
         });
         let mut carriers = CarrierPool::default();
         let first = Thread::new(Threads::FIRST, carriers.allocate()?, process, registers, signals);
-        Ok(Self {
+        let default_cores = launch.deterministic_seed.map(|_| DEFAULT_CORES);
+        let mut kernel = Self {
             processor,
+            simulation: Simulation::new(handover.has_relatives),
+            identities,
+            cores: launch.cores.map(u32::from).or(default_cores),
             clock: Clock::new(launch.deterministic_seed.is_some(), handover.cycles),
             launch,
             cpu,
@@ -75,7 +90,11 @@ impl<'a> Kernel<'a> {
             carriers_are_alike: true,
             own_executable: None,
             notes: FxHashSet::default(),
-        })
+        };
+        if handover.alarm != [0; 2] {
+            kernel.set_alarm(handover.alarm)?;
+        }
+        Ok(kernel)
     }
 
     pub(super) fn boot(&mut self) -> ! {
@@ -83,6 +102,9 @@ impl<'a> Kernel<'a> {
         procfs::present_as(&self.image);
         self.notify(ProcessEvent::ThreadStarted { parent: None });
         self.report_code_changes();
+        if !self.identities.are_simulated() {
+            self.note_leak("its real process id, if it uses that");
+        }
         self.schedule()
     }
 
@@ -104,7 +126,10 @@ impl<'a> Kernel<'a> {
     pub(super) fn note(&mut self, text: &str) {
         if !self.notes.contains(text) {
             self.notes.insert(text.to_owned());
-            self.notify(ProcessEvent::Note(text));
+            let thread = self.threads.get(self.threads.current).or(self.threads.iter().next());
+            if let Some(id) = thread.map(|thread| thread.id) {
+                self.notify_of(id, ProcessEvent::Note(text));
+            }
         }
     }
 
@@ -132,15 +157,8 @@ impl<'a> Kernel<'a> {
     /// The id under which `/proc` shows the current thread's descriptors and directories, if they
     /// may differ from those of the carrier that is running.
     pub(super) fn foreign_view(&self) -> Option<i32> {
-        (self.nearest_carrier() != host::current_carrier()).then(|| self.threads.current().tid)
-    }
-
-    pub(super) fn simulated_cycles(&self) -> u64 {
-        self.clock.cycles()
-    }
-
-    pub(super) fn current_core(&self) -> u32 {
-        (self.threads.current.0 - 1) % self.launch.cores.map_or(1, u32::from)
+        let is_foreign = self.nearest_carrier() != host::current_carrier();
+        is_foreign.then(|| self.identities.to_host(self.threads.current().tid))
     }
 
     /// Ends the current thread's process. That only returns if it merely borrows our memory.

@@ -20,6 +20,7 @@ mod random;
 mod scheduler;
 mod shared_counters;
 mod signal;
+mod simulation;
 mod startup;
 mod syscall;
 mod thread;

@@ -1,5 +1,6 @@
 //! Makes `/proc/self` describe the guest instead of emul.
 
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::fmt::Write;
 use std::ops::Range;
@@ -11,6 +12,7 @@ use syscalls::Sysno;
 
 use super::AddressSpace;
 use super::host::{HostCall, pointer};
+use super::kernel::Kernel;
 use super::loader::Image;
 use crate::GuestAddr;
 
@@ -47,13 +49,14 @@ impl OwnFile {
     }
 
     /// What the guest is to read, unless that is what the kernel says.
-    pub(super) fn contents(self, image: &Image, memory: &AddressSpace) -> Option<Vec<u8>> {
+    pub(super) fn contents(self, kernel: &Kernel) -> Option<Vec<u8>> {
+        let Kernel { image, memory, .. } = kernel;
+        let maps =
+            |path| Some(guest_maps(&std::fs::read(path).ok()?, memory, kernel.is_deterministic()));
         match self {
             Self::Executable | Self::Memory => None,
-            Self::Maps => Some(guest_maps(&std::fs::read("/proc/self/maps").ok()?, memory)),
-            Self::DetailedMaps => {
-                Some(guest_maps(&std::fs::read("/proc/self/smaps").ok()?, memory))
-            }
+            Self::Maps => maps("/proc/self/maps"),
+            Self::DetailedMaps => maps("/proc/self/smaps"),
             Self::CommandLine => {
                 let range = &image.stack.arguments;
                 let mut bytes = vec![0; (range.end - range.start) as usize];
@@ -64,6 +67,13 @@ impl OwnFile {
             }
         }
     }
+}
+
+/// Whether a file has figures that differ each time that it is read.
+pub(super) fn is_ever_changing(path: &Path) -> bool {
+    const NAMES: [&str; 9] =
+        ["stat", "statm", "status", "io", "meminfo", "vmstat", "loadavg", "uptime", "uuid"];
+    path.starts_with("/proc") && NAMES.iter().any(|name| path.ends_with(name))
 }
 
 /// The folder in `/proc` of another process, or of the calling kernel thread.
@@ -120,13 +130,17 @@ pub(super) fn present_as(image: &Image) {
 }
 
 /// The guest's part of the kernel's `maps` or `smaps`.
-fn guest_maps(host_maps: &[u8], memory: &AddressSpace) -> Vec<u8> {
+fn guest_maps(host_maps: &[u8], memory: &AddressSpace, hides_inodes: bool) -> Vec<u8> {
     let mut output = Vec::new();
     let mut keeps_details = false;
     for line in host_maps.split_inclusive(|&byte| byte == b'\n') {
         let Some((range, fields, name)) = parse_mapping(line) else {
             output.extend(if keeps_details { line } else { &[] });
             continue;
+        };
+        let fields = match hides_inodes {
+            true => format!("{} {} 00:00 0", fields[0], fields[1]),
+            false => fields.join(" "),
         };
         let is_vdso = name.starts_with(b"[vdso]") || name.starts_with(b"[vvar");
         let parts =
@@ -154,10 +168,10 @@ fn special_name(range: &Range<u64>, memory: &AddressSpace) -> &'static str {
 }
 
 /// Splits a line into its range, the four fields after that, and its name.
-fn parse_mapping(line: &[u8]) -> Option<(Range<u64>, String, &[u8])> {
+fn parse_mapping(line: &[u8]) -> Option<(Range<u64>, [Cow<'_, str>; 4], &[u8])> {
     let mut words = line.strip_suffix(b"\n").unwrap_or(line).splitn(6, |&byte| byte == b' ');
     let (start, end) = str::from_utf8(words.next()?).ok()?.split_once('-')?;
     let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
     let fields: Vec<_> = words.by_ref().take(4).map(String::from_utf8_lossy).collect();
-    Some((range, fields.join(" "), words.next().unwrap_or_default().trim_ascii_start()))
+    Some((range, fields.try_into().ok()?, words.next().unwrap_or_default().trim_ascii_start()))
 }

@@ -77,7 +77,7 @@ impl Kernel<'_> {
             if self.threads.current().work.instructions >= end {
                 return self.settle_in();
             }
-            if self.collect_news() {
+            if self.collect_news() || !self.current_is_runnable() {
                 return;
             }
         }
@@ -114,7 +114,14 @@ impl Kernel<'_> {
         let thread = self.threads.current_mut();
         thread.clock = thread.clock.saturating_add(cycles);
         self.scheduler.present = thread.clock;
+        self.simulation.busy_cycles += cycles;
         self.clock.advance_to(thread.clock);
+    }
+
+    /// Moves the simulated clock on, when no thread has anything to do until then.
+    pub(super) fn jump_to(&mut self, cycles: u64) {
+        self.scheduler.present = self.scheduler.present.max(cycles);
+        self.clock.advance_to(cycles);
     }
 
     fn handle(&mut self, stop: Stop) {
@@ -139,15 +146,18 @@ impl Kernel<'_> {
     /// Lets the next thread run. The current one is taken to spin until then.
     pub(super) fn give_way(&mut self) {
         if let Some(&(next, ..)) = self.scheduler.queue.first() {
-            self.spend(next.saturating_sub(self.threads.current().clock));
+            let thread = self.threads.current_mut();
+            thread.clock = thread.clock.max(next);
             self.scheduler.end_turn();
         }
     }
 
     fn next_thread(&mut self) -> ThreadId {
         loop {
+            self.retry_polls();
             self.collect_news();
             if self.borrowers.is_empty()
+                && !self.is_deterministic()
                 && let Some(spare) = self.spare.take()
             {
                 self.carriers.retire(spare);
@@ -165,7 +175,11 @@ impl Kernel<'_> {
     }
 
     fn idle(&mut self) {
-        if let Some(&(deadline, id)) = self.scheduler.timers.first() {
+        let first = self.scheduler.timers.first().copied();
+        if self.is_deterministic() {
+            return self.idle_until(first.map(|(deadline, _)| deadline));
+        }
+        if let Some((deadline, id)) = first {
             self.spare.unwrap_or(self.threads[id].carrier).set_alarm(deadline);
         }
         host::park();
@@ -187,7 +201,7 @@ impl Kernel<'_> {
 
     /// Acts on finished calls, signals to waiting threads, and timeouts. Returns whether that made
     /// any thread runnable.
-    fn collect_news(&mut self) -> bool {
+    pub(super) fn collect_news(&mut self) -> bool {
         let before = self.scheduler.queue.len();
         if host::needs_attention() {
             host::drain_attention().into_iter().for_each(|carrier| self.attend(carrier));
@@ -203,10 +217,11 @@ impl Kernel<'_> {
         {
             self.time_out(id, deadline);
         }
+        self.fire_timers();
         self.scheduler.queue.len() > before
     }
 
-    fn attend(&mut self, carrier: Carrier) {
+    pub(super) fn attend(&mut self, carrier: Carrier) {
         let Some(thread) = self.threads.get(ThreadId(carrier.owner())) else { return };
         if thread.carrier != carrier {
             return;
@@ -239,6 +254,7 @@ impl Kernel<'_> {
         }
         match thread.state {
             State::Waiting(Wait { cause: Cause::Sleep { .. }, .. }) => self.wake(id, Ok(0)),
+            State::Waiting(Wait { cause: Cause::Poll, .. }) => self.retry_poll(id, true),
             _ => self.wake(id, Err(Errno::ETIMEDOUT)),
         }
     }
@@ -254,6 +270,9 @@ impl Kernel<'_> {
         if let (Cause::Sleep { remaining }, Some(deadline)) = (wait.cause, wait.deadline) {
             let left = to_timespec(deadline.saturating_sub(self.clock.now()));
             error = self.memory.write_optional(remaining, left).err().unwrap_or(error);
+        }
+        if wait.cause == Cause::Poll {
+            self.report_time_left(id);
         }
         self.wake(id, Err(error));
     }
@@ -302,6 +321,7 @@ impl Kernel<'_> {
         match self.threads[id].state {
             State::Waiting(wait) => {
                 self.futexes.remove(wait.cause, id);
+                self.simulation.pollers.remove(&id);
                 if let Some(deadline) = wait.deadline {
                     self.scheduler.timers.remove(&(deadline, id));
                 }

@@ -38,6 +38,8 @@ pub(super) struct Thread {
     /// Zeroed and woken when the thread exits.
     pub clear_tid: GuestAddr,
     pub robust_list: GuestAddr,
+    /// The simulated CPUs that it has confined itself to.
+    pub affinity: Option<Rc<[u32]>>,
 }
 
 /// What the threads of one process share, beside memory. A child that borrows our memory, as after
@@ -77,6 +79,8 @@ pub(super) enum Cause {
         address: GuestAddr,
         bitset: u32,
     },
+    /// For descriptors or signals, in a deterministic run.
+    Poll,
     /// For a priority-inheritance futex.
     Lock {
         address: GuestAddr,
@@ -113,6 +117,7 @@ impl Thread {
             restart_at: None,
             clear_tid: GuestAddr(0),
             robust_list: GuestAddr(0),
+            affinity: None,
         }
     }
 

@@ -4,6 +4,7 @@ mod baton;
 mod call;
 mod carrier;
 mod copy;
+mod file_status;
 mod handler;
 
 pub(super) use baton::{current_carrier, drain_attention, needs_attention, park, start};
@@ -12,4 +13,5 @@ pub(super) use call::{
 };
 pub(super) use carrier::{Carrier, CarrierPool, HostClone};
 pub(super) use copy::{copy_from_guest, copy_to_guest};
+pub(super) use file_status::FileStatus;
 pub(super) use handler::{Disposition, set_disposition_call};

@@ -107,6 +107,7 @@ impl Kernel<'_> {
 
     fn act_on(&mut self, info: SignalInfo) {
         let signal = info.signal();
+        let info = if self.is_deterministic() { self.repeatable_signal_info(info) } else { info };
         let action = self.action(signal);
         if action.is_fatal(signal) {
             self.end_process(Ending::Signal(signal));

@@ -33,10 +33,14 @@ struct Request {
     /// The top of the child's stack, or null for the parent's.
     stack: GuestAddr,
     thread_pointer: u64,
+    /// The id that the child gets in a deterministic run.
+    simulated_id: i32,
 }
 
 pub(super) fn clone(kernel: &mut Kernel, call: &Call) -> Outcome {
-    let request = Request::read(kernel, call)?;
+    let mut request = Request::read(kernel, call)?;
+    request.simulated_id = kernel.identities.reserve(&mut kernel.random);
+    kernel.simulation.has_relatives |= !request.has(CLONE_THREAD);
     match (request.has(CLONE_VM), request.has(CLONE_THREAD)) {
         (false, _) => kernel.fork(&request).map(Progress::Done),
         (true, true) => kernel.start_thread(&request).map(Progress::Done),
@@ -54,7 +58,7 @@ impl Request {
         };
         let (flags, exit_signal) = (flags & 0xffff_ff00, flags & 0xff);
         let clone = HostClone { flags, exit_signal, parent_tid, child_tid, ..HostClone::default() };
-        Ok(Self { clone, stack: GuestAddr(stack), thread_pointer })
+        Ok(Self { clone, stack: GuestAddr(stack), thread_pointer, simulated_id: 0 })
     }
 
     fn read_clone3(kernel: &Kernel, call: &Call) -> SysResult<Self> {
@@ -99,7 +103,7 @@ impl Request {
             set_tid_size,
             cgroup,
         };
-        Ok(Self { clone, stack: GuestAddr(stack) + stack_size, thread_pointer })
+        Ok(Self { clone, stack: GuestAddr(stack) + stack_size, thread_pointer, simulated_id: 0 })
     }
 
     fn has(&self, flag: i32) -> bool {
@@ -146,9 +150,10 @@ impl Kernel<'_> {
             parent.cpu_time = parent.cpu_time.max(host_clock(libc::CLOCK_THREAD_CPUTIME_ID));
         }
         let id = self.add_child(request, carrier, self.threads.current().process.clone());
-        self.set_identity(id, tid as i32, request.child_tid(CLONE_CHILD_SETTID));
+        let tid = self.announce_child(request, tid);
+        self.set_identity(id, tid, request.child_tid(CLONE_CHILD_SETTID));
         self.make_runnable(id);
-        Ok(tid)
+        Ok(tid as u64)
     }
 
     /// The parent's carrier makes the real call, so a `vfork` blocks it for just as long as natively.
@@ -168,6 +173,7 @@ impl Kernel<'_> {
         let id = self.add_child(request, carrier, Rc::new(process));
         self.borrowers.push(id);
         let child = &mut self.threads[id];
+        child.tid = request.simulated_id;
         child.state = State::Starting {
             set_tid: request.child_tid(CLONE_CHILD_SETTID),
             clears_handlers: request.clone.flags & CLEAR_HANDLERS != 0,
@@ -182,12 +188,22 @@ impl Kernel<'_> {
     pub(in crate::linux) fn borrower_started(&mut self, id: ThreadId, pid: i32) {
         let thread = &self.threads[id];
         let State::Starting { set_tid, clears_handlers } = thread.state else { return };
+        let pid = self.identities.bind(thread.tid, pid);
         thread.process.pid.set(pid);
         if clears_handlers {
             thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
         }
         self.set_identity(id, pid, set_tid);
         self.make_runnable(id);
+    }
+
+    /// Tells the parent the id that the guest knows a child by, and returns it.
+    fn announce_child(&self, request: &Request, host_id: u64) -> i32 {
+        let id = self.identities.bind(request.simulated_id, host_id as i32);
+        if request.has(libc::CLONE_PARENT_SETTID) {
+            let _ = self.memory.write_u32(GuestAddr(request.clone.parent_tid), id as u32);
+        }
+        id
     }
 
     fn host_mask(&self) -> SignalSet {
@@ -199,6 +215,7 @@ impl Kernel<'_> {
         let signals = ThreadSignals::new(parent.signals.mask);
         let mut child = Thread::new(id, carrier, process, parent.registers.clone(), signals);
         request.adjust(&mut child.registers);
+        child.affinity = parent.affinity.clone();
         child.clear_tid = request.child_tid(CLONE_CHILD_CLEARTID);
         self.threads.insert(child);
         self.notify_of(id, ProcessEvent::ThreadStarted { parent: Some(self.threads.current) });
@@ -219,17 +236,19 @@ impl Kernel<'_> {
         own.take_over();
         let storage = Default::default();
         let result = own.call_unless_signalled(&request.for_host().call(&storage));
-        let seed = if result.is_ok() { self.random.next() } else { 0 };
-        if result == Ok(0) {
-            self.random = Random::new(seed);
-            self.become_child(request)?;
-        } else if own.is_borrower() {
+        if own.is_borrower() && result != Ok(0) {
             home.take_over();
         }
-        result
+        let (child, seed) = (result?, self.random.next());
+        if child != 0 {
+            return Ok(self.announce_child(request, child) as u64);
+        }
+        self.random = Random::new(seed);
+        self.become_child(request);
+        Ok(0)
     }
 
-    fn become_child(&mut self, request: &Request) -> SysResult<()> {
+    fn become_child(&mut self, request: &Request) {
         let id = self.threads.current;
         let others: Vec<_> = self.threads.iter().map(|it| it.id).filter(|&it| it != id).collect();
         others.into_iter().for_each(|other| drop(self.threads.remove(other)));
@@ -240,7 +259,9 @@ impl Kernel<'_> {
         self.spare = None;
         self.carriers_are_alike = true;
 
-        let pid = host::HostCall::new(Sysno::getpid, []).run()? as i32;
+        self.simulation.after_fork();
+
+        let pid = self.identities.bind(request.simulated_id, std::process::id() as i32);
         self.set_identity(id, pid, request.child_tid(CLONE_CHILD_SETTID));
         let thread = self.threads.current_mut();
         thread.process.pid.set(pid);
@@ -255,6 +276,5 @@ impl Kernel<'_> {
         self.notify(ProcessEvent::Forked);
         self.threads.current_mut().work = self.processor.work(id);
         self.scheduler.end_turn();
-        Ok(())
     }
 }

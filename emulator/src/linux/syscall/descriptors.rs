@@ -6,8 +6,9 @@ use syscalls::{Errno, Sysno};
 
 use super::{Outcome, Progress};
 use crate::linux::arch::Call;
-use crate::linux::host::{HostCall, SysResult, errno_of, pointer_mut};
+use crate::linux::host::{FileStatus, HostCall, SysResult, errno_of, pointer, pointer_mut};
 use crate::linux::kernel::Kernel;
+use crate::linux::simulation::waiting;
 use crate::linux::{HiddenFile, procfs};
 
 pub(super) fn refuse_hidden(call: &Call, arguments: &[usize]) -> SysResult<()> {
@@ -66,14 +67,31 @@ pub(super) fn fcntl(kernel: &mut Kernel, call: &Call) -> Outcome {
     kernel.call_nearby(call).map(Progress::Done)
 }
 
+pub(super) fn ioctl(kernel: &mut Kernel, call: &Call) -> Outcome {
+    use libc::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TIOCGWINSZ, TIOCSPGRP};
+    match u64::from(call.int(1) as u32) {
+        FIOCLEX | FIONCLEX | FIONBIO | FIONREAD | TCGETS | TIOCGWINSZ => {
+            kernel.call_nearby(call).map(Progress::Done)
+        }
+        TIOCSPGRP => {
+            let group = kernel.identities.to_host(kernel.memory.read_u32(call.address(2))? as i32);
+            kernel.call_own(&call.with_argument(2, pointer(&group))).map(Progress::Done)
+        }
+        _ => kernel.forward(call),
+    }
+}
+
 /// Reads and writes. Handing one to the thread's own carrier costs far more than finding out that
 /// it cannot block.
 pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
-    if kernel.threads.count() == 1 || kernel.foreign_view().is_some() {
+    if kernel.may_block_in_place() || kernel.foreign_view().is_some() {
         return kernel.forward(call);
     }
+    if kernel.is_deterministic() && waiting::completes_in_place(kernel, call) {
+        return kernel.call_own(call).map(Progress::Done);
+    }
     let descriptor = call.arguments[0];
-    let kind = file_type(call.int(0));
+    let kind = FileStatus::of(call.int(0)).map(|status| status.kind);
     // Some files of /proc and /sys block, and a few depend on who reads them.
     if kind == Ok(libc::S_IFREG) && !is_on_virtual_file_system(call.int(0)) {
         return kernel.call_nearby(call).map(Progress::Done);
@@ -86,14 +104,6 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
     let is_stream = matches!(kind, Ok(libc::S_IFIFO | libc::S_IFSOCK));
     let is_anonymous = is_stream && kernel.action(libc::SIGPIPE).is_ignore();
     if is_anonymous { kernel.call_nearby(call) } else { kernel.call_own(call) }.map(Progress::Done)
-}
-
-/// The `S_IFMT` bits of an open file.
-pub(in crate::linux) fn file_type(descriptor: RawFd) -> SysResult<u32> {
-    const MODE_WORD: usize = std::mem::offset_of!(libc::stat, st_mode) / 8;
-    let mut status = [0_u64; size_of::<libc::stat>() / 8];
-    HostCall::new(Sysno::fstat, [descriptor as u64, pointer_mut(&mut status)]).run()?;
-    Ok(status[MODE_WORD] as u32 & libc::S_IFMT)
 }
 
 fn is_on_virtual_file_system(descriptor: RawFd) -> bool {

@@ -221,6 +221,9 @@ impl Kernel<'_> {
             limits: self.threads.current().process.limits.borrow().clone(),
             seed: self.random.next(),
             cycles: self.clock.cycles(),
+            has_relatives: self.simulation.has_relatives,
+            alarm: if carrier.is_borrower() { [0; 2] } else { self.alarm_setting() },
+            identities: self.identities.inherit_across_exec(),
         };
         own_arguments.insert(own_arguments.len().min(1), handover.encode());
         let strings: Vec<_> = own_arguments.into_iter().chain(arguments).map(c_string).collect();
@@ -263,6 +266,7 @@ impl Kernel<'_> {
             reset = reset.with(pending.without(mask));
         }
         if is_native {
+            self.note_leak("a program that runs natively");
             process.limits.borrow().enforce(carrier);
         }
         process.actions.borrow().prepare_for_exec(reset, carrier);

@@ -1,6 +1,7 @@
 //! System calls. [`table`] decides about each one; the handlers are filed by family.
 
 mod clone;
+mod cores;
 mod descriptors;
 mod exec;
 mod futex;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use syscalls::Errno;
 
 use self::table::Route;
+pub(super) use self::time::thread_of_clock;
 use super::arch::{Call, x86_64};
 use super::clock::host_clock;
 use super::host::{self, HostCall, RESTART, SysResult};
@@ -37,13 +39,7 @@ pub(super) enum Progress {
 pub(super) type Outcome = SysResult<Progress>;
 
 impl Call {
-    /// The same call, for the host kernel.
-    fn for_host(&self) -> HostCall {
-        let number = self.name.map_or(self.number, |name| name.id() as u64);
-        HostCall { number, arguments: self.arguments }
-    }
-
-    fn with_argument(mut self, index: usize, value: u64) -> Self {
+    pub(super) fn with_argument(mut self, index: usize, value: u64) -> Self {
         self.arguments[index] = value;
         self
     }
@@ -61,9 +57,16 @@ impl Kernel<'_> {
             Some(_) => Err(RESTART),
             None => self.dispatch(&call),
         };
-        if self.threads.get(id).is_none() {
-            return;
+        if self.threads.get(id).is_some() {
+            self.conclude(outcome);
         }
+        if self.is_deterministic() && !table::is_self_contained(&call) {
+            self.settle();
+        }
+    }
+
+    fn conclude(&mut self, outcome: Outcome) {
+        let id = self.threads.current;
         self.spend(CYCLES_PER_CALL);
         self.report_code_changes();
         match outcome {
@@ -93,7 +96,8 @@ impl Kernel<'_> {
         let first_argument = call.arguments[0];
         self.notify(ProcessEvent::SyscallStarting { name: name.name(), first_argument });
         descriptors::refuse_hidden(call, table::descriptor_arguments(name))?;
-        match table::route(name) {
+        let simulated = self.is_deterministic().then(|| table::simulated_route(name)).flatten();
+        match simulated.unwrap_or_else(|| table::route(name)) {
             Route::Anywhere => self.call_nearby(call).map(Progress::Done),
             Route::Own => self.call_own(call).map(Progress::Done),
             Route::Blocking => self.forward(call),
@@ -103,26 +107,44 @@ impl Kernel<'_> {
         }
     }
 
+    /// The same call, for the host kernel.
+    pub(super) fn host_call(&self, call: &Call) -> HostCall {
+        let mut arguments = call.arguments;
+        if self.identities.are_simulated() {
+            for &index in table::id_arguments(call) {
+                arguments[index] = i64::from(self.identities.to_host(call.int(index))) as u64;
+            }
+        }
+        HostCall { number: call.name.map_or(call.number, |name| name.id() as u64), arguments }
+    }
+
     /// Passes on a call that does not block, and does not care which of our threads makes it.
-    fn call_nearby(&self, call: &Call) -> SysResult {
-        self.nearest_carrier().call(&call.for_host())
+    pub(super) fn call_nearby(&self, call: &Call) -> SysResult {
+        self.nearest_carrier().call(&self.host_call(call))
     }
 
     /// Passes on a call that does not block, as the current thread.
     fn call_own(&self, call: &Call) -> SysResult {
-        self.carrier().call_unless_signalled(&call.for_host())
+        self.carrier().call_unless_signalled(&self.host_call(call))
     }
 
     /// Passes on any call, as the current thread, without stalling the others.
-    fn forward(&mut self, call: &Call) -> Outcome {
-        if self.threads.count() == 1 {
+    pub(super) fn forward(&mut self, call: &Call) -> Outcome {
+        if self.may_block_in_place() {
             return self.call_own(call).map(Progress::Done);
         }
-        self.block_in_kernel(&call.for_host());
+        if self.is_deterministic() {
+            self.watch_blocking_call(call);
+        }
+        self.block_in_kernel(&self.host_call(call));
         Ok(Progress::Blocked)
     }
 
-    pub(super) fn finish_call(&mut self, id: ThreadId, result: SysResult) {
+    pub(super) fn finish_call(&mut self, id: ThreadId, mut result: SysResult) {
+        if self.is_deterministic() {
+            let call = self.threads[id].call;
+            result = result.and_then(|value| self.make_repeatable(&call, value));
+        }
         let thread = &mut self.threads[id];
         if result != Err(Errno::EINTR) {
             thread.signals.temporary_mask = None;

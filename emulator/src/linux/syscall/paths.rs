@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
+use super::{Outcome, Progress, cores};
 use crate::linux::arch::Call;
-use crate::linux::host::{Carrier, HostCall, SysResult, pointer};
+use crate::linux::host::{HostCall, SysResult, pointer};
 use crate::linux::kernel::Kernel;
 use crate::linux::procfs::{self, OwnFile};
 
@@ -19,26 +19,44 @@ struct PathArgument {
     index: usize,
     folder: RawFd,
     path: PathBuf,
+    /// `path` is not what the guest wrote, which had a simulated id in it.
+    is_translated: bool,
 }
 
 impl PathArgument {
     /// An unreadable path is empty here, and the kernel then gives the error.
     fn of(kernel: &Kernel, call: &Call) -> Self {
         let (index, folder) = match call.name {
-            Some(Sysno::open | Sysno::stat | Sysno::readlink) => (0, libc::AT_FDCWD),
+            Some(Sysno::open | Sysno::stat | Sysno::readlink | Sysno::lstat | Sysno::access) => {
+                (0, libc::AT_FDCWD)
+            }
             _ => (1, call.int(0)),
         };
         let path = kernel.memory.read_path(call.address(index)).unwrap_or_default();
-        Self { index, folder, path: OsStr::from_bytes(path.as_bytes()).into() }
+        let path = Path::new(OsStr::from_bytes(path.as_bytes()));
+        let translated = kernel.identities.host_path(path);
+        Self {
+            index,
+            folder,
+            is_translated: translated.is_some(),
+            path: translated.unwrap_or_else(|| path.to_owned()),
+        }
     }
 
     fn own_file(&self) -> Option<OwnFile> {
         OwnFile::recognise(self.folder, &self.path)
     }
 
-    /// What a path in `/proc` means may depend on which thread asks.
-    fn carrier(&self, kernel: &Kernel) -> Carrier {
-        if self.path.starts_with("/proc") { kernel.carrier() } else { kernel.nearest_carrier() }
+    /// Passes on a call that does not block.
+    fn call(&self, kernel: &Kernel, call: &Call) -> SysResult {
+        if self.is_translated {
+            self.call_with(kernel, call, &self.path)
+        } else if self.path.starts_with("/proc") {
+            // What the path means may depend on which thread asks.
+            kernel.call_own(call)
+        } else {
+            kernel.call_nearby(call)
+        }
     }
 
     fn call_with(&self, kernel: &Kernel, call: &Call, replacement: &Path) -> SysResult {
@@ -67,16 +85,26 @@ pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
         }
         Some(OwnFile::Memory) if !only_reads => kernel.memory.treat_all_code_as_volatile(),
         Some(file) if only_reads => {
-            if let Some(contents) = file.contents(&kernel.image, &kernel.memory) {
+            if let Some(contents) = file.contents(kernel) {
                 return open_copy(kernel, &contents, flags).map(Progress::Done);
             }
         }
         _ => {}
     }
-    if kernel.threads.count() == 1 || kernel.foreign_view().is_some() || argument.may_block() {
+    if let Some(contents) =
+        kernel.cores.and_then(|cores| cores::file_contents(&argument.path, cores))
+    {
+        return open_copy(kernel, &contents, flags).map(Progress::Done);
+    }
+    if kernel.is_deterministic() && procfs::is_ever_changing(&argument.path) {
+        kernel.note_leak("statistics in /proc");
+    }
+    if !argument.is_translated
+        && (kernel.may_block_in_place() || kernel.foreign_view().is_some() || argument.may_block())
+    {
         return kernel.forward(call);
     }
-    argument.carrier(kernel).call(&call.for_host()).map(Progress::Done)
+    argument.call(kernel, call).map(Progress::Done)
 }
 
 /// Gives the guest a descriptor from which it reads `contents`.
@@ -94,7 +122,7 @@ fn open_copy(kernel: &Kernel, contents: &[u8], flags: i32) -> SysResult {
 pub(super) fn readlink(kernel: &mut Kernel, call: &Call) -> SysResult {
     let argument = PathArgument::of(kernel, call);
     if argument.own_file() != Some(OwnFile::Executable) {
-        return argument.carrier(kernel).call(&call.for_host());
+        return argument.call(kernel, call);
     }
     let room = usize::try_from(call.int(argument.index + 2)).ok().filter(|&room| room > 0);
     let target = kernel.image.executable.as_os_str().as_bytes();
@@ -108,10 +136,11 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
     let flags = match call.name {
         Some(Sysno::newfstatat) => call.int(3),
         Some(Sysno::statx) => call.int(2),
+        Some(Sysno::lstat) => libc::AT_SYMLINK_NOFOLLOW,
         _ => 0,
     };
     if flags & libc::AT_SYMLINK_NOFOLLOW == 0 && argument.own_file() == Some(OwnFile::Executable) {
         return argument.call_with(kernel, call, &kernel.image.executable);
     }
-    argument.carrier(kernel).call(&call.for_host())
+    argument.call(kernel, call)
 }

@@ -62,7 +62,7 @@ pub(super) fn set_robust_list(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 pub(super) fn sched_yield(kernel: &mut Kernel, call: &Call) -> SysResult {
     if !kernel.scheduler.others_runnable() {
-        return call.for_host().run();
+        return kernel.host_call(call).run();
     }
     kernel.give_way();
     Ok(0)

@@ -7,6 +7,7 @@ use crate::linux::arch::Call;
 use crate::linux::host::{SysResult, pointer_mut};
 use crate::linux::kernel::Kernel;
 use crate::linux::signal::{Action, AlternateStack, SignalSet};
+use crate::linux::simulation::waiting;
 use crate::linux::thread::Thread;
 use crate::{Ending, GuestAddr};
 
@@ -83,7 +84,7 @@ pub(super) fn sigtimedwait(kernel: &mut Kernel, call: &Call) -> Outcome {
         kernel.memory.write_optional(call.address(1), info.0)?;
         return Ok(Progress::Done(info.signal() as u64));
     }
-    kernel.forward(call)
+    if kernel.is_deterministic() { waiting::poll(kernel, call) } else { kernel.forward(call) }
 }
 
 /// The calls that wait for descriptors or signals, perhaps under a mask of their own.
@@ -103,13 +104,17 @@ pub(super) fn wait_with_mask(kernel: &mut Kernel, call: &Call) -> Outcome {
     if signals.held.iter().any(|info| !signals.blocked().contains(info.signal())) {
         return Err(Errno::EINTR);
     }
+    let blocks_signals = signals.mask != SignalSet::default();
+    if kernel.is_deterministic() && call.name != Some(Sysno::rt_sigsuspend) {
+        return waiting::poll(kernel, call);
+    }
     let only_looks = match call.name {
         Some(Sysno::poll) => call.int(2) == 0,
         Some(Sysno::epoll_wait | Sysno::epoll_pwait) => call.int(3) == 0,
         _ => false,
     };
     // A signalfd is ready or not depending on who asks, so a thread that blocks signals asks itself.
-    if only_looks && mask.is_none() && signals.mask == SignalSet::default() {
+    if only_looks && mask.is_none() && !blocks_signals {
         return kernel.call_nearby(call).map(Progress::Done);
     }
     kernel.forward(call)
@@ -121,28 +126,40 @@ pub(super) fn send(kernel: &mut Kernel, call: &Call) -> Outcome {
         Some(Sysno::tgkill | Sysno::rt_tgsigqueueinfo) => (Some(call.int(1)), call.int(2)),
         _ => (None, call.int(1)),
     };
-    let is_target = |thread: &&Thread| match tid {
-        Some(tid) => thread.tid == tid,
-        None => thread.process.pid.get() == call.int(0),
-    };
-    let sender = kernel.threads.current();
+    let own_pid = kernel.threads.current().process.pid.get();
     if signal == libc::SIGKILL
-        && kernel.threads.iter().filter(is_target).any(|it| it.process.pid == sender.process.pid)
+        && kernel.recipients(call.int(0), tid).any(|thread| thread.process.pid.get() == own_pid)
     {
         // This ending cannot be caught, so the profile is written first.
         kernel.end_process(Ending::Signal(signal));
         return Ok(Progress::NoReturn);
     }
     let result = kernel.call_own(call)?;
-
-    // Natively a running thread is interrupted at once. Here its carrier is asleep, so a trip
-    // through the kernel on that carrier makes sure that it has caught the signal.
-    let mut receivers = kernel.threads.iter().filter(is_target);
-    if let Some(receiver) = receivers.find(|thread| !thread.signals.mask.contains(signal))
-        && !receiver.carrier.is_busy()
-        && !receiver.carrier.is_borrower()
-    {
-        receiver.carrier.take_over();
-    }
+    kernel.await_receiver(signal, call.int(0), tid);
     Ok(Progress::Done(result))
+}
+
+impl Kernel<'_> {
+    /// Those of our threads that a signal to a process, or to one of its threads, may go to.
+    fn recipients(&self, pid: i32, tid: Option<i32>) -> impl Iterator<Item = &Thread> {
+        self.threads.iter().filter(move |thread| match tid {
+            Some(tid) => thread.tid == tid,
+            None => thread.process.pid.get() == pid,
+        })
+    }
+
+    /// Natively a signal interrupts a running thread at once. Here that thread's carrier is asleep,
+    /// so a visit makes sure that it has caught the signal.
+    pub(in crate::linux) fn await_receiver(&self, signal: i32, pid: i32, tid: Option<i32>) {
+        // The kernel prefers the first thread, and may pick any other if that one declines.
+        let willing = self.recipients(pid, tid).filter(|it| !it.signals.blocked().contains(signal));
+        for Thread { carrier, tid, .. } in willing {
+            if !carrier.is_busy() && !carrier.is_borrower() {
+                carrier.take_over();
+            }
+            if *tid == pid || carrier.caught_signal().is_some() {
+                break;
+            }
+        }
+    }
 }

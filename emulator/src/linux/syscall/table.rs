@@ -3,10 +3,11 @@
 use syscalls::Errno;
 use syscalls::Sysno::{self, *};
 
-use super::{Outcome, descriptors, exec, memory, paths, process, signals, time};
+use super::{Outcome, cores, descriptors, exec, memory, paths, process, signals, time};
 use crate::linux::arch::{Call, x86_64};
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
+use crate::linux::simulation::{clocks, timers};
 
 pub(super) enum Route {
     /// To the kernel, on the thread's own carrier, while other threads run. This is right for any
@@ -46,6 +47,8 @@ pub(super) fn route(name: Sysno) -> Route {
         prctl => Handled(process::prctl),
         getrlimit | setrlimit | prlimit64 => Handled(process::limit),
         sched_yield => Handled(process::sched_yield),
+        sched_getaffinity | sched_setaffinity => Handled(cores::affinity),
+        getcpu => Handled(cores::getcpu),
         setuid
         | setgid
         | setreuid
@@ -70,9 +73,8 @@ pub(super) fn route(name: Sysno) -> Route {
         sigaltstack => Handled(signals::sigaltstack),
         rt_sigreturn => MayBlock(signals::sigreturn),
         rt_sigtimedwait => MayBlock(signals::sigtimedwait),
-        rt_sigsuspend | ppoll | pselect6 | epoll_pwait | epoll_pwait2 | poll | epoll_wait => {
-            MayBlock(signals::wait_with_mask)
-        }
+        rt_sigsuspend | ppoll | pselect6 | epoll_pwait | epoll_pwait2 | poll | select
+        | epoll_wait => MayBlock(signals::wait_with_mask),
         kill | tkill | tgkill | rt_sigqueueinfo | rt_tgsigqueueinfo => MayBlock(signals::send),
 
         nanosleep | clock_nanosleep => MayBlock(time::sleep),
@@ -80,11 +82,12 @@ pub(super) fn route(name: Sysno) -> Route {
 
         open | openat | openat2 => MayBlock(paths::open),
         readlink | readlinkat => Handled(paths::readlink),
-        stat | newfstatat | statx => Handled(paths::stat),
+        stat | lstat | newfstatat | statx | access | faccessat | faccessat2 => Handled(paths::stat),
         getdents64 => Handled(descriptors::getdents64),
         dup2 | dup3 => Handled(descriptors::dup_onto),
         close_range => Handled(descriptors::close_range),
         fcntl => MayBlock(descriptors::fcntl),
+        ioctl => MayBlock(descriptors::ioctl),
         read | readv | pread64 | preadv | write | writev | pwrite64 | pwritev | recvfrom
         | recvmsg | sendto | sendmsg | accept | accept4 => MayBlock(descriptors::transfer),
 
@@ -126,19 +129,14 @@ pub(super) fn route(name: Sysno) -> Route {
         | timerfd_create
         | timerfd_settime
         | timerfd_gettime
-        | getcpu
         | close
         | dup
         | pipe
         | pipe2
         | lseek
         | fstat
-        | lstat
         | statfs
         | fstatfs
-        | access
-        | faccessat
-        | faccessat2
         | getcwd
         | chdir
         | fchdir
@@ -188,10 +186,90 @@ pub(super) fn route(name: Sysno) -> Route {
         | membarrier
         | sched_get_priority_min
         | sched_get_priority_max => Anywhere,
-        sched_getaffinity | sched_setaffinity | getrusage | get_robust_list | timer_create
-        | getpriority | setpriority => Own,
+        getrusage | get_robust_list | timer_create | getpriority | setpriority => Own,
 
         _ => Blocking,
+    }
+}
+
+/// The calls that a deterministic run treats differently.
+pub(super) fn simulated_route(name: Sysno) -> Option<Route> {
+    Some(Route::Handled(match name {
+        clock_gettime => clocks::clock_gettime,
+        clock_getres => clocks::clock_getres,
+        gettimeofday => clocks::gettimeofday,
+        time => clocks::time,
+        times => clocks::times,
+        getrusage => clocks::getrusage,
+        sysinfo => clocks::sysinfo,
+        alarm => timers::alarm,
+        setitimer => timers::setitimer,
+        getitimer => timers::getitimer,
+        timer_create => timers::timer_create,
+        timer_settime | timerfd_settime => timers::settime,
+        timer_gettime | timerfd_gettime => timers::gettime,
+        timer_getoverrun => timers::timer_getoverrun,
+        timer_delete => timers::timer_delete,
+        _ => return None,
+    }))
+}
+
+/// Frequent calls that cannot wake a carrier that is asleep in the host kernel.
+pub(super) fn is_self_contained(call: &Call) -> bool {
+    match call.name {
+        Some(futex) => call.int(1) & libc::FUTEX_PRIVATE_FLAG != 0,
+        name => matches!(
+            name,
+            Some(
+                clock_gettime
+                    | gettimeofday
+                    | time
+                    | sched_yield
+                    | getpid
+                    | gettid
+                    | brk
+                    | mmap
+                    | mprotect
+                    | madvise
+            )
+        ),
+    }
+}
+
+/// The arguments that are process, thread or group ids.
+pub(super) fn id_arguments(call: &Call) -> &'static [usize] {
+    match call.name {
+        Some(
+            kill
+            | tkill
+            | rt_sigqueueinfo
+            | wait4
+            | getpgid
+            | getsid
+            | prlimit64
+            | pidfd_open
+            | process_vm_readv
+            | process_vm_writev
+            | get_robust_list
+            | migrate_pages
+            | move_pages
+            | sched_getaffinity
+            | sched_setaffinity
+            | sched_getparam
+            | sched_setparam
+            | sched_getscheduler
+            | sched_setscheduler
+            | sched_getattr
+            | sched_setattr
+            | sched_rr_get_interval,
+        ) => &[0],
+        Some(tgkill | rt_tgsigqueueinfo | setpgid | kcmp) => &[0, 1],
+        Some(
+            waitid | getpriority | setpriority | ioprio_get | ioprio_set | ptrace | perf_event_open,
+        ) => &[1],
+        Some(prctl) if call.int(0) == libc::PR_SET_PTRACER => &[1],
+        Some(fcntl) if call.int(1) == libc::F_SETOWN => &[2],
+        _ => &[],
     }
 }
 

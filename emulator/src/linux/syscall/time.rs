@@ -43,7 +43,7 @@ pub(super) fn clock_gettime(kernel: &mut Kernel, call: &Call) -> SysResult {
 }
 
 /// The thread whose CPU time a clock measures.
-pub(super) fn thread_of_clock<'a>(kernel: &'a Kernel, clock: i32) -> Option<&'a Thread> {
+pub(in crate::linux) fn thread_of_clock<'a>(kernel: &'a Kernel, clock: i32) -> Option<&'a Thread> {
     const PER_THREAD: i32 = 4;
     let is_dynamic = clock < 0 && clock & PER_THREAD != 0;
     match !(clock >> 3) {

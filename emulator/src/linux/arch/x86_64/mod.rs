@@ -111,7 +111,7 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
 
 /// Gives the current thread the result of an instruction that asks about the machine.
 pub(in crate::linux) fn answer(kernel: &mut Kernel, query: Query) {
-    let (cycles, core) = (kernel.simulated_cycles(), kernel.current_core());
+    let (cycles, core) = (kernel.clock.cycles(), kernel.current_core());
     let Cpu::X86(cpu) = &mut kernel.cpu;
     let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
     let selector = registers[Gpr::Rcx] as u32;

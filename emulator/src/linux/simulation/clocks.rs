@@ -1,0 +1,77 @@
+//! The calls that read a clock, answered from the simulated one.
+
+use syscalls::Errno;
+
+use crate::linux::arch::Call;
+use crate::linux::clock::{CYCLES_PER_NANOSECOND, Clock, NANOSECONDS, to_timespec, to_timeval};
+use crate::linux::host::SysResult;
+use crate::linux::kernel::Kernel;
+use crate::linux::syscall::thread_of_clock;
+
+const NANOSECONDS_PER_TICK: u64 = NANOSECONDS / 100;
+pub(super) const USAGE_WORDS: usize = size_of::<libc::rusage>() / 8;
+
+impl Kernel<'_> {
+    pub(super) fn simulated_cpu_time(&self) -> u64 {
+        self.simulation.busy_cycles / CYCLES_PER_NANOSECOND
+    }
+
+    pub(super) fn read_simulated_clock(&self, clock: i32) -> SysResult {
+        match thread_of_clock(self, clock) {
+            Some(thread) => Ok(thread.work.cycles / CYCLES_PER_NANOSECOND),
+            None if Clock::is_wall_clock(clock) => Ok(self.clock.read(clock)),
+            None if clock <= libc::CLOCK_PROCESS_CPUTIME_ID => Ok(self.simulated_cpu_time()),
+            None => Err(Errno::EINVAL),
+        }
+    }
+}
+
+pub(in crate::linux) fn clock_gettime(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let time = kernel.read_simulated_clock(call.int(0))?;
+    kernel.memory.write_words(call.address(1), to_timespec(time)).map(|()| 0)
+}
+
+pub(in crate::linux) fn clock_getres(kernel: &mut Kernel, call: &Call) -> SysResult {
+    kernel.read_simulated_clock(call.int(0))?;
+    kernel.memory.write_optional(call.address(1), to_timespec(1)).map(|()| 0)
+}
+
+pub(in crate::linux) fn gettimeofday(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let time = kernel.clock.read(libc::CLOCK_REALTIME);
+    kernel.memory.write_optional(call.address(0), to_timeval(time))?;
+    kernel.memory.write_optional(call.address(1), [0]).map(|()| 0)
+}
+
+pub(in crate::linux) fn time(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let seconds = kernel.clock.read(libc::CLOCK_REALTIME) / NANOSECONDS;
+    kernel.memory.write_optional(call.address(0), [seconds]).map(|()| seconds)
+}
+
+pub(in crate::linux) fn times(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let ticks = kernel.simulated_cpu_time() / NANOSECONDS_PER_TICK;
+    kernel.memory.write_optional(call.address(0), [ticks, 0, 0, 0])?;
+    Ok(kernel.clock.now() / NANOSECONDS_PER_TICK)
+}
+
+/// All time is user time, and the other counters are zero.
+pub(in crate::linux) fn getrusage(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let time = match call.int(0) {
+        libc::RUSAGE_SELF => kernel.simulated_cpu_time(),
+        libc::RUSAGE_THREAD => kernel.read_simulated_clock(libc::CLOCK_THREAD_CPUTIME_ID)?,
+        libc::RUSAGE_CHILDREN => 0,
+        _ => return Err(Errno::EINVAL),
+    };
+    let mut usage = [0; USAGE_WORDS];
+    usage[..2].copy_from_slice(&to_timeval(time));
+    kernel.memory.write_words(call.address(1), usage).map(|()| 0)
+}
+
+/// An idle machine with the host's amount of memory, all of it free.
+pub(in crate::linux) fn sysinfo(kernel: &mut Kernel, call: &Call) -> SysResult {
+    kernel.call_nearby(call)?;
+    let [_, _, _, _, memory] = kernel.memory.read_words(call.address(0))?;
+    let uptime = kernel.clock.now() / NANOSECONDS;
+    let processes = 1;
+    let information = [uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, processes];
+    kernel.memory.write_words(call.address(0), information).map(|()| 0)
+}

@@ -1,0 +1,99 @@
+//! Shows the guest a chosen number of CPUs, whatever the host has.
+
+use std::path::Path;
+
+use syscalls::{Errno, Sysno};
+
+use crate::ThreadId;
+use crate::linux::arch::Call;
+use crate::linux::host::SysResult;
+use crate::linux::kernel::Kernel;
+
+impl Kernel<'_> {
+    /// The CPU that the current thread is said to run on.
+    pub(in crate::linux) fn current_core(&self) -> u32 {
+        let allowed = self.allowed_cores(self.threads.current);
+        allowed[(self.threads.current.0 as usize - 1) % allowed.len()]
+    }
+
+    /// Never empty.
+    fn allowed_cores(&self, id: ThreadId) -> Vec<u32> {
+        let all = || (0..self.cores.unwrap_or(1)).collect();
+        self.threads[id].affinity.as_deref().map_or_else(all, <[u32]>::to_vec)
+    }
+}
+
+pub(super) fn getcpu(kernel: &mut Kernel, call: &Call) -> SysResult {
+    if kernel.cores.is_none() {
+        return kernel.call_nearby(call);
+    }
+    for (address, value) in [(call.address(0), kernel.current_core()), (call.address(1), 0)] {
+        if address.0 != 0 {
+            kernel.memory.write_u32(address, value)?;
+        }
+    }
+    Ok(0)
+}
+
+/// `sched_getaffinity` and `sched_setaffinity`.
+pub(super) fn affinity(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let thread = match call.int(0) {
+        0 => Some(kernel.threads.current),
+        tid => kernel.threads.with_tid(tid).map(|thread| thread.id),
+    };
+    let (Some(cores), Some(id)) = (kernel.cores, thread) else { return kernel.call_own(call) };
+    let mut mask = vec![0_u8; cores.div_ceil(64) as usize * 8];
+    let (size, address) = (call.int(1) as u32 as usize, call.address(2));
+    if call.name == Some(Sysno::sched_getaffinity) {
+        if size < mask.len() || !size.is_multiple_of(8) {
+            return Err(Errno::EINVAL);
+        }
+        kernel
+            .allowed_cores(id)
+            .iter()
+            .for_each(|core| mask[*core as usize / 8] |= 1 << (core % 8));
+        return kernel.memory.write(address, &mask).map(|()| mask.len() as u64);
+    }
+    let given = size.min(mask.len());
+    kernel.memory.read(address, &mut mask[..given])?;
+    let allowed: Vec<_> =
+        (0..cores).filter(|core| mask[*core as usize / 8] >> (core % 8) & 1 != 0).collect();
+    if allowed.is_empty() {
+        return Err(Errno::EINVAL);
+    }
+    kernel.threads[id].affinity = Some(allowed.into());
+    Ok(0)
+}
+
+/// The contents of a file from which programs learn the number of CPUs.
+pub(super) fn file_contents(path: &Path, cores: u32) -> Option<Vec<u8>> {
+    let text = match path.to_str()? {
+        "/sys/devices/system/cpu/online"
+        | "/sys/devices/system/cpu/possible"
+        | "/sys/devices/system/cpu/present" => match cores {
+            1 => "0\n".to_owned(),
+            _ => format!("0-{}\n", cores - 1),
+        },
+        "/proc/cpuinfo" => {
+            let host = std::fs::read_to_string(path).ok()?;
+            let first = host.split("\n\n").next()?;
+            (0..cores).map(|core| describe_core(first, core, cores)).collect()
+        }
+        _ => return None,
+    };
+    Some(text.into())
+}
+
+/// An entry of `/proc/cpuinfo`, made from the host's first.
+fn describe_core(model: &str, core: u32, cores: u32) -> String {
+    let describe = |line: &str| {
+        let name = line.split(':').next().unwrap_or_default();
+        match name.trim_end() {
+            "processor" | "core id" | "apicid" | "initial apicid" => format!("{name}: {core}\n"),
+            "siblings" | "cpu cores" => format!("{name}: {cores}\n"),
+            "cpu MHz" => format!("{name}: 3000.000\n"),
+            _ => format!("{line}\n"),
+        }
+    };
+    model.lines().map(describe).chain(["\n".to_owned()]).collect()
+}
