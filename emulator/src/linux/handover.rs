@@ -9,6 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::limits::Limits;
+use super::seccomp::Filters;
 use super::startup::HANDOVER_PREFIX;
 use crate::LaunchError;
 
@@ -19,6 +20,7 @@ pub(super) struct Handover {
     /// Holds the program, if that was given as a descriptor. The new emul closes it.
     pub program: Option<RawFd>,
     pub limits: Limits,
+    pub filters: Filters,
     /// The rest is a deterministic run's state.
     pub seed: u64,
     pub cycles: u64,
@@ -29,10 +31,11 @@ pub(super) struct Handover {
 
 impl Handover {
     pub(super) fn encode(&self) -> OsString {
-        let lists: [Vec<u64>; 5] = [
+        let lists: [Vec<u64>; 6] = [
             self.first_argument.as_bytes().iter().map(|&byte| byte.into()).collect(),
             self.program.iter().map(|&descriptor| descriptor as u64).collect(),
             self.limits.to_words(),
+            self.filters.to_words(),
             vec![self.seed, self.cycles, self.has_relatives.into(), self.alarm[0], self.alarm[1]],
             self.identities.iter().map(|&descriptor| descriptor as u64).collect(),
         ];
@@ -54,12 +57,14 @@ impl Handover {
             list.split_terminator('.').map(|number| u64::from_str_radix(number, 16).ok()).collect()
         };
         let lists: Vec<Vec<u64>> = text.to_str()?.split(',').map(numbers).collect::<Option<_>>()?;
-        let [first_argument, program, limits, simulation, identities] = lists.try_into().ok()?;
+        let [first_argument, program, limits, filters, simulation, identities] =
+            lists.try_into().ok()?;
         let [seed, cycles, has_relatives, period, left] = simulation.try_into().ok()?;
         Some(Self {
             first_argument: OsString::from_vec(first_argument.iter().map(|&it| it as u8).collect()),
             program: program.first().map(|&descriptor| descriptor as RawFd),
             limits: Limits::from_words(&limits),
+            filters: Filters::from_words(&filters)?,
             seed,
             cycles,
             has_relatives: has_relatives != 0,
@@ -87,6 +92,7 @@ mod tests {
             first_argument: OsString::from_vec(b"-a,b.\xff".to_vec()),
             program: Some(1000),
             limits: Limits::from_words(&[7, 10, 20]),
+            filters: Filters::from_words(&[1, 0x7fff_0000_0000_0006]).unwrap(),
             seed: u64::MAX,
             cycles: 5,
             has_relatives: true,

@@ -80,7 +80,12 @@ impl<'a> Kernel<'a> {
             cpu,
             image,
             memory,
-            threads: Threads::new(Thread { tid: pid, clock: handover.cycles, ..first }),
+            threads: Threads::new(Thread {
+                tid: pid,
+                clock: handover.cycles,
+                filters: handover.filters,
+                ..first
+            }),
             scheduler: Scheduler::default(),
             futexes: FutexQueues::default(),
             random,
@@ -159,6 +164,11 @@ impl<'a> Kernel<'a> {
     pub(super) fn foreign_view(&self) -> Option<i32> {
         let is_foreign = self.nearest_carrier() != host::current_carrier();
         is_foreign.then(|| self.identities.to_host(self.threads.current().tid))
+    }
+
+    /// Whether the current thread is the only one in its process.
+    pub(super) fn is_last_thread(&self) -> bool {
+        self.carrier().is_borrower() || self.threads.count() - self.borrowers.len() == 1
     }
 
     /// Ends the current thread's process. That only returns if it merely borrows our memory.

@@ -18,6 +18,7 @@ mod loader;
 mod procfs;
 mod random;
 mod scheduler;
+mod seccomp;
 mod shared_counters;
 mod signal;
 mod simulation;

@@ -9,6 +9,7 @@ use super::arch::Call;
 use super::clock::Instant;
 use super::host::Carrier;
 use super::limits::Limits;
+use super::seccomp::Filters;
 use super::signal::{Actions, ThreadSignals};
 use crate::processor::Work;
 use crate::registers::Registers;
@@ -38,6 +39,9 @@ pub(super) struct Thread {
     /// Zeroed and woken when the thread exits.
     pub clear_tid: GuestAddr,
     pub robust_list: GuestAddr,
+    pub filters: Filters,
+    /// It is in seccomp's strict mode.
+    pub is_strictly_confined: bool,
     /// The simulated CPUs that it has confined itself to.
     pub affinity: Option<Rc<[u32]>>,
 }
@@ -118,6 +122,8 @@ impl Thread {
             clear_tid: GuestAddr(0),
             robust_list: GuestAddr(0),
             affinity: None,
+            filters: Filters::default(),
+            is_strictly_confined: false,
         }
     }
 
@@ -169,6 +175,10 @@ impl Threads {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Thread> {
         self.slots.iter().flatten()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Thread> {
+        self.slots.iter_mut().flatten()
     }
 
     pub(super) fn with_tid(&self, tid: i32) -> Option<&Thread> {

@@ -89,6 +89,12 @@ impl Registers {
         registers[Gpr::Rax] = result;
     }
 
+    /// How a seccomp filter knows the architecture.
+    pub(super) fn audit_architecture(&self) -> u32 {
+        let Self::X86(_) = self;
+        0xc000_003e
+    }
+
     /// The size of the instruction that makes a system call.
     pub(super) fn call_instruction_size(&self) -> u64 {
         let Self::X86(_) = self;

@@ -216,6 +216,7 @@ impl Kernel<'_> {
         let mut child = Thread::new(id, carrier, process, parent.registers.clone(), signals);
         request.adjust(&mut child.registers);
         child.affinity = parent.affinity.clone();
+        child.filters = parent.filters.clone();
         child.clear_tid = request.child_tid(CLONE_CHILD_CLEARTID);
         self.threads.insert(child);
         self.notify_of(id, ProcessEvent::ThreadStarted { parent: Some(self.threads.current) });

@@ -18,6 +18,7 @@ use crate::linux::host::{HostCall, SysResult, pointer, pointer_mut};
 use crate::linux::kernel::Kernel;
 use crate::linux::loader::{Obstacle, Program, quoted};
 use crate::linux::procfs::{self, OwnFile};
+use crate::linux::seccomp::Filters;
 use crate::linux::signal::{SignalSet, mask_call, set_host_mask};
 use crate::linux::{AddressSpace, HiddenFile};
 use crate::{ExecPlan, GuestAddr, ProcessEvent};
@@ -99,6 +100,10 @@ impl Request {
     fn call(&self, extra_flags: u64) -> HostCall {
         let Self { folder, arguments, environment, flags, .. } = *self;
         let path = pointer(&*self.path);
+        if folder == libc::AT_FDCWD && flags | extra_flags == 0 {
+            // A seccomp filter may allow only the call that the guest made.
+            return HostCall::new(Sysno::execve, [path, arguments.0, environment.0]);
+        }
         HostCall::new(
             Sysno::execveat,
             [folder as u64, path, arguments.0, environment.0, flags | extra_flags],
@@ -219,6 +224,7 @@ impl Kernel<'_> {
             first_argument: std::mem::replace(&mut arguments[0], program.into()),
             program: copy,
             limits: self.threads.current().process.limits.borrow().clone(),
+            filters: self.threads.current().filters.clone(),
             seed: self.random.next(),
             cycles: self.clock.cycles(),
             has_relatives: self.simulation.has_relatives,
@@ -250,6 +256,7 @@ impl Kernel<'_> {
         let carrier = self.carrier();
         let thread = self.threads.current();
         let (process, mask) = (thread.process.clone(), thread.signals.mask);
+        let filters = if is_native { thread.filters.clone() } else { Filters::default() };
         // An ignored fault signal stays ignored in the new program, but the host catches it.
         let ignored = SignalSet::FAULTS.iter().filter(|&signal| self.action(signal).is_ignore());
         let mut reset = SignalSet::of(&ignored.collect::<Vec<_>>());
@@ -271,7 +278,8 @@ impl Kernel<'_> {
         }
         process.actions.borrow().prepare_for_exec(reset, carrier);
         let result = (carrier.call_unless_signalled(&mask_call(&mask)))
-            .and_then(|_| carrier.call_unless_signalled(call));
+            .and_then(|_| filters.enforce(carrier))
+            .and_then(|()| carrier.call_unless_signalled(call));
 
         process.actions.borrow().mirror_again(reset, carrier);
         let _ = carrier.call(&HostCall::new(

@@ -8,6 +8,7 @@ mod futex;
 mod memory;
 mod paths;
 mod process;
+mod sandbox;
 mod signals;
 mod table;
 mod time;
@@ -92,6 +93,9 @@ impl Kernel<'_> {
     }
 
     fn dispatch(&mut self, call: &Call) -> Outcome {
+        if let Some(outcome) = sandbox::intercept(self, call) {
+            return outcome;
+        }
         let Some(name) = call.name else { return self.forward(call) };
         let first_argument = call.arguments[0];
         self.notify(ProcessEvent::SyscallStarting { name: name.name(), first_argument });

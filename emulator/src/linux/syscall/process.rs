@@ -4,7 +4,7 @@ use std::fs::File;
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
+use super::{Outcome, Progress, sandbox};
 use crate::linux::HiddenFile;
 use crate::linux::arch::Call;
 use crate::linux::host::{HostCall, SysResult};
@@ -18,9 +18,8 @@ pub(super) fn exit(kernel: &mut Kernel, call: &Call) -> Outcome {
     let id = kernel.threads.current;
     if kernel.carrier().is_borrower() {
         kernel.release_futexes(id);
-        return exit_group(kernel, call);
     }
-    if kernel.threads.count() - kernel.borrowers.len() == 1 {
+    if kernel.is_last_thread() {
         return exit_group(kernel, call);
     }
     kernel.change_mask(SignalSet::ALL)?;
@@ -73,7 +72,10 @@ pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
     const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
     const PR_SET_MDWE: i32 = 65;
     match call.int(0) {
-        libc::PR_SET_SECCOMP => change_privileges(kernel, call),
+        libc::PR_SET_SECCOMP => sandbox::set_mode(kernel, call.int(1) as u32, call.address(2)),
+        libc::PR_GET_SECCOMP if !kernel.threads.current().filters.is_empty() => {
+            Ok(libc::SECCOMP_MODE_FILTER.into())
+        }
         PR_GET_TID_ADDRESS => {
             let address = kernel.threads.current().clear_tid;
             kernel.memory.write_words(call.address(1), [address.0]).map(|()| 0)
@@ -84,6 +86,17 @@ pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
         }
         _ => kernel.call_own(call),
     }
+}
+
+pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let attaches = matches!(call.int(0) as u32, libc::PTRACE_ATTACH | libc::PTRACE_SEIZE);
+    if attaches && kernel.carrier().is_borrower() {
+        // It would stop the carriers, and with them the emul that runs it.
+        kernel.note("ptrace of the program's own threads was refused (LeakSanitizer does this: set ASAN_OPTIONS=detect_leaks=0)");
+        return Err(Errno::EPERM);
+    }
+    kernel.note("the program uses ptrace, which shows emul's registers instead of a guest's");
+    kernel.forward(call)
 }
 
 /// The calls after which emul may no longer reach its files, or one thread differs from the rest.

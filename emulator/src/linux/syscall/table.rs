@@ -3,7 +3,7 @@
 use syscalls::Errno;
 use syscalls::Sysno::{self, *};
 
-use super::{Outcome, cores, descriptors, exec, memory, paths, process, signals, time};
+use super::{Outcome, cores, descriptors, exec, memory, paths, process, sandbox, signals, time};
 use crate::linux::arch::{Call, x86_64};
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
@@ -63,8 +63,9 @@ pub(super) fn route(name: Sysno) -> Route {
         | pivot_root
         | unshare
         | setns
-        | seccomp
         | landlock_restrict_self => Handled(process::change_privileges),
+        seccomp => Handled(sandbox::seccomp),
+        ptrace => MayBlock(process::ptrace),
         futex => MayBlock(super::futex::futex),
 
         rt_sigaction => Handled(signals::sigaction),
