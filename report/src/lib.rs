@@ -2,10 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod analysis;
+pub mod annotate;
 pub mod diff;
 mod error;
+mod metric;
+pub mod tables;
 pub mod text;
 
+pub use analysis::{Inlined, Pattern, View};
 pub use error::Error;
 
 /// The version of every JSON document that this crate writes.

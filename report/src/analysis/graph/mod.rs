@@ -1,0 +1,155 @@
+//! The one shape that a profile takes, with or without a companion: contexts that have costs and
+//! call each other. Without a companion each function is a context whose stacks must be inferred.
+
+mod from_companion;
+mod from_profile;
+mod inlining;
+
+use std::ops::Range;
+
+use emul_profile::{Sums, Table};
+
+use super::{FrameId, Line};
+pub(crate) use from_profile::Translation;
+
+/// A visible inlined call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scope {
+    pub(crate) frame: FrameId,
+    pub(crate) site: Line,
+    /// An earlier scope; `None` if the call is directly in the enclosing function.
+    pub(crate) outer: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Location {
+    /// The function whose code this is, which matters only in a context without a frame.
+    pub(crate) function: FrameId,
+    pub(crate) scope: Option<u32>,
+    pub(crate) line: Line,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Context {
+    /// `None` for a root.
+    pub(super) frame: Option<FrameId>,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Root,
+    /// From an earlier context.
+    Call { caller: u32, site: Option<Location> },
+    /// From every call into it.
+    Inferred,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Call {
+    pub(super) caller: u32,
+    pub(super) site: Option<Location>,
+    pub(super) callee: u32,
+    pub(super) count: u64,
+}
+
+/// A context's cost is the sum over its runs of `count` times some rows of [`Graph::units`].
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    context: u32,
+    units: Range<u32>,
+    count: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Graph {
+    pub(super) contexts: Vec<Context>,
+    pub(super) scopes: Vec<Scope>,
+    pub(super) calls: Table<Call>,
+    /// By instruction of the companion, if there is one.
+    pub(crate) instruction_locations: Vec<Location>,
+    units: Table<Location>,
+    /// Sorted by context.
+    runs: Vec<Run>,
+    /// Where each context's runs start, and where the last one's end.
+    run_starts: Vec<usize>,
+}
+
+impl Graph {
+    fn new(width: usize) -> Self {
+        Graph {
+            contexts: Vec::new(),
+            scopes: Vec::new(),
+            calls: Table::new(width),
+            instruction_locations: Vec::new(),
+            units: Table::new(width),
+            runs: Vec::new(),
+            run_starts: Vec::new(),
+        }
+    }
+
+    fn index_runs(mut self) -> Self {
+        self.runs.sort_by_key(|run| run.context);
+        self.run_starts = vec![0; self.contexts.len() + 1];
+        self.runs.iter().for_each(|run| self.run_starts[run.context as usize + 1] += 1);
+        (1..self.run_starts.len()).for_each(|at| self.run_starts[at] += self.run_starts[at - 1]);
+        self
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.units.width()
+    }
+
+    /// Visits a context's own costs. Neighbours with the same `key` are summed, and visited with
+    /// the first one's location.
+    pub(super) fn for_each_cost<Key: PartialEq>(
+        &self,
+        context: usize,
+        key: impl Fn(Location) -> Key,
+        mut visit: impl FnMut(Location, &[u64]),
+    ) {
+        let sum = &mut vec![0u64; self.width()];
+        let mut current: Option<Location> = None;
+        for run in &self.runs[self.run_starts[context]..self.run_starts[context + 1]] {
+            for unit in run.units.start as usize..run.units.end as usize {
+                let location = self.units.keys()[unit];
+                if let Some(finished) = current.take_if(|current| key(*current) != key(location)) {
+                    visit(finished, sum);
+                    sum.fill(0);
+                }
+                current.get_or_insert(location);
+                for (sum, cost) in sum.iter_mut().zip(self.units.row(unit)) {
+                    *sum = sum.saturating_add(cost.saturating_mul(run.count));
+                }
+            }
+        }
+        if let Some(last) = current {
+            visit(last, sum);
+        }
+    }
+
+    /// The innermost visible function at a location in a context.
+    pub(super) fn frame_at(&self, context: usize, location: Location) -> FrameId {
+        match location.scope {
+            Some(scope) => self.scopes[scope as usize].frame,
+            None => self.contexts[context].frame.unwrap_or(location.function),
+        }
+    }
+
+    /// From the innermost outwards.
+    pub(crate) fn scopes_at(&self, location: Location) -> impl Iterator<Item = &Scope> {
+        let scope = |id: Option<u32>| Some(&self.scopes[id? as usize]);
+        std::iter::successors(scope(location.scope), move |inner| scope(inner.outer))
+    }
+
+    /// Own costs by function and line, whatever the stack.
+    pub(super) fn lines(&self) -> Table<(FrameId, Line)> {
+        let mut lines = Sums::new(self.width());
+        for context in 0..self.contexts.len() {
+            self.for_each_cost(context, |location| location, |location, costs| {
+                lines.add((self.frame_at(context, location), location.line), costs);
+            });
+        }
+        lines.into_table()
+    }
+}

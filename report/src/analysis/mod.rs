@@ -1,0 +1,189 @@
+//! From a loaded profile to the costs of stacks, functions and lines, as a [`View`] has them.
+//!
+//! Each is computed when first asked for, so a plain table of a plain profile builds no stacks.
+
+mod expand;
+mod frames;
+mod functions;
+mod graph;
+mod inference;
+mod ownership;
+mod search;
+pub(crate) mod stacks;
+mod view;
+
+use std::cell::{OnceCell, RefCell};
+
+use emul_profile::{CallGraph, Format, Loaded, Sums, Table};
+
+use crate::metric::Metrics;
+use crate::text::percent;
+pub(crate) use expand::Grain;
+pub(crate) use frames::{FrameId, Frames, Line};
+pub(crate) use graph::Location;
+use graph::{Graph, Origin, Translation};
+use ownership::Ownership;
+use stacks::{ROOT, Stacks};
+pub use view::{Inlined, Pattern, View};
+
+pub(crate) struct Analysis<'a> {
+    pub(crate) loaded: &'a Loaded,
+    pub(crate) view: &'a View,
+    pub(crate) metrics: Metrics,
+    /// Of the whole profile, whatever the view. Every share is of these.
+    pub(crate) totals: Vec<u64>,
+    pub(crate) frames: Frames,
+    pub(crate) translation: Translation,
+    pub(crate) graph: Graph,
+    grain: Grain,
+    stacks: OnceCell<Stacks>,
+    functions: OnceCell<CallGraph>,
+    notes: RefCell<Vec<String>>,
+}
+
+impl<'a> Analysis<'a> {
+    /// `grain` is the least that the stacks must have.
+    pub(crate) fn new(loaded: &'a Loaded, view: &'a View, metrics: Metrics, grain: Grain) -> Self {
+        let Loaded { profile, companion, .. } = loaded;
+        let mut frames = Frames::new();
+        let translation = Translation::new(profile, &mut frames);
+        let ownership = Ownership { my_folders: &view.my_folders };
+        let projection = metrics.projection(&profile.events);
+        let graph = match companion {
+            Some(companion) => {
+                let projection = metrics.projection(&companion.events);
+                Graph::from_companion(companion, &projection, &mut frames, &ownership, view.inlined)
+            }
+            None => Graph::from_profile(profile, &translation, &projection, &mut frames, &ownership),
+        };
+        let analysis = Analysis {
+            loaded,
+            view,
+            metrics,
+            totals: projection.row(&profile.totals()),
+            frames,
+            translation,
+            graph,
+            grain: if view.needs_stacks() { Grain::Line } else { grain },
+            stacks: OnceCell::new(),
+            functions: OnceCell::new(),
+            notes: RefCell::new(loaded.notes.clone()),
+        };
+        analysis.note_what_is_known_at_once();
+        analysis
+    }
+
+    /// Whether calls were tracked.
+    pub(crate) fn has_calls(&self) -> bool {
+        self.loaded.profile.format == Format::Callgrind
+    }
+
+    /// Whether an inclusive cost can differ from an exclusive one.
+    pub(crate) fn has_inclusive(&self) -> bool {
+        self.has_calls() || self.loaded.companion.is_some()
+    }
+
+    /// Whether the stacks were recorded, not inferred.
+    pub(crate) fn has_true_stacks(&self) -> bool {
+        self.has_calls() && self.loaded.companion.is_some()
+    }
+
+    pub(crate) fn stacks(&self) -> &Stacks {
+        self.stacks.get_or_init(|| {
+            self.note_how_stacks_were_found();
+            expand::expand(&self.graph, &self.frames, self.view, self.grain)
+        })
+    }
+
+    /// Indexed by [`FrameId`].
+    pub(crate) fn functions(&self) -> &CallGraph {
+        self.functions.get_or_init(|| {
+            let functions = match self.loaded.companion.is_some() || self.view.needs_stacks() {
+                true => self.functions_in(self.stacks()),
+                false => self.recorded_functions(),
+            };
+            if functions.is_capped {
+                self.note("The profile does not mark recursion, so inclusive costs within a cycle of calls are upper bounds.");
+            }
+            functions
+        })
+    }
+
+    /// Own costs by function and line.
+    pub(crate) fn lines(&self) -> Table<(FrameId, Line)> {
+        if !self.view.needs_stacks() {
+            return self.graph.lines();
+        }
+        let (stacks, mut lines) = (self.stacks(), Sums::new(self.metrics.width()));
+        for (&(node, line), costs) in stacks.samples.iter() {
+            lines.add((stacks.nodes[node].frame, line), costs);
+        }
+        lines.into_table()
+    }
+
+    /// The costs of the calls that each line makes, inlined or not, counting a recursion once.
+    pub(crate) fn calls_by_line(&self) -> Table<(FrameId, Line)> {
+        let (stacks, mut lines) = (self.stacks(), Sums::new(self.metrics.width()));
+        let key = |node: &stacks::Node| (stacks.nodes[node.parent].frame, node.site);
+        for (id, is_outermost) in stacks.outermost(key).into_iter().enumerate() {
+            if is_outermost && stacks.nodes[id].parent != ROOT {
+                lines.add(key(&stacks.nodes[id]), stacks.inclusive.row(id));
+            }
+        }
+        lines.into_table()
+    }
+
+    /// What the view's filters leave.
+    pub(crate) fn shown_totals(&self) -> &[u64] {
+        if self.view.is_filtered() { self.stacks().inclusive.row(ROOT) } else { &self.totals }
+    }
+
+    pub(crate) fn note(&self, note: impl Into<String>) {
+        let (note, mut notes) = (note.into(), self.notes.borrow_mut());
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+
+    /// Complete only once everything else has been asked for.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.notes.borrow().clone()
+    }
+
+    fn note_what_is_known_at_once(&self) {
+        if let Some(difference) = &self.loaded.model_difference {
+            self.note(format!("The files model different machines: {difference}."));
+        }
+        self.loaded.companion.iter().flat_map(|companion| &companion.notes).for_each(|note| self.note(note));
+        for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
+            if !self.frames.ids().any(|id| pattern.matches(&self.frames.name(id))) {
+                self.note(format!("No function matches `{}`.", pattern.text()));
+            }
+        }
+        if self.view.is_mine_only && !self.frames.ids().any(|id| self.frames[id].is_mine) {
+            self.note("No code was taken for yours; say where it is with --mine=FOLDER.");
+        } else if self.view.is_mine_only && self.loaded.companion.is_none() {
+            self.note("Without a companion file, library code that was inlined is charged to your function but to no line.");
+        }
+    }
+
+    fn note_how_stacks_were_found(&self) {
+        if !self.has_calls() {
+            if self.view.is_mine_only {
+                self.note("A Cachegrind profile has no calls, so called libraries are charged to nobody; run with --tool=callgrind.");
+            }
+            return;
+        }
+        if self.loaded.companion.is_none() {
+            return self.note("Stacks are inferred, as there is no companion file: a function's cost is split among the paths to its callers in proportion.");
+        }
+        let mut inferred = 0u64;
+        for (context, _) in self.graph.contexts.iter().enumerate().filter(|(_, c)| c.origin == Origin::Inferred) {
+            self.graph.for_each_cost(context, |_| (), |_, costs| inferred = inferred.saturating_add(costs[0]));
+        }
+        if inferred > 0 {
+            let (share, event) = (percent(inferred, self.totals[0]), &self.metrics.leading().name);
+            self.note(format!("The stacks of {share} of {event} are inferred: the run kept none that deep or that many."));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The user's choices of what counts and whom it is charged to.
+
+use regex_lite::Regex;
+
+use crate::Error;
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// Keeps only the stacks that hold a matching function.
+    pub focus: Option<Pattern>,
+    /// Drops the stacks that hold a matching function.
+    pub ignore: Option<Pattern>,
+    /// Charges library code to the user's line that called it.
+    pub is_mine_only: bool,
+    /// Where the user's sources and binaries are. If empty, whatever is not known as a library.
+    pub my_folders: Vec<String>,
+    pub inlined: Inlined,
+}
+
+/// Which inlined functions appear as functions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Inlined {
+    /// Library code and one-line closures count as part of the user's line that they are in.
+    #[default]
+    Mine,
+    All,
+    None,
+}
+
+impl View {
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.focus.is_some() || self.ignore.is_some()
+    }
+
+    /// Whether a cost's stack decides if and where it counts.
+    pub(crate) fn needs_stacks(&self) -> bool {
+        self.is_filtered() || self.is_mine_only
+    }
+}
+
+/// A regular expression that may match anywhere in a function's name.
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    /// A name copied from a report matches too, whatever its brackets mean in an expression.
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name) || name == self.text()
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl std::str::FromStr for Pattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Regex::new(text).map(Pattern).map_err(|error| Error::Pattern(error.to_string()))
+    }
+}
