@@ -105,8 +105,12 @@ impl<Key: Copy + Eq + Hash> Sums<Key> {
         row
     }
 
+    pub fn row_of(&self, key: &Key) -> Option<usize> {
+        self.rows.get(key).map(|&row| row as usize)
+    }
+
     pub fn get(&self, key: &Key) -> Option<&[u64]> {
-        self.rows.get(key).map(|&row| self.table.row(row as usize))
+        self.row_of(key).map(|row| self.table.row(row))
     }
 
     pub fn table(&self) -> &Table<Key> {

@@ -14,6 +14,8 @@ pub enum Error {
     NoAddresses,
     #[error("threads cannot be listed under --focus or --ignore; report on each thread's file")]
     FilteredThreads,
+    #[error("only html and flamegraph can compare with a base")]
+    NoComparison,
     #[error("{0}")]
     Pattern(String),
     #[error("expected two paths, as in OLD=NEW")]

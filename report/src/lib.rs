@@ -6,6 +6,7 @@ mod analysis;
 pub mod annotate;
 pub mod diff;
 mod error;
+pub mod export;
 mod metric;
 pub mod tables;
 pub mod text;

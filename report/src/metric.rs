@@ -55,7 +55,8 @@ impl Metric {
 
     fn of_sums(events: &Events) -> impl Iterator<Item = Self> {
         let unclaimed = SUMS.iter().filter(|(name, ..)| events.terms(name).is_none());
-        unclaimed.filter_map(|(name, description, parts)| Self::sum(events, name, description, parts))
+        unclaimed
+            .filter_map(|(name, description, parts)| Self::sum(events, name, description, parts))
     }
 }
 

@@ -1,13 +1,17 @@
 //! The subcommands other than `run`. Each has a file with its `Arguments` and a `run` function
 //! that returns the exit status.
 
+mod annotate;
 mod check;
 mod diff;
+mod export;
 mod generate;
 mod machines;
 mod merge;
 mod output;
+mod report;
 mod shim;
+mod viewing;
 
 use std::ffi::OsString;
 
@@ -25,6 +29,12 @@ struct Invocation {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show where a profile's cost is, by function, line or call
+    Report(report::Arguments),
+    /// Show a profile's costs beside source lines or instructions
+    Annotate(annotate::Arguments),
+    /// Write a profile as an HTML page, a flame graph, or for another viewer
+    Export(export::Arguments),
     /// Compare two profiles, and fail on a regression
     Diff(diff::Arguments),
     /// Run the benchmarks in emul.toml, and compare them with their baseline
@@ -51,6 +61,9 @@ pub(crate) fn list_in(parser: clap::Command) -> clap::Command {
 /// Runs the subcommand that `arguments[1]` names.
 pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
     let outcome = match Invocation::parse_from(arguments).command {
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Annotate(arguments) => annotate::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Merge(arguments) => merge::run(&arguments),

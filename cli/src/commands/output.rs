@@ -41,9 +41,9 @@ pub(super) fn top(given: Option<usize>, default: Option<usize>) -> Option<usize>
     given.or(default).filter(|&top| top > 0)
 }
 
-pub(super) fn print(text: &str) -> Result<()> {
+pub(super) fn print(text: &impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    let written = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
     check_written(Path::new("standard output"), written)
 }
 

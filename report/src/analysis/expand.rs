@@ -52,7 +52,8 @@ struct Expander<'a> {
 
 pub(super) fn expand(graph: &Graph, frames: &Frames, view: &View, grain: Grain) -> Stacks {
     let matches = |pattern: &Option<Pattern>| {
-        let matches = |id| pattern.as_ref().is_some_and(|pattern| pattern.matches(&frames.name(id)));
+        let matches =
+            |id| pattern.as_ref().is_some_and(|pattern| pattern.matches(&frames.name(id)));
         frames.ids().map(matches).collect()
     };
     let mut expander = Expander {
@@ -96,17 +97,20 @@ impl Expander<'_> {
     /// Adds a place under each of the caller's that matters, or else under its costliest.
     fn infer(&mut self, context: usize, entry: &Entry, weights: &[f64], places: &mut Vec<Place>) {
         let Some(call) = entry.call.map(|row| self.graph.calls.keys()[row]) else {
-            places.push(Place { cursor: self.start(context), shares: Some(entry.shares[..].into()) });
+            places
+                .push(Place { cursor: self.start(context), shares: Some(entry.shares[..].into()) });
             return;
         };
         let callers = &self.places[call.caller as usize];
-        let share = |from: usize, column: usize| callers[from].shares.as_ref().map_or(1.0, |s| s[column]);
+        let share =
+            |from: usize, column: usize| callers[from].shares.as_ref().map_or(1.0, |s| s[column]);
         let columns = || 0..weights.len();
         let matters = |&from: &usize| {
             columns().any(|at| share(from, at) * entry.shares[at] * weights[at] >= LEAST_SHARE)
         };
         let could_matter = columns().any(|at| entry.shares[at] * weights[at] >= LEAST_SHARE);
-        let mut kept: Vec<usize> = (0..callers.len()).filter(|from| could_matter && matters(from)).collect();
+        let mut kept: Vec<usize> =
+            (0..callers.len()).filter(|from| could_matter && matters(from)).collect();
         if kept.is_empty() {
             kept.extend((0..callers.len()).max_by(|&a, &b| share(a, 0).total_cmp(&share(b, 0))));
         }
@@ -123,11 +127,18 @@ impl Expander<'_> {
     fn start(&mut self, context: usize) -> Cursor {
         let is_focused = self.view.focus.is_none();
         let top = Cursor { node: ROOT, pinned: None, is_focused, is_ignored: false };
-        self.graph.contexts[context].frame.map_or(top, |frame| self.enter(top, Line::default(), frame))
+        self.graph.contexts[context]
+            .frame
+            .map_or(top, |frame| self.enter(top, Line::default(), frame))
     }
 
     /// From one of the caller's places, given as its context and its index there.
-    fn call(&mut self, (caller, from): (usize, usize), site: Option<Location>, callee: usize) -> Cursor {
+    fn call(
+        &mut self,
+        (caller, from): (usize, usize),
+        site: Option<Location>,
+        callee: usize,
+    ) -> Cursor {
         let cursor = self.places[caller][from].cursor;
         let cursor = site.map_or(cursor, |site| self.reach(cursor, caller, site));
         let line = site.map(|site| site.line).unwrap_or_default();
@@ -153,7 +164,12 @@ impl Expander<'_> {
             false => (self.builder.child(cursor.node, frame, site), None),
         };
         let is_focused = cursor.is_focused || self.is_focus[frame.index()];
-        Cursor { node, pinned, is_focused, is_ignored: cursor.is_ignored || self.is_ignored[frame.index()] }
+        Cursor {
+            node,
+            pinned,
+            is_focused,
+            is_ignored: cursor.is_ignored || self.is_ignored[frame.index()],
+        }
     }
 
     fn charged_line(&self, cursor: Cursor, line: Line) -> Line {

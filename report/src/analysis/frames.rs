@@ -15,6 +15,8 @@ pub(crate) struct FrameId(u32);
 impl FrameId {
     /// Stands in for library code that none of the user's code called.
     pub(crate) const LIBRARY: FrameId = FrameId(0);
+    /// Stands in for the middle of a stack that was cut short.
+    pub(crate) const ELIDED: FrameId = FrameId(1);
 
     pub(crate) fn at(index: usize) -> Self {
         FrameId(index as u32)
@@ -67,8 +69,10 @@ impl Frames {
             namesakes: FxHashMap::default(),
             my_sources: FxHashSet::default(),
         };
-        let name = frames.names.intern("(library code)");
-        frames.add([name, NameId::UNKNOWN, NameId::UNKNOWN]);
+        for stand_in in ["(library code)", "(other frames)"] {
+            let name = frames.names.intern(stand_in);
+            frames.add([name, NameId::UNKNOWN, NameId::UNKNOWN]);
+        }
         frames
     }
 
@@ -114,12 +118,14 @@ impl Frames {
         self.my_sources = sources.into_iter().filter(is_mine).collect();
 
         let mut best = vec![None; self.list.len()];
-        for (&(id, file), &count) in votes.iter().filter(|((_, file), _)| *file != NameId::UNKNOWN) {
+        for (&(id, file), &count) in votes.iter().filter(|((_, file), _)| *file != NameId::UNKNOWN)
+        {
             let preferred = [self.is_my_file(id, file), file == self[id].file];
             let score = (preferred.map(|is| is && !knows_inlining), count, Reverse(file));
             best[id.index()] = best[id.index()].max(Some(score));
         }
-        let with_my_sources: FxHashSet<NameId> = self.my_sources.iter().map(|pair| pair[0]).collect();
+        let with_my_sources: FxHashSet<NameId> =
+            self.my_sources.iter().map(|pair| pair[0]).collect();
         for (id, best) in self.ids().zip(best) {
             let Frame { object, file, .. } = self[id];
             let file = best.map_or(file, |(_, _, Reverse(file))| file);

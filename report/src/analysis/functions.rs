@@ -9,7 +9,8 @@ use super::{Analysis, FrameId};
 impl Analysis<'_> {
     /// What the profile's own call lines say: exact, but blind to inlining and to the view.
     pub(super) fn recorded_functions(&self) -> CallGraph {
-        let groups: Vec<usize> = self.translation.frames.iter().map(|frame| frame.index()).collect();
+        let groups: Vec<usize> =
+            self.translation.frames.iter().map(|frame| frame.index()).collect();
         let profile = &self.loaded.profile;
         let graph = CallGraph::new(profile, &groups, self.frames.len());
         let projection = self.metrics.projection(&profile.events);
@@ -40,13 +41,16 @@ impl Analysis<'_> {
         let (calls, edge_calls) = self.call_counts();
         // Calls that close a cycle are in no stack.
         let is_shown = |frame: FrameId| has_cost(inclusive.row(frame.index()));
-        let mut counted: Vec<_> = edge_calls.keys().filter(|(a, b)| is_shown(*a) && is_shown(*b)).collect();
+        let mut counted: Vec<_> =
+            edge_calls.keys().filter(|(a, b)| is_shown(*a) && is_shown(*b)).collect();
         counted.sort_unstable();
         counted.into_iter().for_each(|&ends| _ = edge_costs.add(ends, &[]));
         let mut edges = Table::new(self.metrics.width());
         for (ends @ (caller, callee), costs) in edge_costs.table().iter() {
             let calls = edge_calls.get(ends).copied().unwrap_or(0);
-            edges.push(Edge { caller: caller.index(), callee: callee.index(), calls }).copy_from_slice(costs);
+            edges
+                .push(Edge { caller: caller.index(), callee: callee.index(), calls })
+                .copy_from_slice(costs);
         }
         let mut functions = CallGraph { exclusive, inclusive, calls, edges, is_capped: false };
         if self.has_calls() && !self.view.is_filtered() {
@@ -63,7 +67,8 @@ impl Analysis<'_> {
             let (caller, callee) = (call.caller as usize, call.callee as usize);
             let ends = call.site.zip(self.graph.contexts[callee].frame);
             if let Some((site, callee)) = ends {
-                let count: &mut u64 = by_ends.entry((self.graph.frame_at(caller, site), callee)).or_default();
+                let count: &mut u64 =
+                    by_ends.entry((self.graph.frame_at(caller, site), callee)).or_default();
                 *count = count.saturating_add(call.count);
                 by_callee[callee.index()] = by_callee[callee.index()].saturating_add(call.count);
             }
@@ -83,7 +88,8 @@ impl Analysis<'_> {
             }
             let floor = if frame.is_inlined { &functions.inclusive } else { &functions.exclusive };
             let corrected = floor.row(at).iter().zip(recorded.inclusive.row(at));
-            let corrected: Vec<u64> = corrected.map(|(floor, recorded)| *floor.max(recorded)).collect();
+            let corrected: Vec<u64> =
+                corrected.map(|(floor, recorded)| *floor.max(recorded)).collect();
             functions.inclusive.row_mut(at).copy_from_slice(&corrected);
         }
     }

@@ -34,11 +34,16 @@ impl Inference {
     pub(super) fn new(graph: &Graph) -> Self {
         let (count, width) = (graph.contexts.len(), graph.width());
         let entries = graph.contexts.iter().map(|_| Vec::new()).collect();
-        let mut inference = Inference { order: (0..count).collect(), entries, weights: Vec::new(), width };
+        let mut inference =
+            Inference { order: (0..count).collect(), entries, weights: Vec::new(), width };
         if graph.contexts.iter().any(|context| context.origin == Origin::Inferred) {
             let mut own = Table::zeroed(count, width);
             for context in 0..count {
-                graph.for_each_cost(context, |_| (), |_, costs| add_costs(own.row_mut(context), costs));
+                graph.for_each_cost(
+                    context,
+                    |_| (),
+                    |_, costs| add_costs(own.row_mut(context), costs),
+                );
             }
             inference.order = callers_first(graph);
             inference.find_entries(graph, &own);
@@ -72,8 +77,10 @@ impl Inference {
             // What no call accounts for came from a thread's start or a signal, unless it is so
             // little that Valgrind's rounding to blocks explains it.
             let (spent, received) = (spent.row(context), received.row(context));
-            if entries.is_empty() || spent[0].saturating_sub(received[0]) > received[0] / 100 + 100 {
-                let unexplained = spent.iter().zip(received).map(|(a, b)| a.saturating_sub(*b) as f64);
+            if entries.is_empty() || spent[0].saturating_sub(received[0]) > received[0] / 100 + 100
+            {
+                let unexplained =
+                    spent.iter().zip(received).map(|(a, b)| a.saturating_sub(*b) as f64);
                 entries.push(Entry { call: None, shares: unexplained.collect() });
             }
             normalise(entries, |entry| &mut entry.shares);
@@ -86,9 +93,9 @@ impl Inference {
         self.weights = shares.map(|(&cost, &total)| cost as f64 / total.max(1) as f64).collect();
         let (width, whole) = (self.width, vec![1.0; self.width]);
         for &context in self.order.iter().rev() {
-            let inferred = self.entries[context].iter().filter_map(|entry| {
-                Some((graph.calls.keys()[entry.call?].caller, &entry.shares))
-            });
+            let inferred = self.entries[context]
+                .iter()
+                .filter_map(|entry| Some((graph.calls.keys()[entry.call?].caller, &entry.shares)));
             let known = match graph.contexts[context].origin {
                 Origin::Call { caller, .. } => Some((caller, &whole)),
                 _ => None,
@@ -121,8 +128,10 @@ pub(super) fn normalise<Item>(items: &mut [Item], shares: impl Fn(&mut Item) -> 
 /// A reverse postorder. Costly calls are followed first, so cheap ones are those that close cycles.
 fn callers_first(graph: &Graph) -> Vec<usize> {
     let calls = graph.calls.iter();
-    let calls = calls.filter(|(call, _)| graph.contexts[call.callee as usize].origin == Origin::Inferred);
-    let mut edges: Vec<_> = calls.map(|(call, costs)| (call.caller, call.callee, costs[0])).collect();
+    let calls =
+        calls.filter(|(call, _)| graph.contexts[call.callee as usize].origin == Origin::Inferred);
+    let mut edges: Vec<_> =
+        calls.map(|(call, costs)| (call.caller, call.callee, costs[0])).collect();
     for (context, callee) in graph.contexts.iter().zip(0..) {
         if let Origin::Call { caller, .. } = context.origin {
             edges.push((caller, callee, u64::MAX));
@@ -133,7 +142,8 @@ fn callers_first(graph: &Graph) -> Vec<usize> {
     let mut links: DiGraph<(), ()> = DiGraph::with_capacity(graph.contexts.len(), edges.len());
     let nodes: Vec<NodeIndex> = graph.contexts.iter().map(|_| links.add_node(())).collect();
     links.extend_with_edges(edges.iter().map(|&(caller, callee, _)| (caller, callee)));
-    let is_uncalled = |node: &&NodeIndex| links.neighbors_directed(**node, petgraph::Incoming).next().is_none();
+    let is_uncalled =
+        |node: &&NodeIndex| links.neighbors_directed(**node, petgraph::Incoming).next().is_none();
     let (mut search, mut order) = (DfsPostOrder::empty(&links), Vec::new());
     for &start in nodes.iter().filter(is_uncalled).chain(&nodes) {
         search.move_to(start);

@@ -54,7 +54,9 @@ impl<'a> Analysis<'a> {
                 let projection = metrics.projection(&companion.events);
                 Graph::from_companion(companion, &projection, &mut frames, &ownership, view.inlined)
             }
-            None => Graph::from_profile(profile, &translation, &projection, &mut frames, &ownership),
+            None => {
+                Graph::from_profile(profile, &translation, &projection, &mut frames, &ownership)
+            }
         };
         let analysis = Analysis {
             loaded,
@@ -154,7 +156,11 @@ impl<'a> Analysis<'a> {
         if let Some(difference) = &self.loaded.model_difference {
             self.note(format!("The files model different machines: {difference}."));
         }
-        self.loaded.companion.iter().flat_map(|companion| &companion.notes).for_each(|note| self.note(note));
+        self.loaded
+            .companion
+            .iter()
+            .flat_map(|companion| &companion.notes)
+            .for_each(|note| self.note(note));
         for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
             if !self.frames.ids().any(|id| pattern.matches(&self.frames.name(id))) {
                 self.note(format!("No function matches `{}`.", pattern.text()));
@@ -178,8 +184,14 @@ impl<'a> Analysis<'a> {
             return self.note("Stacks are inferred, as there is no companion file: a function's cost is split among the paths to its callers in proportion.");
         }
         let mut inferred = 0u64;
-        for (context, _) in self.graph.contexts.iter().enumerate().filter(|(_, c)| c.origin == Origin::Inferred) {
-            self.graph.for_each_cost(context, |_| (), |_, costs| inferred = inferred.saturating_add(costs[0]));
+        for (context, _) in
+            self.graph.contexts.iter().enumerate().filter(|(_, c)| c.origin == Origin::Inferred)
+        {
+            self.graph.for_each_cost(
+                context,
+                |_| (),
+                |_, costs| inferred = inferred.saturating_add(costs[0]),
+            );
         }
         if inferred > 0 {
             let (share, event) = (percent(inferred, self.totals[0]), &self.metrics.leading().name);

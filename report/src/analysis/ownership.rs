@@ -54,10 +54,10 @@ impl Ownership<'_> {
             return true;
         }
         // Distributions build with relative paths, which is all there is to go by without an object.
-        let is_my_object = object.map_or(
-            self.my_folders.is_empty() && !file.starts_with("./"),
-            |object| self.is_my_object(object),
-        );
+        let is_my_object = object
+            .map_or(self.my_folders.is_empty() && !file.starts_with("./"), |object| {
+                self.is_my_object(object)
+            });
         is_my_object && !is_library(file)
     }
 

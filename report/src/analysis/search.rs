@@ -15,24 +15,29 @@ impl Analysis<'_> {
     /// that with it anywhere in its name.
     pub(crate) fn find_function(&self, wanted: &str) -> Result<FrameId, Error> {
         let inclusive = &self.functions().inclusive;
-        let mut ran: Vec<_> = self.frames.ids().filter(|id| has_cost(inclusive.row(id.index()))).collect();
+        let mut ran: Vec<_> =
+            self.frames.ids().filter(|id| has_cost(inclusive.row(id.index()))).collect();
         ran.sort_by_key(|id| Reverse(inclusive.row(id.index())[0]));
-        let tests: [&dyn Fn(&str) -> bool; 3] = [
-            &|name| name == wanted,
-            &|name| ends_a_path(name, wanted),
-            &|name| name.contains(wanted),
-        ];
+        let tests: [&dyn Fn(&str) -> bool; 3] =
+            [&|name| name == wanted, &|name| ends_a_path(name, wanted), &|name| {
+                name.contains(wanted)
+            }];
         for test in tests {
-            let matches: Vec<FrameId> = ran.iter().copied().filter(|&id| test(&self.frames.name(id))).collect();
+            let matches: Vec<FrameId> =
+                ran.iter().copied().filter(|&id| test(&self.frames.name(id))).collect();
             if let [best, others @ ..] = &matches[..] {
                 if !others.is_empty() {
                     let (count, some) = (matches.len(), self.list(others));
-                    self.note(format!("This is the costliest of {count} matches; next are {some}."));
+                    self.note(format!(
+                        "This is the costliest of {count} matches; next are {some}."
+                    ));
                 }
                 return Ok(*best);
             }
         }
-        ran.sort_by_cached_key(|&id| strsim::levenshtein(last_word(&self.frames.name(id)), last_word(wanted)));
+        ran.sort_by_cached_key(|&id| {
+            strsim::levenshtein(last_word(&self.frames.name(id)), last_word(wanted))
+        });
         Err(Error::NoFunction { wanted: wanted.to_owned(), nearest: self.list(&ran) })
     }
 

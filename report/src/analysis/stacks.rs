@@ -156,7 +156,9 @@ impl Stacks {
 
     /// Joins the calls that one function makes to another from different lines.
     pub(crate) fn without_sites(&self) -> Stacks {
-        self.regroup(false, |new, parent, id| new.child(parent, self.nodes[id].frame, Line::default()))
+        self.regroup(false, |new, parent, id| {
+            new.child(parent, self.nodes[id].frame, Line::default())
+        })
     }
 
     /// Also joins each recursive call with the frame that it repeats.
@@ -176,7 +178,8 @@ impl Stacks {
     /// Which nodes are among about the `count` that matter most to any event. Their parents are too.
     pub(crate) fn costliest(&self, count: usize) -> Vec<bool> {
         let totals = self.inclusive.row(ROOT);
-        let shares: Vec<f64> = self.inclusive.iter().map(|(_, c)| largest_share(c, totals)).collect();
+        let shares: Vec<f64> =
+            self.inclusive.iter().map(|(_, c)| largest_share(c, totals)).collect();
         let mut sorted = shares.clone();
         let floor = match count < sorted.len() {
             true => *sorted.select_nth_unstable_by(count, |a, b| b.total_cmp(a)).1,

@@ -29,8 +29,10 @@ pub(super) fn tables(
     let indices: FxHashMap<FrameId, usize> = functions.iter().copied().zip(0..).collect();
     let mut found = vec![Instructions::new(); functions.len()];
     for (&(address, location), costs) in costs.iter().filter(|(_, costs)| has_cost(costs)) {
-        let owners = analysis.graph.scopes_at(location).map(|scope| scope.frame).chain([location.function]);
-        let mut owners: Vec<usize> = owners.filter_map(|frame| indices.get(&frame).copied()).collect();
+        let owners =
+            analysis.graph.scopes_at(location).map(|scope| scope.frame).chain([location.function]);
+        let mut owners: Vec<usize> =
+            owners.filter_map(|frame| indices.get(&frame).copied()).collect();
         owners.sort_unstable();
         owners.dedup();
         for owner in owners {
@@ -47,13 +49,17 @@ fn costs_by_address(analysis: &Analysis) -> Result<Table<(u64, Location)>, Error
     if let Some(companion) = &analysis.loaded.companion {
         let projection = analysis.metrics.projection(&companion.events);
         let keys = companion.instructions.keys().iter().zip(&analysis.graph.instruction_locations);
-        for ((instruction, &location), (_, costs)) in keys.zip(instruction_costs(companion).iter()) {
+        for ((instruction, &location), (_, costs)) in keys.zip(instruction_costs(companion).iter())
+        {
             projection.add(table.push((instruction.address, location)), costs);
         }
     } else if profile.positions.address {
         let projection = analysis.metrics.projection(&profile.events);
         for (&site, costs) in profile.costs.iter() {
-            projection.add(table.push((site.position.address, analysis.translation.location(site))), costs);
+            projection.add(
+                table.push((site.position.address, analysis.translation.location(site))),
+                costs,
+            );
         }
     } else {
         return Err(Error::NoAddresses);
@@ -97,7 +103,9 @@ fn section(analysis: &Analysis, files: &Files, function: FrameId, found: &Instru
             table.push(remark("⋮", ""));
         }
         if line.number != 0 && std::mem::replace(&mut last_line, *line) != *line {
-            let source = sources.entry(line.file).or_insert_with(|| files.source(frames.names.path(line.file)));
+            let source = sources
+                .entry(line.file)
+                .or_insert_with(|| files.source(frames.names.path(line.file)));
             let text = source.line(line.number).filter(|_| source.warning(line.number).is_none());
             let place = frames.brief_place(function, *line);
             table.push(remark("", &format!("; {place}  {}", text.unwrap_or_default().trim())));
@@ -135,17 +143,20 @@ impl Disassembler {
 
     /// The instruction as text, and the address of the next.
     fn at(&self, address: u64) -> Option<(String, u64)> {
-        let decoded = self.capstone.disasm_count(self.object.bytes_from(address)?, address, 1).ok()?;
+        let decoded =
+            self.capstone.disasm_count(self.object.bytes_from(address)?, address, 1).ok()?;
         let instruction = decoded.first()?;
         let operands = instruction.op_str().unwrap_or_default();
         let callee = self.function_named_by(operands).map(|name| format!(" <{name}>"));
-        let text = format!("{:7} {operands}{}", instruction.mnemonic()?, callee.unwrap_or_default());
+        let text =
+            format!("{:7} {operands}{}", instruction.mnemonic()?, callee.unwrap_or_default());
         Some((text, address.saturating_add(instruction.len() as u64)))
     }
 
     fn function_named_by(&self, operands: &str) -> Option<String> {
         let target = u64::from_str_radix(operands.strip_prefix("0x")?, 16).ok()?;
-        let function = self.object.function_at(target).filter(|function| function.start == target)?;
+        let function =
+            self.object.function_at(target).filter(|function| function.start == target)?;
         Some(demangle(&self.object.name_of(function)?).into_owned())
     }
 }

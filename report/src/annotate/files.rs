@@ -82,7 +82,8 @@ impl<'a> Files<'a> {
         if let Some(companion) = &loaded.companion {
             let path = |name| companion.names.path(name);
             stamps.extend(companion.sources.iter().map(|source| (path(source.path), source.stamp)));
-            stamps.extend(companion.objects.iter().filter_map(|it| Some((path(it.path), it.stamp?))));
+            stamps
+                .extend(companion.objects.iter().filter_map(|it| Some((path(it.path), it.stamp?))));
         }
         Files { loaded, search, stamps }
     }
@@ -91,7 +92,8 @@ impl<'a> Files<'a> {
         let unreadable = |why: String| Source { lines: Vec::new(), warning: Some(why) };
         let Some(found) = self.find(path) else { return unreadable(NOT_FOUND.to_owned()) };
         let mut bytes = Vec::new();
-        let read = File::open(&found).and_then(|file| file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes));
+        let read =
+            File::open(&found).and_then(|file| file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes));
         if let Err(error) = read {
             return unreadable(format!("It cannot be read: {error}."));
         }
@@ -112,9 +114,12 @@ impl<'a> Files<'a> {
         });
         match recorded.map(|object| &object.build_id[..]).filter(|id| !id.is_empty()) {
             Some(id) if object.build_id() == Some(id) => (Some(object), None),
-            Some(_) => (None, Some("It has changed since the run: its build id differs.".to_owned())),
+            Some(_) => {
+                (None, Some("It has changed since the run: its build id differs.".to_owned()))
+            }
             None => {
-                let doubt = "It has changed since the run, so these may not be the instructions that ran.";
+                let doubt =
+                    "It has changed since the run, so these may not be the instructions that ran.";
                 (Some(object), self.has_changed(path, &found).then(|| doubt.to_owned()))
             }
         }
@@ -123,11 +128,13 @@ impl<'a> Files<'a> {
     /// Only regular files: reading a device or a FIFO could go on for ever.
     fn find(&self, path: &Path) -> Option<PathBuf> {
         let remapped = self.search.remaps.iter();
-        let remapped = remapped.filter_map(|remap| Some(remap.new.join(path.strip_prefix(&remap.old).ok()?)));
+        let remapped =
+            remapped.filter_map(|remap| Some(remap.new.join(path.strip_prefix(&remap.old).ok()?)));
         let ends = path.ancestors().skip(1).filter_map(|start| path.strip_prefix(start).ok());
         let mut ends: Vec<&Path> = ends.filter(|end| end.is_relative()).collect();
         ends.reverse();
-        let searched = self.search.folders.iter().flat_map(|folder| ends.iter().map(|end| folder.join(end)));
+        let searched =
+            self.search.folders.iter().flat_map(|folder| ends.iter().map(|end| folder.join(end)));
         remapped.chain([path.to_owned()]).chain(searched).find(|candidate| candidate.is_file())
     }
 

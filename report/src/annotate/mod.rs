@@ -13,8 +13,8 @@ use crate::metric::Metrics;
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, percent};
 use crate::{Error, View, tables};
 pub(crate) use files::Files;
-pub(crate) use source::{Lines, with_context};
 pub use files::{Remap, Search};
+pub(crate) use source::{Lines, with_context};
 
 /// Without a function named, lines under this share of the total are not worth the screen.
 const HOT_SHARE: f64 = 0.005;
@@ -82,9 +82,11 @@ fn costliest(analysis: &Analysis, least: u64, top: Option<usize>) -> Vec<FrameId
 
 fn title(analysis: &Analysis, function: FrameId, terminal: Terminal) -> String {
     let (functions, total) = (analysis.functions(), analysis.totals[0]);
-    let mut shares = format!("{} self", percent(functions.exclusive.row(function.index())[0], total));
+    let mut shares =
+        format!("{} self", percent(functions.exclusive.row(function.index())[0], total));
     if analysis.has_inclusive() {
-        shares += &format!(", {} incl.", percent(functions.inclusive.row(function.index())[0], total));
+        shares +=
+            &format!(", {} incl.", percent(functions.inclusive.row(function.index())[0], total));
     }
     let suffix = if analysis.frames[function].is_inlined { " (inlined)" } else { "" };
     let mut table = TextTable::new(vec![Column::function(""), Column::label("")]);
@@ -95,7 +97,8 @@ fn title(analysis: &Analysis, function: FrameId, terminal: Terminal) -> String {
 
 /// The leading event with its share, then the others.
 fn cost_columns(analysis: &Analysis) -> Vec<Column> {
-    let mut columns: Vec<_> = analysis.metrics.shown().iter().map(|m| Column::number(&m.name)).collect();
+    let mut columns: Vec<_> =
+        analysis.metrics.shown().iter().map(|m| Column::number(&m.name)).collect();
     columns.insert(1, Column::number("%"));
     columns
 }
@@ -104,7 +107,8 @@ fn cost_columns(analysis: &Analysis) -> Vec<Column> {
 fn cost_cells(analysis: &Analysis, costs: &[u64]) -> Vec<Cell> {
     let cost = |column: usize| costs.get(column).copied().filter(|&cost| cost > 0);
     let style = Style::of_share(cost(0).unwrap_or(0), analysis.totals[0]);
-    let mut texts: Vec<_> = (0..analysis.metrics.shown().len()).map(|at| cost(at).map(grouped)).collect();
+    let mut texts: Vec<_> =
+        (0..analysis.metrics.shown().len()).map(|at| cost(at).map(grouped)).collect();
     texts.insert(1, cost(0).map(|cost| percent(cost, analysis.totals[0])));
     texts.into_iter().map(|text| Cell::styled(text.unwrap_or_default(), style)).collect()
 }

@@ -43,14 +43,18 @@ impl Lines {
         for (table, is_own) in [(&self.own, true), (&self.calls, false)] {
             for ((frame, line), costs) in table.iter().filter(|(_, costs)| has_cost(costs)) {
                 let Some(&index) = indices.get(frame) else { continue };
-                let entry = found[index].entry(line.file).or_default().entry(line.number).or_default();
+                let entry =
+                    found[index].entry(line.file).or_default().entry(line.number).or_default();
                 *(if is_own { &mut entry.own } else { &mut entry.calls }) = costs;
             }
         }
         let sorted = found.into_iter().zip(functions).map(|(files, &function)| {
             let mut files: Vec<_> = files.into_iter().collect();
             files.sort_by_key(|(file, excerpt)| {
-                (*file != analysis.frames[function].file, Reverse(excerpt.values().map(leading).max()))
+                (
+                    *file != analysis.frames[function].file,
+                    Reverse(excerpt.values().map(leading).max()),
+                )
             });
             files
         });
@@ -63,7 +67,11 @@ fn leading(costs: &LineCosts) -> u64 {
 }
 
 /// The numbers with `context` more on each side, as far as a file of `length` lines has them.
-pub(crate) fn with_context(numbers: impl Iterator<Item = u32>, context: u32, length: u32) -> BTreeSet<u32> {
+pub(crate) fn with_context(
+    numbers: impl Iterator<Item = u32>,
+    context: u32,
+    length: u32,
+) -> BTreeSet<u32> {
     let around = |number: u32| {
         let last = if number == 0 { 0 } else { number.saturating_add(context).min(length) };
         (number.saturating_sub(context).max(1)..=last).chain([number])
@@ -84,7 +92,8 @@ pub(super) fn tables(
         let costs = excerpts.iter().flat_map(|(_, excerpt)| excerpt.values());
         let least = costs.map(leading).max().unwrap_or(0).min(least);
         let sections = excerpts.iter().filter_map(|(file, excerpt)| {
-            let hot: Vec<u32> = excerpt.iter().filter(|(_, c)| leading(c) >= least).map(|(&n, _)| n).collect();
+            let hot: Vec<u32> =
+                excerpt.iter().filter(|(_, c)| leading(c) >= least).map(|(&n, _)| n).collect();
             (!hot.is_empty()).then(|| section(analysis, files, *file, excerpt, &hot, context))
         });
         sections.collect()
@@ -101,7 +110,8 @@ fn section(
     context: u32,
 ) -> Section {
     let names = &analysis.frames.names;
-    let source = (file != NameId::UNKNOWN).then(|| files.source(names.path(file))).unwrap_or_default();
+    let source =
+        (file != NameId::UNKNOWN).then(|| files.source(names.path(file))).unwrap_or_default();
     let mut columns = cost_columns(analysis);
     let width = columns.len();
     columns.extend([Column::number("In calls"), Column::number("Line"), Column::code("")]);
@@ -109,18 +119,29 @@ fn section(
     let mut last = None;
     for number in with_context(hot.iter().copied(), context, source.len()) {
         if source.len() > 0 && last.replace(number).is_some_and(|last| last + 1 < number) {
-            table.push([vec![Cell::default(); width + 1], vec![Cell::styled("⋮", Style::Faint)]].concat());
+            table.push(
+                [vec![Cell::default(); width + 1], vec![Cell::styled("⋮", Style::Faint)]].concat(),
+            );
         }
         let costs = excerpt.get(&number).copied().unwrap_or_default();
         let calls = costs.calls.first().copied().filter(|&cost| cost > 0);
-        let (total, style) = (analysis.totals[0], if leading(&costs) > 0 { Style::Plain } else { Style::Faint });
+        let (total, style) =
+            (analysis.totals[0], if leading(&costs) > 0 { Style::Plain } else { Style::Faint });
         let mut cells = cost_cells(analysis, costs.own);
-        cells.push(calls.map_or_else(Cell::default, |cost| Cell::styled(percent(cost, total), Style::of_share(cost, total))));
-        cells.push(Cell::styled(if number == 0 { "?".to_owned() } else { number.to_string() }, Style::Faint));
+        cells.push(calls.map_or_else(Cell::default, |cost| {
+            Cell::styled(percent(cost, total), Style::of_share(cost, total))
+        }));
+        cells.push(Cell::styled(
+            if number == 0 { "?".to_owned() } else { number.to_string() },
+            Style::Faint,
+        ));
         cells.push(Cell::styled(source.line(number).unwrap_or_default(), style));
         table.push(cells);
     }
     let warning = source.warning(hot.last().copied().unwrap_or(0)).map(str::to_owned);
-    let path = analysis.frames.known(file).unwrap_or("No source is known; try --asm, or build with -g.".into());
+    let path = analysis
+        .frames
+        .known(file)
+        .unwrap_or("No source is known; try --asm, or build with -g.".into());
     Section { path: path.into_owned(), warning, table }
 }

@@ -29,7 +29,8 @@ fn by_function(analysis: &Analysis, options: &Options) -> Listing {
     let omitted = rank(&mut ids, options.top, |id| ranking.row(id.index())[0]);
 
     let mut hottest = vec![(0, Line::default()); analysis.frames.len()];
-    for (&(frame, line), costs) in analysis.lines().iter().filter(|((_, line), _)| line.number != 0) {
+    for (&(frame, line), costs) in analysis.lines().iter().filter(|((_, line), _)| line.number != 0)
+    {
         if costs[0] > hottest[frame.index()].0 {
             hottest[frame.index()] = (costs[0], line);
         }
@@ -65,7 +66,9 @@ fn by_line(analysis: &Analysis, options: &Options) -> Listing {
         }
     }
     for row in &mut listing.rows {
-        if let (Subject::Function(_, line), Some((_, frame))) = (row.subject, costliest[&row.subject]) {
+        if let (Subject::Function(_, line), Some((_, frame))) =
+            (row.subject, costliest[&row.subject])
+        {
             row.subject = Subject::Function(frame, line);
         }
     }
@@ -134,10 +137,12 @@ fn by_thread(analysis: &Analysis, options: &Options) -> Result<Listing, Error> {
     }
     let threads = &analysis.loaded.threads;
     if threads.iter().any(|thread| thread.thread.is_none()) {
-        analysis.note("Threads were counted together; run with --separate-threads=yes to part them.");
+        analysis
+            .note("Threads were counted together; run with --separate-threads=yes to part them.");
     }
     let projection = analysis.metrics.projection(&analysis.loaded.profile.events);
-    let mut ranked: Vec<_> = threads.iter().map(|it| projection.row(&it.totals)).enumerate().collect();
+    let mut ranked: Vec<_> =
+        threads.iter().map(|it| projection.row(&it.totals)).enumerate().collect();
     let omitted = rank(&mut ranked, options.top, |(_, costs)| costs[0]);
     let row = |(index, costs)| Row { exclusive: Some(costs), ..Row::new(Subject::Thread(index)) };
     Ok(Listing { about: None, rows: ranked.into_iter().map(row).collect(), omitted })

@@ -20,7 +20,9 @@ pub(crate) use text::heading;
 pub enum Kind {
     By(Grouping),
     /// Leaves out what is less than this percentage of the total.
-    Tree { least_percent: f64 },
+    Tree {
+        least_percent: f64,
+    },
     CallersOf(String),
     CalleesOf(String),
 }

@@ -23,7 +23,8 @@ pub(super) fn list(
     let mut edges: Vec<_> = edges.collect();
     let omitted = rank(&mut edges, top, |(_, _, costs)| costs[0]);
     if edges.iter().any(|(_, _, costs)| !has_cost(costs)) {
-        analysis.note("A recursive call has no cost here: the call that began the recursion has it.");
+        analysis
+            .note("A recursive call has no cost here: the call that began the recursion has it.");
     }
     let rows = edges.into_iter().map(|(other, calls, costs)| Row {
         inclusive: has_cost(costs).then(|| costs.to_vec()),

@@ -44,11 +44,14 @@ pub(crate) fn heading(analysis: &Analysis, terminal: Terminal) -> String {
     let counts = analysis.metrics.shown().iter().zip(totals);
     let counts = counts.map(|(metric, &total)| format!("{} {}", grouped(total), metric.name));
     let rates = analysis.metrics.rates.iter().filter(|rate| totals[rate.attempts] > 0);
-    let rates = rates.map(|rate| format!("{} {}", rate.title, percent(totals[rate.misses], totals[rate.attempts])));
+    let rates = rates.map(|rate| {
+        format!("{} {}", rate.title, percent(totals[rate.misses], totals[rate.attempts]))
+    });
     let mut summary = format!("Total: {}", counts.chain(rates).collect::<Vec<_>>().join(", "));
     if analysis.view.is_filtered() {
         let shown = analysis.shown_totals()[0];
-        summary += &format!("; the filters leave {} ({})", grouped(shown), percent(shown, totals[0]));
+        summary +=
+            &format!("; the filters leave {} ({})", grouped(shown), percent(shown, totals[0]));
     }
     terminal.line(Style::Strong, &title) + &terminal.paragraph(Style::Plain, &summary)
 }
@@ -67,9 +70,13 @@ fn table(analysis: &Analysis, options: &Options, rows: &[Row], title: &str) -> T
     ];
     columns.extend(metrics.shown()[1..].iter().map(|metric| Column::number(&metric.name)));
     let importances = metrics.rates.iter().zip([6, 3, 5]);
-    columns.extend(importances.map(|(rate, importance)| Column::number(rate.title).optional(importance)));
+    columns.extend(
+        importances.map(|(rate, importance)| Column::number(rate.title).optional(importance)),
+    );
     columns.extend(match options.kind {
-        Kind::By(Grouping::Function) => vec![Column::function(title), Column::path("Hottest line").optional(8)],
+        Kind::By(Grouping::Function) => {
+            vec![Column::function(title), Column::path("Hottest line").optional(8)]
+        }
         Kind::By(Grouping::Line) => vec![Column::path("Line"), Column::function(title)],
         Kind::By(Grouping::File) => vec![Column::path("File")],
         Kind::By(Grouping::Object) => vec![Column::path("Object")],
@@ -108,9 +115,14 @@ fn cost_cells(analysis: &Analysis, row: &Row, leads_inclusive: bool) -> Vec<Cell
         cell(row.calls.map(compact)),
         cell(per_call.map(compact)),
     ];
-    cells.extend((1..analysis.metrics.shown().len()).map(|at| cell(first.map(|costs| grouped(costs[at])))));
+    cells.extend(
+        (1..analysis.metrics.shown().len()).map(|at| cell(first.map(|costs| grouped(costs[at])))),
+    );
     let rates = analysis.metrics.rates.iter();
-    cells.extend(rates.map(|rate| cell(first.map(|costs| percent(costs[rate.misses], costs[rate.attempts])))));
+    cells
+        .extend(rates.map(|rate| {
+            cell(first.map(|costs| percent(costs[rate.misses], costs[rate.attempts])))
+        }));
     cells
 }
 
@@ -147,5 +159,6 @@ fn hottest_stack(analysis: &Analysis, listing: &Listing, terminal: Terminal) -> 
     let callers: Vec<String> = path[from..path.len() - 1].iter().map(name).collect();
     let (share, function) = (percent(cost, own[0]), name(&function));
     let text = format!("{share} of {function} is under {}", callers.join(" > "));
-    (!callers.is_empty() && cost > 0).then(|| format!("\n{}", terminal.paragraph(Style::Plain, &text)))
+    (!callers.is_empty() && cost > 0)
+        .then(|| format!("\n{}", terminal.paragraph(Style::Plain, &text)))
 }

@@ -27,7 +27,10 @@ pub(super) fn list(analysis: &Analysis, least_percent: f64, top: Option<usize>) 
             exclusive: Some(own.row(id).to_vec()),
             inclusive: Some(stacks.inclusive.row(id).to_vec()),
             depth: Some(depth),
-            ..Row::new(Subject::Function(frame, Line { file: analysis.frames[frame].file, number: 0 }))
+            ..Row::new(Subject::Function(
+                frame,
+                Line { file: analysis.frames[frame].file, number: 0 },
+            ))
         });
         depth += 1;
     }

@@ -67,7 +67,8 @@ impl Builder<'_> {
             if let (None, Origin::Call { caller, site: skipped_at @ Some(_) }) = (frame, origin) {
                 self.owners.push(Owner { context: caller, skipped_at });
             } else {
-                self.owners.push(Owner { context: self.graph.contexts.len() as u32, skipped_at: None });
+                self.owners
+                    .push(Owner { context: self.graph.contexts.len() as u32, skipped_at: None });
                 self.graph.contexts.push(Context { frame, origin });
             }
         }
@@ -97,7 +98,8 @@ impl Builder<'_> {
             if units.keys()[first..].last() != Some(&location) {
                 units.push(location);
             }
-            self.projection.add(units.row_mut(units.len() - 1), self.companion.instructions.row(row));
+            self.projection
+                .add(units.row_mut(units.len() - 1), self.companion.instructions.row(row));
         }
         first as u32..units.len() as u32
     }

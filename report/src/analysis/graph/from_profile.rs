@@ -28,7 +28,8 @@ impl Translation {
     }
 
     pub(crate) fn location(&self, site: Site) -> Location {
-        let line = Line { file: self.names[site.position.file.index()], number: site.position.line };
+        let line =
+            Line { file: self.names[site.position.file.index()], number: site.position.line };
         Location { function: self.frames[site.function.index()], scope: None, line }
     }
 }
@@ -56,7 +57,8 @@ impl Graph {
         for (call, costs) in profile.calls.iter() {
             let [caller, callee] = [call.from, call.to].map(|end| end.function.index() as u32);
             let site = Some(translation.location(call.from));
-            projection.add(graph.calls.push(Call { caller, site, callee, count: call.count }), costs);
+            projection
+                .add(graph.calls.push(Call { caller, site, callee, count: call.count }), costs);
         }
 
         let mut votes = Votes::default();

@@ -40,7 +40,10 @@ pub(super) struct Context {
 pub(super) enum Origin {
     Root,
     /// From an earlier context.
-    Call { caller: u32, site: Option<Location> },
+    Call {
+        caller: u32,
+        site: Option<Location>,
+    },
     /// From every call into it.
     Inferred,
 }
@@ -146,9 +149,13 @@ impl Graph {
     pub(super) fn lines(&self) -> Table<(FrameId, Line)> {
         let mut lines = Sums::new(self.width());
         for context in 0..self.contexts.len() {
-            self.for_each_cost(context, |location| location, |location, costs| {
-                lines.add((self.frame_at(context, location), location.line), costs);
-            });
+            self.for_each_cost(
+                context,
+                |location| location,
+                |location, costs| {
+                    lines.add((self.frame_at(context, location), location.line), costs);
+                },
+            );
         }
         lines.into_table()
     }
