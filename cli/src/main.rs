@@ -17,7 +17,9 @@ fn start(mut startup: Startup) -> u8 {
     let first_word = startup.arguments.get(1).and_then(|word| word.to_str());
     match first_word.filter(|_| personality.has_subcommands) {
         Some("run") => _ = startup.arguments.remove(1),
-        Some(word) if commands::exists(word) => return commands::dispatch(&startup.arguments),
+        Some(word) if commands::exists(word) => {
+            return commands::dispatch(&startup.without_guest());
+        }
         _ => {}
     }
     run::run(startup, personality)

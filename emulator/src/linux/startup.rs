@@ -54,6 +54,14 @@ impl Inheritance {
 }
 
 impl Startup {
+    /// For a command that runs no guest in this process. A closed pipe then gives it an error to
+    /// handle, as in other Rust programs, instead of ending it.
+    pub fn without_guest(self) -> Vec<OsString> {
+        // SAFETY: ignoring a signal installs no code.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+        self.arguments
+    }
+
     /// # Safety
     ///
     /// Both must be null-terminated arrays of C strings.

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use emul_profile::{NameId, Table};
 use rustc_hash::FxHashMap;
 
+use super::files::Source;
 use super::{Files, Section, cost_cells, cost_columns};
 use crate::analysis::stacks::has_cost;
 use crate::analysis::{Analysis, FrameId, Line};
@@ -111,7 +112,7 @@ fn section(
 ) -> Section {
     let names = &analysis.frames.names;
     let source =
-        (file != NameId::UNKNOWN).then(|| files.source(names.path(file))).unwrap_or_default();
+        if file == NameId::UNKNOWN { Source::default() } else { files.source(names.path(file)) };
     let mut columns = cost_columns(analysis);
     let width = columns.len();
     columns.extend([Column::number("In calls"), Column::number("Line"), Column::code("")]);
