@@ -60,6 +60,16 @@ impl Hierarchy {
         Misses::default()
     }
 
+    /// A data access that faults loads nothing, but those of its lines that D1 holds become the
+    /// most recent. Generated code has stamped them by the time the fault happens.
+    pub fn faulted(&mut self, access: Access) {
+        for line in self.d1.lines_of(access) {
+            if self.d1.holds(line) {
+                self.d1.touch(line, false);
+            }
+        }
+    }
+
     /// Simulates the rest of an access that missed I1 or D1.
     #[inline]
     pub fn first_level_missed(&mut self, access: Access) -> Misses {

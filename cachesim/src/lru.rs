@@ -45,16 +45,25 @@ impl LruCache {
         access.address >> bits..=access.address.saturating_add(u64::from(access.size) - 1) >> bits
     }
 
-    /// Makes `line` the most recent of its set.
     #[inline]
-    pub(crate) fn touch(&mut self, line: u64, dirties: bool) -> Lookup {
+    fn set_of(&mut self, line: u64) -> &mut [u64] {
         let set =
             if self.sets.is_power_of_two() { line & (self.sets - 1) } else { line % self.sets };
         let count = self.geometry.ways() as usize;
-        let ways = &mut self.ways[set as usize * count..][..count];
+        &mut self.ways[set as usize * count..][..count]
+    }
+
+    pub(crate) fn holds(&mut self, line: u64) -> bool {
+        self.set_of(line).iter().any(|way| way >> 1 == line + 1)
+    }
+
+    /// Makes `line` the most recent of its set.
+    #[inline]
+    pub(crate) fn touch(&mut self, line: u64, dirties: bool) -> Lookup {
+        let ways = self.set_of(line);
         let wanted = (line + 1) << 1;
         let mut carried = wanted | u64::from(dirties);
-        for index in 0..count {
+        for index in 0..ways.len() {
             carried = std::mem::replace(&mut ways[index], carried);
             if carried & !DIRTY == wanted {
                 ways[0] |= carried & DIRTY;

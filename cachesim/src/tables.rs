@@ -138,12 +138,21 @@ impl CoreTables {
         (last != first && self.line_misses(last, stamp + 1)) || missed
     }
 
-    /// Takes back the miss that put the line at `loaded` in place of the one at `evicted`.
-    pub fn undo_data_miss(&mut self, loaded: u64, evicted: u64) {
-        if let Some(slot) = self.set_of(loaded).find(|&slot| self.slot_base(slot) == loaded) {
+    /// Takes back one instruction's misses, given latest first as the lines (loaded, evicted).
+    pub fn undo_data_misses(&mut self, misses: &[(u64, u64)]) {
+        let mut stamps = Vec::new();
+        for &(loaded, evicted) in misses {
+            let Some(slot) = self.slot_of(loaded) else { continue };
+            stamps.push((loaded, self.slot_stamp(slot)));
             // It was the oldest of its set, and must be again.
             let oldest = self.set_of(loaded).map(|slot| self.slot_stamp(slot)).min().unwrap_or(0);
             self.fill_slot(slot, evicted, oldest.saturating_sub(1));
+        }
+        // A line that only missed because an earlier one of these had evicted it is now a hit.
+        for (line, stamp) in stamps.into_iter().rev() {
+            if let Some(slot) = self.slot_of(line) {
+                self.fill_slot(slot, line, stamp);
+            }
         }
     }
 
@@ -158,13 +167,17 @@ impl CoreTables {
     }
 
     fn line_misses(&mut self, base: u64, stamp: u64) -> bool {
-        let resident = self.set_of(base).find(|&slot| self.slot_base(slot) == base);
+        let resident = self.slot_of(base);
         let oldest = || self.set_of(base).min_by_key(|&slot| self.slot_stamp(slot));
         let slot = resident.or_else(oldest).expect("a set has at least one way");
         self.fill_slot(slot, base, stamp);
         let hint = u32::from((base >> self.layout.d1.line_bits()) as u16);
         self.set(TableLayout::DATA_HINTS + hint * 2, (slot as u16).to_le_bytes());
         resident.is_none()
+    }
+
+    fn slot_of(&self, base: u64) -> Option<u32> {
+        self.set_of(base).find(|&slot| self.slot_base(slot) == base)
     }
 
     fn set_of(&self, address: u64) -> std::ops::Range<u32> {
@@ -249,7 +262,7 @@ mod tests {
                     tables.set_of(stray).min_by_key(|&slot| tables.slot_stamp(slot)).unwrap();
                 let evicted = tables.slot_base(oldest);
                 assert!(tables.line_misses(stray, stamp + 2));
-                tables.undo_data_miss(stray, evicted);
+                tables.undo_data_misses(&[(stray, evicted)]);
             }
         }
     }

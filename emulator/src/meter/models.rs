@@ -67,6 +67,13 @@ impl Meter {
         misses.first_level
     }
 
+    /// Without inline caches, a data access has faulted.
+    pub(crate) fn access_faulted(&mut self, access: Access) {
+        if let Some(hierarchy) = &mut self.models.hierarchy {
+            hierarchy.faulted(access);
+        }
+    }
+
     /// Simulates the rest of an access that missed in the inline tables.
     #[inline]
     pub(crate) fn first_level_missed(&mut self, at: Occurrence, access: Access) {

@@ -152,8 +152,9 @@ impl Log {
         }
     }
 
-    /// Takes back the data accesses of an instruction that has faulted.
-    pub(super) fn undo(
+    /// Replays every record but those of the data accesses of an instruction that has faulted,
+    /// whose misses are taken back.
+    pub(super) fn drain_to_fault(
         &mut self,
         probes: &[Probe],
         mode: &Mode,
@@ -161,13 +162,20 @@ impl Log {
         instruction: InstructionId,
         clock: u64,
     ) {
-        for record in self.take_accesses(probes, instruction, clock) {
-            if let Caches::Inline(layout) = mode.caches {
-                let (line, upper) =
-                    (u64::from(layout.d1.line()), record.extra & Record::UPPER_LINE as u64);
-                let loaded = (record.value & !(line - 1)).wrapping_add(upper * line);
-                meter.models.tables.undo_data_miss(loaded, record.extra - upper);
-            }
+        let taken = self.take_accesses(probes, instruction, clock);
+        self.drain(probes, mode, meter);
+        if let Caches::Inline(layout) = mode.caches {
+            let line = u64::from(layout.d1.line());
+            let lines = taken.iter().map(|record| {
+                let upper = record.extra & Record::UPPER_LINE as u64;
+                ((record.value & !(line - 1)).wrapping_add(upper * line), record.extra - upper)
+            });
+            meter.models.tables.undo_data_misses(&lines.collect::<Vec<_>>());
+            return;
+        }
+        for record in taken.into_iter().rev() {
+            let size = record.probe(probes).map_or(1, |probe| probe.size.into());
+            meter.access_faulted(Access { address: record.value, size, kind: AccessKind::Read });
         }
     }
 

@@ -262,8 +262,7 @@ impl Run<'_, '_> {
         let length = if point.clocked { meter.code.block(point.block).length } else { 0 };
         let clock =
             point.places.clock(self.arena.header()) - u64::from(length) * TICKS_PER_INSTRUCTION;
-        self.log.undo(&self.cache.probes, &self.cache.mode, meter, instruction, clock);
-        self.log.drain(&self.cache.probes, &self.cache.mode, meter);
+        self.log.drain_to_fault(&self.cache.probes, &self.cache.mode, meter, instruction, clock);
         self.recover_at(point, u32::from(point.executed) + u32::from(is_trap));
         self.account_bulk(point.block, true);
         if fault.address.0 == address {

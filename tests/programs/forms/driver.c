@@ -111,7 +111,9 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
     uint64_t words[19], address = (uint64_t)info->si_addr;
     for (int i = 0; i < 18; i++)
         words[i] = ((ucontext_t *)context)->uc_mcontext.gregs[order[i]];
-    words[16] &= STATUS_FLAGS | DIRECTION_FLAG;
+    // A status flag that the program overwrites before reading has no defined value under emul.
+    // The others are loaded from this context on return, so the final state vouches for them.
+    words[16] &= DIRECTION_FLAG;
     words[18] = address;
     print('F', words, 19);
     if (address - (uint64_t)arena >= sizeof arena)

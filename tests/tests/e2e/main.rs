@@ -12,3 +12,4 @@ mod samples;
 mod seeds;
 mod traces;
 mod transparency;
+mod unsupported;

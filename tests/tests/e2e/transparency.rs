@@ -85,7 +85,6 @@ cases! {
     cpu_rip_relative
     cpu_rounding
     cpu_segment_bases
-    cpu_single_step
     cpu_stack_tricks
     lang_goroutines
     lang_python

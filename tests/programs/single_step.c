@@ -1,5 +1,4 @@
 // A program that traces itself with the trap flag sees one SIGTRAP after each of its instructions.
-// build: gcc -O2 -Wall $SRC -o $OUT
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>
