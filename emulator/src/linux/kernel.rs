@@ -1,6 +1,7 @@
 //! The state of the kernel that the guest sees, and the start and end of its life.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
@@ -164,6 +165,13 @@ impl<'a> Kernel<'a> {
     pub(super) fn foreign_view(&self) -> Option<i32> {
         let is_foreign = self.nearest_carrier() != host::current_carrier();
         is_foreign.then(|| self.identities.to_host(self.threads.current().tid))
+    }
+
+    /// Keeps `exec` followable after a change of root or credentials.
+    pub(super) fn hold_own_executable(&mut self) {
+        if self.own_executable.is_none() {
+            self.own_executable = File::open("/proc/self/exe").and_then(HiddenFile::duplicate).ok();
+        }
     }
 
     /// Whether the current thread is the only one in its process.

@@ -13,6 +13,7 @@ use crate::GuestAddr;
 use crate::processor::Fault;
 
 const TRAP_FLAG: i64 = 0x100;
+const ALIGNMENT_CHECK_FLAG: i64 = 0x4_0000;
 
 /// Says whether the fault was in generated code. If so, the handler has only to return.
 pub(crate) fn intercept_fault(info: &libc::siginfo_t, context: &mut libc::ucontext_t) -> bool {
@@ -25,6 +26,9 @@ pub(crate) fn intercept_fault(info: &libc::siginfo_t, context: &mut libc::uconte
     // SAFETY: generated code was running, so the engine holds no reference to the header, and
     // every fault signal has an address.
     let (header, address) = unsafe { (&mut *(start as *mut Header), info.si_addr()) };
+    if step_over_misalignment(info, &mut registers[libc::REG_EFL as usize], header) {
+        return true;
+    }
     if registers[libc::REG_EFL as usize] & TRAP_FLAG != 0 {
         registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
         header.trap_flag_seen = 1;
@@ -43,4 +47,22 @@ pub(crate) fn intercept_fault(info: &libc::siginfo_t, context: &mut libc::uconte
     header.exit = ExitId::FAULT.0;
     registers[libc::REG_RIP as usize] = (start + u64::from(EXIT_ROUTINE.0)) as i64;
     true
+}
+
+/// Generated code makes misaligned accesses of its own, so a guest that sets the alignment-check
+/// flag, as the JVM does to identify the processor, gets no faults from it. Each such instruction
+/// is stepped over with the flag clear. Says whether that was all there was to this signal.
+fn step_over_misalignment(info: &libc::siginfo_t, flags: &mut i64, header: &mut Header) -> bool {
+    let cause = (info.si_signo, info.si_code);
+    if std::mem::take(&mut header.alignment_check_suspended) != 0 {
+        *flags = *flags & !TRAP_FLAG | ALIGNMENT_CHECK_FLAG;
+        return cause == (libc::SIGTRAP, libc::TRAP_TRACE);
+    }
+    let is_checked =
+        *flags & ALIGNMENT_CHECK_FLAG != 0 && cause == (libc::SIGBUS, libc::BUS_ADRALN);
+    if is_checked {
+        *flags = *flags & !ALIGNMENT_CHECK_FLAG | TRAP_FLAG;
+        header.alignment_check_suspended = 1;
+    }
+    is_checked
 }

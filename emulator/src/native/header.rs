@@ -93,6 +93,8 @@ pub(super) struct Header {
     pub engine_mxcsr: u32,
 
     pub trap_flag_seen: u32,
+    /// Set while one instruction is stepped over without the guest's alignment-check flag.
+    pub alignment_check_suspended: u32,
     pub fault: Fault,
     pub fault_address_in_code: u64,
 }

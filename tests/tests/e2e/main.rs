@@ -2,8 +2,10 @@
 
 mod call_graph;
 mod counting;
+mod determinism;
 mod forms;
 mod generate;
+mod launch;
 mod modes;
 mod options;
 mod output_files;

@@ -80,6 +80,7 @@ cases! {
     code_jit_dual_map
     code_jit_rwx
     code_many_targets
+    cpu_alignment_check
     cpu_all_registers
     cpu_rep_strings
     cpu_rip_relative
@@ -92,16 +93,21 @@ cases! {
     link_musl
     link_static
     proc_clone3
+    proc_exec
     proc_fork_threaded
     sig_abort
     sig_fault_context
     sig_nested_wait
+    sig_restart
     sig_stack_overflow
     sys_descriptors
     sys_identity
     sys_io_uring
+    sys_memory
     sys_rseq
+    sys_seccomp
     thread_exit_group
+    thread_futexes
     thread_main_exits
     thread_many
     unwind_cancel

@@ -34,7 +34,7 @@ pub(in crate::linux) fn set_disposition_call(
     let handler = match disposition {
         Disposition::Default => libc::SIG_DFL,
         Disposition::Ignore => libc::SIG_IGN,
-        Disposition::Catch => handle as *const () as usize,
+        Disposition::Catch => enter as *const () as usize,
     };
     let flags = flags | (libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | SA_RESTORER;
     *action = [handler as u64, flags, restore as *const () as u64, SignalSet::ALL.0];
@@ -45,6 +45,13 @@ pub(in crate::linux) fn set_disposition_call(
 #[unsafe(naked)]
 extern "C" fn restore() -> ! {
     naked_asm!("mov eax, {}", "syscall", const libc::SYS_rt_sigreturn)
+}
+
+/// The kernel leaves the interrupted code's alignment-check flag set, which compiled code cannot
+/// run with.
+#[unsafe(naked)]
+extern "C" fn enter() {
+    naked_asm!("pushfq", "btr qword ptr [rsp], 18", "popfq", "jmp {}", sym handle)
 }
 
 extern "C" fn handle(signal: i32, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {

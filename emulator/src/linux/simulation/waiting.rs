@@ -206,8 +206,12 @@ impl Kernel<'_> {
         let has_borrower = || self.borrowers.iter().any(|&id| !self.threads[id].carrier.is_gone());
         let is_moving = |thread: &Thread| match thread.state {
             // The parent of a `vfork` sleeps uninterruptibly until the child is gone.
-State::InKernel if is_clone(&thread.call) && has_borrower() => thread.carrier.is_busy() && self.host_state(thread) == Some(b'R'),
-            State::InKernel => thread.carrier.is_busy() && matches!(self.host_state(thread), Some(b'R' | b'D')),
+            State::InKernel if is_clone(&thread.call) && has_borrower() => {
+                thread.carrier.is_busy() && self.host_state(thread) == Some(b'R')
+            }
+            State::InKernel => {
+                thread.carrier.is_busy() && matches!(self.host_state(thread), Some(b'R' | b'D'))
+            }
             State::Starting { .. } => thread.carrier.is_busy(),
             _ => false,
         };
@@ -221,13 +225,13 @@ State::InKernel if is_clone(&thread.call) && has_borrower() => thread.carrier.is
             let _ = HostCall::new(Sysno::sched_yield, []).run();
         }
         // In a fixed order, in which a new child gets its id before its parent is told it.
-let threads = self.borrowers.iter().map(|&id| &self.threads[id]).chain(self.threads.iter());
-let carriers: Vec<_> = threads.map(|thread| thread.carrier).collect();
+        let threads = self.borrowers.iter().map(|&id| &self.threads[id]).chain(self.threads.iter());
+        let carriers: Vec<_> = threads.map(|thread| thread.carrier).collect();
         carriers.into_iter().for_each(|carrier| self.attend(carrier));
     }
 
     /// The letter for what the host kernel is doing with a thread's carrier.
-fn host_state(&self, thread: &Thread) -> Option<u8> {
+    fn host_state(&self, thread: &Thread) -> Option<u8> {
         let status =
             std::fs::read(format!("/proc/{0}/task/{0}/stat", self.identities.to_host(thread.tid)));
         let status = status.unwrap_or_default();

@@ -158,6 +158,8 @@ impl Kernel<'_> {
 
     /// The parent's carrier makes the real call, so a `vfork` blocks it for just as long as natively.
     fn start_borrower(&mut self, request: &Request) -> SysResult<()> {
+        // The child only gets the descriptors that are open now.
+        self.hold_own_executable();
         let sponsor = self.spare_carrier()?;
         let carrier = self.carriers.allocate()?;
         let parent = self.threads.current();

@@ -1,11 +1,9 @@
 //! Calls about a thread's identity, privileges, limits and end.
 
-use std::fs::File;
-
 use syscalls::{Errno, Sysno};
 
 use super::{Outcome, Progress, sandbox};
-use crate::linux::HiddenFile;
+
 use crate::linux::arch::Call;
 use crate::linux::host::{HostCall, SysResult};
 use crate::linux::kernel::Kernel;
@@ -101,10 +99,8 @@ pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
 
 /// The calls after which emul may no longer reach its files, or one thread differs from the rest.
 pub(super) fn change_privileges(kernel: &mut Kernel, call: &Call) -> SysResult {
-    if kernel.own_executable.is_none() {
-        kernel.own_executable = File::open("/proc/self/exe").and_then(HiddenFile::duplicate).ok();
-    }
     if !kernel.carrier().is_borrower() {
+        kernel.hold_own_executable();
         kernel.carriers_are_alike = false;
         kernel.notify_unlimited(ProcessEvent::LosingPrivileges);
     }
