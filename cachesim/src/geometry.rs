@@ -54,26 +54,32 @@ impl Geometry {
         Ok(Self { size, ways: ways as u32, line: line as u32 })
     }
 
+    #[inline]
     pub fn size(self) -> u64 {
         self.size
     }
 
+    #[inline]
     pub fn ways(self) -> u32 {
         self.ways
     }
 
+    #[inline]
     pub fn line(self) -> u32 {
         self.line
     }
 
+    #[inline]
     pub fn line_bits(self) -> u32 {
         self.line.trailing_zeros()
     }
 
+    #[inline]
     pub fn sets(self) -> u32 {
         self.lines() / self.ways
     }
 
+    #[inline]
     pub fn lines(self) -> u32 {
         (self.size >> self.line_bits()) as u32
     }

@@ -3,12 +3,16 @@
 
 use crate::line_use::{LineUse, UseCharge};
 use crate::lru::{Evicted, Lookup, LruCache};
+use crate::packed::PackedCache;
 use crate::{Access, AccessKind, CacheExtras, Caches};
 
 pub struct Hierarchy {
     i1: LruCache,
     d1: LruCache,
     ll: LruCache,
+    /// Stands in for `ll` where it can.
+    packed_ll: Option<PackedCache>,
+    ll_line_bits: u32,
     extras: CacheExtras,
     streams: [Stream; 8],
     line_use: LineUse,
@@ -39,6 +43,8 @@ impl Hierarchy {
             i1: LruCache::new(caches.i1),
             d1: LruCache::new(caches.d1),
             ll: LruCache::new(caches.ll),
+            packed_ll: PackedCache::new(caches.ll).filter(|_| extras == CacheExtras::default()),
+            ll_line_bits: caches.ll.line_bits(),
             extras,
             streams: Default::default(),
             line_use: LineUse::new(caches),
@@ -71,8 +77,26 @@ impl Hierarchy {
     }
 
     /// Simulates the rest of an access that missed I1 or D1.
-    #[inline]
+    #[inline(always)]
     pub fn first_level_missed(&mut self, access: Access) -> Misses {
+        let Some(ll) = &mut self.packed_ll else { return self.plain_last_level(access) };
+        let first = access.address >> self.ll_line_bits;
+        let last = access.address.wrapping_add(u64::from(access.size) - 1) >> self.ll_line_bits;
+        let mut last_level = ll.misses(first);
+        if last != first {
+            last_level |= ll.misses(last);
+        }
+        Misses { first_level: true, last_level, evicted_dirty_line: false }
+    }
+
+    /// A value of no meaning, whose reading makes the host fetch what a miss at `address` will need.
+    #[inline(always)]
+    pub fn peek(&self, address: u64) -> u32 {
+        self.packed_ll.as_ref().map_or(0, |ll| ll.peek(address >> self.ll_line_bits))
+    }
+
+    #[inline(never)]
+    fn plain_last_level(&mut self, access: Access) -> Misses {
         if self.extras.prefetch {
             self.prefetch(access.address);
         }
@@ -85,6 +109,7 @@ impl Hierarchy {
     pub fn empty(&mut self) {
         self.line_use.evict_all();
         self.streams = Default::default();
+        self.packed_ll = self.packed_ll.take().and_then(|_| PackedCache::new(self.ll.geometry()));
         for cache in [&mut self.i1, &mut self.d1, &mut self.ll] {
             cache.empty();
         }

@@ -9,6 +9,7 @@ mod geometry;
 mod hierarchy;
 mod line_use;
 mod lru;
+mod packed;
 mod tables;
 
 pub use access::{Access, AccessKind};

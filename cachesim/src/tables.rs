@@ -7,11 +7,14 @@
 //! - D1 is an array of *slots*, each a line's base address and stamp, set after set. A table of
 //!   *hints*, indexed by the low bits of the line number, remembers where a line was last found.
 //!   `address - base <= line - size` then tests for a hit and against a straddle at once. The
-//!   slots are the truth: a hint may be stale, and nothing ever has to invalidate one.
+//!   slots are the truth: a hint may be stale, and nothing ever has to invalidate one. Lines that
+//!   share a hint share a set, and the hint follows the most recent, which is evicted last. So if
+//!   the hinted slot holds none of them, none is resident and the set need not be searched.
 //! - I1 gives each translated line of code a *record*, which is its stamp, or zero while the line
 //!   is absent. A set lists its lines' records. A record's low bits are its set.
 //!
-//! Offsets are in bytes from [`CoreTables::base`].
+//! Offsets are in bytes from [`CoreTables::base`]. The hints start there and the slots lie below
+//! it, which gives the probe its shortest encoding.
 
 use std::collections::HashMap;
 
@@ -22,10 +25,6 @@ use crate::{Access, Caches, Geometry};
 pub struct TableLayout {
     pub i1: Geometry,
     pub d1: Geometry,
-    /// `u64` per slot.
-    pub data_bases: u32,
-    /// `u64` per slot.
-    pub data_stamps: u32,
     /// `u32` per way: a record's number.
     pub code_ways: u32,
     /// `u64` per record.
@@ -33,12 +32,18 @@ pub struct TableLayout {
 }
 
 impl TableLayout {
+    /// A hint is the offset of a slot, as an `i16`.
+    pub const DATA_HINTS: u32 = 0;
+    pub const FIRST_SLOT: i32 = i16::MIN as i32;
+    pub const SLOT_SIZE: i32 = 16;
+    /// A slot's stamp follows its base.
+    pub const SLOT_STAMP: i32 = 8;
     /// `u8`: the last seven outcomes, for Cachegrind's conditional predictor.
-    pub const HISTORY: u32 = 0;
+    pub const HISTORY: u32 = 2 << u16::BITS;
     /// `u64`: a hash of the last 32 branches, for the cycle model's predictor.
-    pub const PATH: u32 = 8;
+    pub const PATH: u32 = Self::HISTORY + 8;
     /// 512 `u64`: Cachegrind's indirect predictor.
-    pub const TARGETS: u32 = 64;
+    pub const TARGETS: u32 = Self::HISTORY + 64;
     /// 128 rows of 128 `u8`: Cachegrind's two-bit counters.
     pub const COUNTERS: u32 = Self::TARGETS + 512 * 8;
     /// `u8` each: a tag and the last outcome of a conditional branch on one path.
@@ -47,12 +52,10 @@ impl TableLayout {
     /// `u32` each: the last target of an indirect branch on one path.
     pub const TARGET_MEMO: u32 = Self::OUTCOME_MEMO + (1 << Self::OUTCOME_MEMO_BITS);
     pub const TARGET_MEMO_BITS: u32 = 14;
-    /// 65,536 `u16`: slot numbers.
-    pub const DATA_HINTS: u32 = Self::TARGET_MEMO + (4 << Self::TARGET_MEMO_BITS);
-    const FIXED_END: u32 = Self::DATA_HINTS + (2 << u16::BITS);
+    const FIXED_END: u32 = Self::TARGET_MEMO + (4 << Self::TARGET_MEMO_BITS);
 
     const MOST_WAYS: u32 = 32;
-    const MOST_LINES: u32 = 1 << 15;
+    const MOST_LINES: u32 = (-Self::FIRST_SLOT / Self::SLOT_SIZE) as u32;
     const CODE_RECORDS: u32 = 1 << 21;
 
     /// Whether these caches can be simulated inline. Others need [`crate::Hierarchy::access`].
@@ -66,11 +69,9 @@ impl TableLayout {
     }
 
     fn new(i1: Geometry, d1: Geometry) -> Self {
-        let data_bases = Self::FIXED_END;
-        let data_stamps = data_bases + d1.lines() * 8;
-        let code_ways = data_stamps + d1.lines() * 8;
+        let code_ways = Self::FIXED_END;
         let code_stamps = (code_ways + i1.lines() * 4).next_multiple_of(64);
-        Self { i1, d1, data_bases, data_stamps, code_ways, code_stamps }
+        Self { i1, d1, code_ways, code_stamps }
     }
 
     /// The counters of the conditional branch at `address`, one for each history.
@@ -99,10 +100,13 @@ impl CoreTables {
     /// `caches` must [suit](TableLayout::suits) the tables.
     pub fn new(caches: &Caches) -> Self {
         let layout = TableLayout::new(caches.i1, caches.d1);
-        let bytes =
-            vec![0; (layout.code_stamps + TableLayout::CODE_RECORDS * 8) as usize + ALIGNMENT];
-        let start = bytes.as_ptr().align_offset(ALIGNMENT);
+        let below = TableLayout::FIRST_SLOT.unsigned_abs() as usize;
+        let above = (layout.code_stamps + TableLayout::CODE_RECORDS * 8) as usize;
+        let bytes = vec![0; ALIGNMENT + below + above];
+        let start = bytes.as_ptr().align_offset(ALIGNMENT) + below;
         let mut tables = Self { layout, bytes, start };
+        let hints = tables.bytes[start..][..TableLayout::HISTORY as usize].as_chunks_mut().0;
+        hints.fill((TableLayout::FIRST_SLOT as i16).to_le_bytes());
         tables.empty_caches();
         tables
     }
@@ -147,6 +151,11 @@ impl CoreTables {
             // It was the oldest of its set, and must be again.
             let oldest = self.set_of(loaded).map(|slot| self.slot_stamp(slot)).min().unwrap_or(0);
             self.fill_slot(slot, evicted, oldest.saturating_sub(1));
+            let shares_hint = |&slot: &u32| self.hint(self.slot_base(slot)) == self.hint(loaded);
+            let sharers = self.set_of(loaded).filter(shares_hint);
+            if let Some(latest) = sharers.max_by_key(|&slot| self.slot_stamp(slot)) {
+                self.set_hint(loaded, latest);
+            }
         }
         // A line that only missed because an earlier one of these had evicted it is now a hit.
         for (line, stamp) in stamps.into_iter().rev() {
@@ -171,8 +180,7 @@ impl CoreTables {
         let oldest = || self.set_of(base).min_by_key(|&slot| self.slot_stamp(slot));
         let slot = resident.or_else(oldest).expect("a set has at least one way");
         self.fill_slot(slot, base, stamp);
-        let hint = u32::from((base >> self.layout.d1.line_bits()) as u16);
-        self.set(TableLayout::DATA_HINTS + hint * 2, (slot as u16).to_le_bytes());
+        self.set_hint(base, slot);
         resident.is_none()
     }
 
@@ -186,26 +194,40 @@ impl CoreTables {
         first..first + d1.ways()
     }
 
+    fn hint(&self, address: u64) -> u32 {
+        TableLayout::DATA_HINTS + u32::from((address >> self.layout.d1.line_bits()) as u16) * 2
+    }
+
+    fn set_hint(&mut self, address: u64, slot: u32) {
+        self.set(self.hint(address), (slot_offset(slot) as i16).to_le_bytes());
+    }
+
     fn slot_base(&self, slot: u32) -> u64 {
-        u64::from_le_bytes(self.get(self.layout.data_bases + slot * 8))
+        u64::from_le_bytes(self.get(slot_offset(slot)))
     }
 
     fn slot_stamp(&self, slot: u32) -> u64 {
-        u64::from_le_bytes(self.get(self.layout.data_stamps + slot * 8))
+        u64::from_le_bytes(self.get(slot_offset(slot) + TableLayout::SLOT_STAMP))
     }
 
     fn fill_slot(&mut self, slot: u32, base: u64, stamp: u64) {
-        self.set(self.layout.data_bases + slot * 8, base.to_le_bytes());
-        self.set(self.layout.data_stamps + slot * 8, stamp.to_le_bytes());
+        self.set(slot_offset(slot), base.to_le_bytes());
+        self.set(slot_offset(slot) + TableLayout::SLOT_STAMP, stamp.to_le_bytes());
     }
 
-    fn get<const N: usize>(&self, offset: u32) -> [u8; N] {
-        *self.bytes[self.start + offset as usize..].first_chunk().expect("inside the tables")
+    fn get<const N: usize>(&self, offset: impl Into<i64>) -> [u8; N] {
+        let index = self.start.wrapping_add_signed(offset.into() as isize);
+        *self.bytes[index..].first_chunk().expect("inside the tables")
     }
 
-    fn set<const N: usize>(&mut self, offset: u32, value: [u8; N]) {
-        self.bytes[self.start + offset as usize..][..N].copy_from_slice(&value);
+    fn set<const N: usize>(&mut self, offset: impl Into<i64>, value: [u8; N]) {
+        let index = self.start.wrapping_add_signed(offset.into() as isize);
+        self.bytes[index..][..N].copy_from_slice(&value);
     }
+}
+
+fn slot_offset(slot: u32) -> i32 {
+    TableLayout::FIRST_SLOT + slot as i32 * TableLayout::SLOT_SIZE
 }
 
 /// Gives lines of code their records, the same in every core's tables.

@@ -36,10 +36,20 @@ pub fn callee_salt(function: FunctionId) -> i32 {
     (function.0.wrapping_mul(0x85eb_ca6b) >> 1) as i32
 }
 
-/// An edge's index in `words`. Edge 0 matches nothing and ends every chain.
+/// An edge's byte offset in `words`. Edge 0 matches nothing and ends every chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct EdgeId(pub u32);
+
+impl EdgeId {
+    fn at(word: usize) -> Self {
+        Self((word * size_of::<u64>()) as u32)
+    }
+
+    fn word(self) -> usize {
+        self.0 as usize / size_of::<u64>()
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EdgeKey {
@@ -69,7 +79,7 @@ impl Edges {
     pub(crate) fn new(events: usize) -> Self {
         let stride = COSTS + events;
         let mut words = vec![0; stride];
-        words[SOURCE] = u64::MAX;
+        words[..=TARGET].fill(u64::MAX);
         Self { words, buckets: vec![0; 1024], stride }
     }
 
@@ -78,16 +88,16 @@ impl Edges {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = EdgeId> + use<> {
-        (self.stride as u32..self.words.len() as u32).step_by(self.stride).map(EdgeId)
+        (self.stride..self.words.len()).step_by(self.stride).map(EdgeId::at)
     }
 
     pub(crate) fn find(&self, key: EdgeKey) -> Option<EdgeId> {
-        let mut edge = self.buckets[self.bucket(key)] as usize;
-        while edge != 0 {
-            if self.words[edge..=edge + TARGET] == key.words() {
-                return Some(EdgeId(edge as u32));
+        let mut edge = EdgeId(self.buckets[self.bucket(key)]);
+        while edge != EdgeId::default() {
+            if self.words[edge.word()..=edge.word() + TARGET] == key.words() {
+                return Some(edge);
             }
-            edge = self.words[edge + NEXT_AND_CALLEE] as u32 as usize;
+            edge = EdgeId(self.words[edge.word() + NEXT_AND_CALLEE] as u32);
         }
         None
     }
@@ -98,16 +108,16 @@ impl Edges {
             self.buckets = vec![0; self.buckets.len() * 2];
             self.all().for_each(|edge| self.link(edge));
         }
-        let edge = EdgeId(self.words.len() as u32);
+        let edge = EdgeId::at(self.words.len());
         self.words.extend(key.words());
         self.words.push(join(callee.0, 0));
-        self.words.resize(edge.0 as usize + self.stride, 0);
+        self.words.resize(edge.word() + self.stride, 0);
         self.link(edge);
         edge
     }
 
     pub(crate) fn key(&self, edge: EdgeId) -> EdgeKey {
-        let [source, target] = [SOURCE, TARGET].map(|field| self.words[edge.0 as usize + field]);
+        let [source, target] = [SOURCE, TARGET].map(|field| self.words[edge.word() + field]);
         EdgeKey {
             caller: ContextId((source >> 32) as u32),
             site: Site(source as u32),
@@ -117,15 +127,15 @@ impl Edges {
     }
 
     pub(crate) fn callee(&self, edge: EdgeId) -> ContextId {
-        ContextId((self.words[edge.0 as usize + NEXT_AND_CALLEE] >> 32) as u32)
+        ContextId((self.words[edge.word() + NEXT_AND_CALLEE] >> 32) as u32)
     }
 
     pub(crate) fn calls(&mut self, edge: EdgeId) -> &mut u64 {
-        &mut self.words[edge.0 as usize + CALLS]
+        &mut self.words[edge.word() + CALLS]
     }
 
     pub(crate) fn costs(&mut self, edge: EdgeId) -> &mut [u64] {
-        &mut self.words[edge.0 as usize..][COSTS..self.stride]
+        &mut self.words[edge.word()..][COSTS..self.stride]
     }
 
     /// Starts the edge's share of the events from `first` on, whose running totals are given.
@@ -146,7 +156,7 @@ impl Edges {
     fn link(&mut self, edge: EdgeId) {
         let bucket = self.bucket(self.key(edge));
         let next = std::mem::replace(&mut self.buckets[bucket], edge.0);
-        self.words[edge.0 as usize + NEXT_AND_CALLEE] = join(self.callee(edge).0, next);
+        self.words[edge.word() + NEXT_AND_CALLEE] = join(self.callee(edge).0, next);
     }
 
     fn bucket(&self, key: EdgeKey) -> usize {

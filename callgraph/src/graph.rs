@@ -2,6 +2,7 @@
 
 use crate::contexts::{ContextInfo, Contexts, Mode, Origin};
 use crate::edges::{EdgeId, EdgeKey, Edges};
+use crate::pages::Slot;
 use crate::strand::{BOTTOM, Frame, HOOKED, SavedFrame, Strand};
 use crate::switching::Suspended;
 use crate::{ContextId, FunctionId, FunctionTraits, Site};
@@ -33,7 +34,7 @@ pub struct Bases {
     pub buckets: *const u32,
     pub bucket_mask: u32,
     pub pages: *mut u32,
-    /// Each context's page, as an index into `pages`.
+    /// Each context's page, as a byte offset into `pages`.
     pub page_starts: *const u32,
     pub current_page: *mut u32,
     /// Each function's open frames.
@@ -94,7 +95,15 @@ impl CallGraph {
 
     /// The byte offset of a block's counter in the function's pages: a `u32`, or if `wide` a `u64`.
     pub fn counter(&mut self, function: FunctionId, block: u32, wide: bool) -> u32 {
-        self.contexts.pages.counter(function, block, wide)
+        self.contexts
+            .pages
+            .slot(function, if wide { Slot::WideCount(block) } else { Slot::Count(block) })
+    }
+
+    /// The byte offset in the function's pages of a `u32` where generated code keeps the edge that
+    /// the block's call last took.
+    pub fn last_edge(&mut self, function: FunctionId, block: u32) -> u32 {
+        self.contexts.pages.slot(function, Slot::LastEdge(block))
     }
 
     pub fn bases(&mut self, strand: &mut Strand) -> Bases {
@@ -109,7 +118,7 @@ impl CallGraph {
             bucket_mask: self.edges.buckets.len() as u32 - 1,
             pages,
             page_starts: self.contexts.pages.starts.as_ptr(),
-            current_page: pages.wrapping_add(current as usize),
+            current_page: pages.wrapping_byte_add(current as usize),
             open: strand.open.as_mut_ptr(),
             frames: strand.frames.as_mut_ptr(),
             frame_capacity: strand.frames.len(),
@@ -117,12 +126,12 @@ impl CallGraph {
     }
 
     pub fn context(&self, strand: &Strand) -> ContextId {
-        if strand.depth == 0 { strand.root } else { self.edges.callee(strand.top().edge) }
+        ContextId(strand.top().context)
     }
 
     /// The function of the top frame.
     pub fn function(&self, strand: &Strand) -> Option<FunctionId> {
-        (strand.depth > 0).then(|| self.edges.key(strand.top().edge).function)
+        (strand.depth > 0).then(|| self.edges.key(strand.top().edge()).function)
     }
 
     /// The open frames, innermost first.
@@ -238,18 +247,17 @@ impl CallGraph {
         if strand.mode.collecting != collecting {
             let frames = self.lift(strand, 0);
             strand.mode.collecting = collecting;
-            strand.root = self.contexts.root(strand.mode);
+            strand.frames[0].context = self.contexts.root(strand.mode).0;
             self.lower(strand, &frames);
             if count_top && strand.depth > 0 {
-                *self.edges.calls(strand.top().edge) += 1;
+                *self.edges.calls(strand.top().edge()) += 1;
             }
         }
     }
 
-    /// The context that a lazy event at `depth` belongs to. Its amount may be added to the
-    /// strand's totals after this.
+    /// Must come before a lazy event at `depth` is added to the strand's totals.
     #[inline]
-    pub fn prepare_charge(&mut self, strand: &mut Strand, depth: usize) -> ContextId {
+    pub fn prepare_charge(&mut self, strand: &mut Strand, depth: usize) {
         if strand.unchanged != depth || strand.charged.len() != depth {
             let lazy = &strand.totals[self.eager_events..];
             let unchanged = strand.unchanged.min(depth);
@@ -262,18 +270,17 @@ impl CallGraph {
             }
             strand.unchanged = depth;
         }
-        strand.charged.last().map_or(strand.root, |&edge| self.edges.callee(edge))
     }
 
     /// [`Self::prepare_charge`] for an event that happens now.
-    pub fn prepare_current_charge(&mut self, strand: &mut Strand) -> ContextId {
+    pub fn prepare_current_charge(&mut self, strand: &mut Strand) {
         for depth in (1..=strand.depth).rev() {
-            if std::mem::replace(&mut strand.frames[depth].marked, 1) != 0 {
+            if !strand.frames[depth].mark() {
                 break;
             }
-            strand.announce(depth, strand.frames[depth].edge.0);
+            strand.announce(depth, strand.frames[depth].edge().0);
         }
-        self.prepare_charge(strand, strand.depth)
+        self.prepare_charge(strand, strand.depth);
     }
 
     /// Sets the memory limit, and how much of it others use for contexts.
@@ -288,7 +295,7 @@ impl CallGraph {
         self.samples += 1;
         let reserve = (2 * self.limits.bytes).saturating_sub(self.bytes());
         let has_path =
-            |frame: &Frame| self.contexts.get(self.edges.callee(frame.edge)).depth.is_some();
+            |frame: &Frame| self.contexts.get(self.edges.callee(frame.edge())).depth.is_some();
         // Sampling slows as the reserve shrinks, which leaves some for a program's later phases.
         let interval = (self.limits.bytes / reserve.max(1)).max(1).pow(2) as u64;
         if reserve == 0
@@ -313,6 +320,7 @@ impl CallGraph {
                 let callee = self.contexts.callee(key, self.limits.depth);
                 if self.contexts.get(callee).origin != Origin::Shared {
                     self.edges.add(key, callee);
+                    self.contexts.pages.forget_edges(key.caller);
                 }
             }
             self.push(strand, frame, false);
@@ -326,7 +334,7 @@ impl CallGraph {
 
     pub(crate) fn saved(&self, strand: &Strand, depth: usize) -> SavedFrame {
         let frame = strand.frames[depth];
-        let key = self.edges.key(frame.edge);
+        let key = self.edges.key(frame.edge());
         SavedFrame { stack_pointer: frame.stack_pointer, site: key.site, function: key.function }
     }
 
@@ -402,11 +410,12 @@ impl CallGraph {
         if strand.depth + 1 >= strand.frames.len() {
             strand.frames.resize(strand.frames.len() * 2, Frame::default());
         }
-        strand.frames[strand.depth] = Frame { stack_pointer: frame.stack_pointer, edge, marked: 0 };
+        strand.frames[strand.depth] =
+            Frame::new(frame.stack_pointer, edge, self.edges.callee(edge));
     }
 
     fn pop(&mut self, strand: &mut Strand) -> FunctionId {
-        let edge = strand.top().edge;
+        let edge = strand.top().edge();
         self.edges.close(edge, 0, &strand.totals[..self.eager_events]);
         let function = self.edges.key(edge).function;
         strand.open[function.0 as usize] -= 1;

@@ -14,32 +14,35 @@ pub const PAGE_CONTEXT: i32 = 4;
 const HEADER_WORDS: usize = 2;
 const SMALLEST_PAGE: usize = 4;
 
-#[derive(Clone, Copy)]
-struct Counter {
-    block: u32,
-    /// The upper half of a 64-bit counter.
-    high: bool,
+/// What a word of a page holds, and for which block.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Slot {
+    Count(u32),
+    /// The lower half of a 64-bit count, and then the upper.
+    WideCount(u32),
+    UpperCount(u32),
+    LastEdge(u32),
 }
 
 #[derive(Default)]
 struct FunctionPages {
-    counters: Vec<Counter>,
+    slots: Vec<Slot>,
     contexts: Vec<ContextId>,
 }
 
 impl FunctionPages {
     fn page_words(&self) -> usize {
-        (HEADER_WORDS + self.counters.len()).next_power_of_two().max(SMALLEST_PAGE)
+        (HEADER_WORDS + self.slots.len()).next_power_of_two().max(SMALLEST_PAGE)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Pages {
     pub words: Vec<u32>,
-    /// Each context's page, as an index into `words`.
+    /// Each context's page, as a byte offset into `words`.
     pub starts: Vec<u32>,
     functions: Vec<FunctionPages>,
-    offsets: FxHashMap<(FunctionId, u32), u32>,
+    offsets: FxHashMap<(FunctionId, Slot), u32>,
     /// Zeroed pages by the logarithm of their size.
     free: [Vec<u32>; 32],
 }
@@ -60,26 +63,28 @@ impl Pages {
         let start = self.allocate(words);
         self.words[start] = function.map_or(u32::MAX, |function| function.0);
         self.words[start + 1] = context.0;
-        self.starts.push(start as u32);
+        self.starts.push((start * size_of::<u32>()) as u32);
     }
 
-    /// The byte offset of a block's counter in the function's pages.
-    pub(crate) fn counter(&mut self, function: FunctionId, block: u32, wide: bool) -> u32 {
-        if let Some(&offset) = self.offsets.get(&(function, block)) {
+    /// The byte offset of a slot in the function's pages.
+    pub(crate) fn slot(&mut self, function: FunctionId, slot: Slot) -> u32 {
+        if let Some(&offset) = self.offsets.get(&(function, slot)) {
             return offset;
         }
         let pages = self.function(function);
         let old_words = pages.page_words();
-        let offset = ((HEADER_WORDS + pages.counters.len()) * size_of::<u32>()) as u32;
-        pages.counters.push(Counter { block, high: false });
-        pages.counters.extend(wide.then_some(Counter { block, high: true }));
+        let offset = ((HEADER_WORDS + pages.slots.len()) * size_of::<u32>()) as u32;
+        pages.slots.push(slot);
+        if let Slot::WideCount(block) = slot {
+            pages.slots.push(Slot::UpperCount(block));
+        }
         let new_words = pages.page_words();
         if new_words != old_words {
             for context in pages.contexts.clone() {
                 self.enlarge(context, old_words, new_words);
             }
         }
-        self.offsets.insert((function, block), offset);
+        self.offsets.insert((function, slot), offset);
         offset
     }
 
@@ -87,14 +92,31 @@ impl Pages {
     pub(crate) fn harvest(&mut self, least: u32, mut take: impl FnMut(ContextId, u32, u64)) {
         for pages in &self.functions {
             for &context in &pages.contexts {
-                let page =
-                    &mut self.words[self.starts[context.0 as usize] as usize + HEADER_WORDS..];
-                for (count, counter) in page.iter_mut().zip(&pages.counters) {
-                    if *count >= least {
-                        let shift = if counter.high { u32::BITS } else { 0 };
-                        take(context, counter.block, u64::from(std::mem::take(count)) << shift);
+                let page = &mut self.words[start(&self.starts, context) + HEADER_WORDS..];
+                for (count, slot) in
+                    page.iter_mut().zip(&pages.slots).filter(|(count, _)| **count >= least)
+                {
+                    match *slot {
+                        Slot::Count(block) | Slot::WideCount(block) => {
+                            take(context, block, std::mem::take(count).into())
+                        }
+                        Slot::UpperCount(block) => {
+                            take(context, block, u64::from(std::mem::take(count)) << u32::BITS)
+                        }
+                        Slot::LastEdge(_) => {}
                     }
                 }
+            }
+        }
+    }
+
+    /// Makes the context's calls look their edges up again.
+    pub(crate) fn forget_edges(&mut self, context: ContextId) {
+        let page = &mut self.words[start(&self.starts, context)..];
+        let Some(pages) = self.functions.get(page[0] as usize) else { return };
+        for (word, slot) in page[HEADER_WORDS..].iter_mut().zip(&pages.slots) {
+            if matches!(slot, Slot::LastEdge(_)) {
+                *word = 0;
             }
         }
     }
@@ -108,12 +130,12 @@ impl Pages {
     }
 
     fn enlarge(&mut self, context: ContextId, old_words: usize, new_words: usize) {
-        let old = self.starts[context.0 as usize] as usize;
+        let old = start(&self.starts, context);
         let new = self.allocate(new_words);
         self.words.copy_within(old..old + old_words, new);
         self.words[old..old + old_words].fill(0);
         self.free[old_words.ilog2() as usize].push(old as u32);
-        self.starts[context.0 as usize] = new as u32;
+        self.starts[context.0 as usize] = (new * size_of::<u32>()) as u32;
     }
 
     fn allocate(&mut self, words: usize) -> usize {
@@ -123,4 +145,8 @@ impl Pages {
             self.words.len() - words
         })
     }
+}
+
+fn start(starts: &[u32], context: ContextId) -> usize {
+    starts[context.0 as usize] as usize / size_of::<u32>()
 }

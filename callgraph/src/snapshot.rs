@@ -16,7 +16,7 @@ impl CallGraph {
     pub fn settle(&mut self, strand: &mut Strand) {
         let (eager, lazy) = strand.totals.split_at(self.eager_events);
         for frame in &strand.frames[1..=strand.depth] {
-            self.edges.close(frame.edge, 0, eager);
+            self.edges.close(frame.edge(), 0, eager);
         }
         for &edge in &strand.charged {
             self.edges.close(edge, self.eager_events, lazy);

@@ -21,16 +21,33 @@ pub(crate) const HOOKED: u64 = 1;
 pub struct Frame {
     /// Where its return address is. A frame that a jump opened has that of the frame below.
     pub stack_pointer: u64,
-    pub(crate) edge: EdgeId,
-    pub(crate) marked: u32,
+    edge_and_mark: u32,
+    /// The edge's callee, here so that a return need not wait for the edge.
+    pub(crate) context: u32,
 }
 
 impl Frame {
     pub const STACK_POINTER: i32 = std::mem::offset_of!(Self, stack_pointer) as i32;
-    /// `u32`: the edge's index in words.
-    pub const EDGE: i32 = std::mem::offset_of!(Self, edge) as i32;
-    /// `u32`, directly after the edge.
-    pub const MARKED: i32 = std::mem::offset_of!(Self, marked) as i32;
+    /// `u32`: the edge's byte offset, and the mark.
+    pub const EDGE: i32 = std::mem::offset_of!(Self, edge_and_mark) as i32;
+    pub const MARK: u32 = 1;
+    /// `u32`.
+    pub const CONTEXT: i32 = std::mem::offset_of!(Self, context) as i32;
+
+    pub(crate) fn new(stack_pointer: u64, edge: EdgeId, context: ContextId) -> Self {
+        Self { stack_pointer, edge_and_mark: edge.0, context: context.0 }
+    }
+
+    pub(crate) fn edge(self) -> EdgeId {
+        EdgeId(self.edge_and_mark & !Self::MARK)
+    }
+
+    /// Says whether it was not marked yet.
+    pub(crate) fn mark(&mut self) -> bool {
+        let before = self.edge_and_mark;
+        self.edge_and_mark |= Self::MARK;
+        before != self.edge_and_mark
+    }
 
     pub(crate) fn return_slot(self) -> u64 {
         self.stack_pointer & !HOOKED
@@ -51,9 +68,9 @@ pub struct Strand {
     pub(crate) depth: usize,
     /// The open frames of each function.
     pub(crate) open: Vec<u32>,
+    /// One more than there are events, as a place to add those that are not counted.
     pub(crate) totals: Vec<u64>,
     pub(crate) mode: Mode,
-    pub(crate) root: ContextId,
     /// The highest address known to be on the current guest stack.
     pub(crate) stack_top: u64,
     pub(crate) switch: Option<Switch>,
@@ -68,14 +85,14 @@ pub struct Strand {
 impl Strand {
     pub(crate) fn new(mode: Mode, root: ContextId, events: usize) -> Self {
         let mut frames = vec![Frame::default(); 64];
-        frames[0] = Frame { stack_pointer: BOTTOM, edge: EdgeId(0), marked: 1 };
+        frames[0] = Frame::new(BOTTOM, EdgeId::default(), root);
+        frames[0].mark();
         Self {
             frames,
             depth: 0,
             open: Vec::new(),
-            totals: vec![0; events],
+            totals: vec![0; events + 1],
             mode,
-            root,
             stack_top: 0,
             switch: None,
             charged: Vec::new(),
@@ -97,6 +114,7 @@ impl Strand {
         self.mode.collecting
     }
 
+    #[inline]
     pub fn totals(&mut self) -> &mut [u64] {
         &mut self.totals
     }

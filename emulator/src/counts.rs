@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use emul_cachesim::Event;
+use emul_cachesim::{Event, MemoryHint};
 use emul_callgraph::{ContextId, FunctionId};
 
 use crate::{GuestAddr, ObjectId, ThreadId};
@@ -55,6 +55,7 @@ pub struct Instruction {
     pub(crate) indirect_branches: u8,
     pub(crate) bus_events: u8,
     pub(crate) cycles: u16,
+    pub(crate) hint: MemoryHint,
 }
 
 impl Instruction {

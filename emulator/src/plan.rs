@@ -43,6 +43,10 @@ pub enum Optimisation {
     FlagLookahead,
     /// Translate on through calls and branches not taken.
     Fragments,
+    /// Do not probe a line of code that the block before has just fetched.
+    SharedFetches,
+    /// Probe only the first and last of a run of pushes or pops.
+    StackRuns,
 }
 
 impl Optimisation {
@@ -50,6 +54,8 @@ impl Optimisation {
         ("inline-caches", Self::InlineCaches),
         ("flag-lookahead", Self::FlagLookahead),
         ("fragments", Self::Fragments),
+        ("shared-fetches", Self::SharedFetches),
+        ("stack-runs", Self::StackRuns),
     ];
 }
 

@@ -6,16 +6,18 @@
 
 mod calls;
 mod code;
+mod group_table;
 mod ledger;
 mod models;
 mod snapshot;
 
 use emul_cachesim::Event;
-use emul_callgraph::{CallGraph, ContextId, Limits, Mode, Strand};
+use emul_callgraph::{CallGraph, Limits, Mode, Strand};
 
 pub(crate) use calls::{Position, Transfer};
 use code::CodeTable;
-use ledger::{Group, Ledger};
+use group_table::Group;
+use ledger::Ledger;
 use models::Models;
 pub(crate) use models::Occurrence;
 
@@ -51,6 +53,8 @@ pub(crate) struct Meter {
     fixed_events: usize,
     /// Each event's place in `events`.
     columns: [Option<u8>; Event::COUNT],
+    /// The same for each group's events; those not counted go to the spare total after the last.
+    group_columns: [[u8; 3]; Group::ALL.len()],
     /// The threads other than the current one, by number.
     waiting: Vec<Option<ThreadMeter>>,
     ledger: Ledger,
@@ -79,6 +83,8 @@ impl Meter {
         for (column, &event) in events.iter().enumerate() {
             columns[event as usize] = Some(column as u8);
         }
+        let column = |event: Event| columns[event as usize].unwrap_or(events.len() as u8);
+        let group_columns = Group::ALL.map(|group| group.events().map(column));
         let depth = plan.calls.and_then(|calls| calls.depth_limit).unwrap_or(DEFAULT_DEPTH_LIMIT);
         let mut graph =
             CallGraph::new(events.len(), fixed_events, Limits { depth, bytes: CONTEXT_BYTES });
@@ -95,6 +101,7 @@ impl Meter {
             events,
             fixed_events,
             columns,
+            group_columns,
             waiting: Vec::new(),
             ledger: Ledger::default(),
             flat_executions: Vec::new(),
@@ -218,22 +225,26 @@ impl Meter {
     /// Charges an event that happens now. One that is not being counted is ignored.
     pub(crate) fn charge(&mut self, instruction: InstructionId, event: Event, amount: u64) {
         if let Some(column) = self.columns[event as usize].filter(|_| amount != 0) {
-            let context = self.graph.prepare_current_charge(&mut self.thread.strand);
+            let context = self.now(instruction).context;
             self.thread.add_to_total(column.into(), event, amount);
             self.ledger.add(context, instruction, event, amount);
         }
     }
 
-    /// Tells the call graph of the frames that have opened, and gives the depth for events that
-    /// happen now.
-    pub(crate) fn current_depth(&mut self) -> u32 {
-        self.graph.prepare_current_charge(&mut self.thread.strand);
-        self.thread.strand.depth() as u32
+    /// An execution of an instruction that has just happened.
+    pub(crate) fn now(&mut self, instruction: InstructionId) -> Occurrence {
+        let strand = &mut self.thread.strand;
+        self.graph.prepare_current_charge(strand);
+        Occurrence {
+            instruction,
+            context: self.graph.context(strand),
+            depth: strand.depth() as u32,
+            time: self.instructions,
+        }
     }
 
     pub(crate) fn jumped(&mut self, at: Occurrence, to: GuestAddr, times: u64) {
-        let context = self.context_at(at.depth);
-        self.ledger.add_jump(context, at.instruction, to, times);
+        self.ledger.add_jump(at.context, at.instruction, to, times);
     }
 
     /// Upkeep between slices.
@@ -267,22 +278,15 @@ impl Meter {
         std::mem::take(&mut self.notes)
     }
 
-    #[inline]
-    fn context_at(&mut self, depth: u32) -> ContextId {
-        self.graph.prepare_charge(&mut self.thread.strand, depth as usize)
-    }
-
-    #[inline]
+    #[inline(always)]
     fn charge_group(&mut self, at: Occurrence, group: Group, amounts: [u32; 3]) {
-        let context = self.context_at(at.depth);
-        self.ledger.add_group(context, at.instruction, group, amounts);
+        self.ledger.add_group(at.context, at.instruction, group, amounts);
         self.thread.work.cycles += u64::from(amounts[2]);
         if self.plan.calls.is_some() {
+            self.graph.prepare_charge(&mut self.thread.strand, at.depth as usize);
             let totals = self.thread.strand.totals();
-            for (event, amount) in group.events().into_iter().zip(amounts) {
-                if let Some(column) = self.columns[event as usize] {
-                    totals[usize::from(column)] += u64::from(amount);
-                }
+            for (column, amount) in self.group_columns[group as usize].into_iter().zip(amounts) {
+                totals[usize::from(column)] += u64::from(amount);
             }
         }
     }

@@ -1,12 +1,12 @@
 //! Feeds accesses and branches to the modelled machine, and charges what they cost.
 
 use emul_cachesim::{
-    Access, AccessKind, BranchTiming, CoreTables, Event, Hierarchy, L1Miss, MemoryHint,
-    MemoryTiming, Misses, Surprise, TableLayout,
+    Access, AccessKind, BranchTiming, CoreTables, Event, Hierarchy, L1Miss, MemoryTiming, Misses,
+    Surprise, TableLayout,
 };
 use emul_callgraph::ContextId;
 
-use super::ledger::Group;
+use super::group_table::Group;
 use super::{Meter, TICKS_PER_INSTRUCTION};
 use crate::{InstructionId, Optimisation, Plan};
 
@@ -23,11 +23,11 @@ pub(crate) struct Models {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Occurrence {
     pub instruction: InstructionId,
+    pub context: ContextId,
     /// Of the shadow stack.
     pub depth: u32,
-    /// The instructions that all threads executed before it.
+    /// The instructions that all threads had executed by the end of its block.
     pub time: u64,
-    pub hint: MemoryHint,
 }
 
 impl Models {
@@ -50,14 +50,14 @@ impl Meter {
     /// caches it must be a data access, between two blocks.
     pub(crate) fn access(&mut self, at: Occurrence, access: Access) -> bool {
         if self.models.inline_caches {
-            let missed = self.models.tables.data_misses(access, self.clock);
+            let missed = self.models.tables.data_misses(access, self.clock + 1);
             self.clock += TICKS_PER_INSTRUCTION;
             if missed {
                 self.first_level_missed(at, access);
             }
             return missed;
         }
-        let owner = u64::from(self.context_at(at.depth).0) << 32 | u64::from(at.instruction.0);
+        let owner = u64::from(at.context.0) << 32 | u64::from(at.instruction.0);
         let Some(hierarchy) = &mut self.models.hierarchy else { return false };
         let misses = hierarchy.access(access, owner);
         self.charge_line_use();
@@ -75,12 +75,26 @@ impl Meter {
     }
 
     /// Simulates the rest of an access that missed in the inline tables.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn first_level_missed(&mut self, at: Occurrence, access: Access) {
         if let Some(hierarchy) = &mut self.models.hierarchy {
             let misses = hierarchy.first_level_missed(access);
             self.charge_misses(at, access, misses);
         }
+    }
+
+    /// A value of no meaning, whose reading makes the host fetch what a miss will need. Doing so
+    /// for a whole batch first lets those fetches overlap.
+    #[inline(always)]
+    pub(crate) fn peek(&self, context: ContextId, instruction: InstructionId, address: u64) -> u32 {
+        let last_level =
+            self.models.hierarchy.as_ref().map_or(0, |hierarchy| hierarchy.peek(address));
+        let code = self
+            .models
+            .memory_timing
+            .as_ref()
+            .map_or(0, |_| self.code.instruction(instruction).length);
+        last_level ^ u32::from(code) ^ self.ledger.peek(context, instruction)
     }
 
     /// One of Cachegrind's predictors was wrong.
@@ -114,19 +128,23 @@ impl Meter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge_misses(&mut self, at: Occurrence, access: Access, misses: Misses) {
         let cycles = self.models.memory_timing.as_mut().map_or(0, |timing| {
-            let instruction = self.code.instruction(at.instruction).address.0;
+            let instruction = self.code.instruction(at.instruction);
             timing.miss(L1Miss {
                 access,
-                instruction,
+                instruction: instruction.address.0,
                 time: at.time,
-                hint: at.hint,
+                hint: instruction.hint,
                 missed_last_level: misses.last_level,
             })
         });
-        self.charge_group(at, Group::Access(access.kind), [1, misses.last_level.into(), cycles]);
+        self.charge_group(
+            at,
+            Group::ALL[access.kind as usize],
+            [1, misses.last_level.into(), cycles],
+        );
         if misses.evicted_dirty_line {
             self.charge_dirty_eviction(at, access.kind);
         }
@@ -135,8 +153,7 @@ impl Meter {
     #[cold]
     fn charge_dirty_eviction(&mut self, at: Occurrence, kind: AccessKind) {
         let event = [Event::ILdmr, Event::DLdmr, Event::DLdmw][kind as usize];
-        let context = self.context_at(at.depth);
-        self.ledger.add(context, at.instruction, event, 1);
+        self.ledger.add(at.context, at.instruction, event, 1);
         if let Some(column) = self.columns[event as usize] {
             self.thread.add_to_total(column.into(), event, 1);
         }

@@ -49,11 +49,16 @@ impl Mem {
         Self { in_gs: true, ..Self::absolute(offset as i32) }
     }
 
+    /// The same, at an offset that is in a register.
+    pub(super) fn table_at(offset: Gpr, displacement: i32) -> Self {
+        Self { in_gs: true, ..Self::at(offset, displacement) }
+    }
+
     pub(super) fn indexed(self, index: Gpr, scale: u8) -> Self {
         Self { index: Some((index, scale)), ..self }
     }
 
-    pub(super) fn plus(self, bytes: usize) -> Self {
+    pub(super) const fn plus(self, bytes: usize) -> Self {
         Self { displacement: self.displacement + bytes as i32, ..self }
     }
 }
@@ -160,6 +165,21 @@ impl Asm {
             Size::Word => self.encode(Size::Dword, &[0x0f, 0xb7], to as u8, from, &[]),
             _ => self.encode(size, &[0x8b], to as u8, from, &[]),
         }
+    }
+
+    pub(super) fn load_signed_word(&mut self, to: Gpr, from: Mem) {
+        self.encode(Size::Qword, &[0x0f, 0xbf], to as u8, from.into(), &[]);
+    }
+
+    pub(super) fn test(&mut self, size: Size, operand: impl Into<Operand>, mask: u32) {
+        let opcode = 0xf6 | u8::from(size != Size::Byte);
+        self.encode(
+            size,
+            &[opcode],
+            0,
+            operand.into(),
+            &mask.to_le_bytes()[..immediate_length(size)],
+        );
     }
 
     pub(super) fn store(&mut self, size: Size, to: Mem, from: Gpr) {

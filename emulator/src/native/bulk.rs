@@ -1,7 +1,7 @@
 //! Instructions whose accesses depend on the values in registers. They run natively, alone in
 //! their stretch, and afterwards the engine works out what they did, even if a fault stopped them.
 
-use emul_cachesim::{Access, AccessKind, Event, MemoryHint};
+use emul_cachesim::{Access, AccessKind, Event};
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::accesses::{self, Address};
@@ -81,7 +81,6 @@ impl Round {
 pub(super) struct Bulk {
     pub kind: BulkKind,
     pub decoded: Instruction,
-    pub hint: MemoryHint,
     /// The instruction; for a repeat, the last round, which finds the count at zero.
     pub block: BlockId,
     /// A round that handles an element.
@@ -127,18 +126,13 @@ impl Accounting<'_, '_> {
     fn count_repeat_unmeasured(&mut self) {
         if self.bulk.kind == BulkKind::Repeat {
             let (rounds, ran_out) = self.rounds(Round::of(&self.bulk.decoded));
-            self.context.meter.advance(rounds + u64::from(ran_out));
+            self.advance(rounds, ran_out);
         }
     }
 
     fn occurrence(&mut self, block: BlockId) -> Occurrence {
         let meter = &mut *self.context.meter;
-        Occurrence {
-            instruction: meter.code.block(block).first,
-            depth: meter.current_depth(),
-            time: meter.instructions,
-            hint: self.bulk.hint,
-        }
+        meter.now(meter.code.block(block).first)
     }
 
     fn repeat(&mut self) {
@@ -165,7 +159,12 @@ impl Accounting<'_, '_> {
         }
         meter.add_executions(self.bulk.round, rounds as i64);
         meter.add_executions(self.bulk.block, ran_out.into());
-        meter.advance(rounds + u64::from(ran_out));
+        self.advance(rounds, ran_out);
+    }
+
+    /// Generated code has clocked one round, unless a fault took that back.
+    fn advance(&mut self, rounds: u64, ran_out: bool) {
+        self.context.meter.advance(rounds + u64::from(ran_out) - u64::from(!self.faulted));
     }
 
     fn repeat_accesses(&mut self, at: Occurrence, round: Round, rounds: u64, ran_out: bool) {

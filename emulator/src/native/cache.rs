@@ -14,7 +14,6 @@ use super::arena::Arena;
 use super::asm::{Asm, Branch, CodeAddr};
 use super::bulk::Bulk;
 use super::exits::{Exit, Point};
-use super::log::Probe;
 use super::map::{Key, Lookup, Map};
 use super::mode::Mode;
 use super::routines::{self, Routines};
@@ -57,7 +56,6 @@ pub(super) struct CodeCache {
     pub hot: Asm,
     pub cold: Asm,
     pub exits: Vec<Exit>,
-    pub probes: Vec<Probe>,
     /// In the order of their addresses.
     pub points: Vec<Point>,
     pub bulk: FxHashMap<BlockId, Bulk>,
@@ -84,7 +82,6 @@ impl CodeCache {
             hot,
             cold,
             exits,
-            probes: Vec::new(),
             points: Vec::new(),
             bulk: FxHashMap::default(),
             region,

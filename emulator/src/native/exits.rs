@@ -135,7 +135,6 @@ pub(super) struct Point {
     /// The block's instructions that have run.
     pub executed: u8,
     pub places: Places,
-    /// Whether the whole block is already in its counter, and in the clock.
+    /// Whether the whole block is already in its counter. It always is in the clock.
     pub counted: bool,
-    pub clocked: bool,
 }

@@ -1,6 +1,7 @@
 //! The variables that generated code shares with the engine. They lie at the start of the arena,
 //! and hold the running thread's values: only one guest thread runs at a time.
 
+use super::log::Probe;
 use crate::meter::MOST_FIXED_EVENTS;
 use crate::processor::Fault;
 use crate::registers::Gpr;
@@ -44,6 +45,8 @@ pub(super) struct Header {
 
     /// The instruction that is making a call, return or jump.
     pub site: u32,
+    /// Where in the current page that site keeps its last edge.
+    pub site_slot: u32,
     pub bucket_mask: u32,
     /// The clock at which this thread's Ir total would be zero.
     pub clock_origin: u64,
@@ -59,10 +62,10 @@ pub(super) struct Header {
     pub open_frames: u64,
     pub old_stack_pointer: u64,
 
-    /// The offset in `probes` of the one being handled.
-    pub probe: u32,
+    pub probe: Probe,
+    /// Where the probe goes on, as an offset into the arena.
+    pub probe_resume: u32,
     pub exit: u32,
-    pub probes: u64,
     pub log_cursor: u64,
     pub log_end: u64,
     pub old_path: u64,
@@ -72,8 +75,8 @@ pub(super) struct Header {
     pub map: u64,
     pub map_mask: u32,
     pub stop_at_pause: u32,
-    /// 0, 1, 2 and so on, because `cmov` takes no constant.
-    pub way_numbers: [u32; 32],
+    /// The offset of each way in a set of D1 and of I1, because `cmov` takes no constant.
+    pub way_offsets: [[u32; 32]; 2],
 
     /// rcx, rsi and rdi before a `rep` instruction.
     pub before_repeat: [u64; 3],

@@ -4,22 +4,23 @@
 //! record, and the engine replays the records in a batch at the next exit. What the models then
 //! decide never changes what generated code does, so the delay is invisible.
 
-use emul_cachesim::{Access, AccessKind, MemoryHint};
+use emul_cachesim::{Access, AccessKind};
+use emul_callgraph::ContextId;
 use emul_callgraph::layout::Frame;
 
-use super::asm::CodeAddr;
 use super::header::Header;
 use super::mode::{Caches, Mode};
 use crate::meter::{Meter, Occurrence, TICKS_PER_INSTRUCTION};
 use crate::{GuestAddr, InstructionId};
 
 /// Small enough to stay in the host's first-level cache.
-const BATCH: usize = 512;
+const BATCH: usize = 256;
 /// The most records that one instruction's data accesses make.
 const RECORDS_PER_INSTRUCTION: usize = 4;
+pub(super) const STACK_WORD: u64 = 8;
 
+/// The first three are in the order of `AccessKind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
 pub(super) enum ProbeKind {
     Fetch,
     Read,
@@ -30,43 +31,82 @@ pub(super) enum ProbeKind {
     SurprisinglyNotTaken,
     SurprisingTarget,
     Jump,
+    /// Announces a frame that has opened since the last record.
+    NewFrame,
 }
 
-/// A place in generated code that can call a routine and log a record.
-#[derive(Clone, Copy, Debug)]
+/// What a place in generated code tells the routine that it calls, and through it the engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(super) struct Probe {
-    pub resume: CodeAddr,
-    pub instruction: InstructionId,
-    /// What its routine needs: a code record, a table offset, a tag, or the ticks of a stamp.
-    pub detail: u32,
-    pub size: u8,
-    pub kind: ProbeKind,
-    /// The instructions from the clock's value to this one; negative once the block is clocked.
-    pub index: i16,
-    pub hint: MemoryHint,
+    instruction: u32,
+    description: Description,
 }
 
-impl Probe {
-    pub(super) const RESUME: i32 = std::mem::offset_of!(Self, resume) as i32;
-    pub(super) const DETAIL: i32 = std::mem::offset_of!(Self, detail) as i32;
-    pub(super) const SIZE: i32 = std::mem::offset_of!(Self, size) as i32;
+/// From the lowest bits: the kind (4), the accesses of a run that were not probed (4), the size
+/// (8), and what the routine needs (16).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Description(pub u32);
 
-    fn is_data(self) -> bool {
-        matches!(self.kind, ProbeKind::Read | ProbeKind::Write)
+impl Probe {
+    /// Byte offsets.
+    pub(super) const INSTRUCTION: usize = std::mem::offset_of!(Self, instruction);
+    pub(super) const DESCRIPTION: usize = std::mem::offset_of!(Self, description);
+}
+
+impl Description {
+    pub(super) const SIZE_SHIFT: u32 = 8;
+    pub(super) const DETAIL_SHIFT: u32 = 16;
+
+    pub(super) fn new(kind: ProbeKind, skipped: u8, size: u8, detail: u16) -> Self {
+        Self(
+            kind as u32
+                | u32::from(skipped) << 4
+                | u32::from(size) << Self::SIZE_SHIFT
+                | u32::from(detail) << Self::DETAIL_SHIFT,
+        )
+    }
+
+    fn kind(self) -> ProbeKind {
+        use ProbeKind::*;
+        const KINDS: [ProbeKind; 9] = [
+            Fetch,
+            Read,
+            Write,
+            WrongDirection,
+            WrongTarget,
+            SurprisinglyTaken,
+            SurprisinglyNotTaken,
+            SurprisingTarget,
+            Jump,
+        ];
+        KINDS.get(self.0 as usize & 15).copied().unwrap_or(NewFrame)
+    }
+
+    fn access_kind(self) -> Option<AccessKind> {
+        [AccessKind::Fetch, AccessKind::Read, AccessKind::Write].get(self.0 as usize & 15).copied()
+    }
+
+    fn skipped(self) -> u32 {
+        self.0 >> 4 & 15
+    }
+
+    fn size(self) -> u32 {
+        self.0 >> Self::SIZE_SHIFT & 0xff
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(super) struct Record {
-    /// A byte offset into the probes, or [`Record::NEW_FRAME`].
-    probe: u32,
+    /// For a new frame, its edge takes the place of the instruction.
+    probe: Probe,
     /// The low half of the top frame's address.
     frame: u32,
-    /// An address: of the data, or of a branch's target.
+    context: u32,
+    /// An address: of the code or data, or of a branch's target.
     value: u64,
-    /// The clock; for a new frame, its edge.
     clock: u64,
     /// A branch's path history, or the line that a miss evicted with [`Record::UPPER_LINE`].
     extra: u64,
@@ -75,17 +115,12 @@ pub(super) struct Record {
 impl Record {
     pub(super) const PROBE: i32 = std::mem::offset_of!(Self, probe) as i32;
     pub(super) const FRAME: i32 = std::mem::offset_of!(Self, frame) as i32;
+    pub(super) const CONTEXT: i32 = std::mem::offset_of!(Self, context) as i32;
     pub(super) const VALUE: i32 = std::mem::offset_of!(Self, value) as i32;
     pub(super) const CLOCK: i32 = std::mem::offset_of!(Self, clock) as i32;
     pub(super) const EXTRA: i32 = std::mem::offset_of!(Self, extra) as i32;
-    /// Announces a frame that has opened since the last record.
-    pub(super) const NEW_FRAME: u32 = u32::MAX;
     /// The miss was on the second of two lines.
     pub(super) const UPPER_LINE: i32 = 1;
-
-    fn probe(self, probes: &[Probe]) -> Option<Probe> {
-        probes.get(self.probe as usize / size_of::<Probe>()).copied()
-    }
 }
 
 #[derive(Default)]
@@ -94,9 +129,6 @@ pub(super) struct Log {
     length: usize,
     /// The low half of the shadow stack's address.
     frames: u32,
-    /// The last miss, as (clock, instruction, kind, address): an access that missed on two lines
-    /// has two records.
-    last_miss: Option<(u64, InstructionId, ProbeKind, u64)>,
 }
 
 impl Log {
@@ -123,116 +155,187 @@ impl Log {
     }
 
     /// Replays every record. The meter's clock must be as it was when the first was made.
-    pub(super) fn drain(&mut self, probes: &[Probe], mode: &Mode, meter: &mut Meter) {
-        let inline = matches!(mode.caches, Caches::Inline(_));
-        for index in 0..std::mem::take(&mut self.length) {
-            let record = self.records[index];
-            let depth = if mode.calls {
-                record.frame.wrapping_sub(self.frames) / size_of::<Frame>() as u32
-            } else {
-                0
-            };
-            match record.probe(probes) {
-                Some(probe) => self.replay(record, probe, depth, inline, meter),
-                None => meter.thread.strand.announce(depth as usize, record.clock as u32),
-            }
+    pub(super) fn drain(&mut self, mode: &Mode, meter: &mut Meter) {
+        let records = &self.records[..std::mem::take(&mut self.length)];
+        match mode.calls {
+            true => Replay::<true>::new(self.frames, mode, meter).all(records),
+            false => Replay::<false>::new(self.frames, mode, meter).all(records),
         }
     }
 
-    /// Replays all but the accesses of the instruction in progress, which may yet fault.
-    pub(super) fn drain_completed(&mut self, probes: &[Probe], mode: &Mode, meter: &mut Meter) {
+    /// Replays all but the accesses of the instruction in progress, which may yet fault, or miss
+    /// on a second line.
+    pub(super) fn drain_completed(&mut self, mode: &Mode, meter: &mut Meter) {
         let last = self.records[self.length - 1];
-        let pending = last
-            .probe(probes)
-            .map(|probe| self.take_accesses(probes, probe.instruction, last.clock));
-        self.drain(probes, mode, meter);
-        for record in pending.into_iter().flatten().rev() {
-            self.records[self.length] = record;
-            self.length += 1;
-        }
+        let pending = self.accesses_at_end(last.probe.instruction, last.clock, |_| true);
+        self.length = pending.start;
+        self.drain(mode, meter);
+        self.length = pending.len();
+        self.records.copy_within(pending, 0);
     }
 
     /// Replays every record but those of the data accesses of an instruction that has faulted,
     /// whose misses are taken back.
     pub(super) fn drain_to_fault(
         &mut self,
-        probes: &[Probe],
         mode: &Mode,
         meter: &mut Meter,
         instruction: InstructionId,
         clock: u64,
     ) {
-        let taken = self.take_accesses(probes, instruction, clock);
-        self.drain(probes, mode, meter);
+        let taken = self.accesses_at_end(instruction.0, clock, |kind| kind != AccessKind::Fetch);
+        self.length = taken.start;
+        self.drain(mode, meter);
+        let taken = &self.records[taken];
         if let Caches::Inline(layout) = mode.caches {
             let line = u64::from(layout.d1.line());
-            let lines = taken.iter().map(|record| {
+            let lines = taken.iter().rev().map(|record| {
                 let upper = record.extra & Record::UPPER_LINE as u64;
                 ((record.value & !(line - 1)).wrapping_add(upper * line), record.extra - upper)
             });
             meter.models.tables.undo_data_misses(&lines.collect::<Vec<_>>());
             return;
         }
-        for record in taken.into_iter().rev() {
-            let size = record.probe(probes).map_or(1, |probe| probe.size.into());
+        for record in taken {
+            let size = record.probe.description.size();
             meter.access_faulted(Access { address: record.value, size, kind: AccessKind::Read });
         }
     }
 
-    /// Removes one instruction's data records from the end, latest first.
-    fn take_accesses(
-        &mut self,
-        probes: &[Probe],
-        instruction: InstructionId,
+    fn accesses_at_end(
+        &self,
+        instruction: u32,
         clock: u64,
-    ) -> Vec<Record> {
-        let mut taken = Vec::new();
-        while let Some(&record) = self.records[..self.length].last() {
-            let is_its = |probe: Probe| probe.instruction == instruction && probe.is_data();
-            if record.clock != clock || !record.probe(probes).is_some_and(is_its) {
-                break;
-            }
-            taken.push(record);
-            self.length -= 1;
-        }
-        taken
+        wanted: impl Fn(AccessKind) -> bool,
+    ) -> std::ops::Range<usize> {
+        let is_its = |record: &&Record| {
+            (record.probe.instruction, record.clock) == (instruction, clock)
+                && record.probe.description.access_kind().is_some_and(&wanted)
+        };
+        self.length - self.records[..self.length].iter().rev().take_while(is_its).count()
+            ..self.length
+    }
+}
+
+struct Replay<'a, const CALLS: bool> {
+    meter: &'a mut Meter,
+    frames: u32,
+    /// The only context, without call tracking.
+    root: ContextId,
+    /// D1's line length, if only misses are logged.
+    inline_line: Option<u64>,
+}
+
+impl<'a, const CALLS: bool> Replay<'a, CALLS> {
+    fn new(frames: u32, mode: &Mode, meter: &'a mut Meter) -> Self {
+        let inline_line = if let Caches::Inline(layout) = mode.caches {
+            Some(layout.d1.line().into())
+        } else {
+            None
+        };
+        Self { root: meter.graph.context(&meter.thread.strand), meter, frames, inline_line }
     }
 
-    #[inline]
-    fn replay(
-        &mut self,
-        record: Record,
-        probe: Probe,
-        depth: u32,
-        inline: bool,
-        meter: &mut Meter,
-    ) {
-        let since = (record.clock - meter.clock) / TICKS_PER_INSTRUCTION;
-        let time = (meter.instructions + since).wrapping_add_signed(probe.index.into());
-        let at = Occurrence { instruction: probe.instruction, depth, time, hint: probe.hint };
-        let (address, kind) = match probe.kind {
-            ProbeKind::Fetch => {
-                (meter.code.instruction(probe.instruction).address.0, AccessKind::Fetch)
+    #[inline(never)]
+    fn all(mut self, records: &[Record]) {
+        std::hint::black_box(records.iter().fold(0, |sum, record| sum ^ self.peek(record)));
+        let mut previous = &Record::default();
+        for record in records {
+            match record.probe.description.access_kind() {
+                // An access that missed on two lines has two records, and is one miss.
+                Some(_) if self.inline_line.is_some() && is_same_access(record, previous) => {}
+                Some(kind) => self.access(record, kind),
+                None => self.other(record),
             }
-            ProbeKind::Read => (record.value, AccessKind::Read),
-            ProbeKind::Write => (record.value, AccessKind::Write),
-            ProbeKind::WrongDirection => return meter.mispredicted(at, false),
-            ProbeKind::WrongTarget => return meter.mispredicted(at, true),
-            ProbeKind::SurprisinglyTaken => return meter.surprised(at, record.extra, 1, false),
-            ProbeKind::SurprisinglyNotTaken => return meter.surprised(at, record.extra, 0, false),
-            ProbeKind::SurprisingTarget => {
-                return meter.surprised(at, record.extra, record.value, true);
-            }
-            ProbeKind::Jump => return meter.jumped(at, GuestAddr(record.value), 1),
-        };
-        let access = Access { address, size: probe.size.into(), kind };
-        if !inline {
-            meter.access(at, access);
-            return;
-        }
-        let miss = Some((record.clock, probe.instruction, probe.kind, address));
-        if std::mem::replace(&mut self.last_miss, miss) != miss {
-            meter.first_level_missed(at, access);
+            previous = record;
         }
     }
+
+    #[inline(always)]
+    fn peek(&self, record: &Record) -> u32 {
+        let is_access = record.probe.description.access_kind().is_some();
+        let (instruction, address) = std::hint::select_unpredictable(
+            is_access,
+            (record.probe.instruction, record.value),
+            (0, 0),
+        );
+        self.meter.peek(self.context(record), InstructionId(instruction), address)
+    }
+
+    #[inline(always)]
+    fn context(&self, record: &Record) -> ContextId {
+        if CALLS { ContextId(record.context) } else { self.root }
+    }
+
+    #[inline(always)]
+    fn occurrence(&self, record: &Record) -> Occurrence {
+        Occurrence {
+            instruction: InstructionId(record.probe.instruction),
+            context: self.context(record),
+            depth: if CALLS {
+                record.frame.wrapping_sub(self.frames) / size_of::<Frame>() as u32
+            } else {
+                0
+            },
+            time: self.meter.instructions
+                + record.clock.wrapping_sub(self.meter.clock) / TICKS_PER_INSTRUCTION,
+        }
+    }
+
+    #[inline(always)]
+    fn access(&mut self, record: &Record, kind: AccessKind) {
+        let (description, mut at) = (record.probe.description, self.occurrence(record));
+        let mut access = Access { address: record.value, size: description.size(), kind };
+        let Some(line) = self.inline_line else {
+            self.meter.access(at, access);
+            return;
+        };
+        if description.skipped() != 0 {
+            // The last of a run has missed, so the miss is that of the first to reach its line.
+            let pushes = kind == AccessKind::Write;
+            let room = if pushes {
+                line - 1 - access.address % line
+            } else {
+                (access.address + STACK_WORD - 1) % line
+            };
+            let earlier = (room / STACK_WORD).min(description.skipped().into());
+            at.instruction.0 -= earlier as u32;
+            access.address = if pushes {
+                access.address + earlier * STACK_WORD
+            } else {
+                access.address - earlier * STACK_WORD
+            };
+        }
+        self.meter.first_level_missed(at, access);
+    }
+
+    #[inline(always)]
+    fn other(&mut self, record: &Record) {
+        let (at, kind) = (self.occurrence(record), record.probe.description.kind());
+        match kind {
+            ProbeKind::NewFrame => {
+                self.meter.thread.strand.announce(at.depth as usize, record.probe.instruction)
+            }
+            ProbeKind::WrongDirection | ProbeKind::WrongTarget => {
+                self.meter.mispredicted(at, kind == ProbeKind::WrongTarget)
+            }
+            ProbeKind::Jump => self.meter.jumped(at, GuestAddr(record.value), 1),
+            _ => {
+                let indirect = kind == ProbeKind::SurprisingTarget;
+                let outcome = if indirect {
+                    record.value
+                } else {
+                    (kind == ProbeKind::SurprisinglyTaken).into()
+                };
+                self.meter.surprised(at, record.extra, outcome, indirect);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn is_same_access(record: &Record, previous: &Record) -> bool {
+    (record.value == previous.value)
+        & (record.clock == previous.clock)
+        & (record.probe == previous.probe)
 }

@@ -1,7 +1,7 @@
 //! What generated code does when a probe's quick test fails: update the table and log a record.
 //!
 //! A routine is jumped to with the probe in the header and the flags free. It keeps every guest
-//! register, and goes on at the probe's `resume`.
+//! register, and goes on where the header says.
 
 use emul_cachesim::TableLayout;
 use emul_callgraph::layout::Frame;
@@ -9,18 +9,20 @@ use emul_callgraph::layout::Frame;
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use super::exits::Exit;
 use super::header::{CLOCK, T0, T1, slot};
-use super::log::{Probe, Record};
+use super::log::{Description, Probe, ProbeKind, Record};
 use super::mode::{Caches, Mode};
 use super::routines::{emit_exit, spill, unspill};
 use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx};
 
 const SPILLED: usize = 4;
+const DESCRIPTION: Mem = slot!(probe).plus(Probe::DESCRIPTION);
 
 #[derive(Default)]
 pub(super) struct MissRoutines {
     /// Takes the address less the hinted slot's base in `T0`, and that slot in `T1`. Gives the
     /// right slot in `T1`, for the probe to stamp.
     pub data: CodeAddr,
+    /// Takes the instruction's address in `T0`, and the line's record in `T1`.
     pub code: CodeAddr,
     /// Logs `T0` and does nothing else.
     pub plain: CodeAddr,
@@ -59,60 +61,58 @@ impl MissRoutines {
     }
 }
 
+/// The base of the slot in `T1`, or of a later way in its set.
+fn slot_base(way: u32) -> Mem {
+    Mem::table_at(T1, way as i32 * TableLayout::SLOT_SIZE)
+}
+
+fn slot_stamp(way: u32) -> Mem {
+    slot_base(way).plus(TableLayout::SLOT_STAMP as usize)
+}
+
 impl Builder<'_> {
     fn routine(&mut self, body: impl FnOnce(&mut Self)) -> CodeAddr {
         self.asm.align(32);
         let start = self.asm.here();
         spill(self.asm, SPILLED);
         body(self);
-        self.probe_field(Rcx, Size::Dword, Probe::RESUME);
-        self.asm.alu(Alu::Add, Size::Qword, Rcx, slot!(arena));
-        self.asm.save(slot!(resume), Rcx);
+        self.finish();
+        start
+    }
+
+    fn finish(&mut self) {
+        self.prepare_resume(Rcx);
         self.asm.mov(Rbx, slot!(log_cursor));
         self.asm.alu(Alu::Cmp, Size::Qword, Rbx, slot!(log_end));
         unspill(self.asm, SPILLED);
         self.asm.jump_if(Condition::NOT_BELOW, self.log_full);
         self.asm.jump_through(slot!(resume));
-        start
     }
 
-    fn probe_field(&mut self, into: Gpr, size: Size, field: i32) {
-        self.asm.load(Size::Dword, into, slot!(probe));
-        self.asm.alu(Alu::Add, Size::Qword, into, slot!(probes));
-        self.asm.load(size, into, Mem::at(into, field));
+    fn prepare_resume(&mut self, spare: Gpr) {
+        self.asm.load(Size::Dword, spare, slot!(probe_resume));
+        self.asm.alu(Alu::Add, Size::Qword, spare, slot!(arena));
+        self.asm.save(slot!(resume), spare);
+    }
+
+    /// The description is read whole, as it was written, which the host forwards fastest.
+    fn detail(&mut self, into: Gpr) {
+        self.asm.load(Size::Dword, into, DESCRIPTION);
+        self.asm.shift(Shift::Right, Size::Dword, into, Description::DETAIL_SHIFT);
     }
 
     /// Appends a record of `T0`. Uses rbx and rcx.
     fn log(&mut self, extra: Option<Gpr>) {
-        let asm = &mut *self.asm;
         let (record, value) = (Rbx, Rcx);
-        asm.mov(record, slot!(log_cursor));
+        self.asm.mov(record, slot!(log_cursor));
         if self.tracks_calls {
-            let frame = value;
-            asm.mov(frame, slot!(top_frame));
-            let next = asm.here();
-            asm.alu_constant(Alu::Cmp, Size::Dword, Mem::at(frame, Frame::MARKED), 0);
-            let announced = asm.skip_if(Condition::NOT_EQUAL);
-            asm.store_constant(Size::Dword, Mem::at(frame, Frame::MARKED), 1);
-            asm.store_constant(
-                Size::Dword,
-                Mem::at(record, Record::PROBE),
-                Record::NEW_FRAME as i32,
-            );
-            asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
-            asm.save(Mem::at(record, Record::VALUE), frame);
-            asm.load(Size::Dword, value, Mem::at(frame, Frame::EDGE));
-            asm.save(Mem::at(record, Record::CLOCK), value);
-            asm.mov(frame, Mem::at(record, Record::VALUE));
-            asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
-            asm.alu_constant(Alu::Add, Size::Qword, record, size_of::<Record>() as i32);
-            asm.jump(next);
-            asm.bind(announced);
-            asm.mov(frame, slot!(top_frame));
-            asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
+            self.announce_frames();
         }
-        asm.load(Size::Dword, value, slot!(probe));
-        asm.store(Size::Dword, Mem::at(record, Record::PROBE), value);
+        let asm = &mut *self.asm;
+        for field in [Probe::INSTRUCTION, Probe::DESCRIPTION] {
+            asm.load(Size::Dword, value, slot!(probe).plus(field));
+            asm.store(Size::Dword, Mem::at(record, Record::PROBE).plus(field), value);
+        }
         asm.save(Mem::at(record, Record::VALUE), T0);
         asm.save(Mem::at(record, Record::CLOCK), CLOCK);
         if let Some(extra) = extra {
@@ -122,11 +122,40 @@ impl Builder<'_> {
         asm.save(slot!(log_cursor), record);
     }
 
+    /// Logs and marks each frame that is not marked, and starts a record with the top one.
+    fn announce_frames(&mut self) {
+        let (asm, record, frame) = (&mut *self.asm, Rbx, Rcx);
+        let probe = Mem::at(record, Record::PROBE);
+        asm.mov(frame, slot!(top_frame));
+        let next = asm.here();
+        asm.test(Size::Dword, Mem::at(frame, Frame::EDGE), Frame::MARK);
+        let announced = asm.skip_if(Condition::NOT_EQUAL);
+        asm.store_constant(
+            Size::Dword,
+            probe.plus(Probe::DESCRIPTION),
+            Description::new(ProbeKind::NewFrame, 0, 0, 0).0 as i32,
+        );
+        asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
+        asm.save(Mem::at(record, Record::VALUE), frame);
+        asm.load(Size::Dword, frame, Mem::at(frame, Frame::EDGE));
+        asm.store(Size::Dword, probe.plus(Probe::INSTRUCTION), frame);
+        asm.mov(frame, Mem::at(record, Record::VALUE));
+        asm.alu_constant(Alu::Or, Size::Dword, Mem::at(frame, Frame::EDGE), Frame::MARK as i32);
+        asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
+        asm.alu_constant(Alu::Add, Size::Qword, record, size_of::<Record>() as i32);
+        asm.jump(next);
+        asm.bind(announced);
+        asm.mov(frame, slot!(top_frame));
+        asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
+        asm.load(Size::Dword, frame, Mem::at(frame, Frame::CONTEXT));
+        asm.store(Size::Dword, Mem::at(record, Record::CONTEXT), frame);
+    }
+
     /// Moves a counter that is not yet saturated towards the outcome.
     fn counter(&mut self, taken: bool) {
-        self.probe_field(Rcx, Size::Dword, Probe::DETAIL);
+        self.detail(Rcx);
         self.asm.alu(Alu::Add, Size::Dword, T1, Rcx);
-        let counter = Mem::table(0).indexed(T1, 1);
+        let counter = Mem::table(TableLayout::COUNTERS).indexed(T1, 1);
         self.asm.load(Size::Byte, Rax, counter);
         self.asm.alu_constant(Alu::Add, Size::Byte, counter, if taken { 1 } else { -1 });
         self.asm.alu_constant(Alu::Cmp, Size::Dword, Rax, 2);
@@ -137,8 +166,8 @@ impl Builder<'_> {
     }
 
     fn target(&mut self) {
-        self.probe_field(Rcx, Size::Dword, Probe::DETAIL);
-        self.asm.save(Mem::table(0).indexed(Rcx, 1), T0);
+        self.detail(Rcx);
+        self.asm.save(Mem::table(TableLayout::TARGETS).indexed(Rcx, 1), T0);
         self.log(None);
     }
 
@@ -149,13 +178,18 @@ impl Builder<'_> {
     }
 
     fn outcome_memo(&mut self) {
-        self.probe_field(Rcx, Size::Dword, Probe::DETAIL);
+        self.detail(Rcx);
         self.asm.store(Size::Byte, Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1), Rcx);
         self.log(Some(T0));
     }
 
-    /// Adds to the first way of a set, in `T1`, the number of the way with the lowest stamp.
-    fn choose_oldest(&mut self, ways: u32, mut stamp_of: impl FnMut(&mut Asm, u32) -> Mem) {
+    /// Adds to the first way of a set, in `T1`, the offset of the way with the lowest stamp.
+    fn choose_oldest(
+        &mut self,
+        ways: u32,
+        offsets: Mem,
+        mut stamp_of: impl FnMut(&mut Asm, u32) -> Mem,
+    ) {
         let (oldest, chosen) = (Rax, Rbx);
         let first = stamp_of(self.asm, 0);
         self.asm.mov(oldest, first);
@@ -165,29 +199,27 @@ impl Builder<'_> {
             self.asm.mov(Rcx, stamp);
             self.asm.alu(Alu::Cmp, Size::Qword, Rcx, oldest);
             self.asm.move_if(Condition::BELOW, Size::Qword, oldest, Rcx);
-            self.asm.move_if(
-                Condition::BELOW,
-                Size::Dword,
-                chosen,
-                slot!(way_numbers).plus(way as usize * 4),
-            );
+            self.asm.move_if(Condition::BELOW, Size::Dword, chosen, offsets.plus(way as usize * 4));
         }
-        self.asm.alu(Alu::Add, Size::Dword, T1, chosen);
+        self.asm.alu(Alu::Add, Size::Qword, T1, chosen);
     }
 
     fn code(&mut self, layout: TableLayout) {
         let record = Rdx;
-        let way = |way: u32| Mem::table(layout.code_ways + way * 4).indexed(T1, 4);
-        let stamp = Mem::table(layout.code_stamps).indexed(T0, 8);
-        self.probe_field(record, Size::Dword, Probe::DETAIL);
-        self.asm.load(Size::Dword, T1, record);
+        let way = |way: u32| Mem::table_at(T1, (layout.code_ways + way * 4) as i32);
+        let stamp = Mem::table(layout.code_stamps).indexed(Rcx, 8);
+        self.asm.load(Size::Dword, record, T1);
         self.asm.alu_constant(Alu::And, Size::Dword, T1, layout.i1.sets() as i32 - 1);
-        self.asm.multiply_constant(T1, T1, layout.i1.ways());
-        self.choose_oldest(layout.i1.ways(), |asm, number| {
-            asm.load(Size::Dword, T0, way(number));
-            stamp
-        });
-        self.asm.load(Size::Dword, T0, way(0));
+        self.asm.multiply_constant(T1, T1, layout.i1.ways() * 4);
+        self.choose_oldest(
+            layout.i1.ways(),
+            slot!(way_offsets).plus(size_of::<[u32; 32]>()),
+            |asm, number| {
+                asm.load(Size::Dword, Rcx, way(number));
+                stamp
+            },
+        );
+        self.asm.load(Size::Dword, Rcx, way(0));
         self.asm.store_constant(Size::Qword, stamp, 0);
         self.asm.store(Size::Dword, way(0), record);
         self.log(None);
@@ -195,86 +227,111 @@ impl Builder<'_> {
 
     fn data(&mut self, layout: TableLayout) -> CodeAddr {
         let (line, length) = (Rdx, layout.d1.line() as i32);
-        let (mut straddles, mut found) = (None, CodeAddr::default());
-        let start = self.routine(|builder| {
-            builder.asm.alu(
-                Alu::Add,
-                Size::Qword,
-                T0,
-                Mem::table(layout.data_bases).indexed(T1, 8),
-            );
-            builder.probe_field(Rax, Size::Byte, Probe::SIZE);
-            let asm = &mut *builder.asm;
-            asm.mov(line, T0);
-            asm.alu_constant(Alu::And, Size::Qword, line, -length);
-            asm.alu(Alu::Add, Size::Qword, Rax, T0);
-            asm.alu(Alu::Sub, Size::Qword, Rax, line);
-            asm.alu_constant(Alu::Cmp, Size::Dword, Rax, length);
-            straddles = Some(asm.skip_if(Condition::ABOVE));
-            builder.find_line(layout, 0);
-            found = builder.asm.here();
-        });
+        self.asm.align(64);
+        let start = self.asm.here();
+        self.asm.alu_constant(Alu::Cmp, Size::Qword, T0, length);
+        let lower_hit = self.asm.skip_if(Condition::BELOW);
+        spill(self.asm, SPILLED);
+        self.asm.alu(Alu::Add, Size::Qword, T0, slot_base(0));
+        self.asm.mov(line, T0);
+        self.asm.alu_constant(Alu::And, Size::Qword, line, -length);
+        self.load_line(layout, 0);
+        self.asm.load(Size::Dword, Rax, DESCRIPTION);
+        self.asm.shift(Shift::Right, Size::Dword, Rax, Description::SIZE_SHIFT);
+        self.asm.load(Size::Byte, Rax, Rax);
+        self.asm.alu(Alu::Add, Size::Qword, Rax, T0);
+        self.asm.alu(Alu::Sub, Size::Qword, Rax, line);
+        self.asm.alu_constant(Alu::Cmp, Size::Dword, Rax, length);
+        let lower_loaded = self.asm.skip_if(Condition::ABOVE);
+        self.finish();
 
-        self.asm.bind(straddles.expect("set by the routine's body"));
-        self.find_hinted_line(layout, 0);
-        // The lower line gets the tick before the probe's own.
-        self.probe_field(Rax, Size::Dword, Probe::DETAIL);
-        self.asm.lea(Size::Qword, Rax, Mem::at(CLOCK, -1).indexed(Rax, 1));
-        self.asm.save(Mem::table(layout.data_stamps).indexed(T1, 8), Rax);
+        self.asm.bind(lower_loaded);
+        self.stamp_lower_line();
         self.asm.alu_constant(Alu::Add, Size::Qword, line, length);
-        self.find_hinted_line(layout, Record::UPPER_LINE);
-        self.asm.jump(found);
+        self.hinted_slot(layout, line);
+        self.asm.alu(Alu::Cmp, Size::Qword, line, slot_base(0));
+        let upper_hit = self.asm.skip_if(Condition::EQUAL);
+        let load_upper = self.asm.here();
+        self.load_line(layout, Record::UPPER_LINE);
+        self.asm.bind(upper_hit);
+        self.finish();
+
+        // Unaligned vectors straddle two resident lines all the time, so that takes one register.
+        self.asm.align(32);
+        self.asm.bind(lower_hit);
+        spill(self.asm, 1);
+        self.stamp_lower_line();
+        self.asm.mov(Rax, slot_base(0));
+        self.asm.alu(Alu::Add, Size::Qword, T0, Rax);
+        self.asm.alu_constant(Alu::Add, Size::Qword, Rax, length);
+        self.hinted_slot(layout, Rax);
+        self.asm.alu(Alu::Cmp, Size::Qword, Rax, slot_base(0));
+        let upper_missed = self.asm.skip_if(Condition::NOT_EQUAL);
+        self.prepare_resume(T0);
+        unspill(self.asm, 1);
+        self.asm.jump_through(T0);
+        self.asm.bind(upper_missed);
+        for register in [Rcx, Rdx, Rbx] {
+            self.asm.save(slot!(spills).plus(register as usize * 8), register);
+        }
+        self.asm.mov(line, Rax);
+        self.asm.jump(load_upper);
         start
     }
 
-    fn hint(&mut self, layout: TableLayout) -> Mem {
-        self.asm.mov(Rax, Rdx);
-        self.asm.shift(Shift::Right, Size::Qword, Rax, layout.d1.line_bits());
-        self.asm.load(Size::Word, Rax, Rax);
-        Mem::table(TableLayout::DATA_HINTS).indexed(Rax, 2)
+    /// The lower line of a straddle gets the tick before the probe's own.
+    fn stamp_lower_line(&mut self) {
+        self.detail(Rax);
+        self.asm.alu_constant(Alu::Xor, Size::Qword, Rax, -1);
+        self.asm.alu(Alu::Add, Size::Qword, Rax, CLOCK);
+        self.asm.save(slot_stamp(0), Rax);
     }
 
-    fn find_hinted_line(&mut self, layout: TableLayout, mark: i32) {
-        let hint = self.hint(layout);
-        self.asm.load(Size::Word, T1, hint);
-        self.asm.alu(Alu::Cmp, Size::Qword, Rdx, Mem::table(layout.data_bases).indexed(T1, 8));
-        let hit = self.asm.skip_if(Condition::EQUAL);
-        self.find_line(layout, mark);
-        self.asm.bind(hit);
+    fn hint(&mut self, layout: TableLayout, line: Gpr, index: Gpr) -> Mem {
+        self.asm.mov(index, line);
+        self.asm.shift(Shift::Right, Size::Qword, index, layout.d1.line_bits());
+        self.asm.load(Size::Word, index, index);
+        Mem::table_at(index, TableLayout::DATA_HINTS as i32).indexed(index, 1)
     }
 
-    /// Gives in `T1` the slot of the line whose base is in rdx, loading it if need be.
-    fn find_line(&mut self, layout: TableLayout, mark: i32) {
-        let (line, ways) = (Rdx, layout.d1.ways());
-        let base = |way: u32| Mem::table(layout.data_bases + way * 8).indexed(T1, 8);
+    fn hinted_slot(&mut self, layout: TableLayout, line: Gpr) {
+        let hint = self.hint(layout, line, T1);
+        self.asm.load_signed_word(T1, hint);
+    }
+
+    /// The line whose base is in rdx is not in its hinted slot, in `T1`. Gives in `T1` the slot
+    /// where it is, or has now been loaded.
+    fn load_line(&mut self, layout: TableLayout, mark: i32) {
+        let (line, ways, bits) = (Rdx, layout.d1.ways(), layout.d1.line_bits());
+        self.asm.mov(Rax, slot_base(0));
         self.asm.mov(T1, line);
-        self.asm.shift(Shift::Right, Size::Qword, T1, layout.d1.line_bits());
+        self.asm.shift(Shift::Right, Size::Qword, T1, bits);
         self.asm.alu_constant(Alu::And, Size::Dword, T1, layout.d1.sets() as i32 - 1);
-        self.asm.multiply_constant(T1, T1, ways);
+        self.asm.multiply_constant(T1, T1, ways * TableLayout::SLOT_SIZE as u32);
+        self.asm.alu_constant(Alu::Add, Size::Qword, T1, TableLayout::FIRST_SLOT);
+        self.asm.alu(Alu::Xor, Size::Dword, Rax, line);
+        self.asm.test(Size::Dword, Rax, u32::from(u16::MAX) << bits);
+        let absent = self.asm.skip_if(Condition::NOT_EQUAL);
         let resident: Vec<_> = (0..ways)
-            .map(|way| {
-                self.asm.alu(Alu::Cmp, Size::Qword, line, base(way));
-                self.asm.skip_if(Condition::EQUAL)
+            .map(|_| {
+                self.asm.alu(Alu::Cmp, Size::Qword, line, slot_base(0));
+                let resident = self.asm.skip_if(Condition::EQUAL);
+                self.asm.alu_constant(Alu::Add, Size::Qword, T1, TableLayout::SLOT_SIZE);
+                resident
             })
             .collect();
+        self.asm.alu_constant(Alu::Sub, Size::Qword, T1, ways as i32 * TableLayout::SLOT_SIZE);
 
-        self.choose_oldest(ways, |_, way| Mem::table(layout.data_stamps + way * 8).indexed(T1, 8));
-        self.asm.mov(Rax, base(0));
-        self.asm.save(base(0), line);
+        self.asm.bind(absent);
+        self.choose_oldest(ways, slot!(way_offsets), |_, way| slot_stamp(way));
+        self.asm.mov(Rax, slot_base(0));
+        self.asm.save(slot_base(0), line);
         if mark != 0 {
             self.asm.alu_constant(Alu::Or, Size::Qword, Rax, mark);
         }
         self.log(Some(Rax));
-        let loaded = self.asm.skip();
-
-        for (way, branch) in resident.into_iter().enumerate().rev() {
-            self.asm.bind(branch);
-            if way > 0 {
-                self.asm.alu_constant(Alu::Add, Size::Dword, T1, 1);
-            }
-        }
-        self.asm.bind(loaded);
-        let hint = self.hint(layout);
+        resident.into_iter().for_each(|branch| self.asm.bind(branch));
+        let hint = self.hint(layout, line, Rax);
         self.asm.store(Size::Word, hint, T1);
     }
 }

@@ -24,7 +24,7 @@ mod run;
 
 use std::ops::Range;
 
-use emul_cachesim::CodeRecords;
+use emul_cachesim::{CodeRecords, TableLayout};
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
 use self::arena::{ARENA_SIZE, Arena, Host};
@@ -73,7 +73,8 @@ impl NativeEngine {
         let header = arena.header();
         header.arena = start;
         header.hash_multiplier = HASH_MULTIPLIER;
-        header.way_numbers = std::array::from_fn(|way| way as u32);
+        header.way_offsets = [TableLayout::SLOT_SIZE as u32, 4]
+            .map(|size| std::array::from_fn(|way| way as u32 * size));
         (header.host_fs, header.engine_rflags, header.engine_mxcsr) =
             (host.fs_base, DEFAULT_RFLAGS, DEFAULT_MXCSR);
 

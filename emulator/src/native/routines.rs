@@ -100,8 +100,9 @@ pub(super) struct Routines {
     pub lookup: [CodeAddr; 3],
     /// What fills each direct-mapped table at first.
     pub empty_entry: [CodeAddr; 3],
-    /// A plain `ret` to `T0` with call tracking.
+    /// See [`emit_tracked_return`]; these two are for a plain `ret`.
     pub tracked_return: CodeAddr,
+    pub unexpected_return: CodeAddr,
     pub unexpected_jump: CodeAddr,
     pub misses: MissRoutines,
 }
@@ -119,12 +120,12 @@ impl Routines {
         let unexpected_return = emit_exit(asm, exits, Exit::Return { popped: 8 });
         asm.align(64);
         let tracked_return = asm.here();
-        emit_close_frames(asm, mode, unexpected_return);
-        emit_return(asm, 8);
+        emit_tracked_return(asm, mode, 8);
         Self {
             lookup: entries.map(|entry| entry.0),
             empty_entry: entries.map(|entry| entry.1),
             tracked_return,
+            unexpected_return,
             unexpected_jump,
             misses: MissRoutines::emit(asm, exits, mode),
         }
@@ -210,19 +211,18 @@ fn emit_lookup(asm: &mut Asm, exits: &mut Vec<Exit>, mode: &Mode, lookup: Lookup
     start
 }
 
-/// Closes the frames whose return address is at the stack pointer, or goes to `unexpected` if the
-/// top one's is not.
-pub(super) fn emit_close_frames(asm: &mut Asm, mode: &Mode, unexpected: CodeAddr) {
+/// Closes the top frame, which is in `T1`, with any below it that have the same return address,
+/// and returns to `T0`. rax is spilled, and the top frame no longer counts as open.
+pub(super) fn emit_tracked_return(asm: &mut Asm, mode: &Mode, popped: u32) {
     let (frame, edge, value) = (T1, Rax, Rcx);
-    asm.mov(frame, slot!(top_frame));
-    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(frame, Frame::STACK_POINTER));
-    asm.jump_if(Condition::NOT_EQUAL, unexpected);
-    spill(asm, 2);
-
-    let next = asm.here();
-    asm.load(Size::Dword, edge, Mem::at(frame, Frame::EDGE));
-    asm.mov(value, slot!(edges));
-    asm.lea(Size::Qword, edge, Mem::at(value, 0).indexed(edge, 8));
+    let edge_of_frame = |asm: &mut Asm| {
+        asm.load(Size::Dword, edge, Mem::at(frame, Frame::EDGE));
+        asm.alu_constant(Alu::And, Size::Dword, edge, !Frame::MARK as i32);
+        asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    };
+    asm.save(slot!(spills).plus(8), value);
+    edge_of_frame(asm);
+    let close = asm.here();
     asm.mov(value, CLOCK);
     asm.alu(Alu::Sub, Size::Qword, value, slot!(clock_origin));
     asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), value);
@@ -230,25 +230,28 @@ pub(super) fn emit_close_frames(asm: &mut Asm, mode: &Mode, unexpected: CodeAddr
         asm.mov(value, slot!(totals).plus(column * 8));
         asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), value);
     }
+    asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
+    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(frame, Frame::STACK_POINTER));
+    let was_tail_called = asm.skip_if(Condition::EQUAL);
+    asm.save(slot!(top_frame), frame);
+    asm.load(Size::Dword, Rax, Mem::at(frame, Frame::CONTEXT));
+    emit_switch_page(asm, Rax, Rcx);
+    unspill(asm, 2);
+    emit_return(asm, popped);
+
+    asm.bind(was_tail_called);
+    edge_of_frame(asm);
     asm.load(Size::Dword, value, Mem::at(edge, EDGE.target));
     asm.shift(Shift::Left, Size::Qword, value, 2);
     asm.alu(Alu::Add, Size::Qword, value, slot!(open_frames));
     asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(value, 0), 1);
-    asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
-    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(frame, Frame::STACK_POINTER));
-    asm.jump_if(Condition::EQUAL, next);
-
-    asm.save(slot!(top_frame), frame);
-    emit_switch_page(asm, Mem::at(edge, EDGE.caller), Rax, Rcx);
-    unspill(asm, 2);
+    asm.jump(close);
 }
 
-/// Makes the counters of the context whose number is at `context` the current ones.
-pub(super) fn emit_switch_page(asm: &mut Asm, context: Mem, index: Gpr, base: Gpr) {
-    asm.load(Size::Dword, index, context);
-    asm.mov(base, slot!(page_starts));
-    asm.load(Size::Dword, index, Mem::at(base, 0).indexed(index, 4));
-    asm.mov(base, slot!(pages));
-    asm.lea(Size::Qword, base, Mem::at(base, 0).indexed(index, 4));
-    asm.save(slot!(page), base);
+/// Makes a context's page the current one.
+pub(super) fn emit_switch_page(asm: &mut Asm, context: Gpr, spare: Gpr) {
+    asm.mov(spare, slot!(page_starts));
+    asm.load(Size::Dword, spare, Mem::at(spare, 0).indexed(context, 4));
+    asm.alu(Alu::Add, Size::Qword, spare, slot!(pages));
+    asm.save(slot!(page), spare);
 }

@@ -94,14 +94,14 @@ impl Run<'_, '_> {
     fn serve(&mut self) -> Option<Outcome> {
         loop {
             let exit = self.enter();
-            let (probes, mode) = (&self.cache.probes, &self.cache.mode);
+            let mode = &self.cache.mode;
             match exit {
                 Exit::LogFull => {
-                    self.log.drain_completed(probes, mode, self.context.meter);
+                    self.log.drain_completed(mode, self.context.meter);
                     continue;
                 }
                 Exit::Fault => return Some(self.fault()),
-                _ => self.log.drain(probes, mode, self.context.meter),
+                _ => self.log.drain(mode, self.context.meter),
             }
             let header = self.arena.header();
             let (target, site) = (GuestAddr(header.registers[T0 as usize]), Site(header.site));
@@ -172,7 +172,6 @@ impl Run<'_, '_> {
         header.open_frames = bases.open as u64;
         header.top_frame = bases.frames.wrapping_add(meter.thread.strand.depth()) as u64;
         header.frame_limit = bases.frames.wrapping_add(bases.frame_capacity - 2) as u64;
-        header.probes = self.cache.probes.as_ptr() as u64;
         (header.map, header.map_mask) = (self.cache.map.address(), self.cache.map.mask());
         self.log.open(header, bases.frames, bases.frame_capacity);
 
@@ -226,7 +225,7 @@ impl Run<'_, '_> {
         let last_begun = instructions[usize::from(point.executed)];
         let pc = last_begun.address
             + u64::from(last_begun.length) * u64::from(executed - u32::from(point.executed));
-        let clocked = if point.clocked { instructions.len() as u64 } else { 0 };
+        let clocked = instructions.len() as u64;
         let header = self.arena.header();
         let clock = point.places.clock(header) - clocked * TICKS_PER_INSTRUCTION
             + u64::from(executed) * TICKS_PER_INSTRUCTION;
@@ -236,8 +235,8 @@ impl Run<'_, '_> {
         if self.cache.mode.counts {
             meter.cut_short(point.block, executed, point.counted);
         }
-        // The interrupted instruction may have stamped lines.
-        meter.clock += TICKS_PER_INSTRUCTION;
+        // Lines may have been stamped with the clock of the block's end.
+        meter.clock += clocked * TICKS_PER_INSTRUCTION;
     }
 
     fn fault(&mut self) -> Outcome {
@@ -259,10 +258,8 @@ impl Run<'_, '_> {
         let meter = &mut *self.context.meter;
         let instruction =
             InstructionId(meter.code.block(point.block).first.0 + u32::from(point.executed));
-        let length = if point.clocked { meter.code.block(point.block).length } else { 0 };
-        let clock =
-            point.places.clock(self.arena.header()) - u64::from(length) * TICKS_PER_INSTRUCTION;
-        self.log.drain_to_fault(&self.cache.probes, &self.cache.mode, meter, instruction, clock);
+        let clock = point.places.clock(self.arena.header());
+        self.log.drain_to_fault(&self.cache.mode, meter, instruction, clock);
         self.recover_at(point, u32::from(point.executed) + u32::from(is_trap));
         self.account_bulk(point.block, true);
         if fault.address.0 == address {

@@ -5,13 +5,13 @@ use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, callee_sa
 
 use super::Emitter;
 use super::state::State;
-use crate::native::asm::{Alu, Condition, Mem, Shift, Size};
+use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::decode::End;
 use crate::native::exits::Reason;
 use crate::native::header::{CLOCK, T0, T1, slot};
 use crate::native::map::{Arrival, Lookup};
 use crate::native::routines::{emit_switch_page, spill, unspill};
-use crate::registers::Gpr::{Rax, Rsp};
+use crate::registers::Gpr::{self, Rax, Rsp};
 use crate::{GuestAddr, JumpKind};
 
 impl Emitter<'_, '_> {
@@ -113,40 +113,19 @@ impl Emitter<'_, '_> {
         hot.alu(Alu::Cmp, Size::Qword, T1, slot!(frame_limit));
         hot.jump_if(Condition::NOT_BELOW, unusual);
 
-        let (source, already_open, edge) = (T0, Rax, T1);
+        let (already_open, edge) = (T0, T1);
         spill(hot, 1);
-        hot.mov(source, slot!(page));
-        hot.load(Size::Dword, source, Mem::at(source, PAGE_CONTEXT));
-        hot.shift(Shift::Left, Size::Qword, source, 32);
-        hot.load(Size::Dword, T1, slot!(site));
-        hot.alu(Alu::Or, Size::Qword, source, T1);
-        hot.mov(T1, slot!(open_frames));
+        hot.mov(Rax, slot!(open_frames));
         hot.constant(already_open, u64::from(levels - 1));
-        hot.alu(Alu::Cmp, Size::Dword, already_open, open_frames(T1));
-        hot.move_if(Condition::NOT_BELOW, Size::Dword, already_open, open_frames(T1));
-
-        hot.lea(Size::Qword, edge, Mem::at(source, callee_salt(function)));
-        hot.multiply(Size::Qword, edge, slot!(hash_multiplier));
-        hot.shift(Shift::Right, Size::Qword, edge, 32);
-        hot.alu(Alu::And, Size::Dword, edge, slot!(bucket_mask));
-        hot.shift(Shift::Left, Size::Qword, edge, 2);
-        hot.alu(Alu::Add, Size::Qword, edge, slot!(buckets));
+        hot.alu(Alu::Cmp, Size::Dword, already_open, open_frames(Rax));
+        hot.move_if(Condition::NOT_BELOW, Size::Dword, already_open, open_frames(Rax));
+        site_slot(hot, edge);
         hot.load(Size::Dword, edge, Mem::at(edge, 0));
-        let (candidate, next) = (hot.here(), cold.here());
-        cold.load(Size::Dword, edge, Mem::at(edge, EDGE.next));
-        cold.alu_constant(Alu::Cmp, Size::Dword, edge, 0);
-        cold.jump_if(Condition::NOT_EQUAL, candidate);
-        unspill(cold, 1);
-        cold.jump(unusual);
-        hot.shift(Shift::Left, Size::Qword, edge, 3);
-        hot.alu(Alu::Add, Size::Qword, edge, slot!(edges));
-        hot.alu(Alu::Cmp, Size::Qword, source, Mem::at(edge, EDGE.source));
-        hot.jump_if(Condition::NOT_EQUAL, next);
-        hot.alu_constant(Alu::Cmp, Size::Dword, Mem::at(edge, EDGE.target), function.0 as i32);
-        hot.jump_if(Condition::NOT_EQUAL, next);
-        hot.alu(Alu::Cmp, Size::Dword, already_open, Mem::at(edge, EDGE.target + 4));
-        hot.jump_if(Condition::NOT_EQUAL, next);
+        let search = cold.here();
+        check_target(hot, function, search);
+        emit_edge_search(cold, function, hot.here(), unusual);
 
+        hot.increment(Size::Dword, open_frames(Rax));
         hot.increment(Size::Qword, Mem::at(edge, EDGE.calls));
         hot.mov(Rax, slot!(clock_origin));
         hot.alu(Alu::Sub, Size::Qword, Rax, CLOCK);
@@ -155,22 +134,72 @@ impl Emitter<'_, '_> {
             hot.mov(Rax, slot!(totals).plus(column * 8));
             hot.alu_memory(Alu::Sub, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), Rax);
         }
-        emit_switch_page(hot, Mem::at(edge, EDGE.callee), Rax, T0);
 
-        let frame = T0;
+        let (frame, above) = (T0, size_of::<Frame>() as i32);
         hot.mov(frame, slot!(top_frame));
         if by_jump {
             hot.mov(Rax, Mem::at(frame, Frame::STACK_POINTER));
         }
-        hot.alu_constant(Alu::Add, Size::Qword, frame, size_of::<Frame>() as i32);
+        hot.alu_constant(Alu::Add, Size::Qword, frame, above);
         hot.save(slot!(top_frame), frame);
         hot.save(Mem::at(frame, Frame::STACK_POINTER), if by_jump { Rax } else { Rsp });
+        hot.load(Size::Dword, Rax, Mem::at(edge, EDGE.callee));
+        hot.store(Size::Dword, Mem::at(frame, Frame::CONTEXT), Rax);
         hot.alu(Alu::Sub, Size::Qword, edge, slot!(edges));
-        hot.shift(Shift::Right, Size::Qword, edge, 3);
-        // Eight bytes, which also leaves the frame unmarked.
-        hot.save(Mem::at(frame, Frame::EDGE), edge);
-        hot.mov(T1, slot!(open_frames));
-        hot.increment(Size::Dword, open_frames(T1));
+        hot.store(Size::Dword, Mem::at(frame, Frame::EDGE), edge);
+        emit_switch_page(hot, Rax, T0);
         unspill(hot, 1);
     }
+}
+
+/// The address where the calling site keeps the edge that it last took in this context.
+fn site_slot(asm: &mut Asm, into: Gpr) {
+    asm.load(Size::Dword, into, slot!(site_slot));
+    asm.alu(Alu::Add, Size::Qword, into, slot!(page));
+}
+
+/// Turns an edge's offset in `T1` into its address, and leaves unless it leads to `function` with
+/// the open frames in `T0`.
+fn check_target(asm: &mut Asm, function: FunctionId, otherwise: CodeAddr) {
+    asm.alu(Alu::Add, Size::Qword, T1, slot!(edges));
+    asm.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, EDGE.target), function.0 as i32);
+    asm.jump_if(Condition::NOT_EQUAL, otherwise);
+    asm.alu(Alu::Cmp, Size::Dword, T0, Mem::at(T1, EDGE.target + 4));
+    asm.jump_if(Condition::NOT_EQUAL, otherwise);
+}
+
+/// Searches the hash table for the edge, and leaves it in `T1` and the site's slot.
+fn emit_edge_search(asm: &mut Asm, function: FunctionId, found: CodeAddr, absent: CodeAddr) {
+    let (source, edge) = (Rax, T1);
+    asm.mov(source, slot!(page));
+    asm.load(Size::Dword, source, Mem::at(source, PAGE_CONTEXT));
+    asm.shift(Shift::Left, Size::Qword, source, 32);
+    asm.load(Size::Dword, edge, slot!(site));
+    asm.alu(Alu::Or, Size::Qword, source, edge);
+    asm.lea(Size::Qword, edge, Mem::at(source, callee_salt(function)));
+    asm.multiply(Size::Qword, edge, slot!(hash_multiplier));
+    asm.shift(Shift::Right, Size::Qword, edge, 32);
+    asm.alu(Alu::And, Size::Dword, edge, slot!(bucket_mask));
+    asm.shift(Shift::Left, Size::Qword, edge, 2);
+    asm.alu(Alu::Add, Size::Qword, edge, slot!(buckets));
+    asm.alu_constant(Alu::Sub, Size::Qword, edge, EDGE.next);
+
+    // The bucket is read as if it were an edge's link to the next.
+    let next = asm.here();
+    asm.load(Size::Dword, edge, Mem::at(edge, EDGE.next));
+    asm.alu_constant(Alu::Cmp, Size::Dword, edge, 0);
+    let exhausted = asm.skip_if(Condition::EQUAL);
+    check_target(asm, function, next);
+    asm.alu(Alu::Cmp, Size::Qword, source, Mem::at(edge, EDGE.source));
+    asm.jump_if(Condition::NOT_EQUAL, next);
+    asm.mov(Rax, edge);
+    asm.alu(Alu::Sub, Size::Qword, Rax, slot!(edges));
+    site_slot(asm, T0);
+    asm.store(Size::Dword, Mem::at(T0, 0), Rax);
+    asm.mov(Rax, slot!(open_frames));
+    asm.jump(found);
+
+    asm.bind(exhausted);
+    unspill(asm, 1);
+    asm.jump(absent);
 }

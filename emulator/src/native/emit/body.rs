@@ -18,9 +18,12 @@ impl Emitter<'_, '_> {
     /// Emits all but the last instruction itself.
     pub(super) fn body(&mut self, stretch: &Stretch, end: End) {
         let count_at = self.counting_point(stretch, end);
-        let (mut verified, mut near_stack) = (0, GprSet::default());
+        let (mut verified, mut run, mut near_stack) = (0, 0, GprSet::default());
         near_stack.insert(Rsp);
         near_stack.insert(Rbp);
+        let ticks = self.block.length as i32 * TICKS_PER_INSTRUCTION as i32;
+        self.cache.hot.lea(Size::Qword, CLOCK, Mem::at(CLOCK, ticks));
+        self.plan_stamps(stretch);
         for (index, instruction) in stretch.instructions.iter().enumerate() {
             self.block.index = index;
             if stretch.volatile && index == verified {
@@ -31,9 +34,7 @@ impl Emitter<'_, '_> {
                 self.free_flags(self.live_before(index));
                 self.count();
             }
-            for access in instruction.accesses.iter().flatten() {
-                self.probe_data(access);
-            }
+            self.probe_accesses(stretch, &mut run);
             if index + 1 < stretch.instructions.len() {
                 if self.cache.mode.calls && loads_stack_pointer(instruction, &mut near_stack) {
                     self.watch_stack_switch(stretch, instruction);
@@ -100,16 +101,10 @@ impl Emitter<'_, '_> {
         }
     }
 
-    /// Counts the block if need be, and moves the clock past it.
+    /// Counts the block if need be, and brings the clock back.
     pub(super) fn complete_block(&mut self) {
         self.count();
         self.borrow(CLOCK);
-        self.cache.hot.lea(
-            Size::Qword,
-            CLOCK,
-            Mem::at(CLOCK, self.block.length as i32 * TICKS_PER_INSTRUCTION as i32),
-        );
-        self.block.clocked = true;
     }
 
     /// Checks that the guest's code is still what was translated, from one instruction up to and

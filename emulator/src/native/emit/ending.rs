@@ -152,7 +152,7 @@ impl Emitter<'_, '_> {
         }
         self.leave_block(edge.live);
         if edge.kind != JumpKind::Within {
-            self.note_site();
+            self.note_calling_site();
         }
         let (key, span) = self.target_of(edge);
         match edge.kind {
@@ -187,6 +187,14 @@ impl Emitter<'_, '_> {
                 slot!(site),
                 self.block.instruction().0 as i32,
             );
+        }
+    }
+
+    fn note_calling_site(&mut self) {
+        self.note_site();
+        if let Some(owner) = self.owner {
+            let offset = self.context.meter.graph.last_edge(owner, self.block.id.0);
+            self.cache.hot.store_constant(Size::Dword, slot!(site_slot), offset as i32);
         }
     }
 
@@ -229,7 +237,7 @@ impl Emitter<'_, '_> {
         }
         self.borrow(T0);
         self.settle_scratch(T1);
-        self.note_site();
+        self.note_calling_site();
         self.cache.hot.constant(T0, last.next().0);
         self.host_call(last, |emitter| {
             let branch = emitter.cache.hot.call(emitter.cache.hot.here());
@@ -292,6 +300,7 @@ impl Emitter<'_, '_> {
     /// Completes the block with an indirect transfer's target in `T0`.
     fn load_target(&mut self, last: &GuestInstruction) {
         self.prepare_indirect();
+        self.note_calling_site();
         if last.decoded.op0_kind() == OpKind::Register {
             self.load_guest_register(
                 decode::gpr(last.decoded.op0_register())
@@ -309,7 +318,6 @@ impl Emitter<'_, '_> {
         self.borrow(T0);
         self.save_flags();
         self.complete_block();
-        self.note_site();
     }
 
     fn find_entry(&mut self, lookup: Lookup, tag: u32) {
@@ -319,18 +327,29 @@ impl Emitter<'_, '_> {
 
     fn ret(&mut self, popped: u32) -> Next {
         self.prepare_indirect();
+        self.note_site();
         self.borrow(T1);
         self.may_fault();
         self.cache.hot.mov(T0, Mem::at(Rsp, 0));
-        if self.cache.mode.calls {
-            if popped == 8 {
-                self.cache.hot.jump(self.cache.routines.tracked_return);
-                return None;
-            }
-            let unexpected = self.cache.stub(Exit::Return { popped });
-            routines::emit_close_frames(&mut self.cache.hot, &self.cache.mode, unexpected);
+        let Some(owner) = self.owner else {
+            routines::emit_return(&mut self.cache.hot, popped);
+            return None;
+        };
+        let unexpected = match popped {
+            8 => self.cache.routines.unexpected_return,
+            _ => self.cache.stub(Exit::Return { popped }),
+        };
+        let hot = &mut self.cache.hot;
+        hot.mov(T1, slot!(top_frame));
+        hot.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(T1, Frame::STACK_POINTER));
+        hot.jump_if(Condition::NOT_EQUAL, unexpected);
+        routines::spill(hot, 1);
+        hot.mov(Gpr::Rax, slot!(open_frames));
+        hot.alu_constant(Alu::Sub, Size::Dword, Mem::at(Gpr::Rax, owner.0 as i32 * 4), 1);
+        match popped {
+            8 => _ = hot.jump(self.cache.routines.tracked_return),
+            _ => routines::emit_tracked_return(hot, &self.cache.mode, popped),
         }
-        routines::emit_return(&mut self.cache.hot, popped);
         None
     }
 

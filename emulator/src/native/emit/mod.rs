@@ -94,6 +94,7 @@ impl Translator {
             owner: key.owner(),
             loop_body: key.pc..key.pc + if span <= LONGEST_COPIED_LOOP { span.into() } else { 0 },
             stretches: 0,
+            fetched_line: None,
             block: Progress::default(),
         };
         let mut next = Some((key.pc, key.arrival()));
@@ -119,6 +120,8 @@ struct Emitter<'a, 'c> {
     owner: Option<FunctionId>,
     loop_body: std::ops::Range<GuestAddr>,
     stretches: usize,
+    /// The line of code that is known to be the most recent in I1.
+    fetched_line: Option<u64>,
     state: State,
     block: Progress,
 }
@@ -132,11 +135,9 @@ struct Progress {
     /// The instruction being emitted.
     index: usize,
     counted: bool,
-    clocked: bool,
-    /// The next stamps, in ticks from the clock.
-    code_stamp: u32,
-    data_stamp: u32,
-    fetched_line: Option<u64>,
+    /// The fetches and accesses still to come. The last of each is stamped with the clock itself.
+    fetches_left: i32,
+    accesses_left: i32,
 }
 
 impl Default for Progress {
@@ -147,10 +148,8 @@ impl Default for Progress {
             length: 0,
             index: 0,
             counted: false,
-            clocked: false,
-            code_stamp: 0,
-            data_stamp: 0,
-            fetched_line: None,
+            fetches_left: 0,
+            accesses_left: 0,
         }
     }
 }
@@ -179,10 +178,15 @@ impl Emitter<'_, '_> {
             .pages
             .extend([(pc + (last.next() - pc) / 2).page_start(), (last.next() - 1).page_start()]);
         self.analyse_flags(stretch, end);
-        if !self.arrive(pc, arrival, self.live_before(0)) {
+        if arrival == Arrival::Plain && self.is_still_fetched(pc) {
+            // No other block may jump here, since it could not skip the fetch.
+            self.state = State::between_blocks(&self.cache.mode);
+        } else if self.arrive(pc, arrival, self.live_before(0)) {
+            self.fetched_line = None;
+            self.offer_plain_entry(pc, end);
+        } else {
             return None;
         }
-        self.offer_plain_entry(pc, end);
         self.begin_block(stretch, end);
         self.body(stretch, end);
         self.end(stretch, &last, end)
@@ -254,6 +258,7 @@ impl Emitter<'_, '_> {
                     writes: count(AccessKind::Write),
                     bus_events: accesses::locks_bus(&instruction.decoded).into(),
                     cycles: price.cycles,
+                    hint: price.hint,
                     estimated: price.estimated,
                     ..Instruction::default()
                 }
@@ -297,10 +302,7 @@ impl Emitter<'_, '_> {
         } else {
             block
         };
-        let hint = self.translator.prices[0].hint;
-        self.cache
-            .bulk
-            .insert(block, Bulk { kind, decoded: instruction.decoded, hint, block, round });
+        self.cache.bulk.insert(block, Bulk { kind, decoded: instruction.decoded, block, round });
     }
 
     fn price(&mut self, stretch: &Stretch) {

@@ -28,7 +28,12 @@ impl Emitter<'_, '_> {
             let routine = self.cache.routines.misses.counter[usize::from(taken)];
             self.call_routine(
                 Some(Condition::NOT_EQUAL),
-                Request { routine, kind: ProbeKind::WrongDirection, detail: row, size: 0 },
+                Request {
+                    routine,
+                    kind: ProbeKind::WrongDirection,
+                    detail: (row - TableLayout::COUNTERS) as u16,
+                    size: 0,
+                },
             );
         }
         if self.cache.mode.cycles {
@@ -66,7 +71,12 @@ impl Emitter<'_, '_> {
             let routine = self.cache.routines.misses.target;
             self.call_routine(
                 Some(Condition::NOT_EQUAL),
-                Request { routine, kind: ProbeKind::WrongTarget, detail: entry, size: 0 },
+                Request {
+                    routine,
+                    kind: ProbeKind::WrongTarget,
+                    detail: (entry - TableLayout::TARGETS) as u16,
+                    size: 0,
+                },
             );
         }
         if self.cache.mode.cycles {

@@ -1,74 +1,122 @@
 //! The inline tests for first-level hits. `emul_cachesim::CoreTables` explains the tables.
+//!
+//! The clock has already moved past the block, so stamps count back from it.
 
 use emul_cachesim::{AccessKind, TableLayout};
+use iced_x86::{Code, Register};
 
 use super::Emitter;
 use crate::native::accesses::DataAccess;
-use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
-use crate::native::decode::GuestInstruction;
+use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
+use crate::native::decode::{GuestInstruction, Stretch};
 use crate::native::header::{CLOCK, T0, T1, slot};
-use crate::native::log::{Probe, ProbeKind};
+use crate::native::log::{Description, Probe, ProbeKind, STACK_WORD};
 use crate::native::mode::Caches;
+use crate::{GuestAddr, Optimisation};
+
+/// A description has four bits for the accesses that were skipped.
+const LONGEST_RUN: u32 = 16;
 
 /// What a routine is to be told.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Request {
     pub routine: CodeAddr,
     pub kind: ProbeKind,
-    pub detail: u32,
+    pub detail: u16,
     pub size: u8,
 }
 
 impl Emitter<'_, '_> {
     /// Goes to a routine, always or on a condition, and comes back here.
     pub(super) fn call_routine(&mut self, condition: Option<Condition>, request: Request) {
-        let cache = &mut *self.cache;
-        let offset = (cache.probes.len() * size_of::<Probe>()) as i32;
-        let asm = match condition {
-            Some(condition) => {
-                cache.hot.jump_if(condition, cache.cold.here());
-                &mut cache.cold
-            }
-            None => &mut cache.hot,
-        };
-        asm.store_constant(Size::Dword, slot!(probe), offset);
-        asm.jump(request.routine);
-        let block = &self.block;
-        cache.probes.push(Probe {
-            resume: cache.hot.here(),
-            instruction: block.instruction(),
-            detail: request.detail,
-            size: request.size,
-            kind: request.kind,
-            index: block.index as i16 - if block.clocked { block.length as i16 } else { 0 },
-            hint: self.translator.prices[block.index].hint,
-        });
+        self.call_routine_with(condition, request, 0, |_| {});
     }
 
-    pub(super) fn free_everything(&mut self) {
+    fn call_routine_with(
+        &mut self,
+        condition: Option<Condition>,
+        request: Request,
+        skipped: u8,
+        arguments: impl FnOnce(&mut Asm),
+    ) {
+        let (hot, cold) = (&mut self.cache.hot, &mut self.cache.cold);
+        let resume = condition.map(|condition| {
+            hot.jump_if(condition, cold.here());
+            hot.here()
+        });
+        let asm = if resume.is_some() { cold } else { hot };
+        arguments(asm);
+        let description = Description::new(request.kind, skipped, request.size, request.detail);
+        asm.store_constant(
+            Size::Dword,
+            slot!(probe).plus(Probe::INSTRUCTION),
+            self.block.instruction().0 as i32,
+        );
+        asm.store_constant(
+            Size::Dword,
+            slot!(probe).plus(Probe::DESCRIPTION),
+            description.0 as i32,
+        );
+        const STORE_AND_JUMP: u32 = 15;
+        let resume = resume.unwrap_or(CodeAddr(asm.here().0 + STORE_AND_JUMP));
+        asm.store_constant(Size::Dword, slot!(probe_resume), resume.0 as i32);
+        asm.jump(request.routine);
+    }
+
+    fn free_everything(&mut self) {
         self.borrow_all();
         self.free_flags(self.live_before(self.block.index));
     }
 
-    /// A line that the stretch has already fetched is the most recent, and needs no probe.
+    fn code_line(&self, address: GuestAddr) -> Option<u64> {
+        let Caches::Inline(layout) = self.cache.mode.caches else { return None };
+        Some(address.0 >> layout.i1.line_bits())
+    }
+
+    pub(super) fn is_still_fetched(&self, pc: GuestAddr) -> bool {
+        self.fetched_line.is_some()
+            && self.fetched_line == self.code_line(pc)
+            && self.cache.mode.uses(Optimisation::SharedFetches)
+    }
+
+    pub(super) fn plan_stamps(&mut self, stretch: &Stretch) {
+        let instructions = &stretch.instructions;
+        let [first, last] =
+            [instructions[0].address(), instructions[instructions.len() - 1].next() - 1]
+                .map(|at| self.code_line(at));
+        if let (Some(first), Some(last)) = (first, last) {
+            self.block.fetches_left =
+                (last - first) as i32 + i32::from(self.fetched_line != Some(first));
+            self.block.accesses_left = instructions
+                .iter()
+                .flat_map(|instruction| instruction.accesses.iter().flatten())
+                .count() as i32;
+        }
+    }
+
+    /// A line that has just been fetched is the most recent, and needs no probe.
     pub(super) fn probe_fetch(&mut self, instruction: &GuestInstruction) {
+        let misses = &self.cache.routines.misses;
         let request = Request {
-            routine: self.cache.routines.misses.plain,
+            routine: misses.code,
             kind: ProbeKind::Fetch,
             detail: 0,
             size: instruction.length,
         };
+        let address = |asm: &mut Asm| asm.constant(T0, instruction.address().0);
         let layout = match self.cache.mode.caches {
             Caches::None => return,
             Caches::Logged => {
+                let request = Request { routine: misses.plain, ..request };
                 self.free_everything();
-                return self.call_routine(None, request);
+                return self.call_routine_with(None, request, 0, address);
             }
             Caches::Inline(layout) => layout,
         };
-        for address in [instruction.address(), instruction.next() - 1] {
-            let line = address.0 >> layout.i1.line_bits();
-            if self.block.fetched_line.replace(line) == Some(line) {
+        for line in
+            [instruction.address(), instruction.next() - 1].map(|at| at.0 >> layout.i1.line_bits())
+        {
+            if self.fetched_line.replace(line) == Some(line) {
                 continue;
             }
             let record = self.translator.code_records.record(line);
@@ -77,25 +125,63 @@ impl Emitter<'_, '_> {
             let stamp = Mem::table(layout.code_stamps + record * 8);
             self.free_everything();
             self.cache.hot.alu_constant(Alu::Cmp, Size::Qword, stamp, 0);
-            self.call_routine(
-                Some(Condition::EQUAL),
-                Request { routine: self.cache.routines.misses.code, detail: record, ..request },
-            );
-            self.stamp(stamp, self.block.code_stamp);
-            self.block.code_stamp += 1;
+            self.call_routine_with(Some(Condition::EQUAL), request, 0, |asm| {
+                address(asm);
+                asm.constant(T1, record.into());
+            });
+            self.block.fetches_left -= 1;
+            self.stamp(stamp, self.block.fetches_left);
         }
     }
 
-    pub(super) fn probe_data(&mut self, access: &DataAccess) {
-        let mode = &self.cache.mode;
-        if !mode.simulates_caches() {
+    /// Probes the current instruction's accesses. `run` is the number of pushes or pops in a row
+    /// before it: they touch at most two lines, so only the first and last need a probe.
+    pub(super) fn probe_accesses(&mut self, stretch: &Stretch, run: &mut u8) {
+        if !self.cache.mode.simulates_caches() {
             return;
         }
+        let (instruction, earlier) = (&stretch.instructions[self.block.index], *run);
+        let continues = stretch.instructions.get(self.block.index + 1).is_some_and(|next| {
+            !stretch.volatile && self.continues_run(instruction, next, earlier + 1)
+        });
+        *run = if continues { earlier + 1 } else { 0 };
+        for access in instruction.accesses.iter().flatten() {
+            self.block.accesses_left -= 1;
+            if earlier == 0 || !continues {
+                self.probe_data(access, earlier.saturating_sub(1));
+            }
+        }
+    }
+
+    /// A fetch in between could miss too, and misses must reach LL in order.
+    fn continues_run(
+        &self,
+        instruction: &GuestInstruction,
+        next: &GuestInstruction,
+        length: u8,
+    ) -> bool {
+        let Caches::Inline(layout) = self.cache.mode.caches else { return false };
+        let pushes = |instruction: &GuestInstruction| match instruction.decoded.code() {
+            Code::Push_r64 => Some(true),
+            Code::Pop_r64 if instruction.decoded.op0_register() != Register::RSP => Some(false),
+            Code::Retnq => Some(false),
+            _ => None,
+        };
+        pushes(instruction).is_some_and(|direction| pushes(next) == Some(direction))
+            && u32::from(length) < LONGEST_RUN.min(layout.d1.line() / STACK_WORD as u32)
+            && self.code_line(next.next() - 1) == self.fetched_line
+            && self.cache.mode.uses(Optimisation::StackRuns)
+    }
+
+    fn probe_data(&mut self, access: &DataAccess, skipped: u8) {
+        let mode = &self.cache.mode;
         let is_read = super::kind(access.direction, mode.modify_counts_as) == AccessKind::Read;
+        // The tick between two stamps is for the lower line of a straddle.
+        let ticks_before = self.block.accesses_left.max(0) * 2;
         let request = Request {
             routine: self.cache.routines.misses.plain,
             kind: if is_read { ProbeKind::Read } else { ProbeKind::Write },
-            detail: self.block.data_stamp,
+            detail: ticks_before as u16,
             size: u32::from(access.size).min(mode.longest_access) as u8,
         };
         self.free_flags(self.live_before(self.block.index));
@@ -107,21 +193,17 @@ impl Emitter<'_, '_> {
 
         let hint = self.hint(layout, access.address.constant());
         let hot = &mut self.cache.hot;
-        hot.load(Size::Word, T1, hint);
-        hot.alu(Alu::Sub, Size::Qword, T0, Mem::table(layout.data_bases).indexed(T1, 8));
+        hot.load_signed_word(T1, hint);
+        hot.alu(Alu::Sub, Size::Qword, T0, Mem::table_at(T1, 0));
         hot.alu_constant(
             Alu::Cmp,
             Size::Qword,
             T0,
             layout.d1.line() as i32 - i32::from(request.size),
         );
-        self.call_routine(
-            Some(Condition::ABOVE),
-            Request { routine: self.cache.routines.misses.data, ..request },
-        );
-        self.stamp(Mem::table(layout.data_stamps).indexed(T1, 8), request.detail);
-        // The tick between two stamps is for the lower line of a straddle.
-        self.block.data_stamp += 2;
+        let request = Request { routine: self.cache.routines.misses.data, ..request };
+        self.call_routine_with(Some(Condition::ABOVE), request, skipped, |_| {});
+        self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
     }
 
     /// The hint for the address in `T0`.
@@ -137,14 +219,14 @@ impl Emitter<'_, '_> {
             hot.shift(Shift::Right, Size::Qword, T1, bits);
         }
         hot.load(Size::Word, T1, T1);
-        Mem::table(TableLayout::DATA_HINTS).indexed(T1, 2)
+        Mem::table_at(T1, TableLayout::DATA_HINTS as i32).indexed(T1, 1)
     }
 
-    fn stamp(&mut self, place: Mem, ticks: u32) {
-        if ticks == 0 {
+    fn stamp(&mut self, place: Mem, ticks_before: i32) {
+        if ticks_before == 0 {
             return self.cache.hot.save(place, CLOCK);
         }
-        self.cache.hot.lea(Size::Qword, T0, Mem::at(CLOCK, ticks as i32));
+        self.cache.hot.lea(Size::Qword, T0, Mem::at(CLOCK, -ticks_before));
         self.cache.hot.save(place, T0);
     }
 }

@@ -270,7 +270,6 @@ impl Emitter<'_, '_> {
             executed: self.block.index as u8,
             places: self.state.places(),
             counted: self.block.counted,
-            clocked: self.block.clocked,
         }
     }
 

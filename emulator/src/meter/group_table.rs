@@ -1,0 +1,146 @@
+//! Misses and mispredictions by context and instruction. Every miss comes here, so it is an open
+//! hash table of its own: one host cache line per look-up, which can be fetched ahead.
+
+use emul_cachesim::Event;
+use emul_callgraph::ContextId;
+use emul_callgraph::layout::HASH_MULTIPLIER;
+
+use crate::{Extra, InstructionId};
+
+/// Events that an instruction usually has together, so that one look-up serves a whole miss.
+/// The first three are in the order of `AccessKind`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Group {
+    Fetch,
+    Read,
+    Write,
+    Branch,
+}
+
+impl Group {
+    pub(super) const ALL: [Self; 4] = [Self::Fetch, Self::Read, Self::Write, Self::Branch];
+
+    /// The last is a kind of cycles.
+    pub(super) fn events(self) -> [Event; 3] {
+        use Event::*;
+        [[I1mr, ILmr, CyMem], [D1mr, DLmr, CyMem], [D1mw, DLmw, CyMem], [Bcm, Bim, CyBranch]]
+            [self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    context: u32,
+    /// One more than the instruction, above the group; zero in a free entry.
+    key: u32,
+    sums: [u32; 3],
+}
+
+impl Entry {
+    fn instruction(self) -> InstructionId {
+        InstructionId((self.key >> 2) - 1)
+    }
+}
+
+pub(super) struct GroupTable {
+    entries: Vec<Entry>,
+    used: usize,
+}
+
+impl Default for GroupTable {
+    fn default() -> Self {
+        Self { entries: vec![Entry::default(); 1024], used: 0 }
+    }
+}
+
+impl GroupTable {
+    pub(super) fn bytes(&self) -> usize {
+        self.used * size_of::<Entry>()
+    }
+
+    #[inline(always)]
+    pub(super) fn peek(&self, context: ContextId, instruction: InstructionId) -> u32 {
+        self.entries[self.home(context.0, instruction)].key
+    }
+
+    #[inline(always)]
+    pub(super) fn sums(
+        &mut self,
+        context: ContextId,
+        instruction: InstructionId,
+        group: Group,
+    ) -> &mut [u32; 3] {
+        let wanted = Entry {
+            context: context.0,
+            key: (instruction.0 + 1) << 2 | group as u32,
+            sums: [0; 3],
+        };
+        let mut position = self.position(wanted);
+        if self.entries[position].key == 0 {
+            position = self.insert(wanted);
+        }
+        &mut self.entries[position].sums
+    }
+
+    /// Removes the entries of the `wanted` contexts.
+    pub(super) fn take(
+        &mut self,
+        wanted: impl Fn(ContextId) -> bool,
+    ) -> impl Iterator<Item = Extra> {
+        let mut taken = std::mem::take(self).entries;
+        taken.retain(|&entry| {
+            let stays = entry.key != 0 && !wanted(ContextId(entry.context));
+            if stays {
+                self.insert(entry);
+            }
+            entry.key != 0 && !stays
+        });
+        taken.shrink_to_fit();
+        taken.into_iter().flat_map(|entry| {
+            let (context, instruction) = (ContextId(entry.context), entry.instruction());
+            let amounts = Group::ALL[entry.key as usize % 4].events().into_iter().zip(entry.sums);
+            amounts.map(move |(event, sum)| Extra {
+                context,
+                instruction,
+                event,
+                amount: sum.into(),
+            })
+        })
+    }
+
+    #[inline(always)]
+    fn home(&self, context: u32, instruction: InstructionId) -> usize {
+        let hash =
+            (u64::from(context) << 32 | u64::from(instruction.0)).wrapping_mul(HASH_MULTIPLIER);
+        (((hash >> 32) * self.entries.len() as u64) >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn position(&self, wanted: Entry) -> usize {
+        let mut position = self.home(wanted.context, wanted.instruction());
+        loop {
+            let entry = &self.entries[position];
+            if (entry.key, entry.context) == (wanted.key, wanted.context) || entry.key == 0 {
+                return position;
+            }
+            position = if position + 1 == self.entries.len() { 0 } else { position + 1 };
+        }
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, entry: Entry) -> usize {
+        if self.used * 5 > self.entries.len() * 3 {
+            let larger = vec![Entry::default(); self.entries.len() * 3 / 2];
+            for old in
+                std::mem::replace(&mut self.entries, larger).into_iter().filter(|old| old.key != 0)
+            {
+                let position = self.position(old);
+                self.entries[position] = old;
+            }
+        }
+        let position = self.position(entry);
+        self.entries[position] = entry;
+        self.used += 1;
+        position
+    }
+}
