@@ -48,6 +48,8 @@ pub(crate) struct Contexts {
     traits: Vec<Option<FunctionTraits>>,
     /// Roots and shared contexts.
     pathless: FxHashMap<Identity, ContextId>,
+    /// Skipped functions, by the first skipped context on their path.
+    under_skipped: FxHashMap<(ContextId, FunctionId), ContextId>,
     no_callers: Rc<[FunctionId]>,
 }
 
@@ -102,11 +104,25 @@ impl Contexts {
         };
         if let Some(ancestor) = self.repeated_ancestor(key.caller, &callee, traits.skipped) {
             ancestor
-        } else if traits.skipped || callee.depth.is_some_and(|depth| depth <= deepest) {
+        } else if traits.skipped {
+            self.skipped(key, callee)
+        } else if callee.depth.is_some_and(|depth| depth <= deepest) {
             self.add(callee)
         } else {
             self.without_path(ContextInfo { origin: Origin::Shared, depth: None, ..callee })
         }
+    }
+
+    /// All that runs under one call of a skipped function goes to the same caller, so the paths
+    /// among skipped functions, which no limit holds back, are not told apart.
+    fn skipped(&mut self, key: EdgeKey, callee: ContextInfo) -> ContextId {
+        let chain = self.path(key.caller).take_while(|(_, context)| self.is_skipped(context));
+        let Some((first, _)) = chain.last() else { return self.add(callee) };
+        self.under_skipped.get(&(first, key.function)).copied().unwrap_or_else(|| {
+            let added = self.add(callee);
+            self.under_skipped.insert((first, key.function), added);
+            added
+        })
     }
 
     /// From `context` up to its root, or to a shared context.

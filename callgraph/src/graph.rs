@@ -242,17 +242,31 @@ impl CallGraph {
         std::mem::take(&mut self.left)
     }
 
-    /// Moves the open frames under another root. `count_top` counts the top one as a call there.
+    /// Moves the open frames under another root. `count_top` moves the top one's call too.
     pub fn set_collecting(&mut self, strand: &mut Strand, collecting: bool, count_top: bool) {
         if strand.mode.collecting != collecting {
+            let is_counted = count_top && self.uncount_top(strand);
             let frames = self.lift(strand, 0);
             strand.mode.collecting = collecting;
             strand.frames[0].context = self.contexts.root(strand.mode).0;
             self.lower(strand, &frames);
-            if count_top && strand.depth > 0 {
-                *self.edges.calls(strand.top().edge()) += 1;
+            if is_counted {
+                self.count_top(strand);
             }
         }
+    }
+
+    /// Takes back the call that has just opened the top frame. Says whether it was still counted.
+    pub fn uncount_top(&mut self, strand: &Strand) -> bool {
+        let is_counted = strand.depth > 0 && *self.edges.calls(strand.top().edge()) > 0;
+        if is_counted {
+            *self.edges.calls(strand.top().edge()) -= 1;
+        }
+        is_counted
+    }
+
+    pub fn count_top(&mut self, strand: &Strand) {
+        *self.edges.calls(strand.top().edge()) += 1;
     }
 
     /// Must come before a lazy event at `depth` is added to the strand's totals.

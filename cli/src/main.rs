@@ -3,6 +3,7 @@
 #![cfg_attr(not(test), no_main)]
 
 mod commands;
+mod filter;
 mod machine;
 mod run;
 

@@ -1,6 +1,7 @@
 //! Where each architecture keeps arguments, results and client requests.
 
 use crate::GuestAddr;
+use crate::linux::AddressSpace;
 use crate::registers::{Gpr, Registers};
 
 const X86_ARGUMENTS: [Gpr; 6] = [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx, Gpr::Rcx, Gpr::R8, Gpr::R9];
@@ -32,6 +33,22 @@ impl Registers {
         match self {
             Self::X86(registers) => registers[Gpr::Rax],
         }
+    }
+
+    /// Does what a `ret` at a function's first instruction would, with this result. Says whether
+    /// the return address could be read.
+    pub(crate) fn return_from_entry(&mut self, result: u64, memory: &AddressSpace) -> bool {
+        let mut address = [0; 8];
+        let is_readable = memory.read(self.stack_pointer(), &mut address).is_ok();
+        match self {
+            Self::X86(registers) if is_readable => {
+                registers.rip = GuestAddr(u64::from_le_bytes(address));
+                registers[Gpr::Rsp] += 8;
+                registers[Gpr::Rax] = result;
+            }
+            Self::X86(_) => {}
+        }
+        is_readable
     }
 
     /// The address of a client request's six words.

@@ -10,7 +10,7 @@ use emul_callgraph::{FunctionId, Site};
 
 use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::linux::{self, AddressSpace};
-use crate::meter::{Meter, Position};
+use crate::meter::{Meter, Position, Transfer};
 use crate::native::NativeEngine;
 use crate::processor::{Processor, Slice, Stop, Work};
 use crate::registers::Registers;
@@ -127,7 +127,9 @@ impl Session<'_> {
                 Outcome::Transfer(transfer) => {
                     let entered =
                         self.meter.follow(transfer, position(registers), self.tool, memory);
-                    self.report_hooks(entered, registers, memory);
+                    if let Some(value) = self.report_hooks(entered, registers, memory) {
+                        self.return_at_once(value, registers, memory);
+                    }
                     if self.meter.instructions >= budget.until {
                         return Stop::SliceOver;
                     }
@@ -150,13 +152,23 @@ impl Session<'_> {
         }
     }
 
+    fn return_at_once(&mut self, value: u64, registers: &mut Registers, memory: &AddressSpace) {
+        let return_slot = registers.stack_pointer().0;
+        if registers.return_from_entry(value, memory) {
+            let transfer = Transfer::Return { site: Site::NONE, return_slot };
+            self.meter.follow(transfer, position(registers), self.tool, memory);
+            self.report_hooks(None, registers, memory);
+        }
+    }
+
     /// Tells the tool of the hooked frames that have closed, and then of one that has opened.
+    /// Gives the value that the tool wants that one to return without running.
     fn report_hooks(
         &mut self,
         entered: Option<CodeEvent>,
         registers: &Registers,
         memory: &AddressSpace,
-    ) {
+    ) -> Option<u64> {
         for left in self.meter.graph.take_left() {
             let event = CodeEvent::Left {
                 function: left.function,
@@ -165,12 +177,12 @@ impl Session<'_> {
             };
             self.show(registers, memory, |tool, guest| tool.on_code_event(event, guest));
         }
-        if let Some(event) = entered {
-            self.show(registers, memory, |tool, guest| {
-                guest.just_entered = true;
-                tool.on_code_event(event, guest);
-            });
-        }
+        let event = entered?;
+        self.show(registers, memory, |tool, guest| {
+            guest.just_entered = true;
+            tool.on_code_event(event, guest);
+            guest.result
+        })
     }
 
     fn show<T>(
@@ -187,6 +199,7 @@ impl Session<'_> {
                 registers,
                 memory,
                 just_entered: false,
+                result: None,
             },
         )
     }
@@ -203,6 +216,8 @@ struct View<'a> {
     registers: &'a Registers,
     memory: &'a AddressSpace,
     just_entered: bool,
+    /// Set if the function just entered is to return this without running.
+    result: Option<u64>,
 }
 
 impl Guest for View<'_> {
@@ -247,9 +262,27 @@ impl Guest for View<'_> {
         self.meter.instructions
     }
 
+    fn cycles(&self) -> u64 {
+        self.meter.work(self.thread()).cycles
+    }
+
+    fn return_at_once(&mut self, value: u64) {
+        self.result = Some(value);
+    }
+
     fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
         self.engine.flush_counts(self.meter);
-        self.meter.take_counts(thread)
+        let is_deferred = self.just_entered && self.meter.graph.uncount_top(&self.meter.thread.strand);
+        let counts = self.meter.take_counts(thread);
+        if is_deferred {
+            self.meter.graph.count_top(&self.meter.thread.strand);
+        }
+        counts
+    }
+
+    fn discard_counts(&mut self) {
+        self.engine.flush_counts(self.meter);
+        self.meter.take_counts(None);
     }
 
     fn is_collecting(&self, thread: ThreadId) -> bool {

@@ -84,9 +84,18 @@ pub trait Guest {
     /// Executed by all threads, collected or not.
     fn instructions(&self) -> u64;
 
+    /// This thread's simulated cycles so far, or its instructions where cycles are not modelled.
+    fn cycles(&self) -> u64;
+
+    /// Has the function just entered return `value` without running.
+    fn return_at_once(&mut self, value: u64);
+
     /// The collected costs since the last call, of one thread's contexts (which needs
-    /// `separate_threads`) or of all. They start again from zero; caches and frames stay.
+    /// `separate_threads`) or of all. They start again from zero; caches and frames stay. The call
+    /// of a function just entered is left for the next time.
     fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts;
+
+    fn discard_counts(&mut self);
 
     fn is_collecting(&self, thread: ThreadId) -> bool;
 

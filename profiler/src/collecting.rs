@@ -10,15 +10,21 @@ use rustc_hash::FxHashMap;
 use crate::Collection;
 use crate::family::{Counter, Family};
 
+/// Bounds what is kept about handlers that never return.
+const MOST_HANDLERS: usize = 64;
+
 #[derive(Default)]
 struct ThreadState {
     toggled: bool,
+    /// Whether the code that each open signal handler interrupted was toggled, outermost first.
+    interrupted: Vec<bool>,
     /// Region functions that it is inside.
     regions: u64,
 }
 
 pub(crate) struct Collecting {
     at_start: bool,
+    has_toggles: bool,
     has_regions: bool,
     region_is_open: bool,
     threads: FxHashMap<ThreadId, ThreadState>,
@@ -28,6 +34,7 @@ impl Collecting {
     pub(crate) fn new(collection: &Collection) -> Self {
         Self {
             at_start: collection.collect_at_start,
+            has_toggles: !collection.toggles.is_empty(),
             has_regions: !collection.regions.is_empty(),
             region_is_open: false,
             threads: FxHashMap::default(),
@@ -37,6 +44,24 @@ impl Collecting {
     pub(crate) fn toggle(&mut self, guest: &mut dyn Guest) {
         self.state(guest).toggled ^= true;
         self.apply(guest.thread(), guest);
+    }
+
+    /// A handler is no part of the function that it interrupts.
+    pub(crate) fn enter_handler(&mut self, guest: &mut dyn Guest) {
+        if self.has_toggles {
+            let state = self.state(guest);
+            state.interrupted.truncate(MOST_HANDLERS);
+            state.interrupted.push(std::mem::take(&mut state.toggled));
+            self.apply(guest.thread(), guest);
+        }
+    }
+
+    pub(crate) fn leave_handler(&mut self, guest: &mut dyn Guest) {
+        let state = self.state(guest);
+        if let Some(toggled) = state.interrupted.pop() {
+            state.toggled = toggled;
+            self.apply(guest.thread(), guest);
+        }
     }
 
     pub(crate) fn enter_region(&mut self, family: &Family, guest: &mut dyn Guest) {

@@ -9,6 +9,7 @@ mod collecting;
 mod convert;
 mod family;
 mod guest_text;
+mod measure;
 mod messages;
 mod output;
 mod pattern;
@@ -18,11 +19,12 @@ mod selection;
 mod settings;
 
 pub use family::Legacy;
+pub use measure::CallPattern;
 pub use messages::printable;
 pub use output::{NameTemplate, TemplateError};
 pub use pattern::Pattern;
-pub use profiler::{Invocation, Profiler, SetupError};
+pub use profiler::{Exporter, Invocation, Profiler, SetupError};
 pub use settings::{
-    Children, Collection, Conventions, Graph, LogTarget, Logging, Naming, Output, PerFunction,
+    Children, Collection, Conventions, Graph, LogTarget, Logging, Measurements, Naming, Output, PerFunction,
     Settings, Simulation, TimeUnit, ToolKind, Unnamed,
 };

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
+use emul_profile::bare_name;
 use wildmatch::WildMatch;
 
 /// How alike a name must be to a pattern to be worth suggesting, from 0 to 1.
@@ -59,21 +60,6 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// `ns::f` for `ns::f(int) const`, and `memcpy` for `memcpy@@GLIBC_2.14`.
-pub(crate) fn bare_name(name: &str) -> &str {
-    let name = name.split_once('@').map_or(name, |(name, _)| name);
-    let signature = name.trim_end_matches([' ', '&']).trim_end_matches(" const");
-    if !signature.ends_with(')') {
-        return name;
-    }
-    let mut depth = 0;
-    let opening = signature.rfind(|character| {
-        depth += i32::from(character == ')') - i32::from(character == '(');
-        depth == 0
-    });
-    opening.filter(|&at| at > 0).map_or(name, |at| &name[..at])
-}
-
 /// Users misspell a name, or leave out its namespace or a suffix that the compiler added.
 fn likeness(wanted: &str, name: &str) -> f64 {
     let last_part = name.rsplit("::").next().unwrap_or(name);
@@ -98,19 +84,6 @@ mod tests {
         assert!(Pattern::new("*::wrapper::*").matches("bench::wrapper::run"));
         assert!(Pattern::new("v::operator[](in?)").matches("v::operator[](int)"));
         assert!(!Pattern::new("main").matches("main_loop"));
-    }
-
-    #[test]
-    fn a_bare_name_has_no_parameters_or_version() {
-        for (name, bare) in [
-            ("ns::f(int, void (*)(int)) const", "ns::f"),
-            ("memcpy@@GLIBC_2.14", "memcpy"),
-            ("(anonymous namespace)::g()", "(anonymous namespace)::g"),
-            ("(below main)", "(below main)"),
-            ("unbalanced)", "unbalanced)"),
-        ] {
-            assert_eq!(bare_name(name), bare);
-        }
     }
 
     #[test]

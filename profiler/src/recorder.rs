@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use emul_cachesim::Event;
 use emul_emulator::{Guest, ThreadId};
-use emul_profile::{Description, Header, SaveError};
+use emul_profile::{Description, Header, Rank, SaveError};
 
 use crate::code::Code;
-use crate::convert::{Tally, convert};
+use crate::convert::{Part, Tally, convert};
 use crate::family::Identity;
+use crate::measure::Meters;
 use crate::messages::{Log, Notes, percentage};
-use crate::output::{Files, Rank, Slot};
+use crate::output::{Files, Slot, own_rank};
 use crate::{Settings, ToolKind};
 
 /// Callgrind measures time in basic blocks. The translator's blocks are not Valgrind's, so a fixed
@@ -44,6 +45,7 @@ pub(crate) struct Surroundings<'a> {
     pub command: &'a str,
     pub code: &'a mut Code,
     pub log: &'a mut Log,
+    pub meters: &'a mut Meters,
 }
 
 /// The record of one program in one process.
@@ -53,6 +55,8 @@ pub(crate) struct Recorder {
     pub files: Files,
     pub tally: Tally,
     pub notes: Notes,
+    /// While this is set, it gets a copy of each part.
+    pub copies: Option<Vec<Part>>,
     highest_thread: ThreadId,
     /// The guest's instruction total when the current part began.
     part_began: u64,
@@ -61,13 +65,14 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub(crate) fn new(settings: &Settings, identity: Identity) -> Self {
-        let rank = Rank::from_environment().filter(|_| settings.conventions.disjoint_files);
+        let rank = own_rank().filter(|_| settings.conventions.disjoint_files);
         Self {
             identity,
             rank,
             files: Files::new(settings, identity, rank),
             tally: Tally::default(),
             notes: Notes::default(),
+            copies: None,
             highest_thread: ThreadId(1),
             part_began: 0,
             has_failed: false,
@@ -90,12 +95,8 @@ impl Recorder {
         guest.instructions().saturating_sub(self.part_began) / INSTRUCTIONS_PER_BLOCK
     }
 
-    pub(crate) fn zero(&mut self, guest: &mut dyn Guest) {
-        guest.take_counts(None);
-    }
-
     pub(crate) fn dump(&mut self, trigger: &Trigger, with: Surroundings, guest: &mut dyn Guest) {
-        let Surroundings { settings, command, code, log } = with;
+        let Surroundings { settings, command, code, log, meters } = with;
         code.refresh().iter().for_each(|note| self.notes.add(note));
         let is_last = matches!(trigger, Trigger::Termination | Trigger::Exec);
         let number = self.identity.parts + 1;
@@ -114,7 +115,9 @@ impl Recorder {
                 let machine = settings.simulation.cycles.as_ref();
                 companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
                 companion.notes = self.all_notes(settings);
+                meters.empty_into(companion, code);
             }
+            self.copies.iter_mut().for_each(|copies| copies.push(part.clone()));
             let slot = Slot { part: (!is_last).then_some(number), thread };
             let result = self.files.write(part, slot);
             self.report(result, log);
@@ -200,7 +203,7 @@ impl Recorder {
             header.describe(Description::CPU, simulation.cpu.name());
         }
         if let Some(rank) = self.rank {
-            header.describe("Rank", rank.to_string());
+            rank.record_in(&mut header);
         }
         if is_callgrind {
             let [from, to] =

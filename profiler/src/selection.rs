@@ -5,7 +5,11 @@ use emul_symbols::SectionKind;
 
 use crate::code::Code;
 use crate::family::Family;
+use crate::profiler::GperftoolsCall;
 use crate::{Graph, Pattern, Settings, Unnamed};
+
+/// The functions by which control leaves a signal handler other than by returning.
+const ESCAPES: &[&str] = &["*longjmp", "__longjmp_chk", "setcontext", "_Unwind_RaiseException"];
 
 /// What an option does to the functions that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,11 +22,20 @@ pub(crate) enum Effect {
     Skip,
     Callers(u16),
     RecursionLevels(u16),
+    /// The call meter does its own matching; the rule is there to be reported if it has no effect.
+    Measure,
+    /// The function may leave a signal handler for good.
+    Escape,
+    /// One of gperftools' own.
+    Gperftools(GperftoolsCall),
 }
 
 impl Effect {
-    fn option(self) -> String {
-        match self {
+    /// `None` if the pattern is not the user's.
+    fn option(self) -> Option<String> {
+        Some(match self {
+            Self::Escape | Self::Gperftools(_) => return None,
+            Self::Measure => "--calls".into(),
             Self::Toggle => "--toggle-collect".into(),
             Self::Region => "--region".into(),
             Self::DumpBefore => "--dump-before".into(),
@@ -31,7 +44,7 @@ impl Effect {
             Self::Skip => "--fn-skip".into(),
             Self::Callers(count) => format!("--separate-callers{count}"),
             Self::RecursionLevels(count) => format!("--separate-recs{count}"),
-        }
+        })
     }
 
     fn needs_hook(self) -> bool {
@@ -48,7 +61,7 @@ impl Rule {
     /// Callgrind's options keep Callgrind's meaning, in which `f` does not match `f(int)`.
     fn matches(&self, name: &str) -> bool {
         match self.effect {
-            Effect::Region => self.pattern.matches_loosely(name),
+            Effect::Region | Effect::Measure | Effect::Escape => self.pattern.matches_loosely(name),
             _ => self.pattern.matches(name),
         }
     }
@@ -62,7 +75,7 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(crate) fn new(settings: &Settings) -> Self {
-        let Settings { collection, graph, .. } = settings;
+        let Settings { collection, graph, measurements, .. } = settings;
         let lists = [
             (&collection.toggles, Effect::Toggle),
             (&collection.regions, Effect::Region),
@@ -75,10 +88,19 @@ impl Selection {
             lists.iter().flat_map(|&(list, effect)| list.iter().map(move |it| (it, effect)));
         let callers = graph.callers.exceptions.iter().map(|(it, n)| (it, Effect::Callers(*n)));
         let levels = graph.recursion_levels.exceptions.iter();
-        let rules = plain
+        let given = plain
             .chain(callers)
-            .chain(levels.map(|(it, n)| (it, Effect::RecursionLevels(*n))))
-            .map(|(pattern, effect)| Rule { pattern: pattern.clone(), effect });
+            .chain(levels.map(|(it, n)| (it, Effect::RecursionLevels(*n))));
+        // These come first, so that the call meter's numbers for them are right here too.
+        let measured = measurements.calls.iter().map(|it| (&it.pattern, Effect::Measure));
+        let escapes = ESCAPES.iter().filter(|_| !collection.toggles.is_empty());
+        let gperftools = GperftoolsCall::ALL.iter().filter(|_| measurements.gperftools);
+        let built_in = escapes
+            .map(|name| (Pattern::new(name), Effect::Escape))
+            .chain(gperftools.map(|&(name, call)| (Pattern::new(name), Effect::Gperftools(call))));
+        let rules = (measured.chain(given).map(|(pattern, effect)| (pattern.clone(), effect)))
+            .chain(built_in)
+            .map(|(pattern, effect)| Rule { pattern, effect });
         Self { rules: rules.collect(), hooks: Vec::new() }
     }
 
@@ -89,11 +111,11 @@ impl Selection {
         settings: &Settings,
         family: &Family,
     ) -> FunctionTraits {
-        let Graph { callers, recursion_levels, .. } = &settings.graph;
+        let Graph { callers, recursion_levels, filter, .. } = &settings.graph;
         let mut traits = FunctionTraits {
             recursion_levels: recursion_levels.usual,
             callers: callers.usual,
-            skipped: is_skipped_stub(function, code, settings),
+            skipped: is_skipped_stub(function, code, settings) || filter.as_ref().is_some_and(|filter| code.is_excluded_by(filter, function)),
             leaves_by_jump: code.is_lazy_binding_resolver(function),
             hooked: false,
         };
@@ -101,7 +123,7 @@ impl Selection {
         // A stub bears its target's name, and must not set off what is meant for that.
         let rules = if code.functions[function].is_stub() { &[] } else { &self.rules[..] };
         for (index, rule) in rules.iter().enumerate() {
-            if !rule.matches(code.name(function)) {
+            if rule.effect == Effect::Measure || !rule.matches(code.name(function)) {
                 continue;
             }
             match rule.effect {
@@ -133,34 +155,36 @@ impl Selection {
         self.hooks_of(function).iter().any(|&rule| self.rules[rule].effect == effect)
     }
 
+    pub(crate) fn gperftools_call(&self, function: FunctionId) -> Option<GperftoolsCall> {
+        self.hooks_of(function).iter().find_map(|&rule| match self.rules[rule].effect {
+            Effect::Gperftools(call) => Some(call),
+            _ => None,
+        })
+    }
+
     fn hooks_of(&self, function: FunctionId) -> &[usize] {
         self.hooks.get(function.0 as usize).map_or(&[], Vec::as_slice)
     }
 
     /// A warning for each pattern that had no effect in any process.
     pub(crate) fn unmatched(&self, code: &Code, family: &Family) -> Vec<String> {
-        let rules = self.rules.iter().enumerate();
-        let unmatched: Vec<_> = rules.filter(|&(index, _)| !family.has_matched(index)).collect();
+        let rules = self.rules.iter().enumerate().filter(|&(index, _)| !family.has_matched(index));
+        let unmatched: Vec<_> = rules.filter_map(|(_, it)| Some((it, it.effect.option()?))).collect();
         let names = if unmatched.is_empty() { Vec::new() } else { code.all_function_names() };
-        let warning = |(_, rule): (usize, &Rule)| {
-            let option = format!("{}={}", rule.effect.option(), rule.pattern);
-            format!("{option} {}", explain_no_match(&rule.pattern, |it| rule.matches(it), &names))
+        let warning = |(rule, option): (&Rule, String)| {
+            format!("{option}={} {}", rule.pattern, explain_no_match(rule, &names))
         };
         unmatched.into_iter().map(warning).collect()
     }
 }
 
-pub(crate) fn explain_no_match(
-    pattern: &Pattern,
-    matches: impl Fn(&str) -> bool,
-    names: &[String],
-) -> String {
-    if let Some(name) = names.iter().find(|name| matches(name)) {
+fn explain_no_match(rule: &Rule, names: &[String]) -> String {
+    if let Some(name) = names.iter().find(|name| rule.matches(name)) {
         return format!(
             "matches {name}, but that was never called; its callers may have inlined it"
         );
     }
-    match &pattern.nearest(names.iter().map(String::as_str))[..] {
+    match &rule.pattern.nearest(names.iter().map(String::as_str))[..] {
         [] => "matched no function; an inlined one cannot be matched".into(),
         nearest => format!("matched no function; the nearest names are: {}", nearest.join("; ")),
     }

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use emul_cachesim::{AccessKind, Caches, Event, Machine};
 use emul_emulator::{CallPlan, CpuLevel, Optimisation, Plan};
 
-use crate::{NameTemplate, Pattern};
+use emul_profile::Filter;
+
+use crate::{CallPattern, NameTemplate, Pattern};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -15,6 +17,7 @@ pub struct Settings {
     pub simulation: Simulation,
     pub collection: Collection,
     pub graph: Graph,
+    pub measurements: Measurements,
     pub naming: Naming,
     pub output: Output,
     pub logging: Logging,
@@ -101,8 +104,27 @@ pub struct Graph {
     pub recursion_levels: PerFunction,
     pub skip_plt: bool,
     pub skipped: Vec<Pattern>,
+    /// What it excludes is skipped too.
+    pub filter: Option<Filter>,
     pub depth_limit: Option<u32>,
     pub jumps: bool,
+}
+
+/// What is recorded about single calls.
+#[derive(Clone, Debug)]
+pub struct Measurements {
+    pub calls: Vec<CallPattern>,
+    pub io: bool,
+    /// Whether `ProfilerStart` and `ProfilerStop` mark out a pprof profile.
+    pub gperftools: bool,
+    /// Where a pprof profile of the whole run goes.
+    pub cpu_profile: Option<PathBuf>,
+}
+
+impl Measurements {
+    fn watches_calls(&self) -> bool {
+        self.io || !self.calls.is_empty()
+    }
 }
 
 /// A number with exceptions; the last that matches wins.
@@ -196,13 +218,17 @@ impl Settings {
         }
     }
 
+    pub fn times_system_calls(&self) -> bool {
+        self.simulation.system_time.is_some() || self.measurements.watches_calls()
+    }
+
     /// Cachegrind has no use for calls, except to know when a function is running.
     pub(crate) fn tracks_calls(&self) -> bool {
         let Collection { collect_at_start, toggles, regions, .. } = &self.collection;
         match self.tool {
             ToolKind::None => false,
             ToolKind::Cachegrind => {
-                !(*collect_at_start && toggles.is_empty() && regions.is_empty())
+                !(*collect_at_start && toggles.is_empty() && regions.is_empty()) || self.measurements.watches_calls()
             }
             ToolKind::Callgrind => true,
         }

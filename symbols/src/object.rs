@@ -178,6 +178,12 @@ impl Object {
             .map(|(start, name)| (start, String::from_utf8_lossy(name)))
     }
 
+    /// The start and name of every global or static variable.
+    pub fn variable_names(&self) -> impl Iterator<Item = (u64, Cow<'_, str>)> {
+        let variables = self.table(Class::Variable).iter(self.files());
+        variables.map(|(start, name)| (start, String::from_utf8_lossy(name)))
+    }
+
     /// For `f.cold`, the function `f` that the compiler split it from.
     pub fn cold_parent(&self, part: Function) -> Option<Function> {
         if part.kind != FunctionKind::Symbol {

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, ValueEnum, value_parser};
 use emul_cachesim::Geometry;
 use emul_emulator::{CpuLevel, Optimisation};
-use emul_profiler::{Legacy, Pattern};
+use emul_profiler::{CallPattern, Legacy, Pattern};
 
 /// Options under this heading are refused with Cachegrind.
 pub(super) const CALLGRIND_ONLY: &str = "Callgrind only";
@@ -42,6 +42,8 @@ pub(super) struct Options {
     pub simulation: SimulationOptions,
     #[command(flatten)]
     pub collection: CollectionOptions,
+    #[command(flatten)]
+    pub libraries: LibraryOptions,
     #[command(flatten)]
     pub process: ProcessOptions,
     #[command(flatten)]
@@ -93,6 +95,17 @@ pub(super) struct CollectionOptions {
     /// With no, wait for a client request; also --instr-at-start [yes]
     #[arg(long, alias = "instr-at-start")]
     pub instr_atstart: Option<bool>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Libraries and files")]
+pub(super) struct LibraryOptions {
+    /// Time and size each call of these, as in 'MPI_*,put:bytes=arg2*arg3'
+    #[arg(long, value_name = "FUNCTION,..", value_delimiter = ',')]
+    pub calls: Vec<CallPattern>,
+    /// Count bytes by file and by the call that caused them [no]
+    #[arg(long)]
+    pub io: Option<bool>,
 }
 
 #[derive(Args)]
@@ -211,6 +224,15 @@ pub(super) struct CallgrindOptions {
     /// Show this function as part of its caller
     #[arg(long, value_name = "FUNCTION")]
     pub fn_skip: Vec<Pattern>,
+    /// The same for what a Score-P or TAU filter file excludes
+    #[arg(long, value_name = "FILE")]
+    pub filter: Option<PathBuf>,
+    /// Answer ProfilerStart and CPUPROFILE with exact pprof profiles [no]
+    #[arg(long)]
+    pub gperftools: Option<bool>,
+    /// `CPUPROFILE`, which the guest must not see.
+    #[arg(long, hide = true)]
+    pub cpu_profile: Option<PathBuf>,
     /// Keep whole call paths only to this depth
     #[arg(long, value_name = "N")]
     pub callpath_depth: Option<NonZeroU32>,

@@ -1,7 +1,7 @@
 //! From options and defaults to the settings of a run.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
@@ -9,7 +9,7 @@ use clap::parser::ValueSource;
 use emul_cachesim::{CacheExtras, Caches, Machine};
 use emul_emulator::{CpuLevel, Inheritance, Launch};
 use emul_profiler::{
-    Children, Collection, Graph, LogTarget, Logging, NameTemplate, Naming, Output, PerFunction,
+    Children, Collection, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming, Output, PerFunction,
     Settings, Simulation, TimeUnit, ToolKind,
 };
 
@@ -19,6 +19,9 @@ use crate::machine;
 
 const OTHER_VALGRIND_TOOLS: &[&str] =
     &["memcheck", "helgrind", "drd", "massif", "dhat", "lackey", "exp-bbv"];
+
+/// Starts gperftools' sampler, if the guest sees it.
+const CPUPROFILE: &str = "CPUPROFILE";
 
 /// The options as parsed, with what is needed to make sense of them.
 pub(super) struct Given<'a> {
@@ -38,7 +41,8 @@ impl Given<'_> {
             conventions: defaults.conventions,
             simulation: self.simulation(tool)?,
             collection: self.collection(),
-            graph: self.graph(),
+            graph: self.graph()?,
+ measurements: self.measurements()?,
             naming: self.naming(tool)?,
             output: self.output(tool)?,
             logging: Logging {
@@ -61,7 +65,7 @@ impl Given<'_> {
         &self,
         settings: &Settings,
         command: &[OsString],
-        inheritance: Inheritance,
+        mut inheritance: Inheritance,
     ) -> Result<Launch> {
         let (process, defaults) = (&self.options.process, self.personality);
         let Some((program, arguments)) = command.split_first() else {
@@ -69,12 +73,16 @@ impl Given<'_> {
         };
         let is_deterministic = self.is_deterministic();
         ensure!(is_deterministic || process.seed.is_none(), "--seed needs --deterministic");
+        if self.has_gperftools() {
+            let setting = format!("{CPUPROFILE}=");
+            inheritance.environment.retain(|it| !it.as_encoded_bytes().starts_with(setting.as_bytes()));
+        }
         Ok(Launch {
             cpu: settings.simulation.cpu,
             layout: defaults.layout,
             vdso: defaults.vdso,
             clone3: defaults.clone3,
-            time_syscalls: settings.simulation.system_time.is_some(),
+            time_syscalls: settings.times_system_calls(),
             deterministic_seed: is_deterministic.then(|| process.seed.unwrap_or(0)),
             ..Launch::new(program.clone(), arguments.to_vec(), inheritance)
         })
@@ -87,13 +95,15 @@ impl Given<'_> {
         if let LogTarget::File(name) = &settings.logging.target {
             pinned.push(option("--log-file=", &name.to_os_string()));
         }
-        if let Some(folder) = &settings.naming.debug_folder {
-            pinned.push(option("--extra-debuginfo-path=", folder.as_os_str()));
-        }
-        if let Some(file) =
-            self.options.simulation.machine.as_ref().filter(|it| machine::is_file(it))
-        {
-            pinned.push(option("--machine=", std::path::absolute(file)?.as_os_str()));
+        let machine = self.options.simulation.machine.as_deref().filter(|it| machine::is_file(it));
+        let paths = [
+            ("--extra-debuginfo-path=", settings.naming.debug_folder.as_deref()),
+            ("--filter=", self.options.callgrind.filter.as_deref()),
+            ("--cpu-profile=", settings.measurements.cpu_profile.as_deref()),
+            ("--machine=", machine.map(Path::new)),
+        ];
+        for (name, path) in paths.into_iter().filter_map(|(name, path)| Some((name, path?))) {
+            pinned.push(option(name, std::path::absolute(path)?.as_os_str()));
         }
         Ok(pinned)
     }
@@ -179,9 +189,10 @@ impl Given<'_> {
         }
     }
 
-    fn graph(&self) -> Graph {
+    fn graph(&self) -> Result<Graph> {
         let callgrind = &self.options.callgrind;
-        Graph {
+        Ok(Graph {
+ filter: callgrind.filter.as_deref().map(crate::filter::read).transpose()?,
             separate_threads: callgrind.separate_threads.unwrap_or(false),
             callers: PerFunction {
                 usual: callgrind.separate_callers.unwrap_or(0),
@@ -195,7 +206,24 @@ impl Given<'_> {
             skipped: callgrind.fn_skip.clone(),
             depth_limit: callgrind.callpath_depth.map(|depth| depth.get()),
             jumps: callgrind.collect_jumps.unwrap_or(false),
-        }
+        })
+    }
+
+    fn measurements(&self) -> Result<Measurements> {
+        let Options { libraries, callgrind, .. } = &self.options;
+        let (io, gperftools) = (libraries.io.unwrap_or(false), self.has_gperftools());
+        ensure!(
+            self.personality.conventions.additions || !io && libraries.calls.is_empty(),
+            "--calls and --io need a companion file, which only the name `emul` writes"
+        );
+        let requested = std::env::var_os(CPUPROFILE).filter(|name| gperftools && !name.is_empty());
+        let cpu_profile = requested.map(PathBuf::from).or(callgrind.cpu_profile.clone());
+        let cpu_profile = cpu_profile.map(std::path::absolute).transpose()?;
+        Ok(Measurements { calls: libraries.calls.clone(), io, gperftools, cpu_profile })
+    }
+
+    fn has_gperftools(&self) -> bool {
+        self.options.callgrind.gperftools.unwrap_or(false)
     }
 
     fn naming(&self, tool: ToolKind) -> Result<Naming> {
@@ -227,7 +255,7 @@ impl Given<'_> {
         let name = last.and_then(|(_, name)| name.clone());
         Ok(Output {
             name: template(&name.unwrap_or_else(|| format!("{}.out.%p", tool.name()).into()))?,
-            combine_dumps: callgrind.combine_dumps.unwrap_or(false),
+            combine_dumps: callgrind.combine_dumps.unwrap_or(self.has_gperftools()),
             addresses: callgrind.dump_instr.unwrap_or(false),
             lines: callgrind.dump_line.unwrap_or(true),
             compress_names: callgrind.compress_strings.unwrap_or(true),

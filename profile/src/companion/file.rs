@@ -66,6 +66,8 @@ sections! {
     b"EXEC" executions,
     b"XTRA" extras,
     b"CALL" calls,
+    b"MEAS" measured_calls,
+    b"XFER" transfers,
 }
 
 struct Sections<W> {

@@ -5,6 +5,7 @@
 //! block's instructions, plus its [`Extra`]s.
 
 mod file;
+mod measurements;
 mod validate;
 mod wire;
 
@@ -15,6 +16,7 @@ use std::path::Path;
 use crate::{Events, NameId, Names, Table};
 pub(crate) use file::MAGIC;
 pub use file::{DecodeError, decode, path_for, write};
+pub use measurements::{CallTotals, Decade, MeasuredCalls, Transfers};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -69,6 +71,10 @@ pub struct Companion {
     pub extras: Vec<Extra>,
     /// Inclusive costs, summed over the calls, so recursion includes nested ones repeatedly.
     pub calls: Table<Call>,
+    /// From `--calls`. Rows may repeat; they add up.
+    pub measured_calls: Vec<MeasuredCalls>,
+    /// From `--io`. Rows may repeat; they add up.
+    pub transfers: Vec<Transfers>,
 }
 
 /// Enough about a file to notice that it changed.
@@ -218,6 +224,8 @@ impl Companion {
             executions: Vec::new(),
             extras: Vec::new(),
             calls: Table::new(width),
+            measured_calls: Vec::new(),
+            transfers: Vec::new(),
         }
     }
 

@@ -4,7 +4,7 @@
 //! or 1 and then its value. A struct is its fields in order.
 
 use super::{
-    Block, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
+    Block, CallTotals, Decade, MeasuredCalls, Transfers, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
     InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source, Stamp,
 };
 use crate::{Checksum, DerivedEvent, Event, Events, NameId, Names, Table};
@@ -93,6 +93,20 @@ structs! {
     Executions { context, block, count }
     Extra { context, instruction, column, amount }
     Call { caller, site, callee, count }
+    Decade { 0 }
+    CallTotals { calls, bytes, time, least_time, greatest_time, blocked }
+    MeasuredCalls { function, caller, size, time, totals }
+    Transfers { file, system_call, is_write, library_call, user_function, size, totals }
+}
+
+impl Wire for bool {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.push((*self).into());
+    }
+
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        u8::decode(input).map(|byte| byte != 0)
+    }
 }
 
 impl Wire for Origin {

@@ -3,7 +3,7 @@
 
 mod siblings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
 use crate::{
-    Checksum, Companion, Detail, MergeError, Merger, Problem, Profile, ReadError, Reader,
+    Checksum, Companion, Detail, MergeError, Merger, Problem, Profile, Rank, ReadError, Reader,
     add_costs, companion, evaluate,
 };
 
@@ -26,6 +26,8 @@ pub struct Loaded {
     pub companion: Option<Companion>,
     pub files: Vec<PathBuf>,
     pub threads: Vec<ThreadTotals>,
+    /// Those of a parallel job that the files came from.
+    pub ranks: BTreeSet<Rank>,
     /// How the files' machine models differ, if they do.
     pub model_difference: Option<String>,
     /// What the user should know about the files, a sentence each.
@@ -35,7 +37,7 @@ pub struct Loaded {
 /// The costs of a thread, or of a process whose threads were counted together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ThreadTotals {
-    /// `pid 123`, or the name of a file that states none.
+    /// `rank 3`, `pid 123`, or the name of a file that states none.
     pub process: String,
     pub thread: Option<u64>,
     pub totals: Vec<u64>,
@@ -66,6 +68,19 @@ pub fn load(
     loader.finish(files)
 }
 
+/// Sums parts that are in no file yet. `name` stands for one in messages.
+pub fn sum_parts(
+    name: &Path,
+    parts: impl IntoIterator<Item = (Profile, Option<Companion>)>,
+) -> Result<Loaded, LoadError> {
+    let mut loader = Loader::default();
+    for (profile, companion) in parts {
+        loader.add_part(profile, name).map_err(|cause| LoadError::Merge { path: name.into(), cause })?;
+        companion.into_iter().for_each(|part| loader.add_companion_part(part));
+    }
+    loader.finish(vec![name.into()])
+}
+
 /// A lone value is kept as it is, which spares most users the merging.
 #[derive(Default)]
 enum Sum<One, Many> {
@@ -85,6 +100,7 @@ struct Loader {
     /// Totals by event name, since files may order their columns differently.
     event_names: Vec<String>,
     threads: BTreeMap<(String, Option<u64>), Vec<u64>>,
+    ranks: BTreeSet<Rank>,
     notes: Vec<String>,
 }
 
@@ -135,9 +151,12 @@ impl Loader {
         let totals = part.totals();
         let total = |name: &String| evaluate(&part.events.terms(name).unwrap_or_default(), &totals);
         let totals: Vec<u64> = self.event_names.iter().map(total).collect();
-        let process = match part.header.pid {
-            Some(pid) => format!("pid {pid}"),
-            None => path.display().to_string(),
+        let rank = Rank::of(&part.header);
+        self.ranks.extend(rank);
+        let process = match (rank, part.header.pid) {
+            (Some(rank), _) => format!("rank {}", rank.number),
+            (None, Some(pid)) => format!("pid {pid}"),
+            (None, None) => path.display().to_string(),
         };
         let sum = self.threads.entry((process, part.header.thread));
         add_costs(sum.or_insert_with(|| vec![0; totals.len()]), &totals);
@@ -153,16 +172,18 @@ impl Loader {
             Vec::new()
         });
         self.lacks_companion |= parts.is_empty();
-        for part in parts {
-            if let Sum::One(first) = &self.companions {
-                let mut merger = CompanionMerger::new(first.events.clone());
-                merger.add(first);
-                self.companions = Sum::Many(merger);
-            }
-            match &mut self.companions {
-                Sum::Many(merger) => self.lacks_companion |= !merger.add(&part),
-                _ => self.companions = Sum::One(part),
-            }
+        parts.into_iter().for_each(|part| self.add_companion_part(part));
+    }
+
+    fn add_companion_part(&mut self, part: Companion) {
+        if let Sum::One(first) = &self.companions {
+            let mut merger = CompanionMerger::new(first.events.clone());
+            merger.add(first);
+            self.companions = Sum::Many(merger);
+        }
+        match &mut self.companions {
+            Sum::Many(merger) => self.lacks_companion |= !merger.add(&part),
+            _ => self.companions = Sum::One(part),
         }
     }
 
@@ -196,11 +217,14 @@ impl Loader {
             }
             agrees
         });
+        if self.ranks.len() > 1 {
+ self.notes.extend(Rank::name_missing(&self.ranks));
+ }
         let threads = self.threads.into_iter();
         let threads =
             threads.map(|((process, thread), totals)| ThreadTotals { process, thread, totals });
         let (threads, notes) = (threads.collect(), self.notes);
-        Ok(Loaded { profile, companion, files, threads, model_difference, notes })
+        Ok(Loaded { profile, companion, files, threads, ranks: self.ranks, model_difference, notes })
     }
 }
 

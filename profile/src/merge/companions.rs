@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{add_count, row_for, translate_names};
 use crate::companion::{
     Block, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
-    InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source,
+    InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source, MeasuredCalls, Transfers,
 };
 use crate::{Companion, Events, NameId, add_costs};
 
@@ -70,6 +70,8 @@ impl CompanionMerger {
         let code = self.add_code(other);
         let contexts = self.add_contexts(other, &code);
         self.add_counts(other, &code, &contexts);
+        MeasuredCalls::merge(&mut self.sum.measured_calls, &other.measured_calls);
+        Transfers::merge(&mut self.sum.transfers, &other.transfers);
         true
     }
 

@@ -129,6 +129,11 @@ impl Binaries {
         self.binaries.iter().filter_map(|binary| binary.object.as_ref())
     }
 
+    /// Each with a load bias that it has or had.
+    pub(crate) fn placed_objects(&self) -> impl Iterator<Item = (&Object, u64)> {
+        self.placements.iter().filter_map(|&(binary, bias)| Some((self.object(binary)?, bias)))
+    }
+
     /// They are otherwise opened when first needed.
     pub(crate) fn open_debug_files(&self) {
         self.objects().for_each(|object| _ = object.has_system_debug_file());

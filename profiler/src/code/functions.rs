@@ -31,6 +31,11 @@ impl Function {
         self.kind() == Some(FunctionKind::Stub)
     }
 
+    /// Whether users would look through it for a caller.
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.is_skipped || self.is_stub()
+    }
+
     /// Whether the binary records where it begins and ends.
     fn has_bounds(&self) -> bool {
         !matches!(self.kind(), None | Some(FunctionKind::Gap))

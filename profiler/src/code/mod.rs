@@ -10,10 +10,12 @@ pub(crate) use functions::Functions;
 pub(crate) use names::FunctionNames;
 pub(crate) use sources::{Source, Sources};
 
+use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{GuestAddr, JumpKind};
+use emul_profile::{Candidate, Filter};
 
 use crate::Naming;
 
@@ -21,6 +23,11 @@ use crate::Naming;
 /// `push rbx; mov rbx, rsp; and rsp, …`.
 const RESOLVER_PROLOGUE: &[u8] = b"\x53\x48\x89\xe3\x48\x83\xe4";
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+
+const LIBRARY_FOLDERS: &[&str] = &["/usr", "/lib", "/lib64", "/opt", "/nix"];
+/// How the functions of runtimes that are linked statically begin.
+const RUNTIME_PREFIXES: &[&str] =
+    &["_", "std::", "core::", "alloc::", "runtime.", "syscall.", "internal/", "os.", "bufio.", "fmt."];
 
 pub(crate) struct Code {
     pub binaries: Binaries,
@@ -66,6 +73,49 @@ impl Code {
                     code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(RESOLVER_PROLOGUE)
                 }),
             }
+    }
+
+    /// Whether it is neither a stub nor a cold part, which are named after another function.
+    pub(crate) fn is_entry_point(&mut self, function: FunctionId) -> bool {
+        !self.functions[function].is_stub() && !self.name(function).contains(".cold")
+    }
+
+    /// All of a function's names, without symbol versions; at least one.
+    pub(crate) fn aliases(&mut self, function: FunctionId) -> Vec<String> {
+        let own = self.name(function).to_owned();
+        let symbols = self.symbols(function);
+        let readable = symbols.iter().map(|symbol| self.names.readable(symbol).into_owned());
+        let unversioned = |name: String| name.split('@').next().unwrap_or_default().to_owned();
+        [own].into_iter().chain(readable).map(unversioned).collect()
+    }
+
+    /// Still mangled.
+    fn symbols(&self, function: FunctionId) -> Vec<Cow<'_, str>> {
+        let function = self.functions[function];
+        let known = self.binaries.object(function.start.binary).zip(function.symbol);
+        known.map(|(object, symbol)| object.aliases_of(symbol)).unwrap_or_default()
+    }
+
+    /// Whether it is the user's code, not an installed library's or a language's runtime.
+    pub(crate) fn is_users(&mut self, function: FunctionId) -> bool {
+        let path = self.binaries.path(self.functions[function].start.binary);
+        let is_installed = path.is_some_and(|path| {
+            let is_shared = path.file_name().is_some_and(|it| it.to_string_lossy().contains(".so"));
+            is_shared && LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
+        });
+        let name = self.name(function).trim_start_matches(['<', '&']);
+        !is_installed && !RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    pub(crate) fn is_excluded_by(&mut self, filter: &Filter, function: FunctionId) -> bool {
+        let start = self.functions[function].start;
+        let line = filter.looks_at_files().then(|| self.sources.of_function(&self.binaries, start));
+        let name = self.name(function).to_owned();
+        filter.excludes(Candidate {
+            name: &name,
+            symbol: self.symbols(function).first().map(|symbol| &**symbol),
+            file: line.flatten().map(|line| &self.sources.names[line.file]),
+        })
     }
 
     /// Of every binary that was mapped, whether the functions ran or not.

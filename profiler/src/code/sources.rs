@@ -4,7 +4,7 @@
 use emul_symbols::{InlineFrame, InlineFrameId, Names, Object, SourceLine};
 use rustc_hash::FxHashMap;
 
-use super::{Binaries, BinaryId};
+use super::{Binaries, BinaryId, Location};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Source {
@@ -21,6 +21,7 @@ pub(crate) struct Sources {
     frame_ids: FxHashMap<InlineFrame, InlineFrameId>,
     /// In order of address.
     known: FxHashMap<BinaryId, Vec<(u64, Source)>>,
+    function_lines: FxHashMap<BinaryId, FxHashMap<u64, SourceLine>>,
 }
 
 impl Sources {
@@ -31,6 +32,7 @@ impl Sources {
             frames: Vec::new(),
             frame_ids: FxHashMap::default(),
             known: FxHashMap::default(),
+            function_lines: FxHashMap::default(),
         }
     }
 
@@ -56,6 +58,18 @@ impl Sources {
         let sources = sources.collect();
         self.known.insert(binary, known);
         sources
+    }
+
+    /// Where a function begins. The first question about a binary looks up all its functions.
+    pub(super) fn of_function(&mut self, binaries: &Binaries, start: Location) -> Option<SourceLine> {
+        let object = binaries.object(start.binary)?;
+        let lines = self.function_lines.entry(start.binary).or_insert_with(|| {
+            let mut starts: Vec<u64> = object.function_names().map(|(start, _)| start).collect();
+            starts.sort_unstable();
+            let lines = object.source_lines(&starts, &mut self.names);
+            starts.into_iter().zip(lines).filter_map(|(start, line)| Some((start, line?))).collect()
+        });
+        lines.get(&start.address).copied()
     }
 
     fn read(&mut self, object: &Object, addresses: &[u64]) -> Vec<Source> {

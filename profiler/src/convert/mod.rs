@@ -21,6 +21,7 @@ pub(crate) use columns::file_order;
 use places::Places;
 
 /// The counts between two dumps, with names.
+#[derive(Clone)]
 pub(crate) struct Part {
     pub profile: Profile,
     pub companion: Option<Companion>,

@@ -4,16 +4,14 @@
 //! `-01`, `-02`. KCachegrind loads all of those together, so what sets another process or program
 //! apart is joined with `_`: `F_rank3`, `F_1234`, `F_exec1`.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
 use emul_emulator::{HiddenFile, ThreadId};
-use emul_profile::{AtomicFile, Checksum, Companion, Compression, SaveError, Writer, companion};
+use emul_profile::{AtomicFile, Checksum, Companion, Compression, Rank, SaveError, Writer, companion};
 
-use super::Rank;
 use crate::Settings;
 use crate::convert::Part;
 use crate::family::Identity;
@@ -62,18 +60,12 @@ pub(crate) struct Files {
 impl Files {
     pub(crate) fn new(settings: &Settings, identity: Identity, rank: Option<Rank>) -> Self {
         let output = &settings.output;
-        let mut base = output.name.expand(std::process::id(), identity.sequence).into_os_string();
+        let mut base = output.name.expand(std::process::id(), identity.sequence);
         if settings.conventions.disjoint_files {
-            base.extend(rank.map(|rank| OsString::from(format!("_rank{}", rank.number))));
-            if !identity.is_first_process() && !output.name.is_per_process() {
-                base.push(format!("_{}", std::process::id()));
-            }
-            if identity.reuses_pid {
-                base.push(format!("_{}", identity.sequence));
-            }
+            base = distinct_name(&base, output.name.is_per_process(), identity, rank);
         }
         Self {
-            base: base.into(),
+            base,
             compression: Compression {
                 names: output.compress_names,
                 positions: output.compress_positions,
@@ -219,6 +211,17 @@ impl Files {
         }
         Ok(Some(aside))
     }
+}
+
+/// Adds to a name what it takes to keep other ranks and processes from writing the same file.
+pub(crate) fn distinct_name(name: &Path, is_per_process: bool, identity: Identity, rank: Option<Rank>) -> PathBuf {
+    let is_shared = !identity.is_first_process() && !is_per_process;
+    let suffixes = [
+        rank.map(|rank| format!("_rank{}", rank.number)),
+        is_shared.then(|| format!("_{}", std::process::id())),
+        identity.reuses_pid.then(|| format!("_{}", identity.sequence)),
+    ];
+    with_suffix(name, &suffixes.into_iter().flatten().collect::<String>())
 }
 
 fn path_of(base: &Path, slot: Slot) -> PathBuf {

@@ -4,6 +4,6 @@ mod files;
 mod rank;
 mod template;
 
-pub(crate) use files::{Files, Slot};
-pub(crate) use rank::Rank;
+pub(crate) use files::{Files, Slot, distinct_name};
+pub(crate) use rank::own_rank;
 pub use template::{NameTemplate, TemplateError};

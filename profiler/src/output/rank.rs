@@ -1,6 +1,6 @@
 //! Which process of a parallel job this is.
 
-use std::fmt;
+use emul_profile::Rank;
 
 /// The variables in which launchers give a process its rank and the job's size. An MPI launcher's
 /// come first, as it may itself run under Slurm.
@@ -12,46 +12,32 @@ const VARIABLES: &[[&str; 2]] = &[
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rank {
-    pub number: u32,
-    size: u32,
+pub(crate) fn own_rank() -> Option<Rank> {
+    find(|name| std::env::var(name).ok())
 }
 
-impl Rank {
-    pub(crate) fn from_environment() -> Option<Self> {
-        Self::find(|name| std::env::var(name).ok())
-    }
-
-    fn find(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
-        VARIABLES.iter().find_map(|names| {
-            let [number, size] = names.map(|name| variable(name)?.parse().ok());
-            Some(Self { number: number?, size: size? })
-        })
-    }
-}
-
-impl fmt::Display for Rank {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} of {}", self.number, self.size)
-    }
+fn find(variable: impl Fn(&str) -> Option<String>) -> Option<Rank> {
+    VARIABLES.iter().find_map(|names| {
+        let [number, size] = names.map(|name| variable(name)?.parse().ok());
+        Some(Rank { number: number?, size: size? })
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn rank(environment: &[(&str, &str)]) -> Option<String> {
+    fn rank(environment: &[(&str, &str)]) -> Option<Rank> {
         let variable = |name: &str| Some(environment.iter().find(|it| it.0 == name)?.1.to_owned());
-        Rank::find(variable).map(|rank| rank.to_string())
+        find(variable)
     }
 
     #[test]
     fn an_mpi_launcher_knows_better_than_the_batch_system() {
         let slurm = [("SLURM_PROCID", "1"), ("SLURM_STEP_NUM_TASKS", "2")];
         let mpich = [("PMI_RANK", "5"), ("PMI_SIZE", "8")];
-        assert_eq!(rank(&slurm).unwrap(), "1 of 2");
-        assert_eq!(rank(&[slurm, mpich].concat()).unwrap(), "5 of 8");
+        assert_eq!(rank(&slurm), Some(Rank { number: 1, size: 2 }));
+        assert_eq!(rank(&[slurm, mpich].concat()), Some(Rank { number: 5, size: 8 }));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The [`Tool`] that both profiling tools are.
 
+mod gperftools;
 mod process;
 mod system_time;
 
@@ -19,10 +20,13 @@ use crate::client_requests::{self, Request};
 use crate::code::Code;
 use crate::collecting::Collecting;
 use crate::family::{Family, Identity};
+use crate::measure::Meters;
 use crate::messages::{Log, Progress, backtrace};
 use crate::recorder::{Recorder, Surroundings, Trigger};
 use crate::selection::{Effect, Selection};
 use crate::{Legacy, LogTarget, Settings, ToolKind};
+pub use gperftools::Exporter;
+pub(crate) use gperftools::GperftoolsCall;
 use process::Exec;
 use system_time::SystemTime;
 
@@ -35,6 +39,7 @@ pub struct Invocation {
     pub options: Vec<OsString>,
     /// Given if this emul follows the guest's `exec`.
     pub legacy: Option<Legacy>,
+    pub write_pprof: Exporter,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,14 +67,18 @@ pub struct Profiler {
     selection: Selection,
     collecting: Collecting,
     recorder: Recorder,
+    meters: Meters,
     system_time: SystemTime,
+    write_pprof: Exporter,
+    /// Where the stretch that is being copied for gperftools' users goes.
+    stretch: Option<PathBuf>,
     exec: Exec,
 }
 
 impl Profiler {
     /// Fails if the log or the profile could not be written.
     pub fn new(settings: Settings, invocation: Invocation) -> Result<Self, SetupError> {
-        let Invocation { command, options, legacy } = invocation;
+        let Invocation { command, options, legacy, write_pprof } = invocation;
         let family = Family::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
         let own = legacy.filter(|legacy| legacy.pid == std::process::id());
         let identity = own.map_or_else(|| family.register_process(), |it| it.identity);
@@ -97,7 +106,10 @@ impl Profiler {
             code: Code::new(settings.naming.clone()),
             selection: Selection::new(&settings),
             collecting: Collecting::new(&settings.collection),
+            meters: Meters::new(&settings.measurements),
             system_time: SystemTime::default(),
+ write_pprof,
+ stretch: None,
             exec: Exec::default(),
             family,
             log,
@@ -107,13 +119,19 @@ impl Profiler {
         if legacy.is_some() && own.is_none() {
             profiler.open_own_log();
         }
+        profiler.begin_whole_run_stretch();
         Ok(profiler)
     }
 
     fn dump(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
-        let Self { settings, command, code, log, .. } = self;
+        let Self { settings, command, code, log, meters, .. } = self;
         self.progress.erase(log);
-        self.recorder.dump(trigger, Surroundings { settings, command, code, log }, guest);
+        self.recorder.dump(trigger, Surroundings { settings, command, code, log, meters }, guest);
+    }
+
+    fn zero(&mut self, guest: &mut dyn Guest) {
+        guest.discard_counts();
+        self.meters.clear();
     }
 
     fn dump_for(&mut self, option: &str, function: FunctionId, guest: &mut dyn Guest) {
@@ -127,13 +145,20 @@ impl Profiler {
             self.dump_for("--dump-before", function, guest);
         }
         if self.selection.has(function, Effect::ZeroBefore) {
-            self.recorder.zero(guest);
+            self.zero(guest);
         }
         if self.selection.has(function, Effect::Toggle) {
             self.collecting.toggle(guest);
         }
         if self.selection.has(function, Effect::Region) {
             self.collecting.enter_region(&self.family, guest);
+        }
+        if self.selection.has(function, Effect::Escape) {
+            self.collecting.leave_handler(guest);
+        }
+        if let Some(call) = self.selection.gperftools_call(function) {
+            let result = self.answer_gperftools(call, guest);
+            guest.return_at_once(result);
         }
     }
 
@@ -201,7 +226,10 @@ impl Tool for Profiler {
     }
 
     fn traits(&mut self, function: FunctionId) -> FunctionTraits {
-        self.selection.traits(function, &mut self.code, &self.settings, &self.family)
+        let Self { code, settings, .. } = self;
+        let mut traits = self.selection.traits(function, code, settings, &self.family);
+        traits.hooked |= self.meters.calls.choose(function, &settings.measurements.calls, code);
+        traits
     }
 
     fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest) {
@@ -210,9 +238,19 @@ impl Tool for Profiler {
 
     fn on_code_event(&mut self, event: CodeEvent, guest: &mut dyn Guest) {
         match event {
-            CodeEvent::Entered { function, outermost: true } => self.entered(function, guest),
-            CodeEvent::Left { function, outermost: true, .. } => self.left(function, guest),
-            CodeEvent::Entered { .. } | CodeEvent::Left { .. } => {}
+            CodeEvent::Entered { function, outermost } => {
+                if outermost {
+                    self.entered(function, guest);
+                }
+                let patterns = self.meters.calls.entered(function, &self.code, guest);
+                patterns.into_iter().for_each(|pattern| self.family.mark_matched(pattern));
+            }
+            CodeEvent::Left { function, outermost, returned } => {
+                self.meters.calls.left(function, returned, &self.code, guest);
+                if outermost {
+                    self.left(function, guest);
+                }
+            }
             CodeEvent::Progress => self.slice_ended(guest),
         }
     }
@@ -225,7 +263,7 @@ impl Tool for Profiler {
                 return Some(text.len() as u64);
             }
             Request::Dump { label } => self.dump(&Trigger::Request(label), guest),
-            Request::Zero => self.recorder.zero(guest),
+            Request::Zero => self.zero(guest),
             Request::ToggleCollection => self.collecting.toggle(guest),
             Request::Instrument { on } => self.set_instrumenting(on, guest),
         }

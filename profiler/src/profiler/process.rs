@@ -43,6 +43,8 @@ impl Profiler {
                 self.progress.before_syscall(name, first_argument, &mut self.log);
             }
             ProcessEvent::Syscall(call) => self.syscall_returned(call, guest),
+            ProcessEvent::SignalDelivered { .. } => self.collecting.enter_handler(guest),
+            ProcessEvent::SignalReturned => self.collecting.leave_handler(guest),
             ProcessEvent::Forked => self.forked(guest),
             ProcessEvent::LosingPrivileges if is_profiling => {
                 self.recorder.files.reserve(self.settings.conventions.additions);
@@ -60,6 +62,7 @@ impl Profiler {
             self.exec_failed();
         }
         self.collecting.follow_regions(&self.family, guest);
+        self.meters.syscall_returned(call, &mut self.code, guest);
         if let Some(unit) = self.settings.simulation.system_time {
             self.system_time.charge(call, unit, guest);
         }
@@ -70,8 +73,10 @@ impl Profiler {
         self.recorder = self.recorder.of_child(&self.settings, identity);
         self.collecting.forked(&self.family, guest);
         if self.settings.conventions.disjoint_files {
-            self.recorder.zero(guest);
+            self.zero(guest);
         }
+        self.meters.calls.forked(guest.thread());
+        self.begin_whole_run_stretch();
         if self.settings.logging.silent_after_fork {
             self.log.silence();
         } else if self.open_own_log() {
@@ -161,6 +166,9 @@ impl Profiler {
         let mut path = None;
         if self.settings.tool != ToolKind::None {
             self.dump(trigger, guest);
+            if !self.exec.is_followed {
+ self.end_stretch();
+ }
             path = match self.exec.is_followed {
                 true => self.recorder.move_aside(&mut self.log),
                 false => self.recorder.written_path().map(Path::to_owned),

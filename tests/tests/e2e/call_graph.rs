@@ -46,11 +46,12 @@ fn calls_and_costs_are_callgrinds() {
     for options in [
         "",
         "--separate-recs=4",
-        "--separate-recs=1 --separate-recs3=my_recursive",
+        "--separate-recs=1",
+ "--separate-recs3=my_recursive",
         "--separate-callers2=my_leaf --separate-callers1=my_odd",
         "--fn-skip=my_wrapper",
         "--toggle-collect=my_wrapper --toggle-collect=my_recursive",
-        "--toggle-collect=my_wrapper --toggle-collect=my_tail",
+        "--toggle-collect=my_signalled",
         "--toggle-collect=my_catcher --collect-atstart=yes",
         "--zero-before=my_library_calls",
     ] {

@@ -1,0 +1,215 @@
+//! Times and sizes the calls of the functions that `--calls` names.
+
+use std::rc::Rc;
+use std::str::FromStr;
+
+use emul_callgraph::FunctionId;
+use emul_emulator::{Guest, SyscallRecord, ThreadId};
+use emul_profile::companion::{CallTotals, Decade, MeasuredCalls};
+use rustc_hash::FxHashMap;
+
+use super::call::{ARGUMENTS, Call};
+use super::expression::Expression;
+use super::sizes::{self, Knowledge, Observer, Size};
+use crate::Pattern;
+use crate::code::Code;
+
+/// How many stubs and skipped functions a caller is looked for behind.
+const CALLER_SEARCH: usize = 16;
+
+/// `PATTERN` or `PATTERN:bytes=EXPRESSION`.
+#[derive(Clone, Debug)]
+pub struct CallPattern {
+    pub(crate) pattern: Pattern,
+    size: Option<Expression>,
+}
+
+impl FromStr for CallPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (pattern, size) = match text.split_once(":bytes=") {
+            Some((pattern, size)) => (pattern, Some(size.parse()?)),
+            None if text.replace("::", "").contains(':') && text.contains('=') => {
+                return Err("a size is written FUNCTION:bytes=EXPRESSION".into());
+            }
+            None => (text, None),
+        };
+        match pattern.trim() {
+            "" => Err("expected a function's name or a pattern".into()),
+            pattern => Ok(Self { pattern: Pattern::new(pattern), size }),
+        }
+    }
+}
+
+/// What to do about one function.
+struct Probe {
+    /// Indexes the meter's names. `None` if the function is only watched, to size other calls.
+    name: Option<usize>,
+    /// The patterns that chose it.
+    patterns: Vec<usize>,
+    size: Option<Size>,
+    observer: Option<Observer>,
+}
+
+struct OpenCall {
+    function: FunctionId,
+    /// `None` if it is not counted.
+    name: Option<usize>,
+    caller: Option<FunctionId>,
+    arguments: Option<Box<[u64; ARGUMENTS]>>,
+    time_before: u64,
+    blocked_before: u64,
+}
+
+#[derive(Default)]
+struct ThreadCalls {
+    open: Vec<OpenCall>,
+    /// Nanoseconds in system calls.
+    blocked: u64,
+}
+
+type Key = (usize, Option<FunctionId>, Option<Decade>, Decade);
+
+#[derive(Default)]
+pub(crate) struct CallMeter {
+    /// By [`FunctionId`].
+    probes: Vec<Option<Probe>>,
+    /// Functions of one name are counted together.
+    names: Vec<String>,
+    name_ids: FxHashMap<String, usize>,
+    knowledge: Knowledge,
+    threads: FxHashMap<ThreadId, ThreadCalls>,
+    totals: FxHashMap<Key, CallTotals>,
+}
+
+impl CallMeter {
+    /// Returns whether the function needs a hook.
+    pub(crate) fn choose(&mut self, function: FunctionId, wanted: &[CallPattern], code: &mut Code) -> bool {
+        if wanted.is_empty() || !code.is_entry_point(function) {
+            return false;
+        }
+        let aliases = public_names(code.aliases(function));
+        let matching = |it: &CallPattern| aliases.iter().find(|name| it.pattern.matches_loosely(name));
+        let patterns: Vec<usize> = (0..wanted.len()).filter(|&it| matching(&wanted[it]).is_some()).collect();
+        let name = wanted.iter().find_map(matching).map(|name| self.intern(name));
+        let given = patterns.iter().rev().find_map(|&index| wanted[index].size.clone());
+        let given = given.map(|size| -> Size { Rc::new(move |call, _| size.bytes(call.arguments, call.result)) });
+        let size = name.and_then(|_| given.or_else(|| aliases.iter().find_map(|it| sizes::size_of(it))));
+        let observer = aliases.iter().find_map(|name| sizes::observer_of(name));
+        let is_needed = name.is_some() || observer.is_some();
+        if is_needed {
+            self.probes.resize_with(code.functions.len(), || None);
+            self.probes[function.0 as usize] = Some(Probe { name, patterns, size, observer });
+        }
+        is_needed
+    }
+
+    fn intern(&mut self, name: &str) -> usize {
+        *self.name_ids.entry(name.to_owned()).or_insert_with(|| {
+            self.names.push(name.to_owned());
+            self.names.len() - 1
+        })
+    }
+
+    /// Returns the patterns that this call is the first to match.
+    pub(crate) fn entered(&mut self, function: FunctionId, code: &Code, guest: &dyn Guest) -> Vec<usize> {
+        let Some(Some(probe)) = self.probes.get_mut(function.0 as usize) else { return Vec::new() };
+        let thread = self.threads.entry(guest.thread()).or_default();
+        // `MPI_Send` may be a wrapper that calls `PMPI_Send`.
+        let is_wrapped = thread.open.last().is_some_and(|it| it.name == probe.name && it.function != function);
+        let name = probe.name.filter(|_| !is_wrapped && guest.is_collecting(guest.thread()));
+        let needs_arguments = probe.size.is_some() || probe.observer.is_some();
+        thread.open.push(OpenCall {
+            function,
+            name,
+            caller: name.and_then(|_| caller(code, guest)),
+            arguments: needs_arguments.then(|| std::array::from_fn(|index| guest.argument(index)).into()),
+            time_before: guest.cycles(),
+            blocked_before: thread.blocked,
+        });
+        std::mem::take(&mut probe.patterns)
+    }
+
+    pub(crate) fn left(&mut self, function: FunctionId, returned: bool, code: &Code, guest: &dyn Guest) {
+        let Some(Some(probe)) = self.probes.get(function.0 as usize) else { return };
+        let Some(thread) = self.threads.get_mut(&guest.thread()) else { return };
+        let Some(index) = thread.open.iter().rposition(|it| it.function == function) else { return };
+        let open = thread.open.remove(index);
+        let call = open.arguments.as_deref().filter(|_| returned).map(|arguments| Call {
+            arguments,
+            result: guest.return_value(),
+            guest,
+            binaries: &code.binaries,
+        });
+        if let Some(name) = open.name {
+            let size = probe.size.as_ref().zip(call.as_ref());
+            let bytes = size.and_then(|(size, call)| size(call, &mut self.knowledge));
+            let time = guest.cycles().saturating_sub(open.time_before);
+            let one = CallTotals::of_one(bytes.unwrap_or(0), time, thread.blocked - open.blocked_before);
+            let key = (name, open.caller, bytes.map(Decade::of), Decade::of(time));
+            self.totals.entry(key).or_default().add(&one);
+        }
+        if let Some((observer, call)) = probe.observer.zip(call) {
+            observer(&call, &mut self.knowledge);
+        }
+    }
+
+    pub(crate) fn syscall_returned(&mut self, call: &SyscallRecord, thread: ThreadId) {
+        if let Some(thread) = self.threads.get_mut(&thread) {
+            thread.blocked += call.elapsed.as_nanos() as u64;
+        }
+    }
+
+    pub(crate) fn forked(&mut self, survivor: ThreadId) {
+        self.threads.retain(|&thread, _| thread == survivor);
+    }
+
+    /// The outermost measured call that a thread is in, and its caller.
+    pub(super) fn outermost(&self, thread: ThreadId) -> Option<(FunctionId, FunctionId)> {
+        let open = self.threads.get(&thread)?.open.iter();
+        open.filter(|call| call.name.is_some()).find_map(|call| Some((call.function, call.caller?)))
+    }
+
+    /// The name that a function is measured under.
+    pub(super) fn name_of(&self, function: FunctionId) -> Option<&str> {
+        Some(&self.names[self.probes.get(function.0 as usize)?.as_ref()?.name?])
+    }
+
+    pub(super) fn clear(&mut self) {
+ self.totals.clear();
+}
+
+    /// The calls that have ended since the last time.
+    pub(crate) fn take(&mut self, code: &mut Code) -> Vec<MeasuredCalls> {
+        let mut totals: Vec<_> = self.totals.drain().collect();
+        totals.sort_unstable_by_key(|&(key, _)| key);
+        let row = |((name, caller, size, time), totals): (Key, CallTotals)| MeasuredCalls {
+            function: self.names[name].clone(),
+            caller: caller.map_or("(no caller)", |caller| code.name(caller)).to_owned(),
+            size,
+            time,
+            totals,
+        };
+        totals.into_iter().map(row).collect()
+    }
+}
+
+fn caller(code: &Code, guest: &dyn Guest) -> Option<FunctionId> {
+    // Most callers are next to the call, or behind one stub.
+    [3, CALLER_SEARCH].into_iter().find_map(|depth| {
+        let mut callers = guest.backtrace(depth).into_iter().skip(1).map(|(function, _)| function);
+        callers.find(|&function| !code.functions[function].is_hidden())
+    })
+}
+
+/// The names under which users know a function, the likeliest first. MPI and ARMCI also export
+/// each of theirs with a `P` in front, for wrappers to call.
+pub(super) fn public_names(aliases: Vec<String>) -> Vec<String> {
+    let unprefixed = aliases.iter().filter_map(|name| name.strip_prefix('P'));
+    let unprefixed = unprefixed.filter(|name| name.starts_with("MPI_") || name.starts_with("ARMCI_"));
+    let mut names: Vec<String> = unprefixed.map(str::to_owned).collect();
+    names.extend(aliases);
+    names.sort_by_key(|name| (name.starts_with('_'), name.len()));
+    names
+}

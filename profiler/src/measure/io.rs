@@ -1,0 +1,143 @@
+//! Charges the bytes that system calls move to a file, a library call and the user's function.
+
+use std::fs;
+
+use emul_callgraph::FunctionId;
+use emul_emulator::{Guest, SyscallRecord};
+use emul_profile::companion::{CallTotals, Decade, Transfers};
+use rustc_hash::FxHashMap;
+
+use super::calls::{CallMeter, public_names};
+use crate::code::Code;
+
+const DEEPEST_LIBRARY: usize = 256;
+/// A server opens files without end; those past this many are counted together.
+const MOST_FILES: usize = 10_000;
+const OTHER_FILES: &str = "(other files)";
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Key {
+    file: usize,
+    system_call: &'static str,
+    is_write: bool,
+    library_call: Option<FunctionId>,
+    user_function: Option<FunctionId>,
+    size: Decade,
+}
+
+#[derive(Default)]
+pub(crate) struct IoMeter {
+    files: Vec<String>,
+    file_ids: FxHashMap<String, usize>,
+    /// Indexes `files`, for the descriptors that have been used since they were opened.
+    descriptors: FxHashMap<u32, usize>,
+    totals: FxHashMap<Key, CallTotals>,
+}
+
+impl IoMeter {
+    pub(crate) fn syscall_returned(
+        &mut self,
+        call: &SyscallRecord,
+        calls: &CallMeter,
+        code: &mut Code,
+        guest: &dyn Guest,
+    ) {
+        match call.name {
+            "close" => _ = self.descriptors.remove(&(call.arguments[0] as u32)),
+            "dup2" | "dup3" | "close_range" => self.descriptors.clear(),
+            _ => {}
+        }
+        let ends = descriptors_of(call.name);
+        let Ok(bytes) = u64::try_from(call.result) else { return };
+        if ends == [None; 2] || !guest.is_collecting(guest.thread()) {
+            return;
+        }
+        let (library_call, user_function) = match calls.outermost(guest.thread()) {
+            Some((function, caller)) if code.is_users(caller) => (Some(function), Some(caller)),
+            _ => cause(code, guest),
+        };
+        let one = CallTotals::of_one(bytes, 0, call.elapsed.as_nanos() as u64);
+        for (argument, is_write) in ends.into_iter().zip([false, true]) {
+            let Some(argument) = argument else { continue };
+            let (file, size) = (self.file(call.arguments[argument] as u32), Decade::of(bytes));
+            let key = Key { file, system_call: call.name, is_write, library_call, user_function, size };
+            self.totals.entry(key).or_default().add(&one);
+        }
+    }
+
+    fn file(&mut self, descriptor: u32) -> usize {
+        *self.descriptors.entry(descriptor).or_insert_with(|| {
+            let mut name = file_name(descriptor);
+            if self.files.len() >= MOST_FILES && !self.file_ids.contains_key(&name) {
+                name = OTHER_FILES.into();
+            }
+            *self.file_ids.entry(name).or_insert_with_key(|name| {
+                self.files.push(name.clone());
+                self.files.len() - 1
+            })
+        })
+    }
+
+    pub(super) fn clear(&mut self) {
+ self.totals.clear();
+}
+
+    /// The transfers since the last time.
+    pub(crate) fn take(&mut self, calls: &CallMeter, code: &mut Code) -> Vec<Transfers> {
+        let mut totals: Vec<_> = self.totals.drain().collect();
+        totals.sort_unstable_by_key(|&(key, _)| key);
+        let row = |(key, totals): (Key, CallTotals)| {
+            let library_call = key.library_call.map(|function| match calls.name_of(function) {
+                Some(name) => name.to_owned(),
+                None => public_names(code.aliases(function)).swap_remove(0),
+            });
+            Transfers {
+                file: self.files[key.file].clone(),
+                system_call: key.system_call.into(),
+                is_write: key.is_write,
+                library_call: library_call.unwrap_or_else(|| key.system_call.into()),
+                user_function: key.user_function.map_or("(no user code)", |it| code.name(it)).into(),
+                size: key.size,
+                totals,
+            }
+        };
+        totals.into_iter().map(row).collect()
+    }
+}
+
+/// The arguments that hold the descriptor which a call reads, and the one which it writes.
+fn descriptors_of(system_call: &str) -> [Option<usize>; 2] {
+    match system_call {
+        "read" | "pread64" | "readv" | "preadv" | "preadv2" | "recvfrom" | "recvmsg" => [Some(0), None],
+        "write" | "pwrite64" | "writev" | "pwritev" | "pwritev2" | "sendto" | "sendmsg" => [None, Some(0)],
+        "sendfile" => [Some(1), Some(0)],
+        "copy_file_range" | "splice" => [Some(0), Some(2)],
+        _ => [None, None],
+    }
+}
+
+/// The innermost function of the user's, and the library function that it called.
+fn cause(code: &mut Code, guest: &dyn Guest) -> (Option<FunctionId>, Option<FunctionId>) {
+    let mut library_call = None;
+    for (function, _) in guest.backtrace(DEEPEST_LIBRARY) {
+        if code.functions[function].is_hidden() {
+            continue;
+        } else if code.is_users(function) {
+            return (library_call, Some(function));
+        }
+        library_call = Some(function);
+    }
+    (library_call, None)
+}
+
+fn file_name(descriptor: u32) -> String {
+    let Ok(target) = fs::read_link(format!("/proc/thread-self/fd/{descriptor}")) else {
+        return format!("descriptor {descriptor}");
+    };
+    let target = target.to_string_lossy();
+    // The number in `pipe:[1234]` tells the user nothing, and differs from run to run.
+    match target.split_once(":[").filter(|(kind, _)| ["pipe", "socket"].contains(kind)) {
+        Some((kind, _)) => format!("{kind} on descriptor {descriptor}"),
+        None => target.into_owned(),
+    }
+}

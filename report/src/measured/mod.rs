@@ -1,0 +1,38 @@
+//! What `--calls` and `--io` measured about single calls.
+
+mod calls;
+mod io;
+
+use std::collections::BTreeMap;
+
+use emul_profile::companion::{CallTotals, Decade};
+
+pub use calls::CallsReport;
+pub use io::IoReport;
+
+/// Adds rows up under a key.
+fn totals_by<'a, Key: Ord>(
+    rows: impl Iterator<Item = (Key, &'a CallTotals)>,
+) -> BTreeMap<Key, CallTotals> {
+    let mut sums = BTreeMap::<Key, CallTotals>::new();
+    rows.for_each(|(key, totals)| sums.entry(key).or_default().add(totals));
+    sums
+}
+
+fn power_of_ten(decade: Decade) -> String {
+    decade.exponent().map_or("0".into(), |exponent| format!("10^{exponent}"))
+}
+
+/// Empty for no time at all.
+fn duration(nanoseconds: u64) -> String {
+    match nanoseconds {
+        0 => String::new(),
+        ..1_000_000 => format!("{:.1} us", nanoseconds as f64 / 1e3),
+        ..1_000_000_000 => format!("{:.1} ms", nanoseconds as f64 / 1e6),
+        _ => format!("{:.2} s", nanoseconds as f64 / 1e9),
+    }
+}
+
+fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}
