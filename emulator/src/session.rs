@@ -272,7 +272,8 @@ impl Guest for View<'_> {
 
     fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
         self.engine.flush_counts(self.meter);
-        let is_deferred = self.just_entered && self.meter.graph.uncount_top(&self.meter.thread.strand);
+        let is_deferred =
+            self.just_entered && self.meter.graph.uncount_top(&self.meter.thread.strand);
         let counts = self.meter.take_counts(thread);
         if is_deferred {
             self.meter.graph.count_top(&self.meter.thread.strand);

@@ -26,7 +26,6 @@ pub use checksum::Checksum;
 pub use companion::Companion;
 pub use event::{DerivedEvent, Event, Events, evaluate};
 pub use filter::{Candidate, Filter, FilterError, bare_name};
-pub use rank::Rank;
 pub use load::{LoadError, Loaded, ThreadTotals, load, sum_parts};
 pub use merge::{MergeError, Merger};
 pub use names::{NameId, Names};
@@ -34,6 +33,7 @@ pub use profile::{
     Call, Description, Format, Function, FunctionId, Header, Jump, Position, Positions, Profile,
     Site, model_difference,
 };
+pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};
 pub use symbol::{split_context, stable_name};
 pub use table::{Sums, Table, add_costs};

@@ -42,7 +42,8 @@ impl Rank {
         let gaps: Vec<String> = numbers.filter_map(gap_before).collect();
         let list = gaps[..gaps.len().min(MOST_GAPS)].join(", ");
         let more = if gaps.len() > MOST_GAPS { " and more" } else { "" };
-        (!gaps.is_empty()).then(|| format!("Of {size} ranks, there is no profile for rank {list}{more}."))
+        (!gaps.is_empty())
+            .then(|| format!("Of {size} ranks, there is no profile for rank {list}{more}."))
     }
 }
 

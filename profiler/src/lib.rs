@@ -25,6 +25,6 @@ pub use output::{NameTemplate, TemplateError};
 pub use pattern::Pattern;
 pub use profiler::{Exporter, Invocation, Profiler, SetupError};
 pub use settings::{
-    Children, Collection, Conventions, Graph, LogTarget, Logging, Measurements, Naming, Output, PerFunction,
-    Settings, Simulation, TimeUnit, ToolKind, Unnamed,
+    Children, Collection, Conventions, Graph, LogTarget, Logging, Measurements, Naming, Output,
+    PerFunction, Settings, Simulation, TimeUnit, ToolKind, Unnamed,
 };

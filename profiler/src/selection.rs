@@ -88,9 +88,8 @@ impl Selection {
             lists.iter().flat_map(|&(list, effect)| list.iter().map(move |it| (it, effect)));
         let callers = graph.callers.exceptions.iter().map(|(it, n)| (it, Effect::Callers(*n)));
         let levels = graph.recursion_levels.exceptions.iter();
-        let given = plain
-            .chain(callers)
-            .chain(levels.map(|(it, n)| (it, Effect::RecursionLevels(*n))));
+        let given =
+            plain.chain(callers).chain(levels.map(|(it, n)| (it, Effect::RecursionLevels(*n))));
         // These come first, so that the call meter's numbers for them are right here too.
         let measured = measurements.calls.iter().map(|it| (&it.pattern, Effect::Measure));
         let escapes = ESCAPES.iter().filter(|_| !collection.toggles.is_empty());
@@ -115,7 +114,8 @@ impl Selection {
         let mut traits = FunctionTraits {
             recursion_levels: recursion_levels.usual,
             callers: callers.usual,
-            skipped: is_skipped_stub(function, code, settings) || filter.as_ref().is_some_and(|filter| code.is_excluded_by(filter, function)),
+            skipped: is_skipped_stub(function, code, settings)
+                || filter.as_ref().is_some_and(|filter| code.is_excluded_by(filter, function)),
             leaves_by_jump: code.is_lazy_binding_resolver(function),
             hooked: false,
         };
@@ -169,7 +169,8 @@ impl Selection {
     /// A warning for each pattern that had no effect in any process.
     pub(crate) fn unmatched(&self, code: &Code, family: &Family) -> Vec<String> {
         let rules = self.rules.iter().enumerate().filter(|&(index, _)| !family.has_matched(index));
-        let unmatched: Vec<_> = rules.filter_map(|(_, it)| Some((it, it.effect.option()?))).collect();
+        let unmatched: Vec<_> =
+            rules.filter_map(|(_, it)| Some((it, it.effect.option()?))).collect();
         let names = if unmatched.is_empty() { Vec::new() } else { code.all_function_names() };
         let warning = |(rule, option): (&Rule, String)| {
             format!("{option}={} {}", rule.pattern, explain_no_match(rule, &names))

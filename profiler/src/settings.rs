@@ -228,7 +228,8 @@ impl Settings {
         match self.tool {
             ToolKind::None => false,
             ToolKind::Cachegrind => {
-                !(*collect_at_start && toggles.is_empty() && regions.is_empty()) || self.measurements.watches_calls()
+                !(*collect_at_start && toggles.is_empty() && regions.is_empty())
+                    || self.measurements.watches_calls()
             }
             ToolKind::Callgrind => true,
         }

@@ -1,5 +1,7 @@
 //! Why a request cannot be answered from a profile.
 
+use std::path::PathBuf;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no event {name}; the choices are {known}")]
@@ -16,6 +18,16 @@ pub enum Error {
     FilteredThreads,
     #[error("only html and flamegraph can compare with a base")]
     NoComparison,
+    #[error("nothing of the kind was measured; run with {0}, and keep the companion file")]
+    NotMeasured(&'static str),
+    #[error("{} is not from a rank of a parallel job", .0.display())]
+    NoRank(PathBuf),
+    #[error("rank {0} comes twice, under names that do not say so; merge each rank's files first")]
+    RepeatedRank(u32),
+    #[error("rank {1} has no event {0}")]
+    NoEventInRank(String, u32),
+    #[error(transparent)]
+    Load(#[from] emul_profile::LoadError),
     #[error("{0}")]
     Pattern(String),
     #[error("expected two paths, as in OLD=NEW")]

@@ -7,7 +7,9 @@ pub mod annotate;
 pub mod diff;
 mod error;
 pub mod export;
+pub mod measured;
 mod metric;
+pub mod ranks;
 pub mod tables;
 pub mod text;
 

@@ -42,7 +42,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     let options = Options {
-        view: arguments.view.view(),
+        view: arguments.view.view()?,
         search: arguments.search.search(),
         function: arguments.function.clone(),
         top: output::top(arguments.top, Some(if arguments.asm { 1 } else { 5 })),

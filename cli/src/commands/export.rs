@@ -54,7 +54,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     let options = Options {
         format: arguments.format()?,
-        view: arguments.view.view(),
+        view: arguments.view.view()?,
         search: arguments.search.search(),
         event: arguments.event.clone(),
     };

@@ -1,9 +1,12 @@
 //! `emul report`: where the cost is.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use emul_profile::{Detail, load};
+use emul_report::measured::{CallsReport, IoReport};
+use emul_report::ranks::RanksReport;
 use emul_report::tables::{self, Grouping, Kind, Options};
 
 use super::output::{self, Appearance};
@@ -26,9 +29,9 @@ pub(crate) struct Arguments {
     /// Cachegrind or Callgrind files, from emul or Valgrind; several are summed
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// What each row is
-    #[arg(long, value_name = "WHAT", default_value = "function", group = "kind")]
-    by: By,
+    /// What each row is [default: function]
+    #[arg(long, value_name = "WHAT", group = "kind")]
+    by: Option<By>,
     /// Show the call tree
     #[arg(long, group = "kind")]
     tree: bool,
@@ -38,6 +41,15 @@ pub(crate) struct Arguments {
     /// Show whom a function calls, and what those calls cost
     #[arg(long, value_name = "FUNCTION", group = "kind")]
     callees_of: Option<String>,
+    /// Compare the ranks of an MPI job [default for the files of several ranks]
+    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show"])]
+    ranks: bool,
+    /// Show what a run with --calls measured
+    #[arg(long, group = "kind", conflicts_with = "view")]
+    calls: bool,
+    /// Show what a run with --io measured
+    #[arg(long, group = "kind", conflicts_with = "view")]
+    io: bool,
     /// Rank by inclusive cost, which has that of callees in it
     #[arg(long)]
     inclusive: bool,
@@ -71,27 +83,53 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     let usual_top = if arguments.tree { 40 } else { 15 };
     let options = Options {
         kind: arguments.kind(),
-        view: arguments.view.view(),
+        view: arguments.view.view()?,
         sort: arguments.sort.clone(),
         show: arguments.show.clone(),
         by_inclusive: arguments.inclusive,
         top: output::top(arguments.top, (!arguments.json).then_some(usual_top)),
     };
-    let loaded = load(&arguments.files, Detail::Lines, true)?;
-    output::print(&match arguments.json {
-        true => format!("{:#}\n", tables::json(&loaded, &options)?),
-        false => tables::text(&loaded, &options, arguments.appearance.terminal())?,
-    })?;
+    let (top, terminal) = (options.top, arguments.appearance.terminal());
+    let load = || load(&arguments.files, Detail::Lines, true);
+    let text = if arguments.compares_ranks(&options) {
+        let report = RanksReport::read(&arguments.files, arguments.sort.as_deref())?;
+        if arguments.json { pretty(report.json()) } else { report.text(top, terminal) }
+    } else if arguments.calls {
+        let loaded = load()?;
+        let report = CallsReport::new(&loaded)?;
+        if arguments.json { pretty(report.json()) } else { report.text(top, terminal) }
+    } else if arguments.io {
+        let loaded = load()?;
+        let report = IoReport::new(&loaded)?;
+        if arguments.json { pretty(report.json()) } else { report.text(top, terminal) }
+    } else if arguments.json {
+        pretty(tables::json(&load()?, &options)?)
+    } else {
+        tables::text(&load()?, &options, terminal)?
+    };
+    output::print(&text)?;
     Ok(0)
 }
 
+fn pretty(json: impl Display) -> String {
+    format!("{json:#}\n")
+}
+
 impl Arguments {
+    /// Any wish for a particular view is a wish for the sum.
+    fn compares_ranks(&self, options: &Options) -> bool {
+        let names_function = self.callers_of.is_some() || self.callees_of.is_some();
+        let has_kind = self.by.is_some() || self.tree || self.calls || self.io || names_function;
+        let has_view = options.view.needs_stacks() || self.inclusive || !self.show.is_empty();
+        self.ranks || !has_kind && !has_view && RanksReport::suits(&self.files)
+    }
+
     fn kind(&self) -> Kind {
         match (&self.callers_of, &self.callees_of) {
             (Some(function), _) => Kind::CallersOf(function.clone()),
             (_, Some(function)) => Kind::CalleesOf(function.clone()),
             _ if self.tree => Kind::Tree { least_percent: self.threshold },
-            _ => Kind::By(match self.by {
+            _ => Kind::By(match self.by.unwrap_or(By::Function) {
                 By::Function => Grouping::Function,
                 By::Line => Grouping::Line,
                 By::File => Grouping::File,

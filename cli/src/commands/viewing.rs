@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use emul_report::annotate::{Remap, Search};
 use emul_report::{Inlined, Pattern, View};
 
@@ -15,6 +16,7 @@ enum InlinedChoice {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What counts, and where")]
+#[group(id = "view")]
 pub(super) struct ViewArguments {
     /// Charge library and system code to your line that called it; FOLDERs say which code is yours
     #[arg(long, value_name = "FOLDER", num_args = 0.., require_equals = true, value_delimiter = ',')]
@@ -28,14 +30,18 @@ pub(super) struct ViewArguments {
     /// Which inlined functions appear as functions
     #[arg(long, value_name = "WHICH", default_value = "mine")]
     inlined: InlinedChoice,
+    /// Charge what a Score-P or TAU filter file excludes to its caller
+    #[arg(long, value_name = "FILE")]
+    filter: Option<PathBuf>,
 }
 
 impl ViewArguments {
-    pub(super) fn view(&self) -> View {
+    pub(super) fn view(&self) -> Result<View> {
         // A profile's paths are mostly absolute, and some builds make them relative.
         let given = self.mine.iter().flatten();
         let folders = given.flat_map(|folder| [Some(folder.clone()), folder.canonicalize().ok()]);
-        View {
+        Ok(View {
+            filter: self.filter.as_deref().map(crate::filter::read).transpose()?,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             is_mine_only: self.mine.is_some(),
@@ -45,7 +51,7 @@ impl ViewArguments {
                 InlinedChoice::All => Inlined::All,
                 InlinedChoice::None => Inlined::None,
             },
-        }
+        })
     }
 }
 

@@ -9,8 +9,8 @@ use clap::parser::ValueSource;
 use emul_cachesim::{CacheExtras, Caches, Machine};
 use emul_emulator::{CpuLevel, Inheritance, Launch};
 use emul_profiler::{
-    Children, Collection, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming, Output, PerFunction,
-    Settings, Simulation, TimeUnit, ToolKind,
+    Children, Collection, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming, Output,
+    PerFunction, Settings, Simulation, TimeUnit, ToolKind,
 };
 
 use super::Personality;
@@ -42,7 +42,7 @@ impl Given<'_> {
             simulation: self.simulation(tool)?,
             collection: self.collection(),
             graph: self.graph()?,
- measurements: self.measurements()?,
+            measurements: self.measurements()?,
             naming: self.naming(tool)?,
             output: self.output(tool)?,
             logging: Logging {
@@ -75,7 +75,9 @@ impl Given<'_> {
         ensure!(is_deterministic || process.seed.is_none(), "--seed needs --deterministic");
         if self.has_gperftools() {
             let setting = format!("{CPUPROFILE}=");
-            inheritance.environment.retain(|it| !it.as_encoded_bytes().starts_with(setting.as_bytes()));
+            inheritance
+                .environment
+                .retain(|it| !it.as_encoded_bytes().starts_with(setting.as_bytes()));
         }
         Ok(Launch {
             cpu: settings.simulation.cpu,
@@ -192,7 +194,7 @@ impl Given<'_> {
     fn graph(&self) -> Result<Graph> {
         let callgrind = &self.options.callgrind;
         Ok(Graph {
- filter: callgrind.filter.as_deref().map(crate::filter::read).transpose()?,
+            filter: callgrind.filter.as_deref().map(crate::filter::read).transpose()?,
             separate_threads: callgrind.separate_threads.unwrap_or(false),
             callers: PerFunction {
                 usual: callgrind.separate_callers.unwrap_or(0),

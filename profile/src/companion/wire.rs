@@ -4,8 +4,9 @@
 //! or 1 and then its value. A struct is its fields in order.
 
 use super::{
-    Block, CallTotals, Decade, MeasuredCalls, Transfers, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
-    InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source, Stamp,
+    Block, BlockId, Call, CallTotals, Context, ContextId, Decade, Executions, Extra, Function,
+    FunctionId, InlinedCall, InlinedCallId, Instruction, InstructionId, MeasuredCalls, Object,
+    ObjectId, Origin, Source, Stamp, Transfers,
 };
 use crate::{Checksum, DerivedEvent, Event, Events, NameId, Names, Table};
 

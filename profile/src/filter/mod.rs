@@ -8,8 +8,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use pattern::bare_name;
 use pattern::NamePattern;
+pub use pattern::bare_name;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -117,7 +117,10 @@ mod tests {
                     SCOREP_FILE_NAMES_END\nSCOREP_REGION_NAMES_BEGIN\n EXCLUDE bin* x[0-9] # y\n\
                     int\\ ns::f(int) solve MANGLED _Z4stepi\n INCLUDE binvrhs\nSCOREP_REGION_NAMES_END";
         check(text, &["-binvcrhs", "binvrhs", "-x1", "xa", "y", "-ns::f(int)", "ns::f(long)"]);
-        check(text, &["-step(int)", "-solve_", "-solve(Grid&)", "-f@/a/lib/b.c", "f@/a/lib/keep.c"]);
+        check(
+            text,
+            &["-step(int)", "-solve_", "-solve(Grid&)", "-f@/a/lib/b.c", "f@/a/lib/keep.c"],
+        );
     }
 
     #[test]

@@ -30,7 +30,8 @@ impl NamePattern {
         let fortran = fortran_names(bare);
         move |pattern| match pattern {
             Self::Mangled { symbol, demangled } => {
-                symbol.matches(function.symbol.unwrap_or(function.name)) || demangled == function.name
+                symbol.matches(function.symbol.unwrap_or(function.name))
+                    || demangled == function.name
             }
             Self::Readable { whole, .. } if whole.matches(function.name) => true,
             Self::Readable { whole, name, parameters: wanted } => {

@@ -8,9 +8,9 @@ const REGIONS: &str = "SCOREP_REGION_NAMES";
 
 pub(super) fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Filter, Fault> {
     let mut filter = Filter::default();
-    let mut words = (1..).zip(text.lines()).flat_map(|(number, line)| {
-        words_of(line).into_iter().map(move |word| (number, word))
-    });
+    let mut words = (1..)
+        .zip(text.lines())
+        .flat_map(|(number, line)| words_of(line).into_iter().map(move |word| (number, word)));
     while let Some((opened, word)) = words.next() {
         let block = word.strip_suffix("_BEGIN").filter(|block| [FILES, REGIONS].contains(block));
         let block = block.ok_or((opened, format!("expected {REGIONS}_BEGIN or {FILES}_BEGIN")))?;
@@ -23,7 +23,9 @@ pub(super) fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Fil
                 _ if word.starts_with(FILES) || word.starts_with(REGIONS) => {
                     return Err((line, format!("expected {end} first")));
                 }
-                ("EXCLUDE" | "INCLUDE", _) => (excludes, is_mangled) = (Some(word == "EXCLUDE"), false),
+                ("EXCLUDE" | "INCLUDE", _) => {
+                    (excludes, is_mangled) = (Some(word == "EXCLUDE"), false)
+                }
                 (_, None) => return Err((line, "expected EXCLUDE or INCLUDE first".into())),
                 (_, Some(excludes)) if block == FILES => {
                     filter.files.push(Rule { pattern: shell_glob(&word), excludes });
@@ -31,7 +33,10 @@ pub(super) fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Fil
                 ("MANGLED" | "DEMANGLED", _) => is_mangled = word == "MANGLED",
                 (_, Some(excludes)) => {
                     let pattern = match is_mangled {
-                        true => NamePattern::Mangled { symbol: shell_glob(&word), demangled: demangle(&word) },
+                        true => NamePattern::Mangled {
+                            symbol: shell_glob(&word),
+                            demangled: demangle(&word),
+                        },
                         false => NamePattern::readable(&word, shell_glob),
                     };
                     filter.functions.push(Rule { pattern, excludes });
@@ -49,7 +54,8 @@ fn words_of(line: &str) -> Vec<String> {
     while let Some(character) = characters.next().filter(|&character| character != '#') {
         let last = words.len() - 1;
         match character {
-            '\\' => words[last].extend(characters.next().map(|it| glob::Pattern::escape(&it.to_string()))),
+            '\\' => words[last]
+                .extend(characters.next().map(|it| glob::Pattern::escape(&it.to_string()))),
             _ if character.is_whitespace() => words.push(String::new()),
             _ => words[last].push(character),
         }

@@ -16,7 +16,8 @@ pub(super) fn parse(text: &str) -> Result<Filter, Fault> {
         .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     while let Some((opened, line)) = lines.next() {
-        let section = line.strip_prefix("BEGIN_").filter(|it| LISTS.contains(it) || *it == INSTRUMENT);
+        let section =
+            line.strip_prefix("BEGIN_").filter(|it| LISTS.contains(it) || *it == INSTRUMENT);
         let expected = || format!("expected one of BEGIN_{}", LISTS.join(", BEGIN_"));
         let section = section.ok_or_else(|| (opened, expected()))?;
         let end = format!("END_{section}");
@@ -27,7 +28,8 @@ pub(super) fn parse(text: &str) -> Result<Filter, Fault> {
             } else if is_delimiter(line) {
                 return Err((number, format!("expected {end} first")));
             } else if let Some(list) = LISTS.iter().position(|&list| list == section) {
-                lists[list].push(unquoted(line).ok_or((number, "a quotation is not closed".into()))?);
+                lists[list]
+                    .push(unquoted(line).ok_or((number, "a quotation is not closed".into()))?);
             }
         }
     }
@@ -55,8 +57,12 @@ fn rules<P>(
     pattern: fn(&str) -> P,
 ) -> Vec<Rule<P>> {
     let rest = included.first().map(|_| (everything, true));
-    let entries = included.iter().map(|&it| (it, false)).chain(excluded.iter().map(|&it| (it, true)));
-    rest.into_iter().chain(entries).map(|(it, excludes)| Rule { pattern: pattern(it), excludes }).collect()
+    let entries =
+        included.iter().map(|&it| (it, false)).chain(excluded.iter().map(|&it| (it, true)));
+    rest.into_iter()
+        .chain(entries)
+        .map(|(it, excludes)| Rule { pattern: pattern(it), excludes })
+        .collect()
 }
 
 /// TAU's own reports add a location and a language, and users paste them in.

@@ -75,7 +75,9 @@ pub fn sum_parts(
 ) -> Result<Loaded, LoadError> {
     let mut loader = Loader::default();
     for (profile, companion) in parts {
-        loader.add_part(profile, name).map_err(|cause| LoadError::Merge { path: name.into(), cause })?;
+        loader
+            .add_part(profile, name)
+            .map_err(|cause| LoadError::Merge { path: name.into(), cause })?;
         companion.into_iter().for_each(|part| loader.add_companion_part(part));
     }
     loader.finish(vec![name.into()])
@@ -218,13 +220,21 @@ impl Loader {
             agrees
         });
         if self.ranks.len() > 1 {
- self.notes.extend(Rank::name_missing(&self.ranks));
- }
+            self.notes.extend(Rank::name_missing(&self.ranks));
+        }
         let threads = self.threads.into_iter();
         let threads =
             threads.map(|((process, thread), totals)| ThreadTotals { process, thread, totals });
         let (threads, notes) = (threads.collect(), self.notes);
-        Ok(Loaded { profile, companion, files, threads, ranks: self.ranks, model_difference, notes })
+        Ok(Loaded {
+            profile,
+            companion,
+            files,
+            threads,
+            ranks: self.ranks,
+            model_difference,
+            notes,
+        })
     }
 }
 

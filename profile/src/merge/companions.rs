@@ -7,7 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{add_count, row_for, translate_names};
 use crate::companion::{
     Block, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
-    InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source, MeasuredCalls, Transfers,
+    InlinedCallId, Instruction, InstructionId, MeasuredCalls, Object, ObjectId, Origin, Source,
+    Transfers,
 };
 use crate::{Companion, Events, NameId, add_costs};
 

@@ -26,8 +26,18 @@ const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 
 const LIBRARY_FOLDERS: &[&str] = &["/usr", "/lib", "/lib64", "/opt", "/nix"];
 /// How the functions of runtimes that are linked statically begin.
-const RUNTIME_PREFIXES: &[&str] =
-    &["_", "std::", "core::", "alloc::", "runtime.", "syscall.", "internal/", "os.", "bufio.", "fmt."];
+const RUNTIME_PREFIXES: &[&str] = &[
+    "_",
+    "std::",
+    "core::",
+    "alloc::",
+    "runtime.",
+    "syscall.",
+    "internal/",
+    "os.",
+    "bufio.",
+    "fmt.",
+];
 
 pub(crate) struct Code {
     pub binaries: Binaries,

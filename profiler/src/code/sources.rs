@@ -61,7 +61,11 @@ impl Sources {
     }
 
     /// Where a function begins. The first question about a binary looks up all its functions.
-    pub(super) fn of_function(&mut self, binaries: &Binaries, start: Location) -> Option<SourceLine> {
+    pub(super) fn of_function(
+        &mut self,
+        binaries: &Binaries,
+        start: Location,
+    ) -> Option<SourceLine> {
         let object = binaries.object(start.binary)?;
         let lines = self.function_lines.entry(start.binary).or_insert_with(|| {
             let mut starts: Vec<u64> = object.function_names().map(|(start, _)| start).collect();

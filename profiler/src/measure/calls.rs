@@ -85,17 +85,27 @@ pub(crate) struct CallMeter {
 
 impl CallMeter {
     /// Returns whether the function needs a hook.
-    pub(crate) fn choose(&mut self, function: FunctionId, wanted: &[CallPattern], code: &mut Code) -> bool {
+    pub(crate) fn choose(
+        &mut self,
+        function: FunctionId,
+        wanted: &[CallPattern],
+        code: &mut Code,
+    ) -> bool {
         if wanted.is_empty() || !code.is_entry_point(function) {
             return false;
         }
         let aliases = public_names(code.aliases(function));
-        let matching = |it: &CallPattern| aliases.iter().find(|name| it.pattern.matches_loosely(name));
-        let patterns: Vec<usize> = (0..wanted.len()).filter(|&it| matching(&wanted[it]).is_some()).collect();
+        let matching =
+            |it: &CallPattern| aliases.iter().find(|name| it.pattern.matches_loosely(name));
+        let patterns: Vec<usize> =
+            (0..wanted.len()).filter(|&it| matching(&wanted[it]).is_some()).collect();
         let name = wanted.iter().find_map(matching).map(|name| self.intern(name));
         let given = patterns.iter().rev().find_map(|&index| wanted[index].size.clone());
-        let given = given.map(|size| -> Size { Rc::new(move |call, _| size.bytes(call.arguments, call.result)) });
-        let size = name.and_then(|_| given.or_else(|| aliases.iter().find_map(|it| sizes::size_of(it))));
+        let given = given.map(|size| -> Size {
+            Rc::new(move |call, _| size.bytes(call.arguments, call.result))
+        });
+        let size =
+            name.and_then(|_| given.or_else(|| aliases.iter().find_map(|it| sizes::size_of(it))));
         let observer = aliases.iter().find_map(|name| sizes::observer_of(name));
         let is_needed = name.is_some() || observer.is_some();
         if is_needed {
@@ -113,28 +123,43 @@ impl CallMeter {
     }
 
     /// Returns the patterns that this call is the first to match.
-    pub(crate) fn entered(&mut self, function: FunctionId, code: &Code, guest: &dyn Guest) -> Vec<usize> {
+    pub(crate) fn entered(
+        &mut self,
+        function: FunctionId,
+        code: &Code,
+        guest: &dyn Guest,
+    ) -> Vec<usize> {
         let Some(Some(probe)) = self.probes.get_mut(function.0 as usize) else { return Vec::new() };
         let thread = self.threads.entry(guest.thread()).or_default();
         // `MPI_Send` may be a wrapper that calls `PMPI_Send`.
-        let is_wrapped = thread.open.last().is_some_and(|it| it.name == probe.name && it.function != function);
+        let is_wrapped =
+            thread.open.last().is_some_and(|it| it.name == probe.name && it.function != function);
         let name = probe.name.filter(|_| !is_wrapped && guest.is_collecting(guest.thread()));
         let needs_arguments = probe.size.is_some() || probe.observer.is_some();
         thread.open.push(OpenCall {
             function,
             name,
             caller: name.and_then(|_| caller(code, guest)),
-            arguments: needs_arguments.then(|| std::array::from_fn(|index| guest.argument(index)).into()),
+            arguments: needs_arguments
+                .then(|| std::array::from_fn(|index| guest.argument(index)).into()),
             time_before: guest.cycles(),
             blocked_before: thread.blocked,
         });
         std::mem::take(&mut probe.patterns)
     }
 
-    pub(crate) fn left(&mut self, function: FunctionId, returned: bool, code: &Code, guest: &dyn Guest) {
+    pub(crate) fn left(
+        &mut self,
+        function: FunctionId,
+        returned: bool,
+        code: &Code,
+        guest: &dyn Guest,
+    ) {
         let Some(Some(probe)) = self.probes.get(function.0 as usize) else { return };
         let Some(thread) = self.threads.get_mut(&guest.thread()) else { return };
-        let Some(index) = thread.open.iter().rposition(|it| it.function == function) else { return };
+        let Some(index) = thread.open.iter().rposition(|it| it.function == function) else {
+            return;
+        };
         let open = thread.open.remove(index);
         let call = open.arguments.as_deref().filter(|_| returned).map(|arguments| Call {
             arguments,
@@ -146,7 +171,8 @@ impl CallMeter {
             let size = probe.size.as_ref().zip(call.as_ref());
             let bytes = size.and_then(|(size, call)| size(call, &mut self.knowledge));
             let time = guest.cycles().saturating_sub(open.time_before);
-            let one = CallTotals::of_one(bytes.unwrap_or(0), time, thread.blocked - open.blocked_before);
+            let one =
+                CallTotals::of_one(bytes.unwrap_or(0), time, thread.blocked - open.blocked_before);
             let key = (name, open.caller, bytes.map(Decade::of), Decade::of(time));
             self.totals.entry(key).or_default().add(&one);
         }
@@ -177,8 +203,8 @@ impl CallMeter {
     }
 
     pub(super) fn clear(&mut self) {
- self.totals.clear();
-}
+        self.totals.clear();
+    }
 
     /// The calls that have ended since the last time.
     pub(crate) fn take(&mut self, code: &mut Code) -> Vec<MeasuredCalls> {
@@ -207,7 +233,8 @@ fn caller(code: &Code, guest: &dyn Guest) -> Option<FunctionId> {
 /// each of theirs with a `P` in front, for wrappers to call.
 pub(super) fn public_names(aliases: Vec<String>) -> Vec<String> {
     let unprefixed = aliases.iter().filter_map(|name| name.strip_prefix('P'));
-    let unprefixed = unprefixed.filter(|name| name.starts_with("MPI_") || name.starts_with("ARMCI_"));
+    let unprefixed =
+        unprefixed.filter(|name| name.starts_with("MPI_") || name.starts_with("ARMCI_"));
     let mut names: Vec<String> = unprefixed.map(str::to_owned).collect();
     names.extend(aliases);
     names.sort_by_key(|name| (name.starts_with('_'), name.len()));

@@ -84,7 +84,8 @@ impl Parser<'_> {
 
     fn operand(&mut self) -> Parsed {
         let text = self.rest.trim_start();
-        let (word, rest) = text.split_at(text.find(|it: char| !it.is_alphanumeric()).unwrap_or(text.len()));
+        let (word, rest) =
+            text.split_at(text.find(|it: char| !it.is_alphanumeric()).unwrap_or(text.len()));
         let number = word.strip_prefix("arg").and_then(|number| number.parse().ok());
         let simple = match (word, number) {
             ("ret", _) => Some(Expression::Result),

@@ -60,7 +60,8 @@ impl IoMeter {
         for (argument, is_write) in ends.into_iter().zip([false, true]) {
             let Some(argument) = argument else { continue };
             let (file, size) = (self.file(call.arguments[argument] as u32), Decade::of(bytes));
-            let key = Key { file, system_call: call.name, is_write, library_call, user_function, size };
+            let key =
+                Key { file, system_call: call.name, is_write, library_call, user_function, size };
             self.totals.entry(key).or_default().add(&one);
         }
     }
@@ -79,8 +80,8 @@ impl IoMeter {
     }
 
     pub(super) fn clear(&mut self) {
- self.totals.clear();
-}
+        self.totals.clear();
+    }
 
     /// The transfers since the last time.
     pub(crate) fn take(&mut self, calls: &CallMeter, code: &mut Code) -> Vec<Transfers> {
@@ -96,7 +97,10 @@ impl IoMeter {
                 system_call: key.system_call.into(),
                 is_write: key.is_write,
                 library_call: library_call.unwrap_or_else(|| key.system_call.into()),
-                user_function: key.user_function.map_or("(no user code)", |it| code.name(it)).into(),
+                user_function: key
+                    .user_function
+                    .map_or("(no user code)", |it| code.name(it))
+                    .into(),
                 size: key.size,
                 totals,
             }
@@ -108,8 +112,12 @@ impl IoMeter {
 /// The arguments that hold the descriptor which a call reads, and the one which it writes.
 fn descriptors_of(system_call: &str) -> [Option<usize>; 2] {
     match system_call {
-        "read" | "pread64" | "readv" | "preadv" | "preadv2" | "recvfrom" | "recvmsg" => [Some(0), None],
-        "write" | "pwrite64" | "writev" | "pwritev" | "pwritev2" | "sendto" | "sendmsg" => [None, Some(0)],
+        "read" | "pread64" | "readv" | "preadv" | "preadv2" | "recvfrom" | "recvmsg" => {
+            [Some(0), None]
+        }
+        "write" | "pwrite64" | "writev" | "pwritev" | "pwritev2" | "sendto" | "sendmsg" => {
+            [None, Some(0)]
+        }
         "sendfile" => [Some(1), Some(0)],
         "copy_file_range" | "splice" => [Some(0), Some(2)],
         _ => [None, None],

@@ -25,7 +25,12 @@ impl Meters {
         Self { calls: CallMeter::default(), io: measurements.io.then(IoMeter::default) }
     }
 
-    pub(crate) fn syscall_returned(&mut self, call: &SyscallRecord, code: &mut Code, guest: &dyn Guest) {
+    pub(crate) fn syscall_returned(
+        &mut self,
+        call: &SyscallRecord,
+        code: &mut Code,
+        guest: &dyn Guest,
+    ) {
         self.calls.syscall_returned(call, guest.thread());
         if let Some(io) = &mut self.io {
             io.syscall_returned(call, &self.calls, code, guest);
@@ -35,7 +40,8 @@ impl Meters {
     /// Hands over what has been measured since the last time.
     pub(crate) fn empty_into(&mut self, companion: &mut Companion, code: &mut Code) {
         companion.measured_calls = self.calls.take(code);
-        companion.transfers = self.io.as_mut().map(|io| io.take(&self.calls, code)).unwrap_or_default();
+        companion.transfers =
+            self.io.as_mut().map(|io| io.take(&self.calls, code)).unwrap_or_default();
     }
 
     pub(crate) fn clear(&mut self) {

@@ -10,7 +10,9 @@ use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
 use emul_emulator::{HiddenFile, ThreadId};
-use emul_profile::{AtomicFile, Checksum, Companion, Compression, Rank, SaveError, Writer, companion};
+use emul_profile::{
+    AtomicFile, Checksum, Companion, Compression, Rank, SaveError, Writer, companion,
+};
 
 use crate::Settings;
 use crate::convert::Part;
@@ -214,7 +216,12 @@ impl Files {
 }
 
 /// Adds to a name what it takes to keep other ranks and processes from writing the same file.
-pub(crate) fn distinct_name(name: &Path, is_per_process: bool, identity: Identity, rank: Option<Rank>) -> PathBuf {
+pub(crate) fn distinct_name(
+    name: &Path,
+    is_per_process: bool,
+    identity: Identity,
+    rank: Option<Rank>,
+) -> PathBuf {
     let is_shared = !identity.is_first_process() && !is_per_process;
     let suffixes = [
         rank.map(|rank| format!("_rank{}", rank.number)),

@@ -65,9 +65,12 @@ impl Profiler {
 
     /// Writes the parts that have been dumped since the stretch began.
     pub(super) fn end_stretch(&mut self) {
-        let Some((path, parts)) = self.stretch.take().zip(self.recorder.copies.take()) else { return };
+        let Some((path, parts)) = self.stretch.take().zip(self.recorder.copies.take()) else {
+            return;
+        };
         let sum = sum_parts(&path, parts.into_iter().map(|part| (part.profile, part.companion)));
-        match sum.map_err(|error| error.to_string()).and_then(|sum| (self.write_pprof)(&sum, &path)) {
+        match sum.map_err(|error| error.to_string()).and_then(|sum| (self.write_pprof)(&sum, &path))
+        {
             Ok(()) => self.log.inform(&[format!("pprof profile: {}", path.display())]),
             Err(error) => self.log.error(&error),
         }

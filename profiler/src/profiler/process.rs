@@ -167,8 +167,8 @@ impl Profiler {
         if self.settings.tool != ToolKind::None {
             self.dump(trigger, guest);
             if !self.exec.is_followed {
- self.end_stretch();
- }
+                self.end_stretch();
+            }
             path = match self.exec.is_followed {
                 true => self.recorder.move_aside(&mut self.log),
                 false => self.recorder.written_path().map(Path::to_owned),

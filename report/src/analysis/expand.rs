@@ -44,6 +44,7 @@ struct Expander<'a> {
     /// By frame.
     is_focus: Vec<bool>,
     is_ignored: Vec<bool>,
+    is_folded: Vec<bool>,
     builder: Builder,
     /// By context.
     places: Vec<Vec<Place>>,
@@ -62,6 +63,7 @@ pub(super) fn expand(graph: &Graph, frames: &Frames, view: &View, grain: Grain) 
         view,
         is_focus: matches(&view.focus),
         is_ignored: matches(&view.ignore),
+        is_folded: frames.ids().map(|id| view.folds(frames, id)).collect(),
         builder: Builder::new(graph.width()),
         places: graph.contexts.iter().map(|_| Vec::new()).collect(),
         chain: Vec::new(),
@@ -159,7 +161,7 @@ impl Expander<'_> {
 
     fn enter(&mut self, cursor: Cursor, site: Line, frame: FrameId) -> Cursor {
         let site = self.charged_line(cursor, site);
-        let (node, pinned) = match self.view.is_mine_only && !self.frames[frame].is_mine {
+        let (node, pinned) = match self.is_folded[frame.index()] {
             true => (cursor.node, Some(site)),
             false => (self.builder.child(cursor.node, frame, site), None),
         };

@@ -83,7 +83,7 @@ impl Analysis<'_> {
         functions.is_capped = recorded.is_capped;
         for id in self.frames.ids() {
             let (at, frame) = (id.index(), self.frames[id]);
-            if self.view.is_mine_only && !frame.is_mine {
+            if self.view.folds(&self.frames, id) {
                 continue;
             }
             let floor = if frame.is_inlined { &functions.inclusive } else { &functions.exclusive };

@@ -175,7 +175,7 @@ impl<'a> Analysis<'a> {
 
     fn note_how_stacks_were_found(&self) {
         if !self.has_calls() {
-            if self.view.is_mine_only {
+            if self.view.is_mine_only || self.view.filter.is_some() {
                 self.note("A Cachegrind profile has no calls, so called libraries are charged to nobody; run with --tool=callgrind.");
             }
             return;

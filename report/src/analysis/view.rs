@@ -1,7 +1,9 @@
 //! The user's choices of what counts and whom it is charged to.
 
+use emul_profile::{Candidate, Filter};
 use regex_lite::Regex;
 
+use super::{FrameId, Frames};
 use crate::Error;
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +17,8 @@ pub struct View {
     /// Where the user's sources and binaries are. If empty, whatever is not known as a library.
     pub my_folders: Vec<String>,
     pub inlined: Inlined,
+    /// Charges the functions that it excludes to their callers.
+    pub filter: Option<Filter>,
 }
 
 /// Which inlined functions appear as functions.
@@ -33,8 +37,21 @@ impl View {
     }
 
     /// Whether a cost's stack decides if and where it counts.
-    pub(crate) fn needs_stacks(&self) -> bool {
-        self.is_filtered() || self.is_mine_only
+    pub fn needs_stacks(&self) -> bool {
+        self.is_filtered() || self.is_mine_only || self.filter.is_some()
+    }
+
+    /// Whether a function's cost is shown as its caller's.
+    pub(super) fn folds(&self, frames: &Frames, frame: FrameId) -> bool {
+        let is_excluded = |filter: &Filter| {
+            let file = frames.known(frames[frame].file);
+            filter.excludes(Candidate {
+                name: &frames.name(frame),
+                symbol: None,
+                file: file.as_deref(),
+            })
+        };
+        self.is_mine_only && !frames[frame].is_mine || self.filter.as_ref().is_some_and(is_excluded)
     }
 }
 

@@ -35,7 +35,10 @@ impl<'a> CallsReport<'a> {
         let companion = loaded.companion.as_ref().filter(|it| !it.measured_calls.is_empty());
         let companion = companion.ok_or(Error::NotMeasured("--calls=PATTERN"))?;
         let mut by_name = BTreeMap::<&str, Vec<_>>::new();
-        companion.measured_calls.iter().for_each(|row| by_name.entry(&row.function).or_default().push(row));
+        companion
+            .measured_calls
+            .iter()
+            .for_each(|row| by_name.entry(&row.function).or_default().push(row));
         let mut functions: Vec<_> = by_name.into_iter().map(Function::new).collect();
         functions.sort_by_key(|function| Reverse(function.totals.time));
         let unit = if companion.model.is_empty() { "Instructions" } else { "Cycles" };
@@ -44,7 +47,9 @@ impl<'a> CallsReport<'a> {
 
     /// The `top` slowest functions, and all that moved data.
     pub fn text(&self, top: Option<usize>, terminal: Terminal) -> String {
-        let is_shown = |(index, it): &(usize, &Function)| top.is_none_or(|top| *index < top) || it.sized.bytes > 0;
+        let is_shown = |(index, it): &(usize, &Function)| {
+            top.is_none_or(|top| *index < top) || it.sized.bytes > 0
+        };
         let shown: Vec<_> = self.functions.iter().enumerate().filter(is_shown).collect();
         let per_unit = format!("Bytes/{}", self.unit.trim_end_matches('s').to_lowercase());
         let mut table = TextTable::new(vec![
@@ -61,9 +66,12 @@ impl<'a> CallsReport<'a> {
         shown.iter().for_each(|(_, function)| table.push(function.summary()));
         let mut text = table.render(terminal);
         if shown.len() < self.functions.len() {
-            text += &format!("and {} more; --top=0 shows all\n", self.functions.len() - shown.len());
+            text +=
+                &format!("and {} more; --top=0 shows all\n", self.functions.len() - shown.len());
         }
-        for (_, function) in shown.iter().filter(|(index, it)| *index < DETAILED_WITHOUT_SIZE || it.sized.bytes > 0) {
+        for (_, function) in
+            shown.iter().filter(|(index, it)| *index < DETAILED_WITHOUT_SIZE || it.sized.bytes > 0)
+        {
             text += &format!("\n{}\n", terminal.paint(Style::Strong, &printable(function.name)));
             text += &indented(&function.callers(self.unit).render(terminal));
             text += &indented(&function.histogram(self.unit).render(terminal));
@@ -102,21 +110,31 @@ impl<'a> Function<'a> {
     }
 
     fn by_caller(&self) -> Vec<(&str, CallTotals)> {
-        let mut callers = Vec::from_iter(totals_by(self.rows.iter().map(|it| (&*it.caller, &it.totals))));
+        let mut callers =
+            Vec::from_iter(totals_by(self.rows.iter().map(|it| (&*it.caller, &it.totals))));
         callers.sort_by_key(|(_, totals)| Reverse(totals.time));
         callers
     }
 
     fn callers(&self, unit: &str) -> TextTable {
         let numbers = ["Calls", unit, "Bytes"].map(Column::number);
-        let mut table = TextTable::new([Column::function("Called by")].into_iter().chain(numbers).collect());
+        let mut table =
+            TextTable::new([Column::function("Called by")].into_iter().chain(numbers).collect());
         let callers = self.by_caller();
         for (caller, totals) in callers.iter().take(MOST_CALLERS) {
             let bytes = if self.sized.calls > 0 { grouped(totals.bytes) } else { String::new() };
-            table.push(vec![caller.into(), grouped(totals.calls).into(), grouped(totals.time).into(), bytes.into()]);
+            table.push(vec![
+                caller.into(),
+                grouped(totals.calls).into(),
+                grouped(totals.time).into(),
+                bytes.into(),
+            ]);
         }
         if callers.len() > MOST_CALLERS {
-            table.push(vec![Cell::styled(format!("and {} more", callers.len() - MOST_CALLERS), Style::Faint)]);
+            table.push(vec![Cell::styled(
+                format!("and {} more", callers.len() - MOST_CALLERS),
+                Style::Faint,
+            )]);
         }
         table
     }
@@ -127,10 +145,13 @@ impl<'a> Function<'a> {
         let times: BTreeSet<_> = cells.keys().map(|&(_, time)| time).collect();
         let titles = times.iter().map(|&time| power_of_ten(time)).chain(["All".into()]);
         let corner = Column::label(&format!("Bytes \\ {unit}"));
-        let mut table = TextTable::new([corner].into_iter().chain(titles.map(|it| Column::number(&it))).collect());
+        let mut table = TextTable::new(
+            [corner].into_iter().chain(titles.map(|it| Column::number(&it))).collect(),
+        );
         for (size, all) in totals_by(self.rows.iter().map(|it| (it.size, &it.totals))) {
             let counts = times.iter().map(|&time| cells.get(&(size, time))).chain([Some(&all)]);
-            let counts = counts.map(|totals| totals.map(|it| grouped(it.calls)).unwrap_or_default());
+            let counts =
+                counts.map(|totals| totals.map(|it| grouped(it.calls)).unwrap_or_default());
             let label = size.map_or("unknown".into(), power_of_ten);
             table.push([label].into_iter().chain(counts).map(Cell::from).collect());
         }

@@ -50,12 +50,20 @@ impl<'a> IoReport<'a> {
 
     pub fn text(&self, top: Option<usize>, terminal: Terminal) -> String {
         let shown = &self.files[..top.unwrap_or(usize::MAX).min(self.files.len())];
-        let numbers = ["Bytes read", "Reads", "Bytes written", "Writes", "Blocked"].map(Column::number);
+        let numbers =
+            ["Bytes read", "Reads", "Bytes written", "Writes", "Blocked"].map(Column::number);
         let mut table = TextTable::new([Column::path("File")].into_iter().chain(numbers).collect());
         for File { name, read, written, .. } in shown {
             let numbers = [read.bytes, read.calls, written.bytes, written.calls].map(grouped);
             let blocked = duration(read.blocked.saturating_add(written.blocked));
-            table.push([name.to_string()].into_iter().chain(numbers).chain([blocked]).map(Cell::from).collect());
+            table.push(
+                [name.to_string()]
+                    .into_iter()
+                    .chain(numbers)
+                    .chain([blocked])
+                    .map(Cell::from)
+                    .collect(),
+            );
         }
         let mut text = table.render(terminal);
         if shown.len() < self.files.len() {
@@ -63,7 +71,8 @@ impl<'a> IoReport<'a> {
         }
         for file in shown.iter().take(top.map_or(usize::MAX, |_| DETAILED_FILES)) {
             text += &format!("\n{}\n", terminal.paint(Style::Strong, &printable(file.name)));
-            text += &indented(&file.table(top.map_or(usize::MAX, |_| MOST_CAUSES)).render(terminal));
+            text +=
+                &indented(&file.table(top.map_or(usize::MAX, |_| MOST_CAUSES)).render(terminal));
         }
         text.extend(self.notes.iter().map(|note| format!("\n{}\n", printable(note))));
         text
@@ -96,7 +105,8 @@ fn grouped_by<'a, Key: Ord>(
 impl<'a> File<'a> {
     fn new(rows: &[&'a Transfers], measured: &[MeasuredCalls]) -> Self {
         let directions = totals_by(rows.iter().map(|row| (row.is_write, &row.totals)));
-        let [read, written] = [false, true].map(|it| directions.get(&it).copied().unwrap_or_default());
+        let [read, written] =
+            [false, true].map(|it| directions.get(&it).copied().unwrap_or_default());
         let kinds = grouped_by(rows.iter().copied(), |row| {
             (&row.user_function, &row.library_call, &row.system_call, row.is_write)
         });
@@ -118,7 +128,10 @@ impl<'a> File<'a> {
         ]);
         self.causes.iter().take(most).for_each(|cause| table.push(cause.cells()));
         if self.causes.len() > most {
-            table.push(vec![Cell::styled(format!("and {} more", self.causes.len() - most), Style::Faint)]);
+            table.push(vec![Cell::styled(
+                format!("and {} more", self.causes.len() - most),
+                Style::Faint,
+            )]);
         }
         table
     }
@@ -128,7 +141,9 @@ impl<'a> Cause<'a> {
     fn new(rows: &[&'a Transfers], measured: &[MeasuredCalls]) -> Self {
         let (first, mut totals) = (rows[0], CallTotals::default());
         rows.iter().for_each(|row| totals.add(&row.totals));
-        let calls = measured.iter().filter(|it| it.function == first.library_call && it.caller == first.user_function);
+        let calls = measured
+            .iter()
+            .filter(|it| it.function == first.library_call && it.caller == first.user_function);
         let sizes = calls.map(|row| row.size.map(|_| row.totals.bytes));
         let requested = sizes.reduce(|sum, bytes| sum?.checked_add(bytes?)).flatten();
         let sizes = totals_by(rows.iter().map(|row| (row.size, &row.totals)));
@@ -137,8 +152,12 @@ impl<'a> Cause<'a> {
 
     fn cells(&self) -> Vec<Cell> {
         let factor = self.requested.map(|requested| self.totals.bytes as f64 / requested as f64);
-        let amplified = factor.filter(|&factor| factor >= 1.5).map(|factor| format!("{factor:.1}x"));
-        let sizes = self.sizes.iter().map(|(&size, it)| format!("{} in {}", grouped(it.calls), power_of_ten(size)));
+        let amplified =
+            factor.filter(|&factor| factor >= 1.5).map(|factor| format!("{factor:.1}x"));
+        let sizes = self
+            .sizes
+            .iter()
+            .map(|(&size, it)| format!("{} in {}", grouped(it.calls), power_of_ten(size)));
         vec![
             (&self.first.user_function).into(),
             (&self.first.library_call).into(),
@@ -152,7 +171,10 @@ impl<'a> Cause<'a> {
     }
 
     fn json(&self) -> Value {
-        let sizes = self.sizes.iter().map(|(&size, it)| json!({ "size": power_of_ten(size), "calls": it.calls }));
+        let sizes = self
+            .sizes
+            .iter()
+            .map(|(&size, it)| json!({ "size": power_of_ten(size), "calls": it.calls }));
         json!({
             "user_function": self.first.user_function,
             "library_call": self.first.library_call,

@@ -14,16 +14,50 @@ const INSIDE_MPI: &str = "(inside MPI)";
 
 /// How the file names of MPI's libraries and of their transports begin.
 const MPI_LIBRARIES: &[&str] = &[
-    "libmpi", "libopen-pal", "libopen-rte", "mca_", "libmca_", "libpmi", "libucp", "libucs",
-    "libuct", "libfabric", "libpsm",
+    "libmpi",
+    "libopen-pal",
+    "libopen-rte",
+    "mca_",
+    "libmca_",
+    "libpmi",
+    "libucp",
+    "libucs",
+    "libuct",
+    "libfabric",
+    "libpsm",
 ];
 
 /// How the names of calls that wait for another rank begin, after `mpi_`.
 const WAITING_CALLS: &[&str] = &[
-    "allgather", "allreduce", "alltoall", "barrier", "bcast", "exscan", "gather", "improbe",
-    "iprobe", "mprobe", "mrecv", "neighbor_", "probe", "recv", "reduce", "scan", "scatter", "send",
-    "ssend", "test", "wait", "win_complete", "win_fence", "win_flush", "win_lock", "win_start",
-    "win_test", "win_unlock", "win_wait",
+    "allgather",
+    "allreduce",
+    "alltoall",
+    "barrier",
+    "bcast",
+    "exscan",
+    "gather",
+    "improbe",
+    "iprobe",
+    "mprobe",
+    "mrecv",
+    "neighbor_",
+    "probe",
+    "recv",
+    "reduce",
+    "scan",
+    "scatter",
+    "send",
+    "ssend",
+    "test",
+    "wait",
+    "win_complete",
+    "win_fence",
+    "win_flush",
+    "win_lock",
+    "win_start",
+    "win_test",
+    "win_unlock",
+    "win_wait",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +109,10 @@ fn add_contexts(companion: &Companion, event: &str, costs: &mut Costs) {
 
     let (instructions, mut own) = (&companion.instructions, vec![0u64; labels.len()]);
     let mut charge = |context: usize, instruction: usize, cost| {
-        add(&mut own[payers[context].unwrap_or(instructions.keys()[instruction].function).index()], cost);
+        add(
+            &mut own[payers[context].unwrap_or(instructions.keys()[instruction].function).index()],
+            cost,
+        );
     };
     for executions in &companion.executions {
         for row in companion.blocks[executions.block.index()].rows() {
@@ -84,11 +121,19 @@ fn add_contexts(companion: &Companion, event: &str, costs: &mut Costs) {
         }
     }
     for extra in &companion.extras {
-        for &(factor, _) in terms.iter().filter(|&&(_, column)| column == extra.column.into()) {
-            charge(extra.context.index(), extra.instruction.index(), factor.saturating_mul(extra.amount));
+        for &(factor, _) in terms.iter().filter(|&&(_, column)| column == usize::from(extra.column))
+        {
+            charge(
+                extra.context.index(),
+                extra.instruction.index(),
+                factor.saturating_mul(extra.amount),
+            );
         }
     }
-    labels.into_iter().zip(own).for_each(|(label, cost)| add(costs.entry(label).or_default(), cost));
+    labels
+        .into_iter()
+        .zip(own)
+        .for_each(|(label, cost)| add(costs.entry(label).or_default(), cost));
 }
 
 fn add(sum: &mut u64, amount: u64) {
@@ -102,7 +147,9 @@ fn label(function: &str, object: &str) -> (Kind, String) {
     let is_library = MPI_LIBRARIES.iter().any(|start| library.starts_with(start));
     // Fortran's entry points are in lower case, as a user's own `mpi_setup` may be.
     match lower_case.strip_prefix("mpi_").filter(|_| is_library || unprefixed.starts_with("MPI_")) {
-        Some(call) if WAITING_CALLS.iter().any(|start| call.starts_with(start)) => (Kind::Waiting, unprefixed.into()),
+        Some(call) if WAITING_CALLS.iter().any(|start| call.starts_with(start)) => {
+            (Kind::Waiting, unprefixed.into())
+        }
         Some(_) => (Kind::OtherMpi, unprefixed.into()),
         None if is_library && lower_case.contains("progress") => (Kind::Waiting, INSIDE_MPI.into()),
         None if is_library => (Kind::OtherMpi, INSIDE_MPI.into()),

@@ -76,7 +76,9 @@ impl RanksReport {
             functions: BTreeMap::new(),
             notes: Vec::new(),
         };
-        let is_same_rank = |a: &&PathBuf, b: &&PathBuf| rank_in_name(a).is_some_and(|it| Some(it) == rank_in_name(b));
+        let is_same_rank = |a: &&PathBuf, b: &&PathBuf| {
+            rank_in_name(a).is_some_and(|it| Some(it) == rank_in_name(b))
+        };
         for files in files.chunk_by(is_same_rank) {
             report.add_rank(files)?;
         }
@@ -85,7 +87,7 @@ impl RanksReport {
     }
 
     fn add_rank(&mut self, files: &[&PathBuf]) -> Result<(), Error> {
-        let loaded = load(files, Detail::default(), true)?;
+        let loaded = load(files, Detail::Lines, true)?;
         let rank = loaded.ranks.first().copied().ok_or_else(|| Error::NoRank(files[0].clone()))?;
         let events = &loaded.profile.events;
         if self.event.is_empty() {
@@ -104,7 +106,9 @@ impl RanksReport {
         if self.ranks.insert(rank, totals).is_some() {
             return Err(Error::RepeatedRank(rank.number));
         }
-        self.notes.extend(loaded.notes.into_iter().take(MOST_LISTED_RANKS.saturating_sub(self.notes.len())));
+        self.notes.extend(
+            loaded.notes.into_iter().take(MOST_LISTED_RANKS.saturating_sub(self.notes.len())),
+        );
         Ok(())
     }
 
@@ -120,7 +124,8 @@ impl RanksReport {
         for (kind, title) in KINDS {
             table.push(self.row(self.spread_of(kind), Cell::styled(title, Style::Strong), ""));
         }
-        for ((kind, name), &spread) in self.costliest().into_iter().take(top.unwrap_or(usize::MAX)) {
+        for ((kind, name), &spread) in self.costliest().into_iter().take(top.unwrap_or(usize::MAX))
+        {
             table.push(self.row(spread, name.into(), ["", "waiting", "MPI"][*kind as usize]));
         }
         sections.push(table.render(terminal));
@@ -172,12 +177,15 @@ impl RanksReport {
         let work = self.functions.iter().filter(|((kind, _), _)| *kind == Kind::Work);
         let worst = work.max_by_key(|(_, spread)| excess(spread));
         // Less than a hundredth of the work is not worth moving.
-        match worst.filter(|(_, spread)| excess(spread) > self.spread_of(Kind::Work).greatest / 100) {
+        match worst.filter(|(_, spread)| excess(spread) > self.spread_of(Kind::Work).greatest / 100)
+        {
             None => "The work is evenly spread.".into(),
             Some(((_, name), spread)) => {
                 let (name, rank) = (printable(name), spread.greatest_rank);
                 match spread.range(ranks) {
-                    [0, ..] => format!("The most uneven work is {name}: most on rank {rank}, none on others."),
+                    [0, ..] => format!(
+                        "The most uneven work is {name}: most on rank {rank}, none on others."
+                    ),
                     [least, _, greatest] => format!(
                         "The most uneven work is {name}: {:.1}x as much on rank {rank} as on the lightest.",
                         greatest as f64 / least as f64
@@ -188,12 +196,14 @@ impl RanksReport {
     }
 
     fn rank_table(&self) -> TextTable {
-        let titles = ["Rank"].into_iter().chain(KINDS.into_iter().flat_map(|(_, title)| [title, ""]));
+        let titles =
+            ["Rank"].into_iter().chain(KINDS.into_iter().flat_map(|(_, title)| [title, ""]));
         let mut table = TextTable::new(titles.map(Column::number).collect());
         for (rank, costs) in &self.ranks {
             let total = costs.iter().copied().fold(0, u64::saturating_add);
             let cells = costs.iter().flat_map(|&cost| [grouped(cost), percent(cost, total)]);
-            table.push([rank.number.to_string()].into_iter().chain(cells).map(Cell::from).collect());
+            table
+                .push([rank.number.to_string()].into_iter().chain(cells).map(Cell::from).collect());
         }
         table
     }
@@ -201,7 +211,8 @@ impl RanksReport {
     fn row(&self, spread: Spread, name: Cell, kind: &str) -> Vec<Cell> {
         let range @ [_, mean, greatest] = spread.range(self.ranks.len() as u64);
         let imbalance = format!("{:.2}x", greatest.max(1) as f64 / mean.max(1) as f64);
-        let numbers = range.map(grouped).into_iter().chain([spread.greatest_rank.to_string(), imbalance]);
+        let numbers =
+            range.map(grouped).into_iter().chain([spread.greatest_rank.to_string(), imbalance]);
         numbers.map(Cell::from).chain([name, Cell::styled(kind, Style::Faint)]).collect()
     }
 }

@@ -47,7 +47,7 @@ fn calls_and_costs_are_callgrinds() {
         "",
         "--separate-recs=4",
         "--separate-recs=1",
- "--separate-recs3=my_recursive",
+        "--separate-recs3=my_recursive",
         "--separate-callers2=my_leaf --separate-callers1=my_odd",
         "--fn-skip=my_wrapper",
         "--toggle-collect=my_wrapper --toggle-collect=my_recursive",

@@ -14,7 +14,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(1800);
 /// `cargo bench`, with `valgrind` first on PATH and the results in `home`.
 fn bench(valgrind: &Path, home: &Scratch, arguments: &str) -> Command {
     let folders = std::env::var_os("PATH").unwrap_or_default();
-    let folders = valgrind.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&folders));
+    let folders =
+        valgrind.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&folders));
     let mut cargo = home.command(env!("CARGO"));
     cargo
         .current_dir(repository().join("tests/programs/gungraun"))
@@ -92,7 +93,8 @@ fn a_gungraun_project_needs_only_the_link() {
         let home = Scratch::new();
         let mut cargo = bench(tool, &home, "--bench=library --features=cachegrind");
         succeed(cargo.args(["--", "--cachegrind-args=--vex-guest-chase=no"]));
-        let summary = |text: String| text.lines().last().unwrap().split(' ').nth(1).unwrap().to_owned();
+        let summary =
+            |text: String| text.lines().last().unwrap().split(' ').nth(1).unwrap().to_owned();
         results(&home, ".out").into_values().map(summary).collect::<Vec<_>>()
     };
     let ours = cachegrind(&link);

@@ -28,7 +28,9 @@ impl Mpi {
                 .args(["--allow-run-as-root", "--oversubscribe"])
                 .args("--mca pml ob1 --mca btl self,vader --mca osc sm,pt2pt".split(' '))
                 .args("--mca oob_tcp_if_include lo".split(' ')),
-            Self::Mpich => launcher.args(["-hosts", "127.0.0.1", "-launcher", "fork"]).env("UCX_TLS", "self,sm"),
+            Self::Mpich => launcher
+                .args(["-hosts", "127.0.0.1", "-launcher", "fork"])
+                .env("UCX_TLS", "self,sm"),
         };
         launcher.args(["-np", "2"]).arg(emul_path()).args(["-o", "out"]).args(options);
         launcher.args(command).succeed();
@@ -52,7 +54,8 @@ fn report(dir: &Scratch, arguments: &str) -> Value {
 
 #[track_caller]
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    let found = list.as_array().unwrap().iter().find(|item| item["name"].as_str().unwrap().ends_with(name));
+    let found =
+        list.as_array().unwrap().iter().find(|item| item["name"].as_str().unwrap().ends_with(name));
     found.unwrap_or_else(|| panic!("no {name} in {list:#}"))
 }
 
@@ -85,7 +88,9 @@ fn check_halo_exchange(mpi: Mpi) {
 
     let types = mpi.build("tests/programs/callgraph/mpi_types.c", "");
     let calls = report(&mpi.run(&["--calls=MPI_*"], &[&types]), "--calls out_rank1");
-    for (function, bytes) in [("Bcast", 344), ("Isend", 160), ("Recv", 160), ("Alltoallv", 56), ("Allgather", 10)] {
+    for (function, bytes) in
+        [("Bcast", 344), ("Isend", 160), ("Recv", 160), ("Alltoallv", 56), ("Allgather", 10)]
+    {
         assert_eq!(measured(&calls, &format!("MPI_{function}")), json!([1, bytes, "main"]));
     }
 }
@@ -133,12 +138,18 @@ fn hdf5s_write_amplification_is_traced_to_its_cause() {
     let writer = source.command("h5cc -shlib -O2 -g $SRC -o $OUT").build();
     let dir = Scratch::new();
     dir.emul().args(["-o", "out", "--calls=H5*", "--io=yes"]).arg(writer).arg("data.h5").succeed();
-    assert_eq!(measured(&report(&dir, "--calls out"), "H5Dwrite"), json!([256, 256 * 2048, "write_slabs"]));
+    assert_eq!(
+        measured(&report(&dir, "--calls out"), "H5Dwrite"),
+        json!([256, 256 * 2048, "write_slabs"])
+    );
     let io = report(&dir, "--io out");
     let file = named(&io["files"], "data.h5");
     assert_eq!(file["bytes_written"].as_u64().unwrap() / (256 * 2048), 256);
     let cause = &file["causes"][0];
-    assert_eq!(json!([cause["user_function"], cause["library_call"]]), json!(["write_slabs", "H5Dwrite"]));
+    assert_eq!(
+        json!([cause["user_function"], cause["library_call"]]),
+        json!(["write_slabs", "H5Dwrite"])
+    );
 }
 
 #[test]
@@ -161,7 +172,8 @@ fn measuring_changes_no_count() {
     assert_eq!(measured(&calls, "main"), json!([1, null, "(below main)"]));
     assert!(dir.emul().args(["report", "--calls", "out"]).succeed().stdout.contains("unknown"));
     let files = report(&dir, "--io out");
-    let written = files["files"].as_array().unwrap().iter().map(|it| it["bytes_written"].as_u64().unwrap());
+    let written =
+        files["files"].as_array().unwrap().iter().map(|it| it["bytes_written"].as_u64().unwrap());
     assert_eq!(written.sum::<u64>(), 91);
 }
 
@@ -172,7 +184,9 @@ fn a_missing_or_truncated_rank_is_named() {
         dir.emul().env("PMI_RANK", rank).env("PMI_SIZE", "4").args(["-o", "out", "true"]).succeed();
     }
     let files = dir.files("out");
-    assert!(dir.emul().arg("report").args(&files).succeed().stdout.contains("no profile for rank 1."));
+    assert!(
+        dir.emul().arg("report").args(&files).succeed().stdout.contains("no profile for rank 1.")
+    );
     let merged = dir.emul().args(["merge", "-o", "sum"]).args(&files).succeed();
     assert!(merged.stderr.contains("no profile for rank 1."), "{merged}");
 
@@ -184,8 +198,14 @@ fn a_missing_or_truncated_rank_is_named() {
 #[test]
 fn a_filtered_functions_cost_goes_to_its_caller() {
     let (dir, shapes) = (Scratch::new(), program("shapes.c"));
-    dir.write("scorep", "SCOREP_REGION_NAMES_BEGIN EXCLUDE my_tail my_l* INCLUDE my_lib*\nSCOREP_REGION_NAMES_END");
-    dir.write("tau", "BEGIN_EXCLUDE_LIST\nlong my_tail(long)\nlong my_le#(long) C\nEND_EXCLUDE_LIST\n");
+    dir.write(
+        "scorep",
+        "SCOREP_REGION_NAMES_BEGIN EXCLUDE my_tail my_l* INCLUDE my_lib*\nSCOREP_REGION_NAMES_END",
+    );
+    dir.write(
+        "tau",
+        "BEGIN_EXCLUDE_LIST\nlong my_tail(long)\nlong my_le#(long) C\nEND_EXCLUDE_LIST\n",
+    );
     dir.emul().args(["-o", "whole"]).arg(&shapes).succeed();
     let inclusive = dir.profile("whole").call("main", "my_wrapper").instructions;
     for filter in ["scorep", "tau"] {
@@ -193,7 +213,10 @@ fn a_filtered_functions_cost_goes_to_its_caller() {
         assert_eq!(dir.profile("out").function("my_wrapper")["Ir"], inclusive);
         for arguments in ["out".to_owned(), format!("--filter={filter} whole")] {
             let functions = report(&dir, &arguments)["rows"].to_string();
-            assert!(functions.contains("my_library_calls") && !functions.contains("my_tail"), "{functions}");
+            assert!(
+                functions.contains("my_library_calls") && !functions.contains("my_tail"),
+                "{functions}"
+            );
         }
     }
 }
@@ -201,7 +224,10 @@ fn a_filtered_functions_cost_goes_to_its_caller() {
 #[test]
 fn a_filter_can_go_by_source_file() {
     let dir = Scratch::new();
-    dir.write("filter", "SCOREP_FILE_NAMES_BEGIN EXCLUDE * INCLUDE */shapes.c SCOREP_FILE_NAMES_END");
+    dir.write(
+        "filter",
+        "SCOREP_FILE_NAMES_BEGIN EXCLUDE * INCLUDE */shapes.c SCOREP_FILE_NAMES_END",
+    );
     dir.emul().args(["-o", "out", "--filter=filter"]).arg(program("shapes.c")).succeed();
     let profile = dir.profile("out");
     assert!(profile.call("my_library_calls", "my_compare").count > 3);
@@ -212,7 +238,9 @@ fn a_filter_can_go_by_source_file() {
 fn a_wrong_filter_or_size_is_refused_before_the_run() {
     let dir = Scratch::new();
     dir.write("filter", "SCOREP_REGION_NAMES_BEGIN\nEXLUDE f\nSCOREP_REGION_NAMES_END");
-    for (option, complaint) in [("--filter=filter", "line 2: expected EXCLUDE"), ("--calls=f:bytes=arg2*n", "at 'n'")] {
+    for (option, complaint) in
+        [("--filter=filter", "line 2: expected EXCLUDE"), ("--calls=f:bytes=arg2*n", "at 'n'")]
+    {
         let run = dir.emul().args([option, "echo", "ran"]).finish();
         assert!(run.stdout.is_empty() && run.stderr.contains(complaint), "{run}");
     }
@@ -244,7 +272,8 @@ fn gperftools_calls_give_an_exact_pprof_profile() {
         dir.command("go").args(options).succeed().stdout
     };
     dir.emul().args(["-o", "out", "--gperftools=yes"]).arg(&program).succeed();
-    let (stretch, inside) = (top("stretch"), dir.profile("out").function("inside")["Ir"].to_string());
+    let (stretch, inside) =
+        (top("stretch"), dir.profile("out").function("inside")["Ir"].to_string());
     assert!(stretch.contains(&inside) && !stretch.contains("outside"), "{stretch}");
 
     let mut emul = dir.emul();

@@ -14,7 +14,9 @@ pub(super) fn size_of(function: &str) -> Option<Size> {
     };
     match shape {
         "" => rule(move |call, _| call.count(shift + 3)),
-        "S" => rule(move |call, _| product(call.counts(call.word(shift + 5), call.count(shift + 6)? + 1)?)),
+        "S" => rule(move |call, _| {
+            product(call.counts(call.word(shift + 5), call.count(shift + 6)? + 1)?)
+        }),
         "V" => rule(move |call, _| vectors(call, call.word(shift + 1), call.count(shift + 2)?)),
         "ValueInt" | "ValueFloat" => rule(|_, _| Some(4)),
         "ValueLong" | "ValueDouble" => rule(|_, _| Some(8)),

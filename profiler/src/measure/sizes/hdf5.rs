@@ -128,10 +128,14 @@ fn space_observer(name: &str) -> Option<Observer> {
             let extent = Some((call.count(1)? == 0).into());
             known.hdf5.copy(ALL, call.result, |space| Space { extent, ..space })
         },
-        "Screate_simple" => |call, known| known.hdf5.set_extent(call, call.result, call.count(1)?, call.word(2)),
-        "Sset_extent_simple" => |call, known| known.hdf5.set_extent(call, call.word(1), call.count(2)?, call.word(3)),
+        "Screate_simple" => {
+            |call, known| known.hdf5.set_extent(call, call.result, call.count(1)?, call.word(2))
+        }
+        "Sset_extent_simple" => {
+            |call, known| known.hdf5.set_extent(call, call.word(1), call.count(2)?, call.word(3))
+        }
         "Sget_simple_extent_dims" => |call, known| learn_extent(call, known, call.word(2)),
-"Sget_simple_extent_ndims" => |call, known| learn_extent(call, known, 0),
+        "Sget_simple_extent_ndims" => |call, known| learn_extent(call, known, 0),
         "Dset_extent" => |call, known| {
             let rank = known.hdf5.spaces.get(&call.word(1))?.rank?;
             known.hdf5.set_extent(call, call.word(1), rank, call.word(2))
@@ -148,7 +152,8 @@ fn space_observer(name: &str) -> Option<Observer> {
         "Sselect_all" => |call, known| known.hdf5.select(call.word(1), Selection::All),
         "Sselect_none" => |call, known| known.hdf5.select(call.word(1), Selection::Points(Some(0))),
         "Sselect_elements" => |call, known| {
-            let earlier = if call.count(2)? == SET { Some(0) } else { known.hdf5.points(call.word(1)) };
+            let earlier =
+                if call.count(2)? == SET { Some(0) } else { known.hdf5.points(call.word(1)) };
             let points = earlier.and_then(|earlier| earlier.checked_add(call.word(3)));
             known.hdf5.select(call.word(1), Selection::Points(points))
         },
@@ -159,7 +164,9 @@ fn space_observer(name: &str) -> Option<Observer> {
         "Sget_select_npoints" => |call, known| {
             known.hdf5.select(call.word(1), Selection::Points(Some(call.transferred())))
         },
-        "Sclose" | "Dclose" | "Aclose" => |call, known| known.hdf5.spaces.remove(&call.word(1)).map(drop),
+        "Sclose" | "Dclose" | "Aclose" => {
+            |call, known| known.hdf5.spaces.remove(&call.word(1)).map(drop)
+        }
         _ => return None,
     })
 }
@@ -184,7 +191,9 @@ fn type_observer(name: &str) -> Option<Observer> {
             known.hdf5.type_sizes.remove(&call.word(1));
             known.hdf5.set_type_size(call, call.word(1), fixed(call.word(2)))
         },
-        "Tget_size" => |call, known| known.hdf5.set_type_size(call, call.word(1), Some(call.result)),
+        "Tget_size" => {
+            |call, known| known.hdf5.set_type_size(call, call.word(1), Some(call.result))
+        }
         "Tcopy" | "Tenum_create" => |call, known| {
             let size = known.hdf5.type_size(call, call.word(1));
             known.hdf5.set_type_size(call, call.result, size)

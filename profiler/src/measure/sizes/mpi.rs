@@ -52,7 +52,11 @@ impl Handles {
     }
 
     fn items(&mut self, call: &Call, items: u64, datatype: usize) -> Option<u64> {
-        if items == 0 { Some(0) } else { items.checked_mul(self.type_size(call, call.word(datatype))?) }
+        if items == 0 {
+            Some(0)
+        } else {
+            items.checked_mul(self.type_size(call, call.word(datatype))?)
+        }
     }
 
     /// Known once the program has asked, as it must to size its arrays.
@@ -99,8 +103,8 @@ fn plain(count: usize, datatype: usize) -> Option<Size> {
 fn blocking_size_of(name: &str) -> Option<Size> {
     let in_place = |call: &Call, buffer| IN_PLACE.contains(&call.word(buffer));
     match name {
-        "send" | "bsend" | "ssend" | "rsend" | "sendrecv" | "sendrecv_replace" | "bcast" | "put"
-        | "get" | "accumulate" | "rput" | "rget" | "raccumulate" | "mrecv" => plain(2, 3),
+        "send" | "bsend" | "ssend" | "rsend" | "sendrecv" | "sendrecv_replace" | "bcast"
+        | "put" | "get" | "accumulate" | "rput" | "rget" | "raccumulate" | "mrecv" => plain(2, 3),
         "recv" => rule(|call, known| known.mpi.received(call, 7).or(known.mpi.buffer(call, 2, 3))),
         "get_accumulate" | "rget_accumulate" => plain(5, 6),
         "fetch_and_op" => rule(|call, known| known.mpi.items(call, 1, 3)),
@@ -118,8 +122,12 @@ fn blocking_size_of(name: &str) -> Option<Size> {
             true => known.mpi.buffer(call, 2, 3),
             false => known.mpi.buffer(call, 5, 6),
         }),
-        "scatterv" => rule(move |call, known| (!in_place(call, 5)).then(|| known.mpi.buffer(call, 6, 7))?),
-        "alltoall" => rule(|call, known| known.mpi.buffer(call, 5, 6)?.checked_mul(known.mpi.ranks(call, 7)?)),
+        "scatterv" => {
+            rule(move |call, known| (!in_place(call, 5)).then(|| known.mpi.buffer(call, 6, 7))?)
+        }
+        "alltoall" => {
+            rule(|call, known| known.mpi.buffer(call, 5, 6)?.checked_mul(known.mpi.ranks(call, 7)?))
+        }
         "alltoallv" => rule(move |call, known| {
             known.mpi.pieces(call, if in_place(call, 1) { [6, 8, 9] } else { [2, 4, 9] })
         }),
@@ -137,21 +145,27 @@ pub(super) fn observer_of(function: &str) -> Option<Observer> {
             known.mpi.ranks.insert(call.word(1) as u32, call.load_count(call.word(2))?).map(drop)
         },
         "Type_size" => |call, known| {
-            known.mpi.type_sizes.insert(call.word(1) as u32, call.load_count(call.word(2))?).map(drop)
+            known
+                .mpi
+                .type_sizes
+                .insert(call.word(1) as u32, call.load_count(call.word(2))?)
+                .map(drop)
         },
         "Type_dup" => |call, known| derive(call, known, Some(1), 1),
         "Type_create_resized" => |call, known| define(call, known, Some(1), [1, 4]),
         "Type_contiguous" => |call, known| derive(call, known, call.count(1), 2),
-        "Type_vector" | "Type_create_hvector" | "Type_create_indexed_block"
+        "Type_vector"
+        | "Type_create_hvector"
+        | "Type_create_indexed_block"
         | "Type_create_hindexed_block" => {
             |call, known| derive(call, known, call.count(1)?.checked_mul(call.count(2)?), 4)
         }
         "Type_indexed" | "Type_create_hindexed" => {
             |call, known| derive(call, known, sum(call.counts(call.word(2), call.count(1)?)?), 4)
         }
-        "Type_create_subarray" => {
-            |call, known| derive(call, known, product(call.counts(call.word(3), call.count(1)?)?), 6)
-        }
+        "Type_create_subarray" => |call, known| {
+            derive(call, known, product(call.counts(call.word(3), call.count(1)?)?), 6)
+        },
         "Type_create_darray" => |call, known| derive(call, known, None, 9),
         "Type_create_struct" => define_struct,
         _ => return None,
@@ -163,7 +177,12 @@ fn derive(call: &Call, known: &mut Knowledge, items: Option<u64>, old: usize) ->
     define(call, known, items, [old, old + 1])
 }
 
-fn define(call: &Call, known: &mut Knowledge, items: Option<u64>, [old, new]: [usize; 2]) -> Option<()> {
+fn define(
+    call: &Call,
+    known: &mut Knowledge,
+    items: Option<u64>,
+    [old, new]: [usize; 2],
+) -> Option<()> {
     let size = items.and_then(|items| known.mpi.items(call, items, old));
     record(call, known, size, new)
 }

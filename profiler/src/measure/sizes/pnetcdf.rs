@@ -71,7 +71,8 @@ impl Handles {
         match shape {
             "1" => Some(1),
             "" => {
-                let length = |&dimension| self.dimensions.get(&(id(call).0, dimension as u32)).copied();
+                let length =
+                    |&dimension| self.dimensions.get(&(id(call).0, dimension as u32)).copied();
                 let lengths = variable?.dimensions.as_ref()?.iter().map(length);
                 // The record dimension is defined with length 0.
                 product(lengths.collect::<Option<Vec<_>>>()?).filter(|&items| items > 0)
@@ -100,7 +101,11 @@ pub(super) fn observer_of(function: &str) -> Option<Observer> {
                 dimensions: call.counts(call.word(5), call.count(4)?),
                 item_size: call.count(3).and_then(external_size),
             };
-            known.pnetcdf.variables.insert((id(call).0, call.load_int(call.word(6))?), variable).map(drop)
+            known
+                .pnetcdf
+                .variables
+                .insert((id(call).0, call.load_int(call.word(6))?), variable)
+                .map(drop)
         },
         "inq_var" => |call, known| learn_variable(call, known, [4, 5, 6].map(|it| call.word(it))),
         "inq_vartype" => |call, known| learn_variable(call, known, [call.word(3), 0, 0]),
@@ -124,7 +129,11 @@ fn learn_length(call: &Call, known: &mut Knowledge, answer: usize) -> Option<()>
 }
 
 /// From the addresses of the answers, each null if it was not asked for.
-fn learn_variable(call: &Call, known: &mut Knowledge, [nc_type, rank, dimensions]: [u64; 3]) -> Option<()> {
+fn learn_variable(
+    call: &Call,
+    known: &mut Knowledge,
+    [nc_type, rank, dimensions]: [u64; 3],
+) -> Option<()> {
     let variable = known.pnetcdf.variables.entry(id(call)).or_default();
     variable.item_size = call.load_count(nc_type).and_then(external_size).or(variable.item_size);
     variable.rank = call.load_count(rank).or(variable.rank);

@@ -22,7 +22,9 @@ pub(super) fn size_of(function: &str) -> Option<Size> {
         }
         "fputs" => rule(|call, _| call.string_length(call.word(1))),
         "puts" => rule(|call, _| Some(call.string_length(call.word(1))? + 1)),
-        "fgets" => rule(|call, _| if call.result == 0 { Some(0) } else { call.string_length(call.result) }),
+        "fgets" => {
+            rule(|call, _| if call.result == 0 { Some(0) } else { call.string_length(call.result) })
+        }
         _ => None,
     }
 }
