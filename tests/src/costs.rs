@@ -126,7 +126,8 @@ impl ProfileText {
 fn expand<'a>(names: &mut HashMap<u64, &'a str>, text: &'a str) -> &'a str {
     let compressed = text.strip_prefix('(').and_then(|rest| rest.split_once(')'));
     match compressed.and_then(|(id, name)| Some((id.parse().ok()?, name.trim_start()))) {
-        Some((id, name)) => names.entry(id).or_insert(name),
+        Some((id, "")) => names[&id],
+        Some((id, name)) => names.entry(id).insert_entry(name).into_mut(),
         None => text,
     }
 }

@@ -12,6 +12,7 @@ pub(crate) use sources::{Source, Sources};
 
 use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{GuestAddr, JumpKind};
@@ -68,21 +69,21 @@ impl Code {
         self.names.of(function, &self.functions, &self.binaries)
     }
 
-    pub(crate) fn is_lazy_binding_resolver(&self, function: FunctionId) -> bool {
-        let function = self.functions[function];
-        let Some((object, symbol)) =
-            self.binaries.object(function.start.binary).zip(function.symbol)
-        else {
-            return false;
-        };
-        let loader = object.path().file_name().filter(|name| name.as_bytes().starts_with(b"ld-"));
-        loader.is_some()
-            && match object.name_of(symbol) {
-                Some(name) => name.starts_with("_dl_runtime_resolve"),
-                None => object.bytes_from(symbol.start).is_some_and(|code| {
-                    code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(RESOLVER_PROLOGUE)
-                }),
-            }
+    pub(crate) fn is_in_loader(&self, function: FunctionId) -> bool {
+        let path = self.binaries.path(self.functions[function].start.binary);
+        path.and_then(Path::file_name).is_some_and(|name| name.as_bytes().starts_with(b"ld-"))
+    }
+
+    pub(crate) fn is_lazy_binding_resolver(&self, id: FunctionId) -> bool {
+        let function = self.functions[id];
+        let known = self.binaries.object(function.start.binary).zip(function.symbol);
+        let Some((object, symbol)) = known.filter(|_| self.is_in_loader(id)) else { return false };
+        match object.name_of(symbol) {
+            Some(name) => name.starts_with("_dl_runtime_resolve"),
+            None => object.bytes_from(symbol.start).is_some_and(|code| {
+                code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(RESOLVER_PROLOGUE)
+            }),
+        }
     }
 
     /// Whether it is neither a stub nor a cold part, which are named after another function.

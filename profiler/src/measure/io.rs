@@ -13,6 +13,7 @@ use crate::code::Code;
 const DEEPEST_LIBRARY: usize = 256;
 /// A server opens files without end; those past this many are counted together.
 const MOST_FILES: usize = 10_000;
+const LIBRARIES: &str = "(libraries being loaded)";
 const OTHER_FILES: &str = "(other files)";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -56,10 +57,15 @@ impl IoMeter {
             Some((function, caller)) if code.is_users(caller) => (Some(function), Some(caller)),
             _ => cause(code, guest),
         };
+        let is_loading = guest.backtrace(1).first().is_some_and(|it| code.is_in_loader(it.0));
         let one = CallTotals::of_one(bytes, 0, call.elapsed.as_nanos() as u64);
         for (argument, is_write) in ends.into_iter().zip([false, true]) {
             let Some(argument) = argument else { continue };
-            let (file, size) = (self.file(call.arguments[argument] as u32), Decade::of(bytes));
+            let file = match is_loading && !is_write {
+                true => self.intern(LIBRARIES.into()),
+                false => self.file(call.arguments[argument] as u32),
+            };
+            let size = Decade::of(bytes);
             let key =
                 Key { file, system_call: call.name, is_write, library_call, user_function, size };
             self.totals.entry(key).or_default().add(&one);
@@ -67,15 +73,20 @@ impl IoMeter {
     }
 
     fn file(&mut self, descriptor: u32) -> usize {
-        *self.descriptors.entry(descriptor).or_insert_with(|| {
-            let mut name = file_name(descriptor);
-            if self.files.len() >= MOST_FILES && !self.file_ids.contains_key(&name) {
-                name = OTHER_FILES.into();
-            }
-            *self.file_ids.entry(name).or_insert_with_key(|name| {
-                self.files.push(name.clone());
-                self.files.len() - 1
-            })
+        self.descriptors.get(&descriptor).copied().unwrap_or_else(|| {
+            let file = self.intern(file_name(descriptor));
+            self.descriptors.insert(descriptor, file);
+            file
+        })
+    }
+
+    fn intern(&mut self, mut name: String) -> usize {
+        if self.files.len() >= MOST_FILES && !self.file_ids.contains_key(&name) {
+            name = OTHER_FILES.into();
+        }
+        *self.file_ids.entry(name).or_insert_with_key(|name| {
+            self.files.push(name.clone());
+            self.files.len() - 1
         })
     }
 
@@ -135,7 +146,7 @@ fn cause(code: &mut Code, guest: &dyn Guest) -> (Option<FunctionId>, Option<Func
         }
         library_call = Some(function);
     }
-    (library_call, None)
+    (None, None)
 }
 
 fn file_name(descriptor: u32) -> String {

@@ -11,8 +11,8 @@ use super::{duration, indented, power_of_ten, totals_by};
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, printable};
 use crate::{Error, JSON_VERSION};
 
-/// Of the functions without a size, only this many get their callers and histogram shown.
-const DETAILED_WITHOUT_SIZE: usize = 3;
+/// Of the functions without a size, at most this many get their callers and histogram shown.
+const DETAILED_WITHOUT_SIZE: usize = 5;
 const MOST_CALLERS: usize = 8;
 
 pub struct CallsReport<'a> {
@@ -69,15 +69,23 @@ impl<'a> CallsReport<'a> {
             text +=
                 &format!("and {} more; --top=0 shows all\n", self.functions.len() - shown.len());
         }
-        for (_, function) in
-            shown.iter().filter(|(index, it)| *index < DETAILED_WITHOUT_SIZE || it.sized.bytes > 0)
-        {
+        let is_detailed = |(index, it): &&(usize, &Function)| {
+            it.sized.bytes > 0
+                || top.is_none()
+                || *index < DETAILED_WITHOUT_SIZE && !self.is_internal(it)
+        };
+        for (_, function) in shown.iter().filter(is_detailed) {
             text += &format!("\n{}\n", terminal.paint(Style::Strong, &printable(function.name)));
             text += &indented(&function.callers(self.unit).render(terminal));
             text += &indented(&function.histogram(self.unit).render(terminal));
         }
         text.extend(self.notes.iter().map(|note| format!("\n{}\n", printable(note))));
         text
+    }
+
+    /// Whether only measured functions call it.
+    fn is_internal(&self, function: &Function) -> bool {
+        function.rows.iter().all(|row| self.functions.iter().any(|it| it.name == row.caller))
     }
 
     pub fn json(&self) -> Value {

@@ -47,7 +47,7 @@ fn calls_and_costs_are_callgrinds() {
         "",
         "--separate-recs=4",
         "--separate-recs=1",
-        "--separate-recs3=my_recursive",
+        "--separate-recs=4 --separate-recs3=my_recursive",
         "--separate-callers2=my_leaf --separate-callers1=my_odd",
         "--fn-skip=my_wrapper",
         "--toggle-collect=my_wrapper --toggle-collect=my_recursive",
@@ -188,6 +188,8 @@ fn callgrind_annotate_reads_every_variant() {
         let dir = Scratch::new();
         dir.emul().args(["-o", "out"]).args(options.split_whitespace()).arg(&shapes).succeed();
         let mut annotate = dir.command("callgrind_annotate");
+        // It stumbles over annotating sources for a file without lines, Callgrind's own too.
+        annotate.args(options.contains("--dump-line=no").then_some("--auto=no"));
         let run = annotate.args(["--threshold=100", "--show=Ir", "--tree=both", "out"]).succeed();
         let total = dir.profile("out").totals()["Ir"].to_string();
         let totals = run.stdout.lines().find(|line| line.contains("PROGRAM TOTALS"));

@@ -144,7 +144,7 @@ fn hdf5s_write_amplification_is_traced_to_its_cause() {
     );
     let io = report(&dir, "--io out");
     let file = named(&io["files"], "data.h5");
-    assert_eq!(file["bytes_written"].as_u64().unwrap() / (256 * 2048), 256);
+    assert_eq!(file["bytes_written"].as_u64().unwrap().div_ceil(256 * 2048), 256);
     let cause = &file["causes"][0];
     assert_eq!(
         json!([cause["user_function"], cause["library_call"]]),

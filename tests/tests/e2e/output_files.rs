@@ -104,12 +104,17 @@ fn a_profile_can_go_to_a_stream_that_the_guest_closes() {
 }
 
 #[test]
-fn a_failed_write_is_reported_and_leaves_no_half_file() {
-    let dir = Scratch::new();
-    let run = dir.emul().args(["-q", "-o", "out", "sh", "-c", "ulimit -f 4; exit 3"]).finish();
-    assert_eq!(run.status.code(), Some(3), "{run}");
-    assert!(run.stderr.contains("Error: cannot write") && run.stderr.contains("large"), "{run}");
-    assert_eq!(dir.files(""), [""; 0]);
+fn a_failed_write_is_reported_and_keeps_the_guests_status() {
+    for (name, cause) in [("/dev/full", "No space left"), ("folder/out", "No such file")] {
+        let dir = Scratch::new();
+        std::fs::create_dir(dir.path().join("folder")).unwrap();
+        let mut emul = dir.emul();
+        emul.args(["-o", name, "perl", "-e", "rmdir 'folder'; exit 3"]);
+        let run = emul.finish();
+        assert_eq!((run.status.code(), dir.files("").len()), (Some(3), 0), "{run}");
+        assert!(run.stderr.contains("Error: cannot write") && run.stderr.contains(cause), "{run}");
+        assert!(!run.stderr.contains("Profile:"), "{run}");
+    }
 }
 
 #[test]
