@@ -79,7 +79,7 @@ impl Hierarchy {
     /// Simulates the rest of an access that missed I1 or D1.
     #[inline(always)]
     pub fn first_level_missed(&mut self, access: Access) -> Misses {
-        let Some(ll) = &mut self.packed_ll else { return self.plain_last_level(access) };
+        let Some(ll) = &mut self.packed_ll else { return self.plain_last_level(access.address, access.size, access.kind) };
         let first = access.address >> self.ll_line_bits;
         let last = access.address.wrapping_add(u64::from(access.size) - 1) >> self.ll_line_bits;
         let mut last_level = ll.misses(first);
@@ -95,8 +95,10 @@ impl Hierarchy {
         self.packed_ll.as_ref().map_or(0, |ll| ll.peek(address >> self.ll_line_bits))
     }
 
+    /// Takes the access in pieces, so that the usual path need not build it in memory.
     #[inline(never)]
-    fn plain_last_level(&mut self, access: Access) -> Misses {
+    fn plain_last_level(&mut self, address: u64, size: u32, kind: AccessKind) -> Misses {
+        let access = Access { address, size, kind };
         if self.extras.prefetch {
             self.prefetch(access.address);
         }

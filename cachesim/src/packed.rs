@@ -63,10 +63,14 @@ impl PackedCache {
     pub(crate) fn misses(&mut self, line: u64) -> bool {
         let (set, tag) = self.split(line);
         let (tags, order) = (&mut self.tags[set].0, &mut self.orders[set]);
-        let found = tags
-            .iter()
-            .zip(1..)
-            .fold(0, |found, (&other, number)| found | if other == tag { number } else { 0_u32 });
+        // Four lanes at a time, which is how the compiler is to see it.
+        let mut lanes = [0; 4];
+        for (first, quarter) in [1, 5, 9, 13].into_iter().zip(tags.as_chunks::<4>().0) {
+            for lane in 0..4 {
+                lanes[lane] |= u32::from(quarter[lane] == tag).wrapping_neg() & (first + lane as u32);
+            }
+        }
+        let found = lanes[0] | lanes[1] | lanes[2] | lanes[3];
         let way = std::hint::select_unpredictable(
             found == 0,
             *order >> self.oldest_shift,

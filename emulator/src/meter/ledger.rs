@@ -37,7 +37,7 @@ impl Ledger {
         amounts: [u32; 3],
     ) {
         let sums = self.groups.sums(context, instruction, group);
-        *sums = std::array::from_fn(|index| sums[index] + amounts[index]);
+        *sums = [sums[0] + amounts[0], sums[1] + amounts[1], sums[2] + amounts[2]];
         if (sums[0] | sums[2] | sums[1]) >> 31 != 0 {
             for (event, sum) in group.events().into_iter().zip(std::mem::take(sums)) {
                 self.add(context, instruction, event, sum.into());
