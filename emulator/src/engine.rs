@@ -22,6 +22,9 @@ pub(crate) trait Engine {
 
     /// Hands the meter the block counts that the engine keeps itself.
     fn flush_counts(&mut self, meter: &mut Meter);
+
+    /// Gives up all translations, so that writing the profile can use their memory.
+    fn release(&mut self, meter: &mut Meter);
 }
 
 pub(crate) struct RunContext<'a> {

@@ -97,6 +97,9 @@ impl Processor for Session<'_> {
             }
             _ => {}
         }
+        if matches!(event, ProcessEvent::Ending(_)) {
+            self.engine.release(&mut self.meter);
+        }
         self.report_hooks(None, registers, memory);
         self.show(registers, memory, |tool, guest| tool.on_process_event(event, guest));
         self.report_hooks(entered, registers, memory);

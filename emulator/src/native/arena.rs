@@ -52,6 +52,13 @@ impl Arena {
         unsafe { libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_HUGEPAGE) };
     }
 
+    /// Leaves zeros that take no memory.
+    pub(super) fn release(&mut self, range: Range<u32>) {
+        let bytes = self.bytes(range);
+        // SAFETY: this is a write to bytes that are borrowed mutably.
+        unsafe { libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_DONTNEED) };
+    }
+
     pub(super) fn header(&mut self) -> &mut Header {
         // SAFETY: the mapping is aligned, starts as zeros, which suit every field, and lasts as long
         // as the process. Generated code runs only inside `enter`, which borrows the arena too.

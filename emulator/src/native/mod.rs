@@ -147,6 +147,12 @@ impl Engine for NativeEngine {
         }
     }
 
+    fn release(&mut self, meter: &mut Meter) {
+        self.flush_counts(meter);
+        self.caches = [None, None];
+        self.arena.release(2 * MIB..ARENA_SIZE);
+    }
+
     fn flush_counts(&mut self, meter: &mut Meter) {
         for cache in self.caches.iter().flatten() {
             cache.flush_counts(&mut self.arena, meter);

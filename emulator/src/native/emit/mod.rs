@@ -33,7 +33,7 @@ use crate::engine::RunContext;
 use crate::pricing::{Price, Pricer};
 use crate::{BlockId, GuestAddr, Instruction, InstructionId, Optimisation};
 
-const STRETCHES_PER_FRAGMENT: usize = 8;
+const STRETCHES_PER_FRAGMENT: usize = 4;
 /// A loop no longer than this is copied whole, so that its rounds need no extra jumps.
 const LONGEST_COPIED_LOOP: u16 = 512;
 
