@@ -70,6 +70,10 @@ impl Startup {
         arguments: *const *const c_char,
         environment: *const *const c_char,
     ) -> Self {
+        // Left to itself, malloc soon keeps large tables in its heap, where growing one copies it
+        // and freeing one returns nothing.
+        // SAFETY: this only sets a number.
+        unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10) };
         // SAFETY: the caller's promise.
         let (mut arguments, environment) = unsafe { (strings(arguments), strings(environment)) };
         let handover = arguments
