@@ -79,7 +79,9 @@ impl Hierarchy {
     /// Simulates the rest of an access that missed I1 or D1.
     #[inline(always)]
     pub fn first_level_missed(&mut self, access: Access) -> Misses {
-        let Some(ll) = &mut self.packed_ll else { return self.plain_last_level(access.address, access.size, access.kind) };
+        let Some(ll) = &mut self.packed_ll else {
+            return self.plain_last_level(access.address, access.size, access.kind);
+        };
         let first = access.address >> self.ll_line_bits;
         let last = access.address.wrapping_add(u64::from(access.size) - 1) >> self.ll_line_bits;
         let mut last_level = ll.misses(first);

@@ -67,7 +67,8 @@ impl PackedCache {
         let mut lanes = [0; 4];
         for (first, quarter) in [1, 5, 9, 13].into_iter().zip(tags.as_chunks::<4>().0) {
             for lane in 0..4 {
-                lanes[lane] |= u32::from(quarter[lane] == tag).wrapping_neg() & (first + lane as u32);
+                lanes[lane] |=
+                    u32::from(quarter[lane] == tag).wrapping_neg() & (first + lane as u32);
             }
         }
         let found = lanes[0] | lanes[1] | lanes[2] | lanes[3];

@@ -42,7 +42,7 @@ pub struct Block {
 }
 
 /// What one execution of an instruction always costs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Instruction {
     pub address: GuestAddr,
     pub object: ObjectId,

@@ -18,7 +18,9 @@ pub(crate) struct CodeTable {
 impl CodeTable {
     /// Code that is translated again gets its old block, unless it has changed.
     pub(crate) fn intern(&mut self, instructions: &[Instruction]) -> BlockId {
-        let mut hash = FxBuildHasher.hash_one(instructions) as u32;
+        let ends = [instructions.first(), instructions.last()]
+            .map(|end| end.map(|end| (end.address, end.object)));
+        let mut hash = FxBuildHasher.hash_one((ends, instructions.len())) as u32;
         while let Some(&block) = self.by_hash.get(&hash) {
             if self.instructions_of(block) == instructions {
                 return block;

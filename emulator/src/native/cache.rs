@@ -65,6 +65,8 @@ pub(super) struct CodeCache {
     fragments: Vec<Fragment>,
     keys: Vec<Key>,
     links: Vec<Link>,
+    /// Links by their targets. Most programs never discard code, so they are filed only then.
+    unfiled_links: Vec<(Branch, CodeAddr)>,
     /// The fragments that were made from, or looked at, each page of guest code.
     by_page: FxHashMap<GuestAddr, Vec<u32>>,
 }
@@ -89,6 +91,7 @@ impl CodeCache {
             fragments: Vec::new(),
             keys: Vec::new(),
             links: Vec::new(),
+            unfiled_links: Vec::new(),
             by_page: FxHashMap::default(),
         };
         cache.write_out(arena);
@@ -167,7 +170,7 @@ impl CodeCache {
     pub(super) fn link_new(&mut self, branch: Branch, key: Key, span: u16) {
         let target = match self.map.get(key) {
             Some(target) => {
-                self.remember_link(branch, target);
+                self.unfiled_links.push((branch, target));
                 target
             }
             None => self.stub(Exit::Link { key, branch, span }),
@@ -176,7 +179,7 @@ impl CodeCache {
     }
 
     pub(super) fn link(&mut self, arena: &mut Arena, branch: Branch, target: CodeAddr) {
-        self.remember_link(branch, target);
+        self.unfiled_links.push((branch, target));
         arena.write(branch.0, &branch.displacement_to(target));
     }
 
@@ -262,6 +265,7 @@ impl CodeCache {
     }
 
     fn unlink(&mut self, arena: &mut Arena, fragment: usize, entries: &[(Key, CodeAddr)]) {
+        self.file_links();
         let mut next = self.fragments[fragment].last_link;
         while let Some(index) = next.checked_sub(1) {
             let Link { branch, previous } = self.links[index as usize];
@@ -279,16 +283,15 @@ impl CodeCache {
         }
     }
 
-    fn remember_link(&mut self, branch: Branch, target: CodeAddr) {
-        let index = self.fragment_at(target);
-        self.links.push(Link { branch, previous: self.fragments[index].last_link });
-        self.fragments[index].last_link = self.links.len() as u32;
+    fn file_links(&mut self) {
+        for (branch, target) in std::mem::take(&mut self.unfiled_links) {
+            let index = self.fragment_at(target);
+            self.links.push(Link { branch, previous: self.fragments[index].last_link });
+            self.fragments[index].last_link = self.links.len() as u32;
+        }
     }
 
     fn fragment_at(&self, place: CodeAddr) -> usize {
-        match self.fragments.last() {
-            Some(last) if last.start <= place => self.fragments.len() - 1,
-            _ => self.fragments.partition_point(|fragment| fragment.start <= place) - 1,
-        }
+        self.fragments.partition_point(|fragment| fragment.start <= place) - 1
     }
 }

@@ -34,6 +34,10 @@ const ARRIVALS: [Arrival; 8] = {
     [Plain, Loop, Call, TailCall, Return, Jump, IndirectCall, CallInstruction]
 };
 pub(super) const ARRIVAL_BITS: u32 = 4;
+const ARRIVAL_MASK: u32 = (1 << ARRIVAL_BITS) - 1;
+/// Addresses that differ only in these bits, and all ways of arriving at them, hash alike.
+/// Translating asks for them together, and then waits for memory only once.
+pub(super) const NEIGHBOUR_BITS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, packed(4))]
@@ -50,7 +54,7 @@ impl Key {
     }
 
     pub(super) fn arrival(self) -> Arrival {
-        ARRIVALS[(self.tag & ((1 << ARRIVAL_BITS) - 1)) as usize - 1]
+        ARRIVALS[(self.tag & ARRIVAL_MASK) as usize - 1]
     }
 
     pub(super) fn owner(self) -> Option<FunctionId> {
@@ -152,7 +156,8 @@ impl Map {
     }
 
     fn position(&self, key: Key) -> usize {
-        let hash = key.pc.0.wrapping_add(key.tag.into()).wrapping_mul(HASH_MULTIPLIER) >> 32;
+        let group = (key.pc.0 >> NEIGHBOUR_BITS).wrapping_add((key.tag & !ARRIVAL_MASK).into());
+        let hash = group.wrapping_mul(HASH_MULTIPLIER) >> 32;
         let mut position = hash as usize & self.mask() as usize;
         while self.entries[position].key.tag != 0 && self.entries[position].key != key {
             position = (position + 1) & self.mask() as usize;

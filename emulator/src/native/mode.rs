@@ -77,9 +77,4 @@ impl Mode {
     pub(super) fn predicts(&self) -> bool {
         self.branches || self.cycles
     }
-
-    /// Whether the scratch registers are needed so often that between blocks they stay borrowed.
-    pub(super) fn keeps_scratch(&self) -> bool {
-        self.calls || self.simulates_caches() || self.predicts() || self.jumps
-    }
 }

@@ -169,7 +169,9 @@ fn emit_lookup(asm: &mut Asm, exits: &mut Vec<Exit>, mode: &Mode, lookup: Lookup
     } else {
         asm.constant(tag, map::tag(lookup.arrival(), None).into());
     }
-    asm.lea(Size::Qword, position, Mem::at(T0, 0).indexed(tag, 1));
+    asm.mov(position, T0);
+    asm.shift(Shift::Right, Size::Qword, position, map::NEIGHBOUR_BITS);
+    asm.lea(Size::Qword, position, Mem::at(position, -(lookup.arrival() as i32)).indexed(tag, 1));
     asm.multiply(Size::Qword, position, slot!(hash_multiplier));
     asm.shift(Shift::Right, Size::Qword, position, 32);
 

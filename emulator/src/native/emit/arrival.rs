@@ -6,7 +6,6 @@ use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, callee_sa
 use super::Emitter;
 use super::state::State;
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
-use crate::native::decode::End;
 use crate::native::exits::Reason;
 use crate::native::header::{CLOCK, T0, T1, slot};
 use crate::native::map::{Arrival, Lookup};
@@ -19,9 +18,8 @@ impl Emitter<'_, '_> {
     pub(super) fn arrive(&mut self, pc: GuestAddr, arrival: Arrival, live: u8) -> bool {
         self.cache.register(self.key(pc, arrival));
         self.state = match arrival {
-            Arrival::Call => State::at_call(&self.cache.mode),
-            Arrival::Return | Arrival::Jump | Arrival::IndirectCall => State::at_indirect(),
-            _ => State::between_blocks(&self.cache.mode),
+            Arrival::Return | Arrival::Jump | Arrival::IndirectCall => State::AT_INDIRECT,
+            _ => State::BETWEEN_BLOCKS,
         };
         match arrival {
             Arrival::Plain | Arrival::CallInstruction => return true,
@@ -48,14 +46,11 @@ impl Emitter<'_, '_> {
         true
     }
 
-    /// Lets plain jumps enter here too, if that costs this path nothing.
-    pub(super) fn offer_plain_entry(&mut self, pc: GuestAddr, end: End) {
+    /// Lets plain jumps enter here too, unless the flags would have to be put back for them.
+    pub(super) fn offer_plain_entry(&mut self, pc: GuestAddr) {
         let key = self.key(pc, Arrival::Plain);
-        let must_settle_anyway = self.cache.mode.keeps_scratch()
-            || matches!(end, End::Branch(_) | End::Jump(_) | End::Falls);
-        if self.live_before(0) == 0 && must_settle_anyway && self.cache.map.get(key).is_none() {
-            self.leave_block(0);
-            self.state = State::between_blocks(&self.cache.mode);
+        if self.live_before(0) == 0 {
+            self.state = State::BETWEEN_BLOCKS;
             self.cache.register(key);
         }
     }

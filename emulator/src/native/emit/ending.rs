@@ -232,11 +232,7 @@ impl Emitter<'_, '_> {
 
     fn call(&mut self, last: &GuestInstruction, target: GuestAddr) -> Next {
         self.complete_block();
-        if self.translator.liveness.taken != 0 {
-            self.restore_flags();
-        }
-        self.borrow(T0);
-        self.settle_scratch(T1);
+        self.leave_block(self.translator.liveness.taken);
         self.note_calling_site();
         self.cache.hot.constant(T0, last.next().0);
         self.host_call(last, |emitter| {

@@ -86,7 +86,7 @@ impl Translator {
         self.decoder.forget_regions();
         let mut stretch = std::mem::take(&mut self.stretch);
         let mut emitter = Emitter {
-            state: State::between_blocks(&cache.mode),
+            state: State::BETWEEN_BLOCKS,
             cache,
             context,
             translator: self,
@@ -180,10 +180,10 @@ impl Emitter<'_, '_> {
         self.analyse_flags(stretch, end);
         if arrival == Arrival::Plain && self.is_still_fetched(pc) {
             // No other block may jump here, since it could not skip the fetch.
-            self.state = State::between_blocks(&self.cache.mode);
+            self.state = State::BETWEEN_BLOCKS;
         } else if self.arrive(pc, arrival, self.live_before(0)) {
             self.fetched_line = None;
-            self.offer_plain_entry(pc, end);
+            self.offer_plain_entry(pc);
         } else {
             return None;
         }

@@ -2,8 +2,8 @@
 //!
 //! Everything is lazy: a register goes to the header only when instrumentation needs it, and
 //! comes back only when a guest instruction does. Between blocks the state is always the same, so
-//! that any block can jump to any other: r11 is the clock, the flags are the guest's unless they
-//! are dead, and the scratch registers are the guest's unless the mode keeps them.
+//! that any block can jump to any other: r9, r10 and r11 are borrowed, and the flags are the
+//! guest's unless they are dead.
 //!
 //! Nothing here changes the processor's flags, except to restore the guest's.
 
@@ -14,7 +14,6 @@ use crate::native::asm::{Mem, Size};
 use crate::native::decode::{GprSet, GuestInstruction};
 use crate::native::exits::{BORROWED, Places, Point};
 use crate::native::header::{CLOCK, T0, T1, slot};
-use crate::native::mode::Mode;
 use crate::registers::Gpr;
 
 /// Where the guest's value is.
@@ -53,33 +52,15 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn between_blocks(mode: &Mode) -> Self {
-        let scratch = if mode.keeps_scratch() { Place::Header } else { Place::Processor };
-        Self {
-            registers: [scratch, scratch, Place::Header],
-            flags: Flags::At(Place::Processor),
-            recipe: None,
-            lent: None,
-            rebased: None,
-        }
-    }
-
-    /// `T0` carries the return address.
-    pub(super) fn at_call(mode: &Mode) -> Self {
-        let mut state = Self::between_blocks(mode);
-        state.registers[index(T0)] = Place::Header;
-        state
-    }
-
-    pub(super) fn at_indirect() -> Self {
-        Self {
-            registers: [Place::Header; 3],
-            flags: Flags::At(Place::Header),
-            recipe: None,
-            lent: None,
-            rebased: None,
-        }
-    }
+    pub(super) const BETWEEN_BLOCKS: Self = Self {
+        registers: [Place::Header; 3],
+        flags: Flags::At(Place::Processor),
+        recipe: None,
+        lent: None,
+        rebased: None,
+    };
+    pub(super) const AT_INDIRECT: Self =
+        Self { flags: Flags::At(Place::Header), ..Self::BETWEEN_BLOCKS };
 
     pub(super) fn places(&self) -> Places {
         let borrowed =
@@ -243,17 +224,7 @@ impl Emitter<'_, '_> {
         if live != 0 {
             self.restore_flags();
         }
-        self.borrow(CLOCK);
-        self.settle_scratch(T0);
-        self.settle_scratch(T1);
-    }
-
-    pub(super) fn settle_scratch(&mut self, register: Gpr) {
-        if self.cache.mode.keeps_scratch() {
-            self.borrow(register)
-        } else {
-            self.give_back(register, true)
-        }
+        self.borrow_all();
     }
 
     /// Notes that the next instruction emitted may fault, with the guest's not yet done.
