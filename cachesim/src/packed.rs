@@ -1,8 +1,10 @@
-//! An LRU cache whose look-up has no branch, for the levels that see every first-level miss.
+//! An LRU cache whose search has no branch, for the levels that see every first-level miss.
 //!
 //! Which way hits is as good as random, so searching a set way by way costs the host a
 //! misprediction each time. Here a set's tags are one host cache line, compared all at once, and
 //! its order is a word of nibbles.
+
+use wide::{CmpEq, i32x4};
 
 use crate::Geometry;
 
@@ -13,10 +15,10 @@ const MOST_SETS: u32 = 1 << 17;
 const FEWEST_INDEX_BITS: u32 = 16;
 const NIBBLES: u64 = 0x1111_1111_1111_1111;
 
-/// One more than each way's tag, or zero.
+/// Each way's tag with its top bit set, or zero.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-struct Tags([u32; MOST_WAYS as usize]);
+struct Tags([i32; MOST_WAYS as usize]);
 
 #[derive(Clone)]
 pub(crate) struct PackedCache {
@@ -24,6 +26,8 @@ pub(crate) struct PackedCache {
     /// Each set's ways, the most recent in the lowest nibble.
     orders: Vec<u64>,
     sets: u64,
+    /// The logarithm of `sets`, if that is whole.
+    set_bits: Option<u8>,
     oldest_shift: u32,
 }
 
@@ -38,24 +42,24 @@ impl PackedCache {
             tags: vec![Tags::default(); sets as usize],
             orders: vec![0xfedc_ba98_7654_3210; sets as usize],
             sets: sets.into(),
+            set_bits: sets.is_power_of_two().then(|| sets.ilog2() as u8),
             oldest_shift: (geometry.ways() - 1) * 4,
         })
     }
 
     #[inline(always)]
-    fn split(&self, line: u64) -> (usize, u32) {
-        let (set, tag) = if self.sets.is_power_of_two() {
-            (line & (self.sets - 1), line >> self.sets.trailing_zeros())
-        } else {
-            (line % self.sets, line / self.sets)
+    fn split(&self, line: u64) -> (usize, i32) {
+        let (set, tag) = match self.set_bits {
+            Some(bits) => (line & (self.sets - 1), line >> bits),
+            None => (line % self.sets, line / self.sets),
         };
-        (set as usize, (tag as u32).wrapping_add(1).max(1))
+        (set as usize, tag as i32 | i32::MIN)
     }
 
     /// Reads a line's set, so that the host starts to fetch it.
     #[inline(always)]
     pub(crate) fn peek(&self, line: u64) -> u32 {
-        self.tags[self.split(line).0].0[0]
+        self.tags[self.split(line).0].0[0] as u32
     }
 
     /// Makes `line` the most recent of its set, and says whether it had to be loaded.
@@ -63,27 +67,22 @@ impl PackedCache {
     pub(crate) fn misses(&mut self, line: u64) -> bool {
         let (set, tag) = self.split(line);
         let (tags, order) = (&mut self.tags[set].0, &mut self.orders[set]);
-        // Four lanes at a time, which is how the compiler is to see it.
-        let mut lanes = [0; 4];
-        for (first, quarter) in [1, 5, 9, 13].into_iter().zip(tags.as_chunks::<4>().0) {
-            for lane in 0..4 {
-                lanes[lane] |=
-                    u32::from(quarter[lane] == tag).wrapping_neg() & (first + lane as u32);
-            }
+        let quarters = tags.as_chunks::<4>().0;
+        let quarter = |index: usize| {
+            i32x4::new(quarters[index]).cmp_eq(i32x4::splat(tag)).move_mask() << (4 * index)
+        };
+        let matches = quarter(0) | quarter(1) | quarter(2) | quarter(3);
+        let mut way = u64::from(matches.trailing_zeros());
+        if matches == 0 {
+            way = *order >> self.oldest_shift & 15;
+            tags[way as usize] = tag;
         }
-        let found = lanes[0] | lanes[1] | lanes[2] | lanes[3];
-        let way = std::hint::select_unpredictable(
-            found == 0,
-            *order >> self.oldest_shift,
-            u64::from(found).wrapping_sub(1),
-        ) & 15;
-        tags[way as usize] = tag;
 
         let differences = *order ^ (way * NIBBLES);
         let zero_nibbles = differences.wrapping_sub(NIBBLES) & !differences & NIBBLES << 3;
         let moved = zero_nibbles ^ zero_nibbles.wrapping_sub(1);
         *order = *order & !moved | *order << 4 & moved | way;
-        found == 0
+        matches == 0
     }
 }
 

@@ -7,6 +7,8 @@ use emul_callgraph::layout::HASH_MULTIPLIER;
 
 use crate::{Extra, InstructionId};
 
+const SMALL_TABLE: usize = 1 << 16;
+
 /// Events that an instruction usually has together, so that one look-up serves a whole miss.
 /// The first three are in the order of `AccessKind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +31,7 @@ impl Group {
 }
 
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 struct Entry {
     context: u32,
     /// One more than the instruction, above the group; zero in a free entry.
@@ -120,7 +123,8 @@ impl GroupTable {
         let mut position = self.home(wanted.context, wanted.instruction());
         loop {
             let entry = &self.entries[position];
-            if (entry.key, entry.context) == (wanted.key, wanted.context) || entry.key == 0 {
+            let joined = |entry: &Entry| u64::from(entry.key) << 32 | u64::from(entry.context);
+            if joined(entry) == joined(&wanted) || entry.key == 0 {
                 return position;
             }
             position = if position + 1 == self.entries.len() { 0 } else { position + 1 };
@@ -129,7 +133,9 @@ impl GroupTable {
 
     #[inline(never)]
     fn insert(&mut self, entry: Entry) -> usize {
-        if self.used * 5 > self.entries.len() * 3 {
+        // A collision costs a misprediction, so the table is kept sparse while that is cheap.
+        let fifths = if self.entries.len() < SMALL_TABLE { 1 } else { 3 };
+        if self.used * 5 > self.entries.len() * fifths {
             let larger = vec![Entry::default(); self.entries.len() * 3 / 2];
             for old in
                 std::mem::replace(&mut self.entries, larger).into_iter().filter(|old| old.key != 0)
