@@ -46,7 +46,7 @@ impl TableLayout {
     pub const TARGETS: u32 = Self::HISTORY + 64;
     /// 128 rows of 128 `u8`: Cachegrind's two-bit counters.
     pub const COUNTERS: u32 = Self::TARGETS + 512 * 8;
-    /// `u8` each: a tag and the last outcome of a conditional branch on one path.
+    /// `u8` each: a tag and the usual outcome of a conditional branch on one path.
     pub const OUTCOME_MEMO: u32 = Self::COUNTERS + 128 * 128;
     pub const OUTCOME_MEMO_BITS: u32 = 16;
     /// `u32` each: the last target of an indirect branch on one path.

@@ -162,6 +162,14 @@ impl Recorder {
                  depth or memory; the costs of functions and calls are exact all the same"
             ));
         }
+        if self.tally.unpriced > 0 {
+            let share = percentage(self.tally.unpriced, self.tally.totals.of(Event::Ir));
+            notes.push(format!(
+                "{} of the instructions executed ({share:.2}%) are not in the cycle model's \
+                 tables, and were priced as multiplications",
+                self.tally.unpriced
+            ));
+        }
         if !self.files.has_all_companions() {
             notes.push("no companion file is written for so many combined parts".into());
         }

@@ -1,63 +1,157 @@
 //! `CyBranch`: the cycles lost to branches that a modern predictor gets wrong.
+//!
+//! As in TAGE, the longest history that is known gives the prediction. The longest is the *path*
+//! of the last 32 branches, two bits to each. Its tables are the *memos*, which the engine tests
+//! itself, so that a branch that does what it always does on its path costs no call. Only the
+//! rest come here, where tables of shorter histories stand in for a path that is new.
+//!
+//! An entry of the outcome memo is a byte: a tag, then [`Surprise::DOUBTED`], then the outcome.
+//! The engine compares it with the byte it wants to find, which is never doubted:
+//!
+//! | They differ in       | The entry becomes | The branch is              |
+//! |----------------------|-------------------|----------------------------|
+//! | the outcome          | doubted           | mispredicted               |
+//! | the doubt            | what was wanted   | predicted, and not sent on |
+//! | both                 | what was wanted   | mispredicted               |
+//! | the tag              | what was wanted   | on a new path              |
+//!
+//! An entry of the target memo is just the last target.
 
 use super::Machine;
 
 const TABLE_BITS: u32 = 12;
-/// The bits of history that each table looks at, longest first.
-const HISTORY_BITS: [u32; 3] = [24, 8, 0];
+/// The bits of the path that each shorter table looks at, longest first.
+const HISTORY_BITS: [u32; 3] = [16, 6, 0];
+const MOST_CONFIDENCE: u8 = 3;
 
-/// A branch that did not go as it last did after the same history.
+/// A branch that a memo did not foresee, and the path before it.
 #[derive(Clone, Copy, Debug)]
-pub struct Surprise {
-    pub instruction: u64,
-    /// Before this branch.
-    pub history: u64,
-    /// 0 or 1, or the target of an indirect branch.
-    pub outcome: u64,
-    pub indirect: bool,
+pub enum Surprise {
+    /// `difference` is the memo's entry XOR the one wanted.
+    Direction {
+        path: u64,
+        taken: bool,
+        difference: u8,
+    },
+    Target {
+        path: u64,
+        target: u64,
+    },
+}
+
+impl Surprise {
+    pub const TAKEN: u8 = 1;
+    pub const DOUBTED: u8 = 2;
+    pub const TAG: u8 = !(Self::TAKEN | Self::DOUBTED);
 }
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
     tag: u16,
-    confident: bool,
+    confidence: u8,
     outcome: u32,
+}
+
+#[derive(Clone)]
+struct Table(Box<[Entry; 1 << TABLE_BITS]>);
+
+impl Table {
+    fn new() -> Self {
+        Self(Box::new([Entry::default(); 1 << TABLE_BITS]))
+    }
+
+    /// Learns an outcome, and returns what was known before.
+    #[inline]
+    fn train(&mut self, instruction: u64, history: u64, outcome: u32) -> Option<Entry> {
+        let hash = (history.rotate_left(32) ^ instruction).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let entry = &mut self.0[(hash >> (u64::BITS - TABLE_BITS)) as usize];
+        let (before, tag) = (*entry, (hash >> 36) as u16);
+        *entry = match before.confidence {
+            _ if before.tag != tag => Entry { tag, confidence: 0, outcome },
+            level if before.outcome == outcome => {
+                Entry { confidence: MOST_CONFIDENCE.min(level + 1), ..before }
+            }
+            0 => Entry { outcome, ..before },
+            level => Entry { confidence: level - 1, ..before },
+        };
+        (before.tag == tag).then_some(before)
+    }
 }
 
 #[derive(Clone)]
 pub struct BranchTiming {
     penalty: u32,
-    tables: [Vec<Entry>; HISTORY_BITS.len()],
+    shorter: [Table; HISTORY_BITS.len()],
+    /// The target memo has no tags, so this tells a wrong entry from a new path.
+    target_paths: Table,
 }
 
 impl BranchTiming {
     pub fn new(machine: &Machine) -> Self {
-        let tables = HISTORY_BITS.map(|_| vec![Entry::default(); 1 << TABLE_BITS]);
-        Self { penalty: machine.core.mispredict, tables }
+        let shorter = HISTORY_BITS.map(|_| Table::new());
+        Self { penalty: machine.core.mispredict, shorter, target_paths: Table::new() }
     }
 
-    /// The cycles that the branch loses: none if a shorter history predicts it.
-    pub fn resolve(&mut self, branch: Surprise) -> u32 {
-        let outcome = branch.outcome as u32;
-        let mut prediction = None;
-        for (table, bits) in self.tables.iter_mut().zip(HISTORY_BITS) {
-            let context = (branch.history & ((1 << bits) - 1)).rotate_left(32) ^ branch.instruction;
-            let hash = context.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let entry = &mut table[(hash >> (u64::BITS - TABLE_BITS)) as usize];
-            let tag = (hash >> 32) as u16;
-            if entry.tag != tag {
-                *entry = Entry { tag, confident: false, outcome };
-                continue;
+    /// The cycles that the branch at `instruction` loses.
+    #[inline]
+    pub fn resolve(&mut self, instruction: u64, surprise: Surprise) -> u32 {
+        let is_predicted = match surprise {
+            Surprise::Direction { difference, .. } if difference & Surprise::TAG == 0 => false,
+            Surprise::Direction { path, taken, .. } => {
+                self.guesses(instruction, path, taken.into())
             }
-            if entry.confident || bits == 0 {
-                prediction.get_or_insert(entry.outcome);
+            Surprise::Target { path, target } => {
+                match self.target_paths.train(instruction, path, target as u32) {
+                    Some(known) => known.outcome == target as u32,
+                    None => self.guesses(instruction, path, target as u32),
+                }
             }
-            let agrees = entry.outcome == outcome;
-            if !agrees && !entry.confident {
-                entry.outcome = outcome;
+        };
+        if is_predicted { 0 } else { self.penalty }
+    }
+
+    /// Whether the shorter histories get it right. A branch never seen is taken to fall through.
+    #[inline]
+    fn guesses(&mut self, instruction: u64, path: u64, outcome: u32) -> bool {
+        let mut best = None::<Entry>;
+        for (table, bits) in self.shorter.iter_mut().zip(HISTORY_BITS) {
+            let known = table.train(instruction, path & ((1 << bits) - 1), outcome);
+            if best.is_none_or(|it| it.confidence == 0 && known.is_some_and(|it| it.confidence > 0))
+            {
+                best = known;
             }
-            entry.confident = agrees;
         }
-        if prediction.unwrap_or(0) == outcome { 0 } else { self.penalty }
+        best.map_or(0, |entry| entry.outcome) == outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Mispredictions in 1,000 surprises, each on a path of which only the latest bits recur.
+    fn mispredictions(surprise: impl Fn(u64) -> Surprise) -> usize {
+        let mut timing = BranchTiming::new(&Machine::default());
+        let paths = (1..=1000_u64).map(|step| step.wrapping_mul(0x2545_f491_4f6c_dd1d) >> 8);
+        paths.filter(|&path| timing.resolve(0x1000, surprise(path)) != 0).count()
+    }
+
+    #[test]
+    fn a_new_path_is_predicted_by_its_latest_branches() {
+        let direction =
+            |path, taken| Surprise::Direction { path, taken, difference: Surprise::TAG };
+        assert_eq!(mispredictions(|path| direction(path, true)), 1);
+        assert!(mispredictions(|path| direction(path, path & 4 != 0)) < 100);
+        assert!(mispredictions(|path| Surprise::Target { path, target: path & 15 }) < 200);
+    }
+
+    #[test]
+    fn a_known_path_that_goes_another_way_is_mispredicted() {
+        let difference = Surprise::TAKEN;
+        assert_eq!(
+            mispredictions(|path| Surprise::Direction { path, taken: true, difference }),
+            1000
+        );
+        assert_eq!(mispredictions(|target| Surprise::Target { path: 7, target }), 1000);
     }
 }

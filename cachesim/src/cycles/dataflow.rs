@@ -3,6 +3,7 @@
 //! Values pass through registers, and through memory where a load is written like an earlier store
 //! and the registers in its address have not changed since. Other aliasing is not seen.
 
+use super::memory::Dependence;
 use super::{Machine, Operation, Registers};
 
 /// Rounds simulated before a chain's growth is measured, and while it is.
@@ -97,11 +98,17 @@ impl Dataflow {
     }
 
     fn run_round(&mut self, counts: impl Fn(&Edge) -> bool) {
+        // An operation that feeds itself must see its result of the round before.
+        let mut before = (usize::MAX, 0);
         for (index, edge) in self.edges.iter().enumerate().filter(|(_, edge)| counts(edge)) {
-            let finish = self.nodes[edge.producer].finish + edge.latency;
+            if before.0 != edge.consumer {
+                before = (edge.consumer, self.nodes[edge.consumer].finish);
+            }
+            let feeds_itself = edge.producer == edge.consumer;
+            let ready = if feeds_itself { before.1 } else { self.nodes[edge.producer].finish };
             let consumer = &mut self.nodes[edge.consumer];
-            if finish > consumer.finish {
-                (consumer.finish, consumer.critical_edge) = (finish, Some(index));
+            if ready + edge.latency > consumer.finish {
+                (consumer.finish, consumer.critical_edge) = (ready + edge.latency, Some(index));
             }
         }
     }
@@ -152,8 +159,16 @@ impl Dataflow {
         self.nodes.iter().fold(0, |all, node| all | node.own_load & node.loads_behind_address)
     }
 
-    pub(super) fn loads_behind_address(&self, operation: usize) -> u64 {
-        self.nodes[operation].loads_behind_address
+    /// `chasing` is given for a loop.
+    pub(super) fn dependence(&self, operation: usize, chasing: Option<u64>) -> Dependence {
+        let Node { own_load, loads_behind_address, .. } = self.nodes[operation];
+        match chasing {
+            Some(chasing) if own_load & chasing != 0 => Dependence::Chasing,
+            Some(chasing) if loads_behind_address & chasing != 0 => Dependence::BesideChase,
+            Some(_) => Dependence::Independent,
+            None if loads_behind_address != 0 => Dependence::BesideChase,
+            None => Dependence::Unknown,
+        }
     }
 }
 

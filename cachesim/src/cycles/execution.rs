@@ -10,7 +10,6 @@ use std::ops::Range;
 
 use super::class::Unit;
 use super::dataflow::Dataflow;
-use super::memory::Dependence;
 use super::{Machine, MemoryHint, Operation, TICKS_PER_CYCLE, Transfer};
 
 /// Beyond the [`Unit`]s, indices into a [`Demand`].
@@ -20,6 +19,10 @@ const VECTOR_UNITS: usize = ISSUE + 2;
 const LOADS: usize = ISSUE + 3;
 const STORES: usize = ISSUE + 4;
 const RESOURCES: usize = ISSUE + 5;
+
+/// Outside a loop, a chain that would be carried if the stretch repeated may well be, through a
+/// caller's loop. It counts by half at this many operations, and for more in a longer stretch.
+const SHORT_STRETCH: u64 = 16;
 
 /// The ticks for which each resource is busy.
 type Demand = [u32; RESOURCES];
@@ -73,13 +76,7 @@ impl Core {
             let before = round(elapsed);
             elapsed += self.shares[index];
             let cycles = round(elapsed) - before + std::mem::take(&mut owed);
-            let loads = self.dataflow.loads_behind_address(index);
-            let dependence = match repeats {
-                true if loads & chasing != 0 => Dependence::Chained,
-                true => Dependence::Independent,
-                false if loads != 0 => Dependence::Chained,
-                false => Dependence::Unknown,
-            };
+            let dependence = self.dataflow.dependence(index, repeats.then_some(chasing));
             let cycles = u16::try_from(cycles).unwrap_or(u16::MAX);
             OperationCost { cycles, hint: MemoryHint::new(dependence, ticks_each) }
         })
@@ -89,34 +86,48 @@ impl Core {
     fn share_out(&mut self, operations: &[Operation], repeats: bool) -> u64 {
         self.demands.clear();
         self.demands.extend(operations.iter().map(|operation| demand(&self.machine, operation)));
-        let busy = |resource: usize| self.demands.iter().map(|it| u64::from(it[resource])).sum();
-        let busy: [u64; RESOURCES] = std::array::from_fn(busy);
+        let mut busy = [0; RESOURCES];
+        for demand in &self.demands {
+            busy.iter_mut().zip(demand).for_each(|(busy, &ticks)| *busy += u64::from(ticks));
+        }
         let busiest = (0..RESOURCES).max_by_key(|&resource| busy[resource]).unwrap_or(ISSUE);
         let throughput = busy[busiest];
 
-        let ticks = |cycles: u32| u64::from(cycles * TICKS_PER_CYCLE);
         let count = operations.len() as u64;
-        let scheduler = u64::from(self.machine.core.scheduler);
-        let exposed = ticks(self.dataflow.longest_chain()) * count / (count + scheduler);
+        let part_seen = |ticks: u64, hidden_by: u64| ticks * count / (count + hidden_by);
+        let longest = ticks(self.dataflow.longest_chain());
+        let exposed = part_seen(longest, self.machine.core.scheduler.into());
         self.shares.clear();
         self.shares.resize(operations.len(), 0);
-        let carried =
-            self.dataflow.carried_chain(|index, cycles| self.shares[index] = ticks(cycles));
-        let carried = ticks(carried) / if repeats { 1 } else { 2 };
+        let on_chain = |index: usize, cycles| self.shares[index] = ticks(cycles);
+        let carried = ticks(self.dataflow.carried_chain(on_chain));
+        let carried = if repeats { carried } else { part_seen(carried, SHORT_STRETCH) };
 
-        let total = throughput.max(exposed).max(carried);
-        if total > carried {
-            for ((share, demand), operation) in
-                self.shares.iter_mut().zip(&self.demands).zip(operations)
-            {
-                let latency = operation.class.map_or(0, |class| self.machine.cost(class).latency);
-                *share =
-                    if total == throughput { demand[busiest].into() } else { ticks(latency + 1) };
-            }
+        if throughput > carried.max(exposed) {
+            let busy = self.demands.iter().map(|demand| demand[busiest].into());
+            self.shares.iter_mut().zip(busy).for_each(|(share, ticks)| *share = ticks);
+        } else if exposed > carried || !repeats {
+            let latency = |it: &Operation| it.class.map_or(0, |it| self.machine.cost(it).latency);
+            let latencies = operations.iter().map(|operation| ticks(1 + latency(operation)));
+            self.shares.iter_mut().zip(latencies).for_each(|(share, ticks)| *share = ticks);
+        }
+        let mut total = throughput.max(exposed).max(carried);
+        if repeats || count > SHORT_STRETCH {
+            let units = busy[INTEGER_UNITS].max(busy[VECTOR_UNITS]);
+            total = total.max(jointly(busy[ISSUE], units)).max(jointly(throughput, carried));
         }
         scale_to(&mut self.shares, total);
         total
     }
+}
+
+fn ticks(cycles: u32) -> u64 {
+    u64::from(cycles) * u64::from(TICKS_PER_CYCLE)
+}
+
+/// No scheduler is perfect, so two limits that are both nearly reached cost more than either.
+fn jointly(one: u64, other: u64) -> u64 {
+    (one + other) * 5 / 8
 }
 
 fn scale_to(shares: &mut [u64], total: u64) {
@@ -138,7 +149,9 @@ fn demand(machine: &Machine, operation: &Operation) -> Demand {
         let (cost, unit) = (machine.cost(class), class.unit());
         slots = cost.uops;
         if unit == Unit::Microcode {
-            return [cost.interval * u32::from(operation.vector_bits / 128).max(1); RESOURCES];
+            let lanes = u32::from(operation.vector_bits / 128).max(1);
+            (demand[ISSUE], demand[unit as usize]) = (cost.interval * lanes, cost.interval * lanes);
+            return demand;
         }
         demand[unit as usize] = cost.interval * passes;
         match unit.is_vector() {

@@ -1,31 +1,33 @@
 //! `CyMem`: the cycles that first-level misses add to execution.
 //!
 //! A miss is served by L2, LL or RAM, and then costs one of three things. Part of a stream that
-//! the prefetcher has found, it costs the time to move the line, less the work done since the last
-//! one. If the program cannot go on without it, it costs the whole latency. Otherwise it overlaps
-//! the misses that fit in the instruction window with it.
+//! the prefetcher has found, it costs the time to move the line. If the program cannot go on
+//! without it, it costs the whole latency. Otherwise it shares the latency with the misses that
+//! fit in the instruction window beside it. Work done meanwhile hides some of the first and last.
 
 use super::machine::MemoryParameters;
+use super::residency::{FreshPages, PAGE_BITS, Prefetcher, Tags};
 use super::{Machine, TICKS_PER_CYCLE};
-use crate::{Access, AccessKind, Geometry};
+use crate::{Access, AccessKind};
 
-const PAGE_BITS: u32 = 12;
-const STRIDE_ENTRIES: usize = 64;
-const STREAM_ENTRIES: usize = 32;
-/// How far from a page's last miss the next can be and still continue a stream, in lines.
-const STREAM_REACH: u64 = 2;
-/// Beyond this many lines, a stride is not prefetched.
-const LONGEST_STRIDE: u64 = 64;
+/// Two misses this few instructions apart are taken to be in one round of their loop.
+const ONE_ROUND: u32 = 32;
+const TLB_WAYS: u32 = 4;
+/// Stores leave in order, so fewer of their misses overlap.
+const PARALLEL_WRITES: u32 = 4;
 
-/// What a load's address waits for.
+/// What waits for a load.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Dependence {
+    /// It is not in a loop that we can see.
     #[default]
     Unknown,
     /// The next round of its loop can start without it.
     Independent,
-    /// It comes from an earlier load, as in a walk along a list.
-    Chained,
+    /// It yields the next address, as `node->next` does in a walk along a list.
+    Chasing,
+    /// Its address comes from such a load, as that of `node->value` does.
+    BesideChase,
 }
 
 /// What the code around an access says about the cost of its misses.
@@ -40,10 +42,6 @@ impl MemoryHint {
     pub(super) fn new(dependence: Dependence, ticks_per_instruction: u64) -> Self {
         Self { dependence, pace: u8::try_from(ticks_per_instruction).unwrap_or(u8::MAX) }
     }
-
-    fn cycles_for(self, instructions: u64) -> u32 {
-        instructions.min(u16::MAX.into()) as u32 * u32::from(self.pace) / TICKS_PER_CYCLE
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,83 +55,22 @@ pub struct L1Miss {
     pub missed_last_level: bool,
 }
 
-/// The tags of an LRU cache, each set ordered from the most recent.
-#[derive(Clone)]
-struct Tags {
-    tags: Vec<u32>,
-    ways: usize,
-    sets: u64,
-}
-
-impl Tags {
-    fn new(sets: u32, ways: u32) -> Self {
-        Self { tags: vec![0; (sets * ways) as usize], ways: ways as usize, sets: sets.into() }
-    }
-
-    /// Whether it was there already.
-    fn touch(&mut self, number: u64) -> bool {
-        let sets = self.sets;
-        let set = if sets.is_power_of_two() { number & (sets - 1) } else { number % sets };
-        let tag = !(number ^ number >> 32) as u32;
-        let mut displaced = tag;
-        for way in &mut self.tags[set as usize * self.ways..][..self.ways] {
-            displaced = std::mem::replace(way, displaced);
-            if displaced == tag {
-                return true;
-            }
-        }
-        false
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Stride {
-    address: u64,
-    step: u64,
-}
-
-/// Finds strides by instruction, and runs of neighbouring lines by page.
-#[derive(Clone)]
-struct Prefetcher {
-    strides: [Stride; STRIDE_ENTRIES],
-    last_lines: [u64; STREAM_ENTRIES],
-    line_bits: u32,
-}
-
-impl Prefetcher {
-    fn foresaw(&mut self, instruction: u64, address: u64) -> bool {
-        let stride = &mut self.strides[slot(instruction, STRIDE_ENTRIES)];
-        let step = address.wrapping_sub(stride.address);
-        let short = (step as i64).unsigned_abs() >> self.line_bits <= LONGEST_STRIDE;
-        let strided = short & (step == stride.step);
-        *stride = Stride { address, step };
-
-        let line = address >> self.line_bits;
-        let last_line = &mut self.last_lines[slot(address >> PAGE_BITS, STREAM_ENTRIES)];
-        let streamed =
-            line.abs_diff(std::mem::replace(last_line, line)).wrapping_sub(1) < STREAM_REACH;
-        strided | streamed
-    }
-}
-
-fn slot(key: u64, slots: usize) -> usize {
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - slots.ilog2())) as usize
-}
-
 /// A core's L2, TLB and prefetcher, and the misses that it has in flight.
 #[derive(Clone)]
 pub struct MemoryTiming {
     parameters: MemoryParameters,
     load_latency: u32,
-    window: u64,
-    l2_shape: Geometry,
+    /// The instructions that get under way behind a miss: half the window, since other queues
+    /// fill first.
+    reach: u32,
+    line_bits: u32,
     l2: Tags,
     tlb: Tags,
     prefetcher: Prefetcher,
-    last_miss: u64,
-    /// When the oldest miss in flight began, and the longest latency among them.
-    group_start: u64,
-    group_latency: u32,
+    fresh_pages: FreshPages,
+    last_data_miss: u64,
+    /// The instruction and latency of the last read miss, if that was beside a chase.
+    beside_chase: (u64, u32),
 }
 
 impl MemoryTiming {
@@ -141,55 +78,130 @@ impl MemoryTiming {
         Self {
             parameters: machine.memory,
             load_latency: machine.core.load_latency,
-            window: machine.core.window.into(),
-            l2_shape: machine.l2,
+            reach: machine.core.window.div_ceil(2),
+            line_bits: machine.l2.line_bits(),
             l2: Tags::new(machine.l2.sets(), machine.l2.ways()),
-            tlb: Tags::new(machine.memory.tlb_entries, 1),
-            prefetcher: Prefetcher {
-                strides: [Stride::default(); STRIDE_ENTRIES],
-                last_lines: [0; STREAM_ENTRIES],
-                line_bits: machine.l2.line_bits(),
-            },
-            last_miss: 0,
-            group_start: 0,
-            group_latency: 0,
+            tlb: Tags::new(machine.memory.tlb_entries.div_ceil(TLB_WAYS), TLB_WAYS),
+            prefetcher: Prefetcher::new(machine.l2.line_bits()),
+            fresh_pages: FreshPages::new(),
+            last_data_miss: 0,
+            beside_chase: (0, 0),
         }
     }
 
     /// The cycles that a miss adds. Call it for each, in program order.
+    #[inline]
     pub fn miss(&mut self, miss: L1Miss) -> u32 {
-        let address = miss.access.address;
-        let memory = &self.parameters;
-        let (latency, transfer) = match self.l2.touch(address >> self.l2_shape.line_bits()) {
-            _ if miss.missed_last_level => (memory.ram_latency, memory.ram_transfer),
-            true => (memory.l2_latency, memory.l2_transfer),
-            false => (memory.ll_latency, memory.ll_transfer),
-        };
-        let walk = if self.tlb.touch(address >> PAGE_BITS) { 0 } else { memory.page_walk };
-        let latency = (latency + walk).saturating_sub(self.load_latency);
-        let since_last = miss.time.wrapping_sub(std::mem::replace(&mut self.last_miss, miss.time));
-        let work = miss.hint.cycles_for(since_last);
-        if self.prefetcher.foresaw(miss.instruction, address) {
-            return transfer.saturating_sub(work);
+        let Access { address, kind, .. } = miss.access;
+        let (latency, transfer) = self.serve(address, miss.missed_last_level);
+        let streams = self.prefetcher.continues_stream(address);
+        if kind == AccessKind::Fetch {
+            // The branch predictor runs ahead of the decoder, and fetches as it goes.
+            return if streams { transfer } else { latency / 2 };
         }
-        let queued = transfer.max(latency / memory.parallel_misses).saturating_sub(work);
-        match (miss.access.kind, miss.hint.dependence) {
-            (AccessKind::Fetch, _) => latency / 2,
-            (AccessKind::Write, _) => queued,
-            (AccessKind::Read, Dependence::Chained) => latency,
-            (AccessKind::Read, Dependence::Unknown) => latency / 2,
-            (AccessKind::Read, Dependence::Independent) => self.overlap(&miss, latency).max(queued),
+        let since = miss.time.wrapping_sub(std::mem::replace(&mut self.last_data_miss, miss.time));
+        let gap = since.min(self.reach.into()) as u32;
+        let work = gap * u32::from(miss.hint.pace) / TICKS_PER_CYCLE;
+        let strides =
+            kind == AccessKind::Read && self.prefetcher.continues_stride(miss.instruction, address);
+        if streams || strides {
+            return transfer.saturating_sub(work / 2);
+        }
+        match (kind, miss.hint.dependence) {
+            (AccessKind::Write, _) => (latency / PARALLEL_WRITES).saturating_sub(work / 2),
+            (_, Dependence::Chasing | Dependence::BesideChase) => self.chase(&miss, latency, gap),
+            // From a third of the latency in a burst of misses, to two thirds alone.
+            (_, Dependence::Unknown) => latency * (self.reach + gap) / (3 * self.reach),
+            (_, Dependence::Independent) => {
+                let queued = transfer.max(latency / self.parameters.parallel_misses);
+                queued.max(latency * gap / self.reach).saturating_sub(work)
+            }
         }
     }
 
-    /// The part of an independent miss's latency that neither work nor another miss hides.
-    fn overlap(&mut self, miss: &L1Miss, latency: u32) -> u32 {
-        if miss.time.wrapping_sub(self.group_start) > self.window / 2 {
-            self.group_start = miss.time;
-            self.group_latency = miss.hint.cycles_for(self.window / 2);
+    /// The latency beyond that of a hit, and the time to move a line, from where the line is.
+    #[inline]
+    fn serve(&mut self, address: u64, missed_last_level: bool) -> (u32, u32) {
+        let memory = &self.parameters;
+        let in_l2 = self.l2.touch(address >> self.line_bits);
+        let (latency, transfer) = if missed_last_level && !self.fresh_pages.first_use(address) {
+            (memory.ram_latency, memory.ram_transfer)
+        } else if in_l2 {
+            (memory.l2_latency, memory.l2_transfer)
+        } else {
+            (memory.ll_latency, memory.ll_transfer)
+        };
+        let walk = if self.tlb.touch(address >> PAGE_BITS) { 0 } else { memory.page_walk };
+        ((latency + walk).saturating_sub(self.load_latency), transfer)
+    }
+
+    /// The loads that one round makes from one pointer overlap each other, but not the next round.
+    fn chase(&mut self, miss: &L1Miss, latency: u32, gap: u32) -> u32 {
+        let is_beside = miss.hint.dependence == Dependence::BesideChase;
+        let in_flight = (miss.instruction, if is_beside { latency } else { 0 });
+        let (other, its_latency) = std::mem::replace(&mut self.beside_chase, in_flight);
+        let overlaps = other != miss.instruction && gap < ONE_ROUND;
+        latency.saturating_sub(if overlaps { its_latency } else { 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINES: u64 = 1000;
+
+    /// The mean cost of reads `gap` instructions apart, in a second pass over the same lines.
+    fn cost(lines: fn(u64) -> u64, dependence: Dependence, gap: u64, from_ram: bool) -> u64 {
+        let mut timing = MemoryTiming::new(&Machine::default());
+        let costs = (0..2 * LINES).map(|step| {
+            let address = (1 << 30) + 64 * lines(step % LINES);
+            u64::from(timing.miss(L1Miss {
+                access: Access { address, size: 8, kind: AccessKind::Read },
+                instruction: 0x1000,
+                time: step * gap,
+                hint: MemoryHint::new(dependence, 25),
+                missed_last_level: from_ram || step < LINES,
+            }))
+        });
+        (Vec::from_iter(costs)[LINES as usize..].iter().sum::<u64>() + LINES / 2) / LINES
+    }
+
+    /// Over 256 KiB, in an order with no stride.
+    fn scattered(step: u64) -> u64 {
+        (step * 1021 + step * (step + 1) * 37) / 2 % 4096
+    }
+
+    /// All in one set of L2.
+    fn conflicting(step: u64) -> u64 {
+        step * 1024
+    }
+
+    #[test]
+    fn a_chase_pays_the_latency_of_the_level_that_serves_it() {
+        assert_eq!(cost(scattered, Dependence::Chasing, 4, false), 12 - 4);
+        assert!((340..=356).contains(&cost(scattered, Dependence::Chasing, 4, true)));
+        assert!(cost(conflicting, Dependence::Chasing, 4, false) > 50, "LL and a page walk");
+    }
+
+    #[test]
+    fn independent_misses_overlap_while_they_fit_in_the_window() {
+        let [dense, sparse] =
+            [4, 500].map(|gap| cost(scattered, Dependence::Independent, gap, true));
+        assert!(dense < 40 && sparse > 300, "{dense} and {sparse}");
+    }
+
+    #[test]
+    fn streams_and_strides_cost_only_their_transfer() {
+        for lines in [|step| step, |step| LINES - step, |step| step * 7] {
+            assert!((10..=11).contains(&cost(lines, Dependence::Chasing, 4, true)));
         }
-        let exposed = latency.saturating_sub(self.group_latency);
-        self.group_latency += exposed;
-        exposed
+    }
+
+    #[test]
+    fn only_the_first_use_of_a_new_line_is_spared_the_trip_to_ram() {
+        let mut pages = FreshPages::new();
+        let uses = [0x5000, 0x5040, 0x5008, 0x5040].map(|address| pages.first_use(address));
+        assert_eq!(uses, [true, true, false, false]);
     }
 }

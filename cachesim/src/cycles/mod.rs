@@ -16,6 +16,7 @@ mod machine_file;
 mod memory;
 mod operation;
 mod presets;
+mod residency;
 
 pub use branch::{BranchTiming, Surprise};
 pub use class::Class;

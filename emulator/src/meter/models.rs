@@ -103,10 +103,10 @@ impl Meter {
     }
 
     /// A branch did not do what it last did on this path.
-    pub(crate) fn surprised(&mut self, at: Occurrence, history: u64, outcome: u64, indirect: bool) {
+    pub(crate) fn surprised(&mut self, at: Occurrence, surprise: Surprise) {
         let Some(timing) = &mut self.models.branch_timing else { return };
         let instruction = self.code.instruction(at.instruction).address.0;
-        let cycles = timing.resolve(Surprise { instruction, history, outcome, indirect });
+        let cycles = timing.resolve(instruction, surprise);
         if cycles != 0 {
             self.charge_group(at, Group::Branch, [0, 0, cycles]);
         }

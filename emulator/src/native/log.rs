@@ -4,7 +4,7 @@
 //! record, and the engine replays the records in a batch at the next exit. What the models then
 //! decide never changes what generated code does, so the delay is invisible.
 
-use emul_cachesim::{Access, AccessKind};
+use emul_cachesim::{Access, AccessKind, Surprise};
 use emul_callgraph::ContextId;
 use emul_callgraph::layout::Frame;
 
@@ -108,7 +108,7 @@ pub(super) struct Record {
     /// An address: of the code or data, or of a branch's target.
     value: u64,
     clock: u64,
-    /// A branch's path history, or the line that a miss evicted with [`Record::UPPER_LINE`].
+    /// The rest of a [`Surprise`], or the line that a miss evicted with [`Record::UPPER_LINE`].
     extra: u64,
 }
 
@@ -321,13 +321,17 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
             }
             ProbeKind::Jump => self.meter.jumped(at, GuestAddr(record.value), 1),
             _ => {
-                let indirect = kind == ProbeKind::SurprisingTarget;
-                let outcome = if indirect {
-                    record.value
+                let surprise = if kind == ProbeKind::SurprisingTarget {
+                    Surprise::Target { path: record.extra, target: record.value }
                 } else {
-                    (kind == ProbeKind::SurprisinglyTaken).into()
+                    let taken = kind == ProbeKind::SurprisinglyTaken;
+                    Surprise::Direction {
+                        path: record.value,
+                        taken,
+                        difference: record.extra as u8,
+                    }
                 };
-                self.meter.surprised(at, record.extra, outcome, indirect);
+                self.meter.surprised(at, surprise);
             }
         }
     }

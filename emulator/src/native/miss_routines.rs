@@ -3,7 +3,7 @@
 //! A routine is jumped to with the probe in the header and the flags free. It keeps every guest
 //! register, and goes on where the header says.
 
-use emul_cachesim::TableLayout;
+use emul_cachesim::{Surprise, TableLayout};
 use emul_callgraph::layout::Frame;
 
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
@@ -177,10 +177,22 @@ impl Builder<'_> {
         self.log(Some(Rax));
     }
 
+    /// Updates an entry that is not the one wanted, by the rules of the cycle model's predictor.
     fn outcome_memo(&mut self) {
-        self.detail(Rcx);
-        self.asm.store(Size::Byte, Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1), Rcx);
-        self.log(Some(T0));
+        let entry = Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1);
+        let (wanted, difference) = (Rcx, Rax);
+        self.detail(wanted);
+        self.asm.load(Size::Byte, difference, entry);
+        self.asm.alu(Alu::Xor, Size::Dword, difference, wanted);
+        self.asm.lea(Size::Dword, Rdx, Mem::at(wanted, Surprise::DOUBTED.into()));
+        self.asm.alu_constant(Alu::Xor, Size::Dword, Rdx, Surprise::TAKEN.into());
+        self.asm.alu_constant(Alu::Cmp, Size::Dword, difference, Surprise::TAKEN.into());
+        self.asm.move_if(Condition::EQUAL, Size::Dword, wanted, Rdx);
+        self.asm.store(Size::Byte, entry, wanted);
+        self.asm.alu_constant(Alu::Cmp, Size::Dword, difference, Surprise::DOUBTED.into());
+        let predicted = self.asm.skip_if(Condition::EQUAL);
+        self.log(Some(difference));
+        self.asm.bind(predicted);
     }
 
     /// Adds to the first way of a set, in `T1`, the offset of the way with the lowest stamp.

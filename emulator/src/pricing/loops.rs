@@ -8,30 +8,53 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use super::CodeReader;
 
 const MOST_STRETCHES: usize = 16;
-const MOST_INSTRUCTIONS: usize = 320;
+const LONGEST_ROUND_BYTES: usize = 2048;
 /// Code that runs on for longer without a branch is taken to leave the loop.
-const STRETCH_BYTES: usize = 1024;
+const LONGEST_RUN_BYTES: usize = 1024;
 /// A branch that goes further is taken to leave it too.
 const REACH: u64 = 2048;
+const REMEMBERED_RUNS: usize = 509;
 
-/// A stretch that the search has reached.
+type Successors = [Option<u64>; 2];
+
+/// Code up to the next branch. Neighbouring stretches search the same ones, so they are
+/// remembered, with their bytes to tell when the code has changed.
+#[derive(Clone, Default)]
+struct Run {
+    address: u64,
+    bytes: Vec<u8>,
+    successors: Successors,
+}
+
+/// A run that the search has reached.
+#[derive(Clone, Copy)]
 struct Visit {
-    /// In `LoopFinder::decoded`.
-    instructions: std::ops::Range<usize>,
+    address: u64,
+    length: usize,
+    successors: Successors,
     reached_from: Option<usize>,
 }
 
-/// Kept between searches for its allocations.
-#[derive(Default)]
 pub(super) struct LoopFinder {
+    runs: Vec<Run>,
+    /// The first is the stretch itself.
     visits: Vec<Visit>,
-    decoded: Vec<Instruction>,
-    bytes: Vec<u8>,
-    path: Vec<usize>,
+    buffer: Vec<u8>,
+    path: Vec<Visit>,
     round: Vec<Instruction>,
 }
 
 impl LoopFinder {
+    pub(super) fn new() -> Self {
+        Self {
+            runs: vec![Run::default(); REMEMBERED_RUNS],
+            visits: Vec::new(),
+            buffer: vec![0; LONGEST_RUN_BYTES],
+            path: Vec::new(),
+            round: Vec::new(),
+        }
+    }
+
     /// The instructions of one round, and where `stretch` begins among them. The round starts at
     /// its lowest address, so that all its stretches see the same one.
     pub(super) fn round_through(
@@ -40,70 +63,77 @@ impl LoopFinder {
         code: CodeReader,
     ) -> Option<(&[Instruction], usize)> {
         let last = self.search(stretch, code)?;
+        let earlier = |visit: &Visit| visit.reached_from.map(|index| self.visits[index]);
         self.path.clear();
-        self.path.extend(std::iter::successors(Some(last), |&it| self.visits[it].reached_from));
+        self.path.extend(std::iter::successors(Some(last), earlier));
+        if self.path.iter().map(|visit| visit.length).sum::<usize>() > LONGEST_ROUND_BYTES {
+            return None;
+        }
         self.path.reverse();
-        let lowest = (0..self.path.len()).min_by_key(|&step| self.address_of(self.path[step]))?;
+        let lowest = (0..self.path.len()).min_by_key(|&step| self.path[step].address)?;
         self.path.rotate_left(lowest);
         self.round.clear();
         let mut start = 0;
-        for &visit in &self.path {
-            if visit == 0 {
+        for visit in &self.path {
+            if visit.reached_from.is_none() {
                 start = self.round.len();
+                self.round.extend_from_slice(stretch);
+            } else {
+                let length = code(visit.address, &mut self.buffer[..visit.length]);
+                self.round.extend(decoder(&self.buffer[..length], visit.address));
             }
-            self.round.extend_from_slice(&self.decoded[self.visits[visit].instructions.clone()]);
         }
         Some((&self.round, start))
     }
 
     /// Searches breadth first, and returns the visit that leads back to `stretch`.
-    fn search(&mut self, stretch: &[Instruction], code: CodeReader) -> Option<usize> {
-        let home = stretch.first()?.ip();
-        self.decoded.clear();
-        self.decoded.extend_from_slice(stretch);
+    fn search(&mut self, stretch: &[Instruction], code: CodeReader) -> Option<Visit> {
+        let (home, successors) = (stretch.first()?.ip(), successors(stretch.last()?));
         self.visits.clear();
-        self.visits.push(Visit { instructions: 0..stretch.len(), reached_from: None });
+        self.visits.push(Visit { address: home, length: 0, successors, reached_from: None });
         for current in 0..MOST_STRETCHES {
-            let targets = successors(&self.decoded[self.visits.get(current)?.instructions.end - 1]);
-            if targets.contains(&Some(home)) {
-                return Some(current);
+            let visit = *self.visits.get(current)?;
+            if visit.successors.contains(&Some(home)) {
+                return Some(visit);
             }
-            for target in targets.into_iter().flatten() {
-                let is_new = (0..self.visits.len()).all(|visit| self.address_of(visit) != target);
-                let has_room =
-                    self.visits.len() < MOST_STRETCHES && self.decoded.len() < MOST_INSTRUCTIONS;
-                if is_new && has_room && target.abs_diff(home) <= REACH {
-                    self.visit(target, current, code);
+            for address in visit.successors.into_iter().flatten() {
+                if self.visits.len() < MOST_STRETCHES
+                    && address.abs_diff(home) <= REACH
+                    && self.visits.iter().all(|visit| visit.address != address)
+                {
+                    let (length, successors) = self.run_at(address, code);
+                    let reached_from = Some(current);
+                    self.visits.push(Visit { address, length, successors, reached_from });
                 }
             }
         }
         None
     }
 
-    fn address_of(&self, visit: usize) -> u64 {
-        self.decoded[self.visits[visit].instructions.start].ip()
-    }
-
-    fn visit(&mut self, address: u64, from: usize, code: CodeReader) {
-        self.bytes.resize(STRETCH_BYTES, 0);
-        let length = code(address, &mut self.bytes);
-        let mut decoder =
-            Decoder::with_ip(64, &self.bytes[..length], address, DecoderOptions::NONE);
-        let first = self.decoded.len();
-        loop {
-            // Bytes that run out decode as an invalid instruction, which has no successor.
-            let instruction = decoder.decode();
-            self.decoded.push(instruction);
-            if instruction.flow_control() != FlowControl::Next {
-                break;
+    fn run_at(&mut self, address: u64, code: CodeReader) -> (usize, Successors) {
+        let run = &mut self.runs[address as usize % REMEMBERED_RUNS];
+        if run.address == address {
+            let length = code(address, &mut self.buffer[..run.bytes.len()]);
+            if self.buffer[..length] == run.bytes {
+                return (length, run.successors);
             }
         }
-        self.visits
-            .push(Visit { instructions: first..self.decoded.len(), reached_from: Some(from) });
+        let length = code(address, &mut self.buffer);
+        let mut instructions = decoder(&self.buffer[..length], address).into_iter();
+        let last = instructions.find(|it| it.flow_control() != FlowControl::Next);
+        let Some(last) = last.filter(|it| !it.is_invalid()) else { return (0, [None, None]) };
+        let length = last.next_ip().wrapping_sub(address) as usize;
+        self.buffer[..length].clone_into(&mut run.bytes);
+        (run.address, run.successors) = (address, successors(&last));
+        (length, run.successors)
     }
 }
 
-fn successors(last: &Instruction) -> [Option<u64>; 2] {
+fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+}
+
+fn successors(last: &Instruction) -> Successors {
     match last.flow_control() {
         FlowControl::Next => [Some(last.next_ip()), None],
         FlowControl::UnconditionalBranch => [Some(last.near_branch_target()), None],

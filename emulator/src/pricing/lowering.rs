@@ -157,13 +157,17 @@ fn refine(class: Class, instruction: &Instruction, operation: &Operation) -> Opt
         (_, Mnemonic::Xchg) if has_memory => Class::Atomic,
         (_, Mnemonic::Lea) if is_complex_address(instruction) => Class::Address,
         (_, Mnemonic::Imul) if instruction.op_count() == 1 => Class::MultiplyWide,
-        (_, Mnemonic::Jmp) if instruction.flow_control() == FlowControl::IndirectBranch => {
-            Class::Call
-        }
+        (_, Mnemonic::Jmp) if has_many_targets(instruction) => Class::Call,
+
         (Class::Divide64, _) if first_operand_bytes(instruction) < 8 => Class::Divide32,
         (Class::MaskedStore, _) if instruction.op0_kind() == OpKind::Register => Class::Blend,
         _ => class,
     })
+}
+
+/// A jump through one fixed pointer, as in a PLT stub, is predicted like a direct one.
+fn has_many_targets(jump: &Instruction) -> bool {
+    jump.flow_control() == FlowControl::IndirectBranch && !jump.is_ip_rel_memory_operand()
 }
 
 fn is_complex_address(instruction: &Instruction) -> bool {

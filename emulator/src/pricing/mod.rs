@@ -41,7 +41,7 @@ impl Pricer {
         Self {
             core: Core::new(machine),
             lowering: Lowering::new(),
-            loops: LoopFinder::default(),
+            loops: LoopFinder::new(),
             operations: Vec::new(),
         }
     }

@@ -6,6 +6,8 @@ const ORIGIN: u64 = 0x40_0000;
 
 const ADD_RAX_RCX: &[u8] = &[0x48, 0x01, 0xc8];
 const IMUL_RAX_RCX: &[u8] = &[0x48, 0x0f, 0xaf, 0xc1];
+const IMUL_RAX_RCX_5: &[u8] = &[0x48, 0x6b, 0xc1, 0x05];
+const ADD_RCX_RAX: &[u8] = &[0x48, 0x01, 0xc1];
 const IMUL_RDX_RCX: &[u8] = &[0x48, 0x0f, 0xaf, 0xd1];
 const XOR_EAX_EAX: &[u8] = &[0x31, 0xc0];
 const XOR_EDX_EDX: &[u8] = &[0x31, 0xd2];
@@ -26,8 +28,9 @@ fn loop_prices(body: &[&[u8]]) -> Vec<Price> {
     bytes.extend([0x49, 0xff, 0xc8, 0x75, (bytes.len() as u8 + 5).wrapping_neg()]);
     let code = |address: u64, buffer: &mut [u8]| {
         let rest = bytes.get((address - ORIGIN) as usize..).unwrap_or_default();
-        buffer[..rest.len()].copy_from_slice(rest);
-        rest.len()
+        let length = rest.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&rest[..length]);
+        length
     };
     let instructions = Vec::from_iter(Decoder::with_ip(64, &bytes, ORIGIN, DecoderOptions::NONE));
     let mut pricer = Pricer::new(&Machine::default());
@@ -46,12 +49,13 @@ fn round_cycles(body: &[&[u8]]) -> u16 {
 
 #[test]
 fn a_round_takes_as_long_as_its_tightest_limit() {
-    let cases: [(&str, &[&[u8]], u16); 8] = [
+    let cases: [(&str, &[&[u8]], u16); 9] = [
         ("a taken branch", &[], 1),
         ("dependent adds", &[ADD_RAX_RCX; 8], 8),
         ("one chain of multiplies", &[IMUL_RAX_RCX, IMUL_RAX_RCX], 6),
         ("two chains overlap", &[IMUL_RAX_RCX, IMUL_RDX_RCX], 3),
         ("zeroing breaks a chain", &[XOR_EAX_EAX, IMUL_RAX_RCX, IMUL_RAX_RCX], 2),
+        ("a long way round beside a short one", &[IMUL_RAX_RCX_5, ADD_RCX_RAX], 4),
         ("a pointer chase", &[LOAD_RAX_AT_RAX], 4),
         ("a sum waits for the add, not the load", &[ADDSD_XMM0_AT_RSI, ADD_RSI_8], 3),
         ("a chain through two stretches", &[IMUL_RAX_RCX, JS_NEXT, IMUL_RAX_RCX], 6),
@@ -78,7 +82,7 @@ fn the_slow_instruction_gets_the_blame() {
 fn a_chase_is_told_from_a_scan() {
     let chase = loop_prices(&[LOAD_RAX_AT_RAX, IMUL_RDX_RCX, ADD_RAX_RCX]);
     let scan = loop_prices(&[LOAD_RAX_AT_RSI, IMUL_RDX_RCX, ADD_RSI_8]);
-    assert!(format!("{:?}", chase[0].hint).contains("Chained"));
+    assert!(format!("{:?}", chase[0].hint).contains("Chasing"));
     assert!(format!("{:?}", scan[0].hint).contains("Independent"));
 }
 

@@ -35,6 +35,8 @@ pub(crate) struct Tally {
     own_costs: Vec<u64>,
     /// Instructions executed in contexts that stand for several call paths.
     pub in_shared_contexts: u64,
+    /// Instructions executed that the cycle model priced by default.
+    pub unpriced: u64,
 }
 
 impl Tally {
@@ -65,6 +67,7 @@ pub(crate) fn convert(
         tally.own_costs[functions[site.function.index()].0 as usize] += costs[columns.leading()];
     }
     tally.in_shared_contexts += instructions_in_shared_contexts(&counts);
+    tally.unpriced += unpriced_instructions(&counts);
 
     let companion = settings.conventions.additions.then(|| {
         let columns = Columns::of_companion(&counts.events, settings);
@@ -78,6 +81,17 @@ fn instructions_in_shared_contexts(counts: &Counts) -> u64 {
         counts.contexts[executions.context.0 as usize].origin == ContextOrigin::Shared
     });
     shared.map(|it| it.count * u64::from(counts.blocks[it.block.0 as usize].length)).sum()
+}
+
+fn unpriced_instructions(counts: &Counts) -> u64 {
+    if !counts.instructions.iter().any(|instruction| instruction.estimated) {
+        return 0;
+    }
+    let in_block = |block: emul_emulator::Block| {
+        let instructions = &counts.instructions[block.first.0 as usize..][..block.length as usize];
+        instructions.iter().filter(|instruction| instruction.estimated).count() as u64
+    };
+    counts.executions.iter().map(|it| it.count * in_block(counts.blocks[it.block.0 as usize])).sum()
 }
 
 /// A table from one kind of dense id to another, filled in as ids are met.

@@ -2,7 +2,7 @@
 //
 //     kernels                   lists the kernels as JOB/WAY; two ways to do a job are a pair
 //     kernels JOB/WAY ROUNDS    sets one up and runs it
-//     kernels JOB/WAY           prints the cycles of its fastest round
+//     kernels JOB/WAY           prints the cycles of its fastest round, as stopwatch.c would
 
 #include <stdint.h>
 #include <stdio.h>
@@ -66,7 +66,7 @@ int main(int argc, char **argv) {
         if (argc == 1) puts(kernel->name);
         if (argc == 1 || strcmp(argv[1], kernel->name) != 0) continue;
         kernel->set_up();
-        if (argc == 2) printf("%.0f\n", fastest_round(kernel));
+        if (argc == 2) printf("%.0f 0\n", fastest_round(kernel));
         if (argc == 3) FOR(round, atoi(argv[2])) kernel->round();
         return 0;
     }

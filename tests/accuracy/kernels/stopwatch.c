@@ -1,4 +1,4 @@
-// `stopwatch PROGRAM ARGS...` runs a program, drops its output and prints its user time in cycles.
+// `stopwatch PROGRAM ARGS...` runs a program, and prints its user and system time in cycles.
 
 #include <stdio.h>
 #include <sys/resource.h>
@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "clock.h"
+
+static double seconds(struct timeval time) { return time.tv_sec + time.tv_usec * 1e-6; }
 
 int main(int argc, char **argv) {
     if (argc < 2) return 2;
@@ -22,7 +24,7 @@ int main(int argc, char **argv) {
     struct rusage usage;
     if (wait4(child, &status, 0, &usage) < 0 || status != 0) return 1;
     double rate_after = cycles_per_second();
-    double seconds = usage.ru_utime.tv_sec + usage.ru_utime.tv_usec * 1e-6;
-    printf("%.0f\n", seconds * (rate_before > rate_after ? rate_before : rate_after));
+    double rate = rate_before > rate_after ? rate_before : rate_after;
+    printf("%.0f %.0f\n", seconds(usage.ru_utime) * rate, seconds(usage.ru_stime) * rate);
     return 0;
 }

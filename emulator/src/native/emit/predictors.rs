@@ -1,7 +1,7 @@
 //! The branch predictors' inline parts. Each tests that there is nothing to update, as is usual,
 //! and otherwise goes to a routine. They need the flags and the scratch registers.
 
-use emul_cachesim::TableLayout;
+use emul_cachesim::{Surprise, TableLayout};
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
 use super::Emitter;
@@ -40,7 +40,7 @@ impl Emitter<'_, '_> {
             let (hot, hash) = (&mut self.cache.hot, hash(branch));
             // The two outcomes differ in the bits that stay in the history longest.
             let step = hash & !1 | i32::from(taken);
-            let tag = (hash >> 8) as u8 & 0xfe | u8::from(taken);
+            let tag = (hash >> 8) as u8 & Surprise::TAG | u8::from(taken);
             hot.mov(T0, Mem::table(TableLayout::PATH));
             hot.lea(Size::Qword, T1, Mem::absolute(step).indexed(T0, 4));
             hot.save(Mem::table(TableLayout::PATH), T1);

@@ -87,16 +87,11 @@ fn with_fixed_environment(mut command: Command) -> Command {
     command
 }
 
-/// The best time of each case. Its passes are far apart, so that a busy spell spoils only one.
+/// The user cycles of each case. Its passes are far apart, so that a busy spell spoils only one.
 fn native_cycles(dir: &Scratch, cases: &[Case], options: &Options) -> BTreeMap<String, u64> {
-    let file = cache_dir("accuracy").join("native-cycles");
-    let earlier = fs::read_to_string(&file).unwrap_or_default();
-    let earlier = earlier.lines().filter(|_| options.keep_times || options.passes == 0);
-    let entry = |line: &str| {
-        let (name, cycles) = line.split_once(' ')?;
-        Some((name.to_owned(), cycles.parse().ok()?))
-    };
-    let mut best: BTreeMap<String, u64> = earlier.filter_map(entry).collect();
+    let file = cache_dir("accuracy").join("native-runs");
+    let keeps = options.keep_times || options.passes == 0;
+    let mut log = fs::read_to_string(&file).ok().filter(|_| keeps).unwrap_or_default();
     let stopwatch = cases::build("stopwatch.c");
     for case in (0..options.passes).flat_map(|_| cases) {
         let (program, arguments) = match &case.subject {
@@ -104,14 +99,24 @@ fn native_cycles(dir: &Scratch, cases: &[Case], options: &Options) -> BTreeMap<S
             Subject::Program(words) => (&stopwatch, &words[..]),
         };
         let printed = with_fixed_environment(dir.command(program)).args(arguments).succeed().stdout;
-        let cycles: u64 = printed.trim().parse().expect("a number of cycles");
-        best.entry(case.name.clone())
-            .and_modify(|best| *best = cycles.min(*best))
-            .or_insert(cycles);
+        log += &format!("{} {printed}", case.name);
     }
-    let lines = best.iter().map(|(name, cycles)| format!("{name} {cycles}\n"));
-    fs::write(file, String::from_iter(lines)).expect("the cache is writable");
-    best
+    fs::write(file, &log).expect("the cache is writable");
+
+    let mut runs = BTreeMap::<&str, Vec<[u64; 2]>>::new();
+    for [name, user, system] in Vec::from_iter(log.split_whitespace()).as_chunks().0 {
+        let run = [user, system].map(|cycles| cycles.parse().expect("a number of cycles"));
+        runs.entry(name).or_default().push(run);
+    }
+    runs.into_iter().map(|(name, runs)| (name.to_owned(), best_user_cycles(&runs))).collect()
+}
+
+/// The kernel measures CPU time exactly but only samples its split into user and system time, so
+/// the split is taken over all the runs.
+fn best_user_cycles(runs: &[[u64; 2]]) -> u64 {
+    let totals = || runs.iter().map(|[user, system]| user + system);
+    let user: u64 = runs.iter().map(|[user, _]| user).sum();
+    (totals().min().unwrap_or(0) as f64 * user as f64 / totals().sum::<u64>() as f64) as u64
 }
 
 /// Of a whole program, or of one round of a kernel once its caches are warm.

@@ -1,0 +1,113 @@
+//! What the cycle model remembers about addresses, beyond the caches that events are counted for.
+
+pub(super) const PAGE_BITS: u32 = 12;
+const STRIDE_ENTRIES: usize = 64;
+const STREAM_ENTRIES: usize = 32;
+/// How far from a page's last miss the next can be and still continue a stream, in lines.
+const STREAM_REACH: u64 = 2;
+/// Beyond this many lines, a stride is not prefetched.
+const LONGEST_STRIDE: u64 = 64;
+/// Pages this many apart are taken for one when asking whether a page is new: 16 GiB.
+const TRACKED_PAGES: usize = 1 << 22;
+/// How many new pages stay cached until the program gets round to their lines: 8 MiB.
+const FRESH_PAGES: usize = 2048;
+
+/// The tags of an LRU cache, each set ordered from the most recent.
+#[derive(Clone)]
+pub(super) struct Tags {
+    tags: Vec<u32>,
+    ways: usize,
+    sets: u64,
+}
+
+impl Tags {
+    pub(super) fn new(sets: u32, ways: u32) -> Self {
+        Self { tags: vec![0; (sets * ways) as usize], ways: ways as usize, sets: sets.into() }
+    }
+
+    /// Whether it was there already.
+    #[inline]
+    pub(super) fn touch(&mut self, number: u64) -> bool {
+        let sets = self.sets;
+        let set = if sets.is_power_of_two() { number & (sets - 1) } else { number % sets };
+        let tag = !(number ^ number >> 32) as u32;
+        let mut displaced = tag;
+        for way in &mut self.tags[set as usize * self.ways..][..self.ways] {
+            displaced = std::mem::replace(way, displaced);
+            if displaced == tag {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Stride {
+    address: u64,
+    step: u64,
+}
+
+/// Finds strides by instruction, and runs of neighbouring lines by page.
+#[derive(Clone)]
+pub(super) struct Prefetcher {
+    strides: [Stride; STRIDE_ENTRIES],
+    last_lines: [u64; STREAM_ENTRIES],
+    line_bits: u32,
+}
+
+impl Prefetcher {
+    pub(super) fn new(line_bits: u32) -> Self {
+        let strides = [Stride::default(); STRIDE_ENTRIES];
+        Self { strides, last_lines: [0; STREAM_ENTRIES], line_bits }
+    }
+
+    #[inline]
+    pub(super) fn continues_stride(&mut self, instruction: u64, address: u64) -> bool {
+        let stride = &mut self.strides[slot(instruction, STRIDE_ENTRIES)];
+        let step = address.wrapping_sub(stride.address);
+        let is_short = (step as i64).unsigned_abs() >> self.line_bits <= LONGEST_STRIDE;
+        let previous = std::mem::replace(stride, Stride { address, step });
+        is_short & (step == previous.step) & (step != 0)
+    }
+
+    #[inline]
+    pub(super) fn continues_stream(&mut self, address: u64) -> bool {
+        let line = address >> self.line_bits;
+        let last_line = &mut self.last_lines[slot(address >> PAGE_BITS, STREAM_ENTRIES)];
+        (1..=STREAM_REACH).contains(&line.abs_diff(std::mem::replace(last_line, line)))
+    }
+}
+
+fn slot(key: u64, slots: usize) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - slots.ilog2())) as usize
+}
+
+/// The first use of a line misses the simulated LL, but seldom the real one: the kernel has just
+/// cleared or filled the page.
+#[derive(Clone)]
+pub(super) struct FreshPages {
+    /// A bit for each page that has been used.
+    used: Vec<u64>,
+    /// The latest new pages, each with a bit for every 64 bytes not yet used.
+    latest: Vec<(u64, u64)>,
+}
+
+impl FreshPages {
+    pub(super) fn new() -> Self {
+        Self { used: vec![0; TRACKED_PAGES / 64], latest: vec![(0, 0); FRESH_PAGES] }
+    }
+
+    /// Whether this is the first use of a line in a page that is still new.
+    pub(super) fn first_use(&mut self, address: u64) -> bool {
+        let page = address >> PAGE_BITS;
+        let used = &mut self.used[page as usize % TRACKED_PAGES / 64];
+        let (latest, unused) = &mut self.latest[page as usize % FRESH_PAGES];
+        if *used >> (page % 64) & 1 == 0 {
+            *used |= 1 << (page % 64);
+            (*latest, *unused) = (page, u64::MAX);
+        }
+        let line = u64::from(*latest == page) << (address / 64 % 64);
+        std::mem::replace(unused, *unused & !line) & line != 0
+    }
+}
