@@ -21,4 +21,4 @@ pub use paths::{cache_dir, emul_built_in, emul_path, repository, valgrind_link, 
 pub use process::{Finished, Run};
 pub use scratch::Scratch;
 pub use source::Source;
-pub use tools::{available, find_program, missing, python, skip, valgrind};
+pub use tools::{available, find_program, missing, python, skip, valgrind, valgrind_headers};

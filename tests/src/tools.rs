@@ -40,6 +40,12 @@ pub fn valgrind() -> Option<PathBuf> {
     available(&name, "valgrind").then(|| find_program(&name))?
 }
 
+/// The folder that holds that Valgrind's `valgrind/*.h`.
+#[track_caller]
+pub fn valgrind_headers() -> Option<PathBuf> {
+    Some(valgrind()?.parent()?.with_file_name("include"))
+}
+
 /// Reports that the calling test is skipped for want of something that can be installed.
 ///
 /// With `EMUL_REQUIRE_TOOLS=1` the test fails instead.

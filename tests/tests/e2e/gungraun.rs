@@ -5,7 +5,10 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use emul_tests::{Finished, Run, Scratch, cache_dir, repository, require, valgrind, valgrind_link};
+use emul_tests::{
+    Finished, Run, Scratch, cache_dir, missing, repository, require, valgrind, valgrind_headers,
+    valgrind_link,
+};
 use serde_json::Value;
 
 /// The first run also builds the project.
@@ -21,6 +24,7 @@ fn bench(valgrind: &Path, home: &Scratch, arguments: &str) -> Command {
         .current_dir(repository().join("tests/programs/gungraun"))
         .env("PATH", std::env::join_paths(folders).unwrap())
         .env("CARGO_TARGET_DIR", cache_dir("gungraun"))
+        .env("VALGRIND_REQUESTS_VALGRIND_INCLUDE", valgrind_headers().unwrap())
         .env("GUNGRAUN_HOME", home.path())
         .args(["bench", "--quiet", "--locked"])
         .args(arguments.split(' '));
@@ -88,6 +92,9 @@ fn a_gungraun_project_needs_only_the_link() {
     assert_eq!(ours.len(), 2);
     assert!(ours.iter().zip(&theirs).all(|(a, b)| a.abs_diff(*b) < b / 20), "{ours:?} {theirs:?}");
 
+    if !valgrind_headers().is_some_and(|headers| headers.join("valgrind/cachegrind.h").exists()) {
+        return missing("Cachegrind's client requests need Valgrind 3.22; set $VALGRIND to one");
+    }
     // Cachegrind's translator counts instructions that a branch skips, unless it is told not to.
     let cachegrind = |tool: &Path| {
         let home = Scratch::new();
@@ -98,5 +105,5 @@ fn a_gungraun_project_needs_only_the_link() {
         results(&home, ".out").into_values().map(summary).collect::<Vec<_>>()
     };
     let ours = cachegrind(&link);
-    assert_eq!((ours.len(), &ours), (3, &cachegrind(&valgrind)));
+    assert_eq!((ours.len(), &ours), (6, &cachegrind(&valgrind)));
 }

@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use emul_tests::{ProfileText, Run, Scratch, Source, emul_path, valgrind, valgrind_link};
+use emul_tests::{
+    ProfileText, Run, Scratch, Source, emul_path, valgrind, valgrind_headers, valgrind_link,
+};
 
 use crate::call_graph::program;
 use crate::modes::{TOOLS, tool_options};
 
 /// `None` without Valgrind, whose headers it needs.
 fn requests() -> Option<PathBuf> {
-    let headers = valgrind()?.parent()?.with_file_name("include");
+    let headers = valgrind_headers()?;
     let source = Source::file("tests/programs/callgraph/requests.c");
     Some(source.flags(&format!("-I'{}'", headers.display())).build())
 }
