@@ -19,39 +19,55 @@ const ROBUST_LIST_LIMIT: usize = 2048;
 
 /// The threads that wait at each address, oldest first.
 #[derive(Default)]
-pub(super) struct FutexQueues(FxHashMap<GuestAddr, VecDeque<ThreadId>>);
+pub(super) struct FutexQueues {
+    queues: FxHashMap<GuestAddr, VecDeque<ThreadId>>,
+    /// The addresses in each thread's last `futex_waitv`.
+    vectors: FxHashMap<ThreadId, Vec<GuestAddr>>,
+}
 
 impl FutexQueues {
+    pub(super) fn set_vector(&mut self, thread: ThreadId, addresses: Vec<GuestAddr>) {
+        self.vectors.insert(thread, addresses);
+    }
+
     pub(super) fn add(&mut self, cause: Cause, thread: ThreadId) {
-        if let Some(address) = cause.futex() {
-            self.0.entry(address).or_default().push_back(thread);
+        for &address in addresses(&self.vectors, &cause, thread) {
+            let queue = self.queues.entry(address).or_default();
+            if queue.back() != Some(&thread) {
+                queue.push_back(thread);
+            }
         }
     }
 
     pub(super) fn remove(&mut self, cause: Cause, thread: ThreadId) {
-        let Some(address) = cause.futex() else { return };
-        let Some(queue) = self.0.get_mut(&address) else { return };
-        if let Some(index) = queue.iter().position(|&waiter| waiter == thread) {
-            queue.remove(index);
-        }
-        if queue.is_empty() {
-            self.0.remove(&address);
+        for address in addresses(&self.vectors, &cause, thread) {
+            let Some(queue) = self.queues.get_mut(address) else { continue };
+            if let Some(index) = queue.iter().position(|&waiter| waiter == thread) {
+                queue.remove(index);
+            }
+            if queue.is_empty() {
+                self.queues.remove(address);
+            }
         }
     }
 
     fn at(&self, address: GuestAddr) -> impl Iterator<Item = ThreadId> {
-        self.0.get(&address).into_iter().flatten().copied()
+        self.queues.get(&address).into_iter().flatten().copied()
     }
 }
 
-impl Cause {
-    fn futex(self) -> Option<GuestAddr> {
-        match self {
-            Self::Futex { address, .. }
-            | Self::Lock { address }
-            | Self::Requeue { address, .. } => Some(address),
-            _ => None,
+/// The futexes that a thread waits on.
+fn addresses<'a>(
+    vectors: &'a FxHashMap<ThreadId, Vec<GuestAddr>>,
+    cause: &'a Cause,
+    thread: ThreadId,
+) -> &'a [GuestAddr] {
+    match cause {
+        Cause::Futex { address, .. } | Cause::Lock { address } | Cause::Requeue { address, .. } => {
+            std::slice::from_ref(address)
         }
+        Cause::Vector => &vectors[&thread],
+        Cause::Sleep { .. } | Cause::Poll => &[],
     }
 }
 
@@ -69,9 +85,16 @@ impl Kernel<'_> {
 
     /// Returns how many threads it woke.
     pub(super) fn wake_futex(&mut self, address: GuestAddr, limit: usize, bits: u32) -> u64 {
-        let matches = |cause| matches!(cause, Cause::Futex { bitset, .. } if bitset & bits != 0);
-        let woken = self.waiters(address, limit, matches);
-        woken.iter().for_each(|&id| self.wake(id, Ok(0)));
+        let woken = self.waiters(address, limit, |cause| match cause {
+            Cause::Futex { bitset, .. } => bitset & bits != 0,
+            cause => cause == Cause::Vector,
+        });
+        for &id in &woken {
+            let State::Waiting(Wait { cause, .. }) = self.threads[id].state else { continue };
+            let index =
+                addresses(&self.futexes.vectors, &cause, id).iter().position(|&it| it == address);
+            self.wake(id, Ok(index.unwrap_or(0) as u64));
+        }
         woken.len() as u64
     }
 

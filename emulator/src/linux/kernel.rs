@@ -192,6 +192,7 @@ impl<'a> Kernel<'a> {
         self.threads.current().process.limits.borrow().lift(carrier);
         self.notify(ProcessEvent::Ending(ending));
         self.dismiss_borrowers();
+        self.let_parent_catch_up();
         end_as(ending, carrier);
         // Only the first process of a PID namespace outlives a fatal signal of its own.
         if let Ending::Signal(signal) = ending {
@@ -212,6 +213,12 @@ impl<'a> Kernel<'a> {
         self.notify_of(id, ProcessEvent::ThreadEnded);
         self.borrowers.retain(|&borrower| borrower != id);
         let Some(thread) = self.threads.remove(id) else { return };
+        if thread.carrier.is_borrower() {
+            let traced = self.threads.iter().filter(|other| other.tracer == Some(id));
+            for other in traced.map(|other| other.id).collect::<Vec<_>>() {
+                self.resume(other);
+            }
+        }
         if thread.tid == thread.process.pid.get() && !thread.carrier.is_borrower() {
             // If the first kernel thread exited, most of /proc/self would go with it.
             thread.carrier.set_owner(0);

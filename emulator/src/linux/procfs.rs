@@ -69,6 +69,12 @@ impl OwnFile {
     }
 }
 
+/// The letter for what the kernel is doing with a thread, such as `R` for running it.
+pub(super) fn task_state(tid: i32) -> Option<u8> {
+    let status = std::fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    status.rsplit(|&byte| byte == b')').next()?.get(1).copied()
+}
+
 /// Whether a file has figures that differ each time that it is read.
 pub(super) fn is_ever_changing(path: &Path) -> bool {
     const NAMES: [&str; 9] =
@@ -134,7 +140,7 @@ fn guest_maps(host_maps: &[u8], memory: &AddressSpace, hides_inodes: bool) -> Ve
     let mut output = Vec::new();
     let mut keeps_details = false;
     for line in host_maps.split_inclusive(|&byte| byte == b'\n') {
-        let Some((range, fields, name)) = parse_mapping(line) else {
+        let Some(Line { range, fields, name }) = parse_mapping(line) else {
             output.extend(if keeps_details { line } else { &[] });
             continue;
         };
@@ -167,11 +173,19 @@ fn special_name(range: &Range<u64>, memory: &AddressSpace) -> &'static str {
     }
 }
 
-/// Splits a line into its range, the four fields after that, and its name.
-fn parse_mapping(line: &[u8]) -> Option<(Range<u64>, [Cow<'_, str>; 4], &[u8])> {
+/// A line of `maps`.
+struct Line<'a> {
+    range: Range<u64>,
+    /// The permissions, offset, device and inode.
+    fields: [Cow<'a, str>; 4],
+    name: &'a [u8],
+}
+
+fn parse_mapping(line: &[u8]) -> Option<Line<'_>> {
     let mut words = line.strip_suffix(b"\n").unwrap_or(line).splitn(6, |&byte| byte == b' ');
     let (start, end) = str::from_utf8(words.next()?).ok()?.split_once('-')?;
     let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
     let fields: Vec<_> = words.by_ref().take(4).map(String::from_utf8_lossy).collect();
-    Some((range, fields.try_into().ok()?, words.next().unwrap_or_default().trim_ascii_start()))
+    let name = words.next().unwrap_or_default().trim_ascii_start();
+    Some(Line { range, fields: fields.try_into().ok()?, name })
 }

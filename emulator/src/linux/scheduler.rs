@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use syscalls::Errno;
 
-use super::arch::x86_64;
+use super::arch::{Call, x86_64};
 use super::clock::{Clock, Instant, to_timespec};
 use super::host::{self, Carrier, HostCall, HostClone, RESTART, SysResult};
 use super::kernel::Kernel;
@@ -34,6 +34,8 @@ pub(super) struct Scheduler {
     short_slice: Option<u64>,
     /// The current thread is to give way.
     turn_is_over: bool,
+    /// The guest relies on which kernel thread executes its code, so each runs on its own carrier.
+    stays_home: bool,
 }
 
 impl Scheduler {
@@ -131,7 +133,10 @@ impl Kernel<'_> {
             Stop::Syscall => self.system_call(self.threads.current().registers.pending_call()),
             Stop::LegacySyscall => self.legacy_system_call(),
             Stop::Query(query) => x86_64::answer(self, query),
-            Stop::Fault(fault) => self.raise_fault(fault),
+            Stop::Fault(fault) => match x86_64::take_vsyscall(self) {
+                Some(call) => self.make_call(call),
+                None => self.raise_fault(fault),
+            },
         }
     }
 
@@ -141,6 +146,13 @@ impl Kernel<'_> {
         if !self.scheduler.others_runnable() && !self.carrier().is_borrower() {
             self.carrier().take_over();
         }
+    }
+
+    /// Passes on a call that makes it matter which kernel thread executes a guest thread's code,
+    /// such as one for a CPU-time timer or an affinity. From now on, that is always its own.
+    pub(super) fn call_and_stay_home(&mut self, call: &Call) -> SysResult {
+        self.scheduler.stays_home = true;
+        self.carrier().call(&self.host_call(call))
     }
 
     /// Lets the next thread run. The current one is taken to spin until then.
@@ -166,8 +178,10 @@ impl Kernel<'_> {
                 self.idle();
                 continue;
             };
-            if host::current_carrier().is_busy() {
-                let own = self.threads[id].carrier;
+            let own = self.threads[id].carrier;
+            if host::current_carrier().is_busy()
+                || (self.scheduler.stays_home && !own.is_borrower())
+            {
                 self.spare.filter(|_| own.is_borrower()).unwrap_or(own).take_over();
             }
             return id;
@@ -264,6 +278,7 @@ impl Kernel<'_> {
         let restarts = match wait.cause {
             Cause::Lock { .. } | Cause::Requeue { .. } => true,
             Cause::Futex { .. } if wait.deadline.is_none() && action.has(libc::SA_RESTART) => true,
+            Cause::Vector if action.has(libc::SA_RESTART) => true,
             _ => !action.is_handler(),
         };
         let mut error = if restarts { RESTART } else { Errno::EINTR };
@@ -311,7 +326,23 @@ impl Kernel<'_> {
         self.enqueue(id);
     }
 
+    /// Keeps a thread other than the current one from running, until [`Self::resume`].
+    pub(super) fn suspend(&mut self, id: ThreadId, tracer: ThreadId) {
+        self.scheduler.queue.retain(|&(.., queued)| queued != id);
+        self.threads[id].tracer = Some(tracer);
+    }
+
+    pub(super) fn resume(&mut self, id: ThreadId) {
+        self.threads[id].tracer = None;
+        if self.threads[id].state == State::Runnable {
+            self.make_runnable(id);
+        }
+    }
+
     fn enqueue(&mut self, id: ThreadId) {
+        if self.threads[id].tracer.is_some() {
+            return;
+        }
         self.scheduler.arrivals += 1;
         self.scheduler.queue.insert((self.threads[id].clock, self.scheduler.arrivals, id));
     }

@@ -39,6 +39,8 @@ pub(super) struct Thread {
     /// Zeroed and woken when the thread exits.
     pub clear_tid: GuestAddr,
     pub robust_list: GuestAddr,
+    /// The borrower that has stopped it with `ptrace`.
+    pub tracer: Option<ThreadId>,
     pub filters: Filters,
     /// It is in seccomp's strict mode.
     pub is_strictly_confined: bool,
@@ -85,6 +87,8 @@ pub(super) enum Cause {
     },
     /// For descriptors or signals, in a deterministic run.
     Poll,
+    /// On any of several futexes, which the queues know.
+    Vector,
     /// For a priority-inheritance futex.
     Lock {
         address: GuestAddr,
@@ -122,6 +126,7 @@ impl Thread {
             clear_tid: GuestAddr(0),
             robust_list: GuestAddr(0),
             affinity: None,
+            tracer: None,
             filters: Filters::default(),
             is_strictly_confined: false,
         }

@@ -91,8 +91,10 @@ cases! {
     lang_python
     lang_shell
     link_musl
+    link_sanitizer
     link_static
     proc_clone3
+    proc_deleted
     proc_exec
     proc_fork_threaded
     sig_abort
@@ -106,10 +108,12 @@ cases! {
     sys_memory
     sys_rseq
     sys_seccomp
+    thread_cpu_timers
     thread_exit_group
     thread_futexes
     thread_main_exits
     thread_many
+    thread_torture
     unwind_cancel
     unwind_jumps
     unwind_panic

@@ -89,6 +89,12 @@ impl Registers {
         registers[Gpr::Rax] = result;
     }
 
+    /// The general registers as `ptrace` gives them.
+    pub(super) fn as_traced(&self) -> Vec<u8> {
+        let Self::X86(registers) = self;
+        x86_64::traced_registers(registers)
+    }
+
     /// How a seccomp filter knows the architecture.
     pub(super) fn audit_architecture(&self) -> u32 {
         let Self::X86(_) = self;

@@ -26,6 +26,11 @@ impl FileStatus {
         })
     }
 
+    /// `/dev/null`, `/dev/zero`, `/dev/urandom` and the like, which never block.
+    pub(in crate::linux) fn is_memory_device(&self) -> bool {
+        self.kind == libc::S_IFCHR && libc::major(self.device) == 1 && libc::minor(self.device) <= 9
+    }
+
     pub(in crate::linux) fn is_terminal(&self) -> bool {
         self.kind == libc::S_IFCHR && matches!(libc::major(self.device), 4 | 5 | 136..=143)
     }

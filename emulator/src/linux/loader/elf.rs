@@ -27,7 +27,8 @@ pub(super) const PROGRAM_HEADER_SIZE: usize = size_of::<ProgramHeader64<Le>>();
 
 pub(super) struct ElfFile {
     pub file: File,
-    path: Rc<Path>,
+    /// Where the symbols of its code can be read; `None` if it has been deleted.
+    pub path: Option<Rc<Path>>,
     is_position_independent: bool,
     entry: u64,
     headers_offset: u64,
@@ -57,7 +58,7 @@ pub(super) struct MappedElf {
 
 impl ElfFile {
     /// `head` is the start of the file.
-    pub(super) fn parse(file: File, head: &[u8], path: &Path) -> Result<Self, Obstacle> {
+    pub(super) fn parse(file: File, head: &[u8]) -> Result<Self, Obstacle> {
         if !head.starts_with(&MAGIC) {
             return Err(Obstacle::UnknownFormat);
         }
@@ -78,7 +79,7 @@ impl ElfFile {
         let headers = object::slice_from_all_bytes(&table).map_err(|()| Obstacle::Truncated)?;
 
         let elf = Self {
-            path: procfs::descriptor_path(None, file.as_raw_fd()).as_deref().unwrap_or(path).into(),
+            path: procfs::descriptor_path(None, file.as_raw_fd()).map(Into::into),
             file,
             is_position_independent: kind == libc::ET_DYN,
             entry: header.e_entry.get(Le),
@@ -108,10 +109,6 @@ impl ElfFile {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn real_path(&self) -> &Path {
-        &self.path
     }
 
     pub(super) fn interpreter_path(&self) -> Result<Option<PathBuf>, Obstacle> {
@@ -178,7 +175,7 @@ impl ElfFile {
                 flags: libc::MAP_PRIVATE | MAP_FIXED,
                 descriptor: self.file.as_raw_fd(),
                 offset: segment.offset - segment.address % PAGE_SIZE,
-                path: Some(self.path.clone()),
+                path: self.path.clone(),
                 carrier: None,
             })?;
             if segment.memory_size > segment.file_size && segment.protection & PROT_WRITE != 0 {

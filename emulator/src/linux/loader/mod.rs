@@ -16,7 +16,7 @@ use super::arch::Cpu;
 use super::handover::Handover;
 use super::host::{self, SysResult};
 use super::random::Random;
-use super::{AddressSpace, Launch, LaunchError};
+use super::{AddressSpace, HiddenFile, Launch, LaunchError, procfs};
 use crate::GuestAddr;
 use crate::registers::Registers;
 
@@ -26,11 +26,23 @@ const DEFAULT_PATH: &str = "/bin:/usr/bin";
 /// What the guest can ask about the program that it is running.
 pub(super) struct Image {
     /// The target of `/proc/self/exe`.
-    pub executable: PathBuf,
+    executable: HiddenFile,
     /// The path that was executed, whose last part names the process.
     pub executed_as: PathBuf,
     pub code: Range<u64>,
     pub stack: stack::InitialStack,
+}
+
+impl Image {
+    /// A link to the program that behaves as `/proc/self/exe` should.
+    pub(super) fn executable_link(&self) -> PathBuf {
+        link_to(&self.executable)
+    }
+
+    /// The program's path, unless it has been deleted.
+    pub(super) fn executable_path(&self) -> Option<PathBuf> {
+        procfs::descriptor_path(None, self.executable.number())
+    }
 }
 
 pub(super) fn load(
@@ -39,7 +51,7 @@ pub(super) fn load(
     cpu: &mut Cpu,
     random: &mut Random,
 ) -> Result<(AddressSpace, Registers, Image), LaunchError> {
-    let (executed_as, program) = match handover {
+    let (executed_as, mut program) = match handover {
         Some(handover) => {
             let path = PathBuf::from(&launch.program);
             let program = Program::open(&path, &|asked| handover.locate(&path, asked));
@@ -59,6 +71,9 @@ pub(super) fn load(
         let reason = error.description().unwrap_or("unknown error");
         LaunchError::NotRunnable(format!("{}: cannot be loaded: {reason}", quoted(&executed_as)))
     };
+    let executable =
+        HiddenFile::duplicate(program.file()).map_err(host::errno_of).map_err(cannot_map)?;
+    program.main.path.get_or_insert_with(|| link_to(&executable).into());
     let base = memory.plan().program_base;
     let main = program.main.map(&mut memory, Some(base)).map_err(cannot_map)?;
     let interpreter = program.interpreter.as_ref().map(|file| file.map(&mut memory, None));
@@ -89,8 +104,12 @@ pub(super) fn load(
 
     let entry = interpreter.as_ref().unwrap_or(&main).entry;
     let registers = cpu.initial_registers(GuestAddr(entry), stack.pointer);
-    let executable = program.main.real_path().to_owned();
+
     Ok((memory, registers, Image { executable, executed_as, code: main.extent, stack }))
+}
+
+fn link_to(file: &HiddenFile) -> PathBuf {
+    format!("/proc/self/fd/{}", file.number()).into()
 }
 
 /// Looks a program up as a shell does.

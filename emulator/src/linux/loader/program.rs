@@ -106,11 +106,11 @@ impl Program {
             let path = files[files.len() - 1].clone();
             let (file, head) = open_executable(&locate(&path))?;
             let Some(line) = head.strip_prefix(b"#!") else {
-                let main = ElfFile::parse(file, &head, &path)?;
+                let main = ElfFile::parse(file, &head)?;
                 let interpreter = main.interpreter_path()?.map(|path| {
                     files.push(path.clone());
                     let (file, head) = open_executable(&locate(&path))?;
-                    ElfFile::parse(file, &head, &path)
+                    ElfFile::parse(file, &head)
                 });
                 return Ok(Self { main, interpreter: interpreter.transpose()?, leading_arguments });
             };

@@ -22,6 +22,8 @@ use crate::linux::random::Random;
 const HOST_IDS: usize = 1 << 22;
 const FIRST_GUEST_ID: usize = 5_000_000;
 const GUEST_IDS: usize = 1 << 20;
+/// Where the table has the host's id for the first process of the run.
+const FIRST_PROCESS: usize = HOST_IDS + GUEST_IDS;
 /// After this many ids that are in use, the next is taken regardless.
 const ATTEMPTS: usize = 16;
 /// The processes of an MPI job exchange their ids, but are separate runs.
@@ -41,7 +43,10 @@ impl Identities {
         if launch.inheritance.environment.iter().any(is_rank) {
             return Self::default();
         }
-        let identities = Self(SharedCounters::new(HOST_IDS + GUEST_IDS).ok());
+        let identities = Self(SharedCounters::new(FIRST_PROCESS + 1).ok());
+        if let Some(table) = &identities.0 {
+            table[FIRST_PROCESS].store(std::process::id().into(), SeqCst);
+        }
         let command = (Path::new(&launch.program).file_name(), &launch.arguments);
         let mut random = Random::new(seed ^ FxBuildHasher.hash_one(command));
         for call in [Sysno::getpid, Sysno::getppid, Sysno::getpgid, Sysno::getsid] {
@@ -56,7 +61,7 @@ impl Identities {
     }
 
     pub(in crate::linux) fn adopt(table: RawFd) -> Self {
-        Self(SharedCounters::adopt(HOST_IDS + GUEST_IDS, table).ok())
+        Self(SharedCounters::adopt(FIRST_PROCESS + 1, table).ok())
     }
 
     pub(in crate::linux) fn inherit_across_exec(&self) -> Option<RawFd> {
@@ -65,6 +70,13 @@ impl Identities {
 
     pub(in crate::linux) fn are_simulated(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// Whether this process is not the run's first.
+    pub(in crate::linux) fn is_child(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|table| table[FIRST_PROCESS].load(SeqCst) != u64::from(std::process::id()))
     }
 
     /// Picks the id of a thread or process that is about to be created.
@@ -93,7 +105,7 @@ impl Identities {
 
     pub(in crate::linux) fn to_host(&self, id: i32) -> i32 {
         let slot = (id.unsigned_abs() as usize).checked_sub(FIRST_GUEST_ID);
-        self.look_up(id, slot.map(|slot| HOST_IDS + slot))
+        self.look_up(id, slot.filter(|&slot| slot < GUEST_IDS).map(|slot| HOST_IDS + slot))
     }
 
     fn look_up(&self, id: i32, index: Option<usize>) -> i32 {

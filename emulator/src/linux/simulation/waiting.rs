@@ -6,6 +6,7 @@
 //! the call that causes it, so whatever one thread does to another has happened by then.
 
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use syscalls::{Errno, Sysno};
 
@@ -13,6 +14,7 @@ use crate::linux::arch::Call;
 use crate::linux::clock::{Clock, Instant, from_timespec, from_timeval, to_timespec, to_timeval};
 use crate::linux::host::{self, FileStatus, HostCall, SysResult, pointer_mut};
 use crate::linux::kernel::Kernel;
+use crate::linux::procfs;
 use crate::linux::signal::set_host_mask;
 use crate::linux::syscall::{Outcome, Progress};
 use crate::linux::thread::{Cause, State, Thread, Wait};
@@ -232,11 +234,19 @@ impl Kernel<'_> {
 
     /// The letter for what the host kernel is doing with a thread's carrier.
     fn host_state(&self, thread: &Thread) -> Option<u8> {
-        let status =
-            std::fs::read(format!("/proc/{0}/task/{0}/stat", self.identities.to_host(thread.tid)));
-        let status = status.unwrap_or_default();
-        let after_name = status.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        after_name.get(1).copied()
+        procfs::task_state(self.identities.to_host(thread.tid))
+    }
+
+    /// Before a child ends, lets its parent get as far as waiting for it, so that `SIGCHLD` finds
+    /// the parent at the same instruction every time.
+    pub(in crate::linux) fn let_parent_catch_up(&self) {
+        const PATIENCE: u32 = 2000;
+        let parent = std::os::unix::process::parent_id() as i32;
+        if self.is_deterministic() && self.simulation.has_relatives && self.identities.is_child() {
+            (0..PATIENCE)
+                .take_while(|_| matches!(procfs::task_state(parent), Some(b'R' | b'D')))
+                .for_each(|_| std::thread::sleep(Duration::from_nanos(POLL_INTERVAL)));
+        }
     }
 
     /// With nothing to run, jumps to the next deadline. If something outside may wake a thread

@@ -41,7 +41,12 @@ pub(super) fn affinity(kernel: &mut Kernel, call: &Call) -> SysResult {
         0 => Some(kernel.threads.current),
         tid => kernel.threads.with_tid(tid).map(|thread| thread.id),
     };
-    let (Some(cores), Some(id)) = (kernel.cores, thread) else { return kernel.call_own(call) };
+    let (Some(cores), Some(id)) = (kernel.cores, thread) else {
+        return match call.name {
+            Some(Sysno::sched_setaffinity) => kernel.call_and_stay_home(call),
+            _ => kernel.call_own(call),
+        };
+    };
     let mut mask = vec![0_u8; cores.div_ceil(64) as usize * 8];
     let (size, address) = (call.int(1) as u32 as usize, call.address(2));
     if call.name == Some(Sysno::sched_getaffinity) {

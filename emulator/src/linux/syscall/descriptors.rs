@@ -91,9 +91,11 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
         return kernel.call_own(call).map(Progress::Done);
     }
     let descriptor = call.arguments[0];
-    let kind = FileStatus::of(call.int(0)).map(|status| status.kind);
+    let status = FileStatus::of(call.int(0))?;
     // Some files of /proc and /sys block, and a few depend on who reads them.
-    if kind == Ok(libc::S_IFREG) && !is_on_virtual_file_system(call.int(0)) {
+    if status.is_memory_device()
+        || (status.kind == libc::S_IFREG && !is_on_virtual_file_system(call.int(0)))
+    {
         return kernel.call_nearby(call).map(Progress::Done);
     }
     let flags = HostCall::new(Sysno::fcntl, [descriptor, libc::F_GETFL as u64]).run()?;
@@ -101,7 +103,7 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
         return kernel.forward(call);
     }
     // SIGPIPE goes to the thread that wrote, and a signalfd has the signals of the one that reads.
-    let is_stream = matches!(kind, Ok(libc::S_IFIFO | libc::S_IFSOCK));
+    let is_stream = matches!(status.kind, libc::S_IFIFO | libc::S_IFSOCK);
     let is_anonymous = is_stream && kernel.action(libc::SIGPIPE).is_ignore();
     if is_anonymous { kernel.call_nearby(call) } else { kernel.call_own(call) }.map(Progress::Done)
 }

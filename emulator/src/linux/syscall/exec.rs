@@ -88,7 +88,9 @@ impl Request {
             flags,
         };
         if OwnFile::recognise(request.folder, request.path()) == Some(OwnFile::Executable) {
-            request.path = c_string(kernel.image.executable.clone().into());
+            let path =
+                kernel.image.executable_path().unwrap_or_else(|| kernel.image.executable_link());
+            request.path = c_string(path.into());
         }
         Ok(request)
     }

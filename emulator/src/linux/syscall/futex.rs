@@ -1,7 +1,7 @@
-//! The `futex` call. On memory that another process may see, it goes to the kernel.
+//! The futex calls. On memory that another process may see, they go to the kernel.
 
 use libc::*;
-use syscalls::Errno;
+use syscalls::{Errno, Sysno};
 
 use super::{Outcome, Progress};
 use crate::GuestAddr;
@@ -150,4 +150,69 @@ fn modify(kernel: &Kernel, address: GuestAddr, encoded: u32) -> SysResult<bool> 
         FUTEX_OP_CMP_GE => old >= limit,
         _ => return Err(Errno::ENOSYS),
     })
+}
+
+/// `futex_wait`, `futex_wake` and `futex_requeue`, each of which is an operation of `futex`.
+pub(super) fn futex2(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let (flags, arguments) = match (call.name, call.arguments) {
+        (Some(Sysno::futex_wake), [address, bits, count, flags, ..]) => {
+            if count as i32 <= 0 {
+                return operation_flags(flags).map(|_| Progress::Done(0));
+            }
+            (flags, [address, FUTEX_WAKE_BITSET as u64, count, 0, 0, bits])
+        }
+        (Some(Sysno::futex_wait), [address, value, bits, flags, timeout, _]) => {
+            let operation = FUTEX_WAIT_BITSET | clock_flag(timeout, call.int(5))?;
+            (flags, [address, operation as u64, value, timeout, 0, bits])
+        }
+        (_, [pair, _, wakes, moves, ..]) => {
+            let [value, from, flags, _, to, _] = kernel.memory.read_words(GuestAddr(pair))?;
+            (flags, [from, FUTEX_CMP_REQUEUE as u64, wakes, moves, to, value])
+        }
+    };
+    let classic = Call { name: Some(Sysno::futex), arguments, ..*call };
+    futex(kernel, &classic.with_argument(1, arguments[1] | operation_flags(flags)? as u64))
+}
+
+pub(super) fn futex_waitv(kernel: &mut Kernel, call: &Call) -> Outcome {
+    const MOST_FUTEXES: u64 = 128;
+    let [vector, count, flags, timeout, ..] = call.arguments;
+    if flags != 0 || vector == 0 || !(1..=MOST_FUTEXES).contains(&count) {
+        return Err(Errno::EINVAL);
+    }
+    let operation = FUTEX_WAIT_BITSET | clock_flag(timeout, call.int(4))?;
+    let deadline = deadline(kernel, &call.with_argument(1, operation as u64), FUTEX_WAIT_BITSET)?;
+    let (mut addresses, mut shared) = (Vec::new(), 0);
+    for index in 0..count {
+        let [value, address, flags] = kernel.memory.read_words(GuestAddr(vector) + index * 24)?;
+        let address = GuestAddr(address);
+        shared += u64::from(operation_flags(flags)? == 0 && kernel.memory.is_shared(address));
+        expect(kernel, address, value as u32)?;
+        addresses.push(address);
+    }
+    if shared == count {
+        return kernel.forward(call);
+    }
+    if shared > 0 {
+        kernel.note("futex_waitv on both shared and private memory was refused with ENOSYS");
+        return Err(Errno::ENOSYS);
+    }
+    kernel.futexes.set_vector(kernel.threads.current, addresses);
+    kernel.wait(Wait { cause: Cause::Vector, deadline });
+    Ok(Progress::Blocked)
+}
+
+/// The newer calls' flags as those of an operation. Only 32-bit futexes exist.
+fn operation_flags(flags: u64) -> SysResult<i32> {
+    const SIZE_32_BITS: i32 = 2;
+    let private = flags as i32 & FUTEX_PRIVATE_FLAG;
+    if flags == (SIZE_32_BITS | private) as u64 { Ok(private) } else { Err(Errno::EINVAL) }
+}
+
+fn clock_flag(timeout: u64, clock: i32) -> SysResult<i32> {
+    match clock {
+        CLOCK_REALTIME => Ok(FUTEX_CLOCK_REALTIME),
+        _ if clock == CLOCK_MONOTONIC || timeout == 0 => Ok(0),
+        _ => Err(Errno::EINVAL),
+    }
 }

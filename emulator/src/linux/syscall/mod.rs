@@ -12,6 +12,7 @@ mod sandbox;
 mod signals;
 mod table;
 mod time;
+mod tracing;
 
 use std::time::Duration;
 
@@ -47,17 +48,23 @@ impl Call {
 }
 
 impl Kernel<'_> {
+    /// Handles a system call instruction. A signal that came before it is delivered first.
     pub(super) fn system_call(&mut self, call: Call) {
+        if self.carrier().caught_signal().is_none() {
+            return self.make_call(call);
+        }
+        self.threads.current_mut().call = call;
+        self.finish_call(self.threads.current, Err(RESTART));
+    }
+
+    pub(super) fn make_call(&mut self, call: Call) {
         let id = self.threads.current;
         let thread = self.threads.current_mut();
         thread.call = call;
         if self.launch.time_syscalls {
             thread.call_started = call_times();
         }
-        let outcome = match thread.carrier.caught_signal() {
-            Some(_) => Err(RESTART),
-            None => self.dispatch(&call),
-        };
+        let outcome = self.dispatch(&call);
         if self.threads.get(id).is_some() {
             self.conclude(outcome);
         }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use syscalls::{Errno, Sysno};
+use syscalls::Sysno;
 
 use super::{Outcome, Progress, cores};
 use crate::linux::arch::Call;
@@ -34,6 +34,9 @@ impl PathArgument {
         };
         let path = kernel.memory.read_path(call.address(index)).unwrap_or_default();
         let path = Path::new(OsStr::from_bytes(path.as_bytes()));
+        if path.starts_with("/proc") {
+            kernel.carriers.await_retired();
+        }
         let translated = kernel.identities.host_path(path);
         Self {
             index,
@@ -81,7 +84,9 @@ pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
     let only_reads = flags & libc::O_ACCMODE == libc::O_RDONLY;
     match argument.own_file() {
         Some(OwnFile::Executable) if flags & libc::O_NOFOLLOW == 0 => {
-            return argument.call_with(kernel, call, &kernel.image.executable).map(Progress::Done);
+            return argument
+                .call_with(kernel, call, &kernel.image.executable_link())
+                .map(Progress::Done);
         }
         Some(OwnFile::Memory) if !only_reads => kernel.memory.treat_all_code_as_volatile(),
         Some(file) if only_reads => {
@@ -121,14 +126,12 @@ fn open_copy(kernel: &Kernel, contents: &[u8], flags: i32) -> SysResult {
 
 pub(super) fn readlink(kernel: &mut Kernel, call: &Call) -> SysResult {
     let argument = PathArgument::of(kernel, call);
-    if argument.own_file() != Some(OwnFile::Executable) {
-        return argument.call(kernel, call);
+    match argument.own_file() {
+        Some(OwnFile::Executable) => {
+            argument.call_with(kernel, call, &kernel.image.executable_link())
+        }
+        _ => argument.call(kernel, call),
     }
-    let room = usize::try_from(call.int(argument.index + 2)).ok().filter(|&room| room > 0);
-    let target = kernel.image.executable.as_os_str().as_bytes();
-    let target = &target[..target.len().min(room.ok_or(Errno::EINVAL)?)];
-    kernel.memory.write(call.address(argument.index + 1), target)?;
-    Ok(target.len() as u64)
 }
 
 pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
@@ -140,7 +143,7 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
         _ => 0,
     };
     if flags & libc::AT_SYMLINK_NOFOLLOW == 0 && argument.own_file() == Some(OwnFile::Executable) {
-        return argument.call_with(kernel, call, &kernel.image.executable);
+        return argument.call_with(kernel, call, &kernel.image.executable_link());
     }
     argument.call(kernel, call)
 }

@@ -86,21 +86,11 @@ pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
     }
 }
 
-pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
-    let attaches = matches!(call.int(0) as u32, libc::PTRACE_ATTACH | libc::PTRACE_SEIZE);
-    if attaches && kernel.carrier().is_borrower() {
-        // It would stop the carriers, and with them the emul that runs it.
-        kernel.note("ptrace of the program's own threads was refused (LeakSanitizer does this: set ASAN_OPTIONS=detect_leaks=0)");
-        return Err(Errno::EPERM);
-    }
-    kernel.note("the program uses ptrace, which shows emul's registers instead of a guest's");
-    kernel.forward(call)
-}
-
 /// The calls after which emul may no longer reach its files, or one thread differs from the rest.
 pub(super) fn change_privileges(kernel: &mut Kernel, call: &Call) -> SysResult {
     if !kernel.carrier().is_borrower() {
         kernel.hold_own_executable();
+        kernel.carriers.await_retired();
         kernel.carriers_are_alike = false;
         kernel.notify_unlimited(ProcessEvent::LosingPrivileges);
     }

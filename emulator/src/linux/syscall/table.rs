@@ -3,7 +3,9 @@
 use syscalls::Errno;
 use syscalls::Sysno::{self, *};
 
-use super::{Outcome, cores, descriptors, exec, memory, paths, process, sandbox, signals, time};
+use super::{
+    Outcome, cores, descriptors, exec, memory, paths, process, sandbox, signals, time, tracing,
+};
 use crate::linux::arch::{Call, x86_64};
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
@@ -65,8 +67,11 @@ pub(super) fn route(name: Sysno) -> Route {
         | setns
         | landlock_restrict_self => Handled(process::change_privileges),
         seccomp => Handled(sandbox::seccomp),
-        ptrace => MayBlock(process::ptrace),
+        ptrace => MayBlock(tracing::ptrace),
+        wait4 => MayBlock(tracing::wait4),
         futex => MayBlock(super::futex::futex),
+        futex_wait | futex_wake | futex_requeue => MayBlock(super::futex::futex2),
+        futex_waitv => MayBlock(super::futex::futex_waitv),
 
         rt_sigaction => Handled(signals::sigaction),
         rt_sigprocmask => Handled(signals::sigprocmask),
@@ -80,6 +85,7 @@ pub(super) fn route(name: Sysno) -> Route {
 
         nanosleep | clock_nanosleep => MayBlock(time::sleep),
         clock_gettime => Handled(time::clock_gettime),
+        setitimer | timer_create | getrusage | perf_event_open => Handled(time::measure),
 
         open | openat | openat2 => MayBlock(paths::open),
         readlink | readlinkat => Handled(paths::readlink),
@@ -94,8 +100,8 @@ pub(super) fn route(name: Sysno) -> Route {
 
         // A critical section is a range of guest addresses, and the kernel only sees ours.
         rseq => Refused(Errno::ENOSYS),
-        // Their waits would not meet the wakes that emul emulates.
-        futex_waitv | futex_wait | futex_wake | futex_requeue => Refused(Errno::ENOSYS),
+        // A thread that faults would stop the one that is to supply the page.
+        userfaultfd => Refused(Errno::ENOSYS),
         // Protection keys and shadow stacks would be a carrier's instead of a guest thread's.
         pkey_alloc => Refused(Errno::ENOSPC),
         map_shadow_stack => Refused(Errno::EOPNOTSUPP),
@@ -121,7 +127,6 @@ pub(super) fn route(name: Sysno) -> Route {
         | time
         | clock_getres
         | getitimer
-        | setitimer
         | alarm
         | timer_settime
         | timer_gettime
@@ -187,7 +192,7 @@ pub(super) fn route(name: Sysno) -> Route {
         | membarrier
         | sched_get_priority_min
         | sched_get_priority_max => Anywhere,
-        getrusage | get_robust_list | timer_create | getpriority | setpriority => Own,
+        get_robust_list | getpriority | setpriority => Own,
 
         _ => Blocking,
     }

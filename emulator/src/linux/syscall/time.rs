@@ -5,7 +5,7 @@ use syscalls::Sysno;
 use super::{Outcome, Progress};
 use crate::GuestAddr;
 use crate::linux::arch::Call;
-use crate::linux::clock::{from_timespec, to_timespec};
+use crate::linux::clock::{Clock, from_timespec, to_timespec};
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
 use crate::linux::thread::{Cause, Thread, Wait};
@@ -40,6 +40,17 @@ pub(super) fn clock_gettime(kernel: &mut Kernel, call: &Call) -> SysResult {
         }
         None => kernel.call_nearby(call),
     }
+}
+
+/// The calls that may have the kernel measure the calling thread.
+pub(super) fn measure(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let is_personal = match call.name {
+        Some(Sysno::setitimer) => call.int(0) != libc::ITIMER_REAL,
+        Some(Sysno::timer_create) => !Clock::is_wall_clock(call.int(0)),
+        Some(Sysno::getrusage) => call.int(0) == libc::RUSAGE_THREAD,
+        _ => true,
+    };
+    if is_personal { kernel.call_and_stay_home(call) } else { kernel.call_nearby(call) }
 }
 
 /// The thread whose CPU time a clock measures.

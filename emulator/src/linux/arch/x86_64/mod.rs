@@ -43,6 +43,34 @@ pub(super) fn pending_call(registers: &X86Registers) -> Call {
     }
 }
 
+/// A `struct user_regs_struct`.
+pub(super) fn traced_registers(registers: &X86Registers) -> Vec<u8> {
+    use Gpr::*;
+    const CODE_SEGMENT: u64 = 0x33;
+    const STACK_SEGMENT: u64 = 0x2b;
+    let general = [R15, R14, R13, R12, Rbp, Rbx, R11, R10, R9, R8, Rax, Rcx, Rdx, Rsi, Rdi];
+    let X86Registers { rip, rflags, fs_base, gs_base, .. } = *registers;
+    let control = [u64::MAX, rip.0, CODE_SEGMENT, rflags, registers[Rsp], STACK_SEGMENT];
+    let words = general.map(|register| registers[register]).into_iter().chain(control);
+    words.chain([fs_base, gs_base, 0, 0, 0, 0]).flat_map(u64::to_le_bytes).collect()
+}
+
+/// If the guest has just called into the `vsyscall` page, returns from there and gives the system
+/// call that it asked for.
+pub(in crate::linux) fn take_vsyscall(kernel: &mut Kernel) -> Option<Call> {
+    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
+    let name = match registers.rip.0 {
+        0xffff_ffff_ff60_0000 => Sysno::gettimeofday,
+        0xffff_ffff_ff60_0400 => Sysno::time,
+        0xffff_ffff_ff60_0800 => Sysno::getcpu,
+        _ => return None,
+    };
+    let [caller] = kernel.memory.read_words(GuestAddr(registers[Gpr::Rsp])).ok()?;
+    registers.rip = GuestAddr(caller);
+    registers[Gpr::Rsp] += 8;
+    Some(Call { name: Some(name), number: name.id() as u64, ..pending_call(registers) })
+}
+
 /// The call that `int $0x80` makes, if it is one whose arguments mean the same in 64-bit code.
 pub(in crate::linux) fn pending_legacy_call(registers: &Registers) -> Option<Call> {
     use Sysno::*;

@@ -11,15 +11,17 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
-use std::ffi::c_void;
+mod pool;
+mod serve;
+
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use syscalls::{Errno, Sysno};
 
+pub(in crate::linux) use self::pool::CarrierPool;
 use super::baton;
-use super::call::{HostCall, SysResult, decode, encode, monotonic_time, pointer, pointer_mut};
+use super::call::{HostCall, SysResult, decode, pointer};
 use crate::linux::signal::{SignalInfo, SignalSet};
 
 /// A carrier's memory holds its record, its alternate stack and its own stack, in that order.
@@ -30,7 +32,6 @@ const _: () = assert!(size_of::<Record>() as u64 <= RECORD_SIZE);
 
 /// One for each fault signal, which is never blocked, and one for all the others.
 const SIGNAL_SLOTS: usize = 6;
-const NANOSECONDS: u64 = 1_000_000_000;
 
 /// The values of [`Record::status`].
 mod status {
@@ -143,58 +144,6 @@ impl HostClone {
     }
 }
 
-/// Reuses the memory of carriers that are gone.
-#[derive(Default)]
-pub(in crate::linux) struct CarrierPool {
-    retired: std::collections::VecDeque<Carrier>,
-}
-
-impl CarrierPool {
-    /// A carrier that has no kernel thread yet.
-    pub(in crate::linux) fn allocate(&mut self) -> SysResult<Carrier> {
-        let reusable = self.retired.iter().position(|carrier| carrier.is_gone());
-        let carrier = match reusable.and_then(|index| self.retired.remove(index)) {
-            Some(carrier) => carrier,
-            None => Self::map()?,
-        };
-        let record = carrier.0;
-        record.status.store(status::IDLE, SeqCst);
-        record.dismissed.store(false, SeqCst);
-        record.caught.store(0, SeqCst);
-        record.alarm.store(0, SeqCst);
-        record.sponsor.set(None);
-        record.offspring.set(None);
-        Ok(carrier)
-    }
-
-    /// Makes the carrier's kernel thread exit, once it has finished its call and left the baton.
-    pub(in crate::linux) fn retire(&mut self, carrier: Carrier) {
-        carrier.set_owner(0);
-        carrier.0.dismissed.store(true, SeqCst);
-        carrier.ring();
-        self.retired.push_back(carrier);
-    }
-
-    /// Starts afresh in the child of a fork, where only the current carrier has a kernel thread.
-    pub(in crate::linux) fn after_fork(&mut self) {
-        self.retired.clear();
-        let survivor = baton::current_carrier();
-        survivor.0.sponsor.set(None);
-        survivor.0.alarm.store(0, SeqCst);
-        baton::drain_attention();
-    }
-
-    fn map() -> SysResult<Carrier> {
-        let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK) as u64;
-        let base =
-            HostCall::new(Sysno::mmap, [0, MEMORY_SIZE, protection, flags, u64::MAX]).run()?;
-        // SAFETY: the memory is zeroed and aligned, and is never unmapped.
-        Ok(Carrier(unsafe { &*(base as *const Record) }))
-    }
-}
-
-/// What the baton does with a carrier.
 impl Carrier {
     /// A number by which the baton knows whose carrier this is; 0 for nobody's.
     pub(in crate::linux) fn owner(self) -> u32 {
@@ -344,146 +293,6 @@ impl Carrier {
     pub(super) fn attention_link(self) -> (&'static AtomicBool, &'static CarrierCell) {
         (&self.0.listed, &self.0.next_listed)
     }
-}
-
-/// What a carrier's kernel thread does by itself.
-impl Carrier {
-    /// # Safety
-    ///
-    /// `base` must be that of a stack from [`Self::install_alternate_stack`].
-    pub(super) unsafe fn with_alternate_stack(base: *mut c_void) -> Self {
-        // SAFETY: the record comes just before that stack.
-        Self(unsafe { &*((base as u64 - RECORD_SIZE) as *const Record) })
-    }
-
-    pub(super) fn install_alternate_stack(self) {
-        let stack = [pointer(self.0) + RECORD_SIZE, 0, ALTERNATE_STACK_SIZE];
-        let _ = HostCall::new(Sysno::sigaltstack, [pointer(&stack)]).run();
-    }
-
-    /// Called by the signal handler.
-    pub(super) fn record_signal(self, info: &SignalInfo) {
-        let faults = SignalSet::FAULTS.iter().position(|signal| signal == info.signal());
-        let slot = faults.unwrap_or(SIGNAL_SLOTS - 1);
-        store_all(&self.0.signals[slot], &info.0);
-        self.0.caught.fetch_or(1 << slot, SeqCst);
-        self.0.doorbell.fetch_add(1, SeqCst);
-        self.report();
-    }
-
-    pub(super) fn serve(self) -> ! {
-        let record = self.0;
-        let parent = HostCall::new(Sysno::getppid, []).run();
-        loop {
-            let doorbell = record.doorbell.load(SeqCst);
-            if record.baton_offered.swap(false, SeqCst)
-                || (!self.is_borrower() && baton::claim_if_needed())
-            {
-                baton::hold(self);
-            } else if record.status.load(SeqCst) == status::CALLING {
-                self.make_posted_call();
-            } else if record.dismissed.load(SeqCst) {
-                let _ = HostCall::new(Sysno::exit, [0]).run();
-            } else if !self.is_borrower() {
-                self.sleep_until_rung_or_alarm(doorbell);
-            } else if self.sleep(doorbell, monotonic_time() + NANOSECONDS) == Err(Errno::ETIMEDOUT)
-                && HostCall::new(Sysno::getppid, []).run() != parent
-            {
-                // The process that ran our guest code has been killed.
-                record.dismissed.store(true, SeqCst);
-            }
-        }
-    }
-
-    fn make_posted_call(self) {
-        let [number, arguments @ ..] = self.0.call.each_ref().map(|word| word.load(SeqCst));
-        let call = HostCall { number, arguments };
-        let result = match self.0.offspring.take() {
-            Some(offspring) => offspring.be_cloned(&call),
-            None if self.0.interruptible.load(SeqCst) => call.run_unless(&self.0.caught),
-            None => call.run(),
-        };
-        self.0.result.store(encode(result), SeqCst);
-        self.0.status.store(status::FINISHED, SeqCst);
-        if self.is_borrower() {
-            let wake = [pointer(&self.0.status), libc::FUTEX_WAKE as u64, 1];
-            let _ = HostCall::new(Sysno::futex, wake).run();
-        }
-        self.report();
-    }
-
-    fn report(self) {
-        baton::request_attention(self);
-        if let Some(sponsor) = self.0.sponsor.get() {
-            sponsor.ring();
-        }
-    }
-
-    fn sleep_until_rung_or_alarm(self, doorbell: u32) {
-        let alarm = self.0.alarm.load(SeqCst);
-        if self.sleep(doorbell, alarm) == Err(Errno::ETIMEDOUT) {
-            let _ = self.0.alarm.compare_exchange(alarm, 0, SeqCst, SeqCst);
-            self.report();
-        }
-    }
-
-    fn sleep(self, doorbell: u32, deadline: u64) -> SysResult {
-        let time = [deadline / NANOSECONDS, deadline % NANOSECONDS];
-        let timeout = if deadline == 0 { 0 } else { pointer(&time) };
-        let wait = (libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG) as u64;
-        let arguments = [pointer(&self.0.doorbell), wait, doorbell.into(), timeout, 0, u64::MAX];
-        HostCall::new(Sysno::futex, arguments).run()
-    }
-
-    /// Makes the `clone` call, on the parent's kernel thread.
-    fn be_cloned(self, call: &HostCall) -> SysResult {
-        // The child has no stack for a handler yet.
-        let mask = swap_mask(SignalSet::ALL.0);
-        // SAFETY: the call is a `clone` that shares memory, and the stack is this carrier's own.
-        let result = decode(unsafe { clone_onto(call, pointer(self.0) + MEMORY_SIZE, self.0) });
-        swap_mask(mask);
-        if result.is_err() {
-            self.0.status.store(status::GONE, SeqCst);
-        }
-        result
-    }
-}
-
-extern "C" fn carrier_main(record: &'static Record) -> ! {
-    let carrier = Carrier(record);
-    carrier.install_alternate_stack();
-    swap_mask(record.initial_mask.load(SeqCst));
-    carrier.serve()
-}
-
-/// Makes a `clone` call whose child runs `carrier_main(record)` on `stack`.
-#[unsafe(naked)]
-unsafe extern "C" fn clone_onto(call: &HostCall, stack: u64, record: &'static Record) -> u64 {
-    naked_asm!(
-        "mov r8, rsi",
-        "mov r9, rdx",
-        "mov rax, [rdi]",
-        "mov rsi, [rdi + 16]",
-        "mov rdx, [rdi + 24]",
-        "mov r10, [rdi + 32]",
-        "mov rdi, [rdi + 8]",
-        "syscall",
-        "test rax, rax",
-        "jz 2f",
-        "ret",
-        "2:",
-        "mov rsp, r8",
-        "mov rdi, r9",
-        "xor ebp, ebp",
-        "call {main}",
-        main = sym carrier_main,
-    )
-}
-
-fn swap_mask(mut mask: u64) -> u64 {
-    let both = pointer_mut(&mut mask);
-    let _ = HostCall::new(Sysno::rt_sigprocmask, [libc::SIG_SETMASK as u64, both, both, 8]).run();
-    mask
 }
 
 fn store_all(cells: &[AtomicU64], values: &[u64]) {
