@@ -37,7 +37,12 @@ const CLONE_SUFFIXES: &[&str] = &[
 /// A name without what changes from build to build: Rust's hashes, the suffixes of clones, and
 /// symbol versions.
 pub fn stable_name(name: &str) -> String {
-    let mut name = name.split_once(" [clone .").map_or(name, |(name, _)| name);
+    let mut name = name;
+    while let Some((base, clone)) = name.rsplit_once(" [clone .")
+        && CLONE_SUFFIXES.iter().any(|suffix| clone.starts_with(suffix))
+    {
+        name = base;
+    }
     if let Some((unversioned, version)) = name.split_once('@')
         && version.trim_start_matches('@').starts_with(|c: char| c.is_ascii_uppercase())
     {
@@ -122,6 +127,7 @@ mod tests {
             ("<app[5f3a9c0d11e2b7a4]::T<[u8]>>::f", "<app::T<[u8]>>::f"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("memcpy@plt", "memcpy@plt"),
+            ("f() [clone ._omp_fn.0]", "f() [clone ._omp_fn.0]"),
             ("main.clone", "main.clone"),
             ("main._omp_fn.0", "main._omp_fn.0"),
         ] {

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use rustc_hash::FxHashMap;
+
 use super::{Compression, Text, has_cost, name_ranks, ranks_of};
 use crate::{Function, NameId, Position, Profile, Site, add_costs};
 
@@ -163,8 +165,8 @@ struct Body<'a, W> {
     text: &'a mut Text<W>,
     profile: &'a Profile,
     compression: Compression,
-    /// By [`Kind`], then by [`NameId`].
-    is_defined: [Vec<bool>; 3],
+    /// By [`Kind`]: each name's compressed id, which counts from 1 in the order of first use.
+    ids: [FxHashMap<NameId, u64>; 3],
     function: Option<Function>,
     file: NameId,
     /// What a relative position is relative to.
@@ -178,7 +180,7 @@ impl<'a, W: Write> Body<'a, W> {
             text,
             profile,
             compression,
-            is_defined: std::array::from_fn(|_| vec![false; profile.names.ids().len()]),
+            ids: Default::default(),
             function: None,
             file: NameId::UNKNOWN,
             base: None,
@@ -318,8 +320,11 @@ impl<'a, W: Write> Body<'a, W> {
         let bytes = if bytes.trim_ascii().is_empty() { b"???" } else { bytes };
         self.text.put(key);
         if self.compression.names {
-            self.text.put("(").decimal(name.index() as u64 + 1).put(")");
-            if !std::mem::replace(&mut self.is_defined[kind as usize][name.index()], true) {
+            let ids = &mut self.ids[kind as usize];
+            let unused = ids.len() as u64 + 1;
+            let id = *ids.entry(name).or_insert(unused);
+            self.text.put("(").decimal(id).put(")");
+            if id == unused {
                 self.text.put(" ").name(bytes);
             }
         } else {

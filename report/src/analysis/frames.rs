@@ -58,6 +58,8 @@ pub(crate) struct Frames {
     namesakes: FxHashMap<[NameId; 2], FrameId>,
     /// Pairs of an object and a source file.
     my_sources: FxHashSet<[NameId; 2]>,
+    /// Those with some of `my_sources`.
+    my_objects: FxHashSet<NameId>,
 }
 
 impl Frames {
@@ -68,6 +70,7 @@ impl Frames {
             functions: FxHashMap::default(),
             namesakes: FxHashMap::default(),
             my_sources: FxHashSet::default(),
+            my_objects: FxHashSet::default(),
         };
         for stand_in in ["(library code)", "(other frames)"] {
             let name = frames.names.intern(stand_in);
@@ -90,11 +93,6 @@ impl Frames {
             self.functions.insert(key, id);
             id
         })
-    }
-
-    /// The best match among the frames so far, for a function that a companion names.
-    pub(super) fn find(&self, key @ [name, object, _]: [NameId; 3]) -> Option<FrameId> {
-        self.functions.get(&key).or_else(|| self.namesakes.get(&[name, object])).copied()
     }
 
     pub(super) fn inlined(&mut self, name: NameId, object: NameId) -> FrameId {
@@ -124,18 +122,21 @@ impl Frames {
             let score = (preferred.map(|is| is && !knows_inlining), count, Reverse(file));
             best[id.index()] = best[id.index()].max(Some(score));
         }
-        let with_my_sources: FxHashSet<NameId> =
-            self.my_sources.iter().map(|pair| pair[0]).collect();
+        self.my_objects = self.my_sources.iter().map(|&[object, _]| object).collect();
         for (id, best) in self.ids().zip(best) {
             let Frame { object, file, .. } = self[id];
             let file = best.map_or(file, |(_, _, Reverse(file))| file);
             // A program built without debug information is still the user's.
             let is_mine = self.is_my_file(id, file)
                 || file == NameId::UNKNOWN
-                    && !with_my_sources.contains(&object)
+                    && !self.is_in_my_object(id)
                     && self.known(object).is_some_and(|object| ownership.is_my_object(&object));
             self.list[id.index()] = Frame { file, is_mine, ..self[id] };
         }
+    }
+
+    pub(super) fn is_in_my_object(&self, frame: FrameId) -> bool {
+        self.my_objects.contains(&self[frame].object)
     }
 
     pub(crate) fn is_my_file(&self, frame: FrameId, file: NameId) -> bool {
@@ -165,7 +166,10 @@ impl Frames {
         match (last_part(line.file), line.number) {
             (Some(file), 0) => file,
             (Some(file), number) => format!("{file}:{number}"),
-            (None, _) => last_part(self[frame].object).unwrap_or_default(),
+            (None, _) => {
+                let object = last_part(self[frame].object).unwrap_or_default();
+                object.split_inclusive(".so").next().unwrap_or_default().to_owned()
+            }
         }
     }
 }

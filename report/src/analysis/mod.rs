@@ -21,7 +21,7 @@ use crate::text::percent;
 pub(crate) use expand::Grain;
 pub(crate) use frames::{FrameId, Frames, Line};
 pub(crate) use graph::Location;
-use graph::{Graph, Origin, Translation};
+use graph::{Graph, Translation};
 use ownership::Ownership;
 use stacks::{ROOT, Stacks};
 pub use view::{Inlined, Pattern, View};
@@ -85,9 +85,9 @@ impl<'a> Analysis<'a> {
         self.has_calls() || self.loaded.companion.is_some()
     }
 
-    /// Whether the stacks were recorded, not inferred.
+    /// Whether the stacks of nearly all the cost were recorded, not inferred.
     pub(crate) fn has_true_stacks(&self) -> bool {
-        self.has_calls() && self.loaded.companion.is_some()
+        self.has_calls() && self.graph.inferred_cost() <= self.totals[0] / 100
     }
 
     pub(crate) fn stacks(&self) -> &Stacks {
@@ -183,16 +183,7 @@ impl<'a> Analysis<'a> {
         if self.loaded.companion.is_none() {
             return self.note("Stacks are inferred, as there is no companion file: a function's cost is split among the paths to its callers in proportion.");
         }
-        let mut inferred = 0u64;
-        for (context, _) in
-            self.graph.contexts.iter().enumerate().filter(|(_, c)| c.origin == Origin::Inferred)
-        {
-            self.graph.for_each_cost(
-                context,
-                |_| (),
-                |_, costs| inferred = inferred.saturating_add(costs[0]),
-            );
-        }
+        let inferred = self.graph.inferred_cost();
         if inferred > 0 {
             let (share, event) = (percent(inferred, self.totals[0]), &self.metrics.leading().name);
             self.note(format!("The stacks of {share} of {event} are inferred: the run kept none that deep or that many."));

@@ -28,16 +28,19 @@ fn by_function(analysis: &Analysis, options: &Options) -> Listing {
     let mut ids: Vec<FrameId> = analysis.frames.ids().filter(ran).collect();
     let omitted = rank(&mut ids, options.top, |id| ranking.row(id.index())[0]);
 
-    let mut hottest = vec![(0, Line::default()); analysis.frames.len()];
-    for (&(frame, line), costs) in analysis.lines().iter().filter(|((_, line), _)| line.number != 0)
-    {
-        if costs[0] > hottest[frame.index()].0 {
-            hottest[frame.index()] = (costs[0], line);
+    // A line of the user's says more than a costlier one of a header that was inlined.
+    let mut hottest = vec![None; analysis.frames.len()];
+    for (&(frame, line), costs) in analysis.lines().iter() {
+        if line.number != 0 && costs[0] > 0 {
+            let score = (analysis.frames.is_my_file(frame, line.file), costs[0], line);
+            hottest[frame.index()] = hottest[frame.index()].max(Some(score));
         }
     }
     let rows = ids.into_iter().map(|id| match hottest[id.index()] {
-        (0, _) => function_row(analysis, id),
-        (_, line) => Row { subject: Subject::Function(id, line), ..function_row(analysis, id) },
+        Some((.., line)) => {
+            Row { subject: Subject::Function(id, line), ..function_row(analysis, id) }
+        }
+        None => function_row(analysis, id),
     });
     Listing { about: None, rows: rows.collect(), omitted }
 }

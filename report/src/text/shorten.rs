@@ -15,25 +15,32 @@ const LITERALS: &[&str] = &[
     "->",
 ];
 
-/// Drops arguments from the inside out, then a C++ return type, then namespaces, then the start.
+/// Drops arguments from the inside out, then a C++ return type, then namespaces.
 pub fn shorten(name: &str, width: usize) -> String {
-    let steps: [fn(&str) -> String; 6] = [
+    let steps: [fn(&str) -> String; 7] = [
         |name| without_arguments(name, 2),
         |name| without_arguments(name, 1),
         |name| without_arguments(name, 0),
+        |name| name.split(" [clone .").next().unwrap_or(name).to_owned(),
         without_return_type,
         |name| with_short_paths(name, 2),
-        |name| with_short_paths(name, 1),
+        |name| name.replace("(…)", "").replace("::<…>", "").replace("<…>", ""),
     ];
     let mut name = name.to_owned();
-    for (index, step) in steps.iter().enumerate() {
-        // A plain path says more when cut at the left than as its last word alone.
-        if name.width() <= width || index == steps.len() - 1 && !name.starts_with('<') {
-            break;
+    for step in steps {
+        if name.width() <= width {
+            return name;
         }
         name = step(&name);
     }
-    keep_end(&name, width)
+    let last_words = with_short_paths(&name, 1);
+    match last_words.width() {
+        _ if name.width() <= width => name,
+        needed if needed + 2 >= width && last_words != name => keep_start(&last_words, width),
+        _ if name.starts_with('<') => keep_end(&last_words, width),
+        _ if name.contains([':', '/']) => keep_end(&name, width),
+        _ => keep_start(&name, width),
+    }
 }
 
 /// Empties the `<>` and `()` lists that are nested more than `levels` deep.
@@ -123,13 +130,15 @@ mod tests {
             (cpp, 70, "double abm::by_row<Eigen::Matrix<…> >(Eigen::Base<…> const&)"),
             (cpp, 30, "double abm::by_row<…>(…)"),
             (cpp, 20, "abm::by_row<…>(…)"),
-            (cpp, 10, "…row<…>(…)"),
+            (cpp, 10, "by_row"),
+            ("ns::f(int) [clone .cold]", 12, "ns::f(…)"),
+            ("expr::Parser::number", 5, "numb…"),
             (rust, 40, "<map::Map<…> as iter::Iterator>::fold"),
-            (rust, 30, "<Map<…> as Iterator>::fold"),
+            (rust, 30, "<Map as Iterator>::fold"),
             ("std::operator<< <char>(std::ostream&, int)", 30, "std::operator<< <…>(…)"),
             ("app::parser::Parser::number::{{closure}}", 30, "Parser::number::{{closure}}"),
             ("net/http.(*conn).serve", 20, "…/http.(*conn).serve"),
-            ("日本語の関数", 7, "…の関数"),
+            ("日本語の関数", 7, "日本語…"),
         ] {
             assert_eq!(shorten(name, width), short);
         }

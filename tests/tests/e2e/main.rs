@@ -12,6 +12,7 @@ mod modes;
 mod options;
 mod output_files;
 mod parts;
+mod reports;
 mod samples;
 mod seeds;
 mod traces;

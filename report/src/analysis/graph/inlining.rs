@@ -2,6 +2,7 @@
 //! is charged.
 
 use emul_profile::{Companion, NameId};
+use rustc_hash::FxHashMap;
 
 use super::{Location, Scope};
 use crate::analysis::frames::Votes;
@@ -11,8 +12,8 @@ use crate::analysis::{FrameId, Frames, Inlined, Line};
 const CLOSURE_MARKS: &[&str] = &["{{closure}}", "{closure", "{lambda", "'lambda"];
 
 pub(super) struct Code {
-    /// By the companion's function; `None` for one that the profile skips, such as a PLT stub.
-    pub(super) functions: Vec<Option<FrameId>>,
+    /// By the companion's function.
+    pub(super) functions: Vec<FrameId>,
     pub(super) scopes: Vec<Scope>,
     /// By instruction.
     pub(super) locations: Vec<Location>,
@@ -21,12 +22,13 @@ pub(super) struct Code {
 /// An inlined call, with what its instructions tell about it.
 #[derive(Clone, Copy)]
 struct Instance {
-    frame: FrameId,
-    enclosing: FrameId,
+    callee: NameId,
     site: Line,
     within: Option<usize>,
+    /// `None` until an instruction is found in it.
+    enclosing: Option<FrameId>,
     /// The first and last line of its own code.
-    lines: Option<(u32, u32)>,
+    lines: Option<(Line, Line)>,
 }
 
 /// Where the code of an inlined call is charged.
@@ -45,26 +47,37 @@ pub(super) fn resolve(
 ) -> Code {
     let names = companion.names.ids().map(|id| frames.names.intern(companion.names.bytes(id)));
     let names: Vec<NameId> = names.collect();
-    let keys = companion.functions.iter().map(|function| {
+    let line = |file: NameId, number| Line { file: names[file.index()], number };
+    let functions = companion.functions.iter().map(|function| {
         let object = companion.objects[function.object.index()].path;
-        [function.name, object, function.file].map(|name| names[name.index()])
+        frames.function([function.name, object, function.file].map(|name| names[name.index()]))
     });
-    let keys: Vec<[NameId; 3]> = keys.collect();
-    let functions: Vec<Option<FrameId>> = keys.iter().map(|&key| frames.find(key)).collect();
-    let containers = keys.iter().zip(&functions);
-    let containers: Vec<FrameId> =
-        containers.map(|(&key, known)| known.unwrap_or_else(|| frames.function(key))).collect();
-
+    let functions: Vec<FrameId> = functions.collect();
+    // At first each inlined call is a scope.
     let locations = companion.instructions.keys().iter().map(|instruction| Location {
-        function: containers[instruction.function.index()],
+        function: functions[instruction.function.index()],
         scope: instruction.inlined.map(|call| call.0),
-        line: Line { file: names[instruction.file.index()], number: instruction.line },
+        line: line(instruction.file, instruction.line),
     });
     let mut locations: Vec<Location> = locations.collect();
-    let (instances, votes) = survey(companion, &names, &locations, frames);
+    let instances = companion.inlined_calls.iter().map(|call| Instance {
+        callee: names[call.callee.index()],
+        site: line(call.file, call.line),
+        within: call.within.map(|outer| outer.index()),
+        enclosing: None,
+        lines: None,
+    });
+    let mut instances: Vec<Instance> = instances.collect();
+
+    let (mut votes, inlined_votes) = survey(&mut instances, &locations);
+    let callees: Vec<FrameId> =
+        instances.iter().map(|instance| frame_of(instance, frames)).collect();
+    for ((instance, file), count) in inlined_votes {
+        *votes.entry((callees[instance], file)).or_default() += count;
+    }
     frames.settle(&votes, ownership, true);
 
-    let (outcomes, scopes) = decide(&instances, frames, inlined);
+    let (outcomes, scopes) = decide(&instances, &callees, frames, inlined);
     for location in &mut locations {
         if let Some(Outcome { scope, line }) = location.scope.map(|call| outcomes[call as usize]) {
             *location = Location { scope, line: line.unwrap_or(location.line), ..*location };
@@ -73,85 +86,77 @@ pub(super) fn resolve(
     Code { functions, scopes, locations }
 }
 
-/// `locations` have the companion's inlined calls for scopes. An unused call has no instance.
+/// Gives the votes of functions, and those of instances.
 fn survey(
-    companion: &Companion,
-    names: &[NameId],
+    instances: &mut [Instance],
     locations: &[Location],
-    frames: &mut Frames,
-) -> (Vec<Option<Instance>>, Votes) {
-    let mut instances: Vec<Option<Instance>> = vec![None; companion.inlined_calls.len()];
-    let mut votes = Votes::default();
-    for location in locations {
+) -> (Votes, FxHashMap<(usize, NameId), u64>) {
+    let (mut votes, mut inlined_votes) = (Votes::default(), FxHashMap::default());
+    'locations: for location in locations {
         let (mut next, mut line) = (location.scope.map(|call| call as usize), location.line);
-        // Walks outwards until it meets a call that an earlier instruction walked from.
-        let reached_function = loop {
-            let Some(index) = next else { break true };
-            let is_new = instances[index].is_none();
-            let instance = instances[index].get_or_insert_with(|| {
-                let call = companion.inlined_calls[index];
-                let object = frames[location.function].object;
-                Instance {
-                    frame: frames.inlined(names[call.callee.index()], object),
-                    enclosing: location.function,
-                    site: Line { file: names[call.file.index()], number: call.line },
-                    within: call.within.map(|outer| outer.index()),
-                    lines: None,
-                }
-            });
-            *votes.entry((instance.frame, line.file)).or_default() += 1;
+        while let Some(index) = next {
+            let instance = &mut instances[index];
+            *inlined_votes.entry((index, line.file)).or_default() += 1;
             if line.number != 0 {
-                let (first, last) = instance.lines.unwrap_or((line.number, line.number));
-                instance.lines = Some((first.min(line.number), last.max(line.number)));
+                let (first, last) = instance.lines.unwrap_or((line, line));
+                instance.lines = Some((first.min(line), last.max(line)));
             }
-            if !is_new {
-                break false;
+            // An earlier instruction has been outwards from here.
+            if instance.enclosing.replace(location.function).is_some() {
+                continue 'locations;
             }
             (next, line) = (instance.within, instance.site);
-        };
-        if reached_function {
-            *votes.entry((location.function, line.file)).or_default() += 1;
         }
+        *votes.entry((location.function, line.file)).or_default() += 1;
     }
-    (instances, votes)
+    (votes, inlined_votes)
+}
+
+fn frame_of(instance: &Instance, frames: &mut Frames) -> FrameId {
+    let Some(enclosing) = instance.enclosing else { return FrameId::LIBRARY };
+    // GCC's debug information gives every lambda the same name.
+    let name = match instance.lines {
+        Some((first, _)) if frames.names.bytes(instance.callee).starts_with(b"operator()") => {
+            let place = frames.brief_place(enclosing, first);
+            frames.names.intern(format!("{{lambda at {place}}}"))
+        }
+        _ => instance.callee,
+    };
+    frames.inlined(name, frames[enclosing].object)
 }
 
 fn decide(
-    instances: &[Option<Instance>],
+    instances: &[Instance],
+    callees: &[FrameId],
     frames: &mut Frames,
     inlined: Inlined,
 ) -> (Vec<Outcome>, Vec<Scope>) {
     const OUTERMOST: Outcome = Outcome { scope: None, line: None };
     let (mut outcomes, mut scopes) = (Vec::<Outcome>::new(), Vec::<Scope>::new());
-    for instance in instances {
-        let Some(instance) = instance else {
-            outcomes.push(OUTERMOST);
-            continue;
-        };
+    for (instance, &frame) in instances.iter().zip(callees) {
         let outer = instance.within.map_or(OUTERMOST, |within| outcomes[within]);
         let site = outer.line.unwrap_or(instance.site);
-        let host = outer.scope.map_or(instance.enclosing, |scope| scopes[scope as usize].frame);
-        let is_hidden = match inlined {
-            Inlined::All => false,
-            Inlined::None => true,
-            Inlined::Mine => {
-                frames[host].is_mine
-                    && (!frames[instance.frame].is_mine || is_one_line_closure(instance, frames))
+        let host = outer.scope.map(|scope| scopes[scope as usize].frame).or(instance.enclosing);
+        let is_shown = host.is_some_and(|host| match inlined {
+            Inlined::All => true,
+            Inlined::None => false,
+            Inlined::Mine if frames[frame].is_mine => {
+                !(frames[host].is_mine && is_one_line_closure(instance, &frames.name(frame)))
             }
-        };
-        if is_hidden {
-            outcomes.push(Outcome { scope: outer.scope, line: Some(site) });
-        } else {
-            frames.mark_inlined(instance.frame);
+            Inlined::Mine => !frames.is_in_my_object(host),
+        });
+        if is_shown {
+            frames.mark_inlined(frame);
             outcomes.push(Outcome { scope: Some(scopes.len() as u32), line: None });
-            scopes.push(Scope { frame: instance.frame, site, outer: outer.scope });
+            scopes.push(Scope { frame, site, outer: outer.scope });
+        } else {
+            outcomes.push(Outcome { scope: outer.scope, line: Some(site) });
         }
     }
     (outcomes, scopes)
 }
 
-fn is_one_line_closure(instance: &Instance, frames: &Frames) -> bool {
-    let name = frames.name(instance.frame);
+fn is_one_line_closure(instance: &Instance, name: &str) -> bool {
     instance.lines.is_none_or(|(first, last)| first == last)
-        && (name == "operator()" || CLOSURE_MARKS.iter().any(|mark| name.contains(mark)))
+        && CLOSURE_MARKS.iter().any(|mark| name.contains(mark))
 }

@@ -131,6 +131,17 @@ impl Graph {
         }
     }
 
+    /// Of the leading metric, in the contexts whose stacks are not known.
+    pub(super) fn inferred_cost(&self) -> u64 {
+        let mut cost = 0u64;
+        for context in
+            (0..self.contexts.len()).filter(|&at| self.contexts[at].origin == Origin::Inferred)
+        {
+            self.for_each_cost(context, |_| (), |_, costs| cost = cost.saturating_add(costs[0]));
+        }
+        cost
+    }
+
     /// The innermost visible function at a location in a context.
     pub(super) fn frame_at(&self, context: usize, location: Location) -> FrameId {
         match location.scope {

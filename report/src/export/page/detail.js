@@ -52,7 +52,8 @@ function excerpt({ source: index, lines }) {
     return isAfterGap ? [element("tr", {}, element("td", { colSpan: 4, className: "faint" }, "⋮")), row] : [row];
   });
   const headings = [eventName(), "Self %", "In calls", "Line", ""].map((title) => heading(title));
-  const warning = source.warning && element("p", { className: "worse" }, source.warning);
+  const hasText = Object.keys(source.lines).length > 0;
+  const warning = source.warning && element("p", { className: hasText ? "worse" : "faint" }, source.warning);
   return [element("h3", { className: "file" }, source.path, warning), table(headings, rows, "source")];
 }
 

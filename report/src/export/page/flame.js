@@ -2,7 +2,7 @@
 
 const ROW_HEIGHT = 19;
 const LEAST_WIDTH = 0.001;
-const LEAST_LABELLED_WIDTH = 0.02;
+const CHARACTER_WIDTH = 7;
 
 const outermostBars = [];
 const bars = [];
@@ -20,7 +20,7 @@ const bars = [];
 function changeColour(old, now) {
   const strength = Math.sqrt(Math.abs(now - old) / Math.max(old, now));
   const tone = now > old ? "#e5484d" : "#3b8eea";
-  return `color-mix(in srgb, ${tone} ${old === now ? 0 : 10 + 60 * strength}%, var(--line))`;
+  return `color-mix(in srgb, ${tone} ${old === now ? 0 : 2 + 68 * strength}%, var(--line))`;
 }
 
 function barElement(bar, left, width, isAbove) {
@@ -32,7 +32,16 @@ function barElement(bar, left, width, isAbove) {
     background: bar.base ? changeColour(cost(bar.base), cost(bar.costs)) : colourOf(fn),
   };
   const className = `bar${isAbove ? " above" : ""}${fn.isInlined ? " inlined" : ""}`;
-  return element("div", { className, style, bar }, width >= LEAST_LABELLED_WIDTH && shortName(fn));
+  return element("div", { className, style, bar }, label(shortName(fn), width * innerWidth));
+}
+
+/** Drops a name's outer namespaces until it fits. */
+function label(name, pixels) {
+  const room = pixels / CHARACTER_WIDTH - 1;
+  if (room < 3) return "";
+  const outermost = /^(?:\w+ )*\w+(?:<…>)?::(?=\w)/;
+  while (name.length > room && outermost.test(name)) name = name.replace(outermost, "");
+  return name;
 }
 
 function drawFlame() {
@@ -70,7 +79,7 @@ function markBars() {
 /** Scrolls past the frames that start every program, to the first wide one of the user's. */
 function scrollToOwnCode() {
   const isStart = (bar) => data.functions[bar.fn].isMine && share(cost(bar.costs)) > 0.1;
-  byId("flame-scroll").scrollTop = Math.max(0, (bars.find(isStart)?.depth ?? 0) - 1) * ROW_HEIGHT;
+  byId("flame-scroll").scrollTop = (bars.find(isStart)?.depth ?? 0) * ROW_HEIGHT;
 }
 
 function showTooltip({ target: { bar }, clientX, clientY }) {
@@ -101,6 +110,6 @@ byId("reset-zoom").onclick = () => update({ zoom: null });
 const legend = data.base
   ? { grew: changeColour(1, 3), shrank: changeColour(3, 1), unchanged: changeColour(1, 1) }
   : { "your code": "hsl(27 var(--mine))", libraries: "hsl(211 var(--library))" };
-for (const [label, background] of Object.entries(legend)) {
-  byId("legend").append(element("span", {}, element("i", { style: { background } }), label));
+for (const [meaning, background] of Object.entries(legend)) {
+  byId("legend").append(element("span", {}, element("i", { style: { background } }), meaning));
 }

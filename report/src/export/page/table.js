@@ -2,8 +2,7 @@
 
 const PAGE_SIZE = 200;
 
-const blankIfZero = (value, format) => (value ? format(value) : "");
-const countCell = (value) => cell(blankIfZero(value, compact), "", grouped(value));
+const countCell = (value) => cell(value > 0 && compact(value), "", grouped(value));
 const delta = ([old, now]) => cost(now) - cost(old);
 
 function changeCell([old, now], format) {
@@ -22,7 +21,7 @@ function changeColumns(title, field) {
 
 function rateColumn({ title, misses, attempts }) {
   const rate = (fn) => cost(fn.own, misses) / cost(fn.own, attempts);
-  return { title, key: (fn) => rate(fn) || 0, cell: (fn) => cell(blankIfZero(rate(fn), percent)) };
+  return { title, key: (fn) => rate(fn) || 0, cell: (fn) => cell(Number.isFinite(rate(fn)) && percent(rate(fn))) };
 }
 
 const perCall = (fn) => fn.calls && Math.round(cost(fn.inclusive) / fn.calls);

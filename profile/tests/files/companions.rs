@@ -1,0 +1,89 @@
+//! A companion is used only if it is whole and belongs to its profile.
+
+use std::fs;
+
+use emul_profile::companion::{self, ContextId, DecodeError};
+use emul_profile::{Compression, Detail, Loaded, load, save};
+
+use crate::sample;
+
+fn fib() -> Loaded {
+    load(&[sample("fib.callgrind")], Detail::Everything, true).unwrap()
+}
+
+#[test]
+fn encoding_and_decoding_are_inverses() {
+    let bytes = fs::read(sample("emul.fib.callgrind")).unwrap();
+    let (parts, checksum) = companion::decode(&bytes).unwrap();
+    let mut again = Vec::new();
+    companion::write(&mut again, &parts, checksum).unwrap();
+    assert_eq!(again, bytes);
+}
+
+#[test]
+fn any_damage_is_noticed() {
+    let bytes = fs::read(sample("emul.fib.callgrind")).unwrap();
+    for at in 0..bytes.len() {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= 4;
+        assert!(companion::decode(&damaged).is_err() && companion::decode(&bytes[..at]).is_err());
+    }
+}
+
+#[test]
+fn an_id_that_leads_nowhere_is_damage() {
+    let (mut parts, checksum) =
+        companion::decode(&fs::read(sample("emul.fib.callgrind")).unwrap()).unwrap();
+    parts[0].executions[0].context = ContextId(parts[0].contexts.len() as u32);
+    let mut bytes = Vec::new();
+    companion::write(&mut bytes, &parts, checksum).unwrap();
+    assert_eq!(companion::decode(&bytes).unwrap_err(), DecodeError::Damaged);
+}
+
+#[test]
+fn an_unknown_section_is_skipped_and_a_later_version_refused() {
+    let mut bytes = fs::read(sample("emul.fib.callgrind")).unwrap();
+    bytes.truncate(bytes.len() - 4);
+    bytes.extend([&b"NEXT"[..], &3u64.to_le_bytes(), b"abc"].concat());
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    assert_eq!(companion::decode(&bytes).unwrap().0.len(), 1);
+    bytes[b"emul companion\n".len()] = 2;
+    assert_eq!(companion::decode(&bytes).unwrap_err(), DecodeError::Version(2));
+}
+
+#[test]
+fn the_companion_of_an_overwritten_profile_is_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut fib) = (folder.path().join("out"), fib());
+    save(
+        &path,
+        std::slice::from_ref(&fib.profile),
+        fib.companion.as_slice(),
+        Compression::default(),
+    )
+    .unwrap();
+    assert!(load(&[&path], Detail::Lines, true).unwrap().companion.is_some());
+
+    fib.profile.header.command += " again";
+    save(&path, &[fib.profile], &[], Compression::default()).unwrap();
+    let loaded = load(&[&path], Detail::Lines, true).unwrap();
+    assert!(loaded.companion.is_none());
+    assert!(loaded.notes[0].ends_with("emul.out is left out: it belongs to another profile."));
+}
+
+#[test]
+fn merging_a_run_with_itself_adds_no_rows() {
+    let load = |copies| load(&vec![sample("fib.callgrind"); copies], Detail::Lines, true).unwrap();
+    let [two, nine] = [2, 9].map(|copies| load(copies).companion.unwrap());
+    let sizes = |it: &companion::Companion| {
+        [
+            it.instructions.len(),
+            it.contexts.len(),
+            it.executions.len(),
+            it.extras.len(),
+            it.calls.len(),
+        ]
+    };
+    assert_eq!(sizes(&two), sizes(&nine));
+    assert_eq!(nine.checked_totals().unwrap()[0], 9 * fib().profile.totals()[0]);
+}
