@@ -75,3 +75,28 @@ fn what_leaks_in_is_named() {
     echo.wait().unwrap();
     assert!(finished.stderr.contains("a pipe from outside"), "{finished}");
 }
+
+#[test]
+fn the_simulated_date_never_reaches_the_kernel() {
+    // The time is invalid, so that the host's clock is safe even if this test fails.
+    let text = r#"
+        #include <errno.h>
+        #include <semaphore.h>
+        #include <stdio.h>
+        #include <sys/mman.h>
+        #include <sys/syscall.h>
+        #include <time.h>
+        #include <unistd.h>
+        int main(void) {
+            syscall(SYS_clock_settime, CLOCK_REALTIME, &(struct timespec){-1, -1});
+            int refused = errno == EPERM;
+            sem_t *shared = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+            struct timespec deadline = {time(0), 50000000}, after;
+            sem_init(shared, 1, 0), sem_timedwait(shared, &deadline);
+            clock_gettime(CLOCK_REALTIME, &after);
+            printf("%d %d", refused, after.tv_nsec >= deadline.tv_nsec);
+        }
+    "#;
+    let program = Source::text("dates.c", text).build();
+    assert_eq!(run(&program, |_| {}).0, "1 1");
+}

@@ -36,6 +36,12 @@ pub(in crate::linux) fn clock_getres(kernel: &mut Kernel, call: &Call) -> SysRes
     kernel.memory.write_optional(call.address(1), to_timespec(1)).map(|()| 0)
 }
 
+/// The calls that set the clock. They would give the host the simulated date.
+pub(in crate::linux) fn adjust(kernel: &mut Kernel, _: &Call) -> SysResult {
+    kernel.note("setting or adjusting the clock was refused with EPERM, as it is simulated");
+    Err(Errno::EPERM)
+}
+
 pub(in crate::linux) fn gettimeofday(kernel: &mut Kernel, call: &Call) -> SysResult {
     let time = kernel.clock.read(libc::CLOCK_REALTIME);
     kernel.memory.write_optional(call.address(0), to_timeval(time))?;

@@ -6,6 +6,7 @@
 //! process cannot be fixed, and is named in a note.
 
 pub(super) mod clocks;
+mod deadlines;
 mod identities;
 mod results;
 pub(super) mod timers;
@@ -15,7 +16,7 @@ use std::collections::BTreeSet;
 use std::os::fd::RawFd;
 
 pub(super) use identities::Identities;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::host::FileStatus;
 use super::kernel::Kernel;
@@ -27,6 +28,7 @@ pub(super) const DEFAULT_CORES: u32 = 4;
 #[derive(Default)]
 pub(super) struct Simulation {
     timers: timers::Timers,
+    deadlines: FxHashMap<ThreadId, deadlines::Deadline>,
     /// The cycles that all threads together have executed.
     pub busy_cycles: u64,
     /// The threads in a call that is tried again at each scheduling point.

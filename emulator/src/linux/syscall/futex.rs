@@ -20,7 +20,12 @@ pub(super) fn futex(kernel: &mut Kernel, call: &Call) -> Outcome {
     if flags & FUTEX_PRIVATE_FLAG == 0 && kernel.memory.is_shared(address) {
         return match operation {
             FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.call_nearby(call).map(Progress::Done),
-            _ => kernel.forward(call),
+            _ => {
+                if kernel.simulation.has_relatives {
+                    kernel.note_leak("the timing of other processes");
+                }
+                kernel.forward(call)
+            }
         };
     }
     let may_choose_clock =

@@ -141,6 +141,7 @@ impl Kernel<'_> {
 
     /// Passes on any call, as the current thread, without stalling the others.
     pub(super) fn forward(&mut self, call: &Call) -> Outcome {
+        let call = &if self.is_deterministic() { self.with_real_deadline(call)? } else { *call };
         if self.may_block_in_place() {
             return self.call_own(call).map(Progress::Done);
         }
@@ -153,6 +154,7 @@ impl Kernel<'_> {
 
     pub(super) fn finish_call(&mut self, id: ThreadId, mut result: SysResult) {
         if self.is_deterministic() {
+            self.account_for_deadline(id, result);
             let call = self.threads[id].call;
             result = result.and_then(|value| self.make_repeatable(&call, value));
         }

@@ -216,6 +216,7 @@ pub(super) fn simulated_route(name: Sysno) -> Option<Route> {
         timer_gettime | timerfd_gettime => timers::gettime,
         timer_getoverrun => timers::timer_getoverrun,
         timer_delete => timers::timer_delete,
+        clock_settime | settimeofday | adjtimex | clock_adjtime => clocks::adjust,
         _ => return None,
     }))
 }

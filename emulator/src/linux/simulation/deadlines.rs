@@ -1,0 +1,57 @@
+//! Absolute deadlines in calls that only the kernel can wait in, such as one on a shared futex.
+
+use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG};
+use syscalls::{Errno, Sysno};
+
+use crate::ThreadId;
+use crate::linux::arch::Call;
+use crate::linux::clock::{Clock, Instant, from_timespec, host_clock, to_timespec};
+use crate::linux::host::{SysResult, pointer};
+use crate::linux::kernel::Kernel;
+
+pub(super) struct Deadline {
+    simulated: Instant,
+    /// The kernel reads it from here.
+    real: Box<[u64; 2]>,
+}
+
+/// Which argument is a deadline, and on which clock.
+fn deadline_argument(call: &Call) -> Option<(usize, i32)> {
+    match call.name? {
+        Sysno::mq_timedsend | Sysno::mq_timedreceive => Some((4, CLOCK_REALTIME)),
+        Sysno::futex_waitv => Some((3, call.int(4))),
+        Sysno::futex => match call.int(1) & !FUTEX_PRIVATE_FLAG {
+            libc::FUTEX_WAIT_BITSET => Some((3, CLOCK_MONOTONIC)),
+            operation if operation & FUTEX_CLOCK_REALTIME != 0 => Some((3, CLOCK_REALTIME)),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Kernel<'_> {
+    /// The call with a deadline that is as far off in real time as the guest's is in simulated time.
+    pub(in crate::linux) fn with_real_deadline(&mut self, call: &Call) -> SysResult<Call> {
+        let Some((index, clock)) = deadline_argument(call) else { return Ok(*call) };
+        let Some(time) = self.memory.read_optional(call.address(index))? else { return Ok(*call) };
+        let simulated = self.clock.when(clock, from_timespec(time)?);
+        let real =
+            Box::new(to_timespec(host_clock(clock).saturating_add(simulated - self.clock.now())));
+        let entry = self
+            .simulation
+            .deadlines
+            .entry(self.threads.current)
+            .insert_entry(Deadline { simulated, real });
+        Ok(call.with_argument(index, pointer(&*entry.get().real)))
+    }
+
+    /// If such a call has timed out, so much simulated time has passed too.
+    pub(in crate::linux) fn account_for_deadline(&mut self, id: ThreadId, result: SysResult) {
+        let deadline = self.simulation.deadlines.remove(&id);
+        if let Some(deadline) = deadline.filter(|_| result == Err(Errno::ETIMEDOUT)) {
+            let thread = &mut self.threads[id];
+            thread.clock = thread.clock.max(Clock::cycles_at(deadline.simulated));
+            self.clock.advance_to(thread.clock);
+        }
+    }
+}
