@@ -18,6 +18,8 @@ mod pages;
 mod snapshot;
 mod strand;
 mod switching;
+#[cfg(test)]
+mod tests;
 
 pub use contexts::{ContextInfo, Mode, Origin};
 pub use function::{ContextId, FunctionId, FunctionTraits, Site};

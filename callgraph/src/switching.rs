@@ -19,6 +19,8 @@ const MOST_UNWOUND: usize = 16;
 const DEEPEST_UNWOUND: usize = 256;
 /// How many stacks, or frames of one, a search looks at.
 const SEARCH: usize = 8;
+/// A step down no longer than this, to no known stack and followed by a call, is taken for `alloca`.
+const LARGEST_ALLOCATION: u64 = 1 << 20;
 const WORD: u64 = 8;
 
 /// What is known of the guest's memory.
@@ -168,6 +170,9 @@ impl CallGraph {
         } else {
             let known = self.suspended.take(to, |stack| stack.contains(to, memory));
             let known = known.or_else(|| self.suspended.take_moved(to, memory));
+            if known.is_none() && calling && from.wrapping_sub(to) < LARGEST_ALLOCATION {
+                return;
+            }
             self.suspend(strand, from);
             match known {
                 Some(stack) => self.resume(strand, &stack),

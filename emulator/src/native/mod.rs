@@ -15,6 +15,8 @@ mod exits;
 mod fault;
 mod flags;
 mod header;
+#[cfg(test)]
+mod listings;
 mod log;
 mod map;
 mod miss_routines;

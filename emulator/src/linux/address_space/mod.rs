@@ -168,3 +168,21 @@ impl AddressSpace {
 fn guest_range(range: &Range<u64>) -> Range<GuestAddr> {
     GuestAddr(range.start)..GuestAddr(range.end)
 }
+
+#[cfg(test)]
+impl AddressSpace {
+    /// A page of code for the translator, and the arena that goes with it.
+    pub(crate) fn with_code(start: GuestAddr, code: &[u8], writable: bool) -> (Self, Range<u64>) {
+        let mut space = Self::new(MemoryPlan::new(crate::Layout::Native));
+        let page = start.0..start.0 + crate::address::PAGE_SIZE;
+        let all = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        space.map(MapRequest::anonymous(page.clone(), all, libc::MAP_FIXED)).unwrap();
+        space.write(start, code).unwrap();
+        let protection = if writable { all } else { all & !libc::PROT_WRITE };
+        space
+            .mappings
+            .insert(page, Mapping { protection, shared: false, backing: Backing::Anonymous });
+        let arena = space.plan.arena.clone();
+        (space, arena)
+    }
+}

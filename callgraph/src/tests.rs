@@ -1,0 +1,178 @@
+//! Each case is a script of what a guest does, and the calls that the graph then holds.
+//!
+//! Functions are letters. `f@90` calls `f` with its return address at 90, `>f` jumps to it, and
+//! `<90` returns through that address. A number is that much work, and `!` one miss. `~90,50` loads
+//! the stack pointer, `^50` jumps with it there, and `+f@50` starts a stack. `[80` and `]80`
+//! bracket a signal handler.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::*;
+
+#[derive(Default)]
+struct Stack(HashMap<u64, Site>);
+
+impl GuestStack for Stack {
+    fn returns_to(&self, slot: u64, site: Site) -> bool {
+        self.0.get(&slot) == Some(&site)
+    }
+}
+
+struct Guest {
+    graph: CallGraph,
+    strand: Strand,
+    stack: Stack,
+}
+
+impl Guest {
+    fn new(limits: Limits) -> Self {
+        let mut graph = CallGraph::new(2, 1, limits);
+        let strand = graph.new_strand(Mode { collecting: true, thread: None });
+        let mut guest = Self { graph, strand, stack: Stack::default() };
+        guest.graph.begin(&mut guest.strand, FunctionId(b'm'.into()), 1 << 40, None, true);
+        guest
+    }
+
+    fn run(&mut self, script: &str) -> &mut Self {
+        let Self { graph, strand, stack } = self;
+        let address = |text: &str| text.parse::<u64>().unwrap() << 20;
+        let function = |text: &str| FunctionId(text.as_bytes()[0].into());
+        for step in script.split_whitespace() {
+            let (sign, rest) = step.split_at(1);
+            if matches!(sign, "<" | "^") || sign.starts_with(char::is_alphabetic) {
+                graph.complete_switch(strand, !matches!(sign, "<" | "^"), stack);
+            }
+            match sign {
+                ">" => graph.tail_call(strand, Site(0), function(rest)),
+                "<" => _ = graph.return_from(strand, address(rest)),
+                "^" => graph.unwind(strand, address(rest)),
+                "+" => graph.begin(
+                    strand,
+                    function(rest),
+                    address(&rest[2..]),
+                    Some(address(&rest[2..])),
+                    true,
+                ),
+                "[" => graph.interrupt(strand, address(rest)),
+                "]" => graph.end_interrupt(strand, address(rest), stack),
+                "~" => {
+                    let (from, to) = rest.split_once(',').unwrap();
+                    graph.note_switch(strand, address(from), address(to));
+                }
+                "!" => {
+                    graph.prepare_current_charge(strand);
+                    strand.totals()[1] += 1;
+                }
+                _ if rest.starts_with('@') => {
+                    stack.0.insert(address(&rest[1..]), Site(function(sign).0));
+                    graph.call(strand, Site(function(sign).0), function(sign), address(&rest[1..]));
+                }
+                _ => strand.totals()[0] += step.parse::<u64>().unwrap(),
+            }
+        }
+        self
+    }
+
+    /// `path calls work misses` for each edge, where a path that recursion folded ends in `*`.
+    fn calls(&mut self) -> Vec<String> {
+        self.graph.settle(&mut self.strand);
+        let contexts = self.graph.contexts().to_vec();
+        let mut paths: Vec<String> = Vec::new();
+        for context in &contexts {
+            let name = context
+                .function
+                .map_or(String::new(), |function| char::from(function.0 as u8).into());
+            paths.push(match context.origin {
+                Origin::Root => name,
+                Origin::Shared => format!("?{name}"),
+                Origin::Call { caller, .. } => format!("{}{name}", paths[caller.0 as usize]),
+            });
+        }
+        let mut sums = BTreeMap::<String, [u64; 3]>::new();
+        self.graph.take_edges(
+            |_| true,
+            |edge| {
+                let folded = matches!(contexts[edge.callee.0 as usize].origin, Origin::Call { caller, .. } if caller != edge.caller);
+                let sum = sums.entry(paths[edge.callee.0 as usize].clone() + if folded { "*" } else { "" }).or_default();
+                *sum = [sum[0] + edge.calls, sum[1] + edge.inclusive[0], sum[2] + edge.inclusive[1]];
+            },
+        );
+        sums.iter()
+            .map(|(path, [calls, work, misses])| format!("{path} {calls} {work} {misses}"))
+            .collect()
+    }
+}
+
+const ROOMY: Limits = Limits { depth: 100, bytes: 1 << 20 };
+
+fn check(script: &str, expected: &[&str]) {
+    assert_eq!(Guest::new(ROOMY).run(script).calls(), expected);
+}
+
+#[test]
+fn a_shared_callee_is_split_by_its_callers() {
+    check(
+        "a@90 c@80 5 ! <80 <90 b@90 1 c@80 2 <80 c@80 ! 2 ! <80 <90 !",
+        &["m 1 10 4", "ma 1 5 1", "mac 1 5 1", "mb 1 5 2", "mbc 2 4 2"],
+    );
+}
+
+#[test]
+fn a_tail_call_ends_with_its_caller() {
+    check("a@90 1 >b 2 <90 4", &["m 1 7 0", "ma 1 3 0", "mab 1 2 0"]);
+}
+
+#[test]
+fn recursion_folds_and_each_call_sums_its_own_cost() {
+    check(
+        "a@90 a@80 a@70 a@60 1 ! <60 <70 <80 <90",
+        &["m 1 1 1", "ma 1 1 1", "maa 1 1 1", "maa* 2 2 2"],
+    );
+}
+
+#[test]
+fn a_long_jump_closes_the_frames_that_it_passes() {
+    check(
+        "a@90 b@80 c@70 1 ~70,85 ^85 2 <90 4",
+        &["m 1 7 0", "ma 1 3 0", "mab 1 1 0", "mabc 1 1 0"],
+    );
+}
+
+#[test]
+fn a_signal_handler_is_no_part_of_what_it_interrupts() {
+    check("a@90 1 [88 +h@80 2 ! <80 ]88 4 <90", &["h 1 2 1", "m 1 5 0", "ma 1 5 0"]);
+}
+
+#[test]
+fn a_coroutine_costs_only_its_own_stack() {
+    check(
+        "s@90 ~90,50 <50 +c@50 1 s@40 ~40,90 <90 2 s@90 ~90,40 <40 4 !",
+        &["c 1 5 1", "cs 1 0 0", "m 1 2 0", "ms 2 0 0"],
+    );
+}
+
+#[test]
+fn a_loop_of_tail_calls_keeps_the_stack_short() {
+    let mut guest = Guest::new(ROOMY);
+    guest.run("a@90").run(&">b 1 >a ".repeat(10_000));
+    assert!(guest.strand.depth() < 300);
+    let calls = guest.run("<90 1").calls();
+    assert_eq!(calls[..2], ["m 1 10001 0", "ma 1 10000 0"]);
+}
+
+#[test]
+fn paths_past_the_depth_limit_share_a_context() {
+    let script = "a@90 c@80 1 <80 <90 b@90 c@80 2 <80 <90";
+    let calls = Guest::new(Limits { depth: 2, ..ROOMY }).run(script).calls();
+    assert_eq!(calls, ["?c 2 3 0", "m 1 3 0", "ma 1 1 0", "mb 1 2 0"]);
+}
+
+#[test]
+fn when_memory_is_short_a_sampled_path_still_gets_its_contexts() {
+    let mut guest = Guest::new(ROOMY);
+    guest.graph.set_memory(ROOMY.bytes, ROOMY.bytes);
+    guest.run("a@90 b@80 1");
+    guest.graph.sample(&mut guest.strand);
+    let calls = guest.run("2 <80 b@80 4 <80 <90").calls();
+    assert_eq!(calls, ["?a 1 1 0", "?b 1 1 0", "m 1 7 0", "ma 0 6 0", "mab 1 6 0"]);
+}

@@ -1,0 +1,181 @@
+//! Golden listings: each file in `listings/` has a mode, guest code and its translation, so that an
+//! extra spill shows up in a diff. Capstone reads the code back, which also checks the encodings,
+//! those of AVX-512 included. `EMUL_UPDATE_LISTINGS=1` rewrites the files.
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::path::Path;
+
+use capstone::prelude::*;
+use emul_cachesim::{AccessKind, Caches, CodeRecords};
+use emul_callgraph::{FunctionId, FunctionTraits};
+
+use super::arena::{Arena, Host};
+use super::asm::CodeAddr;
+use super::cache::CodeCache;
+use super::emit::Translator;
+use super::header::Header;
+use super::map::{Arrival, Key};
+use super::mode::Mode;
+use crate::engine::RunContext;
+use crate::linux::AddressSpace;
+use crate::meter::Meter;
+use crate::processor::EngineSetup;
+use crate::*;
+
+const GENERATED: &str = "\n# Guest\n";
+
+/// One function and one object.
+struct Nameless;
+
+impl Tool for Nameless {
+    fn object_at(&mut self, _: GuestAddr) -> ObjectId {
+        ObjectId(0)
+    }
+
+    fn function_at(&mut self, _: GuestAddr) -> FunctionId {
+        FunctionId(0)
+    }
+
+    fn classify_jump(&mut self, _: FunctionId, _: GuestAddr) -> JumpKind {
+        JumpKind::Within
+    }
+
+    fn traits(&mut self, _: FunctionId) -> FunctionTraits {
+        FunctionTraits::default()
+    }
+
+    fn on_process_event(&mut self, _: ProcessEvent<'_>, _: &mut dyn Guest) {}
+
+    fn on_code_event(&mut self, _: CodeEvent, _: &mut dyn Guest) {}
+
+    fn on_client_request(&mut self, _: [u64; 6], _: &mut dyn Guest) -> Option<u64> {
+        None
+    }
+
+    fn plan_exec(&mut self, _: &Path, _: &[OsString]) -> ExecPlan {
+        ExecPlan::Native
+    }
+}
+
+fn field<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let lines: Vec<_> = text.lines().filter_map(|line| line.strip_prefix(name)).collect();
+    lines.into_iter().flat_map(str::split_whitespace)
+}
+
+fn header_field(offset: usize) -> Option<String> {
+    macro_rules! fields {
+        ($($name:ident)*) => { [$((std::mem::offset_of!(Header, $name), stringify!($name))),*] };
+    }
+    let fields = fields!(
+        borrowed flags limit parked_clock return_address spills lent lookup_tables hash_multiplier site site_slot
+        bucket_mask clock_origin totals page top_frame frame_limit edges buckets pages page_starts open_frames
+        old_stack_pointer probe before_repeat before_gather guest_fs guest_gs host_fs
+    );
+    let (start, name) =
+        fields.into_iter().rfind(|field| field.0 <= offset && offset < size_of::<Header>())?;
+    Some(match (name, offset - start) {
+        ("borrowed", within) => format!("guest_r{}", 9 + within / 8),
+        (_, 0) => name.into(),
+        (_, within) => format!("{name} + {within}"),
+    })
+}
+
+/// Names what an instruction's displacement from `rip`, or its branch, refers to.
+fn operands(instruction: &capstone::Insn<'_>, name: impl Fn(u64) -> String) -> String {
+    let text = instruction.op_str().unwrap();
+    let number = |digits: &str| u64::from_str_radix(digits.trim_start_matches("0x"), 16).unwrap();
+    if let Some((before, rest)) = text.split_once("[rip ") {
+        let (displacement, after) = rest.split_once(']').unwrap();
+        let (next, distance) =
+            (instruction.address() + instruction.len() as u64, number(&displacement[2..]));
+        let target = if displacement.starts_with('-') { next - distance } else { next + distance };
+        format!("{before}[{}]{after}", name(target))
+    } else if instruction.mnemonic().unwrap().starts_with(['j', 'c', 'l']) && text.starts_with("0x")
+    {
+        name(number(text))
+    } else {
+        text.into()
+    }
+}
+
+fn list(out: &mut String, code: &[u8], start: u64, name: impl Fn(u64) -> String) {
+    let capstone = Capstone::new().x86().mode(arch::x86::ArchMode::Mode64).build().unwrap();
+    let instructions = capstone.disasm_all(code, start).unwrap();
+    assert_eq!(instructions.iter().map(|instruction| instruction.len()).sum::<usize>(), code.len());
+    for instruction in instructions.iter() {
+        let line = format!(
+            "{:4}  {} {}",
+            instruction.address() - start,
+            instruction.mnemonic().unwrap(),
+            operands(instruction, &name)
+        );
+        writeln!(out, "{}", line.trim_end().replace(" ptr", "")).unwrap();
+    }
+}
+
+fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> String {
+    let has = |word| field(settings, "mode:").any(|other| other == word);
+    let code: Vec<u8> =
+        field(settings, "code:").map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
+    let (memory, range) = AddressSpace::with_code(start, &code, has("writable"));
+    let arena = arena.get_or_insert_with(|| Arena::map(range.clone()).unwrap());
+    let mut meter = Meter::new(Plan {
+        instrument_at_start: true,
+        collect_at_start: true,
+        caches: has("caches").then(Caches::default),
+        modify_counts_as: AccessKind::Read,
+        branches: has("branches"),
+        cycles: None,
+        bus_events: false,
+        tool_events: Vec::new(),
+        calls: has("calls").then(CallPlan::default),
+        jumps: false,
+        disabled: Vec::new(),
+    });
+    let host = Host { xcr0: 0xe7, fsgsbase: true, bmi2: true, fs_base: 0 };
+    let setup = EngineSetup { arena: range.clone(), xcr0: host.xcr0, virtual_machine_state: false };
+    let region = super::region(true, true);
+    let mut cache = CodeCache::new(Mode::new(&meter, &setup, host), region.clone(), arena);
+    let mut translator = Translator::new(None, CodeRecords::new(Caches::default().i1));
+    let key = Key::new(start, if has("calls") { Arrival::Call } else { Arrival::Plain }, None);
+    let mut context = RunContext { meter: &mut meter, tool: &mut Nameless, memory: &memory };
+    let entry = translator.translate(key, 0, &mut cache, range.start, &mut context);
+
+    let mut out = String::new();
+    list(&mut out, &code, start.0, |address| format!("start{:+}", address as i64 - start.0 as i64));
+    out += "\n# Translation\n";
+    list(&mut out, cache.hot.bytes(), arena.address(entry), |address| {
+        let place = range.contains(&address).then(|| arena.place(address));
+        match place {
+            Some(CodeAddr(offset)) if region.hot.contains(&offset) => {
+                format!("@{}", offset - entry.0)
+            }
+            Some(CodeAddr(offset)) if region.cold.contains(&offset) => "cold".into(),
+            Some(CodeAddr(offset)) => header_field(offset as usize).unwrap_or("counter".into()),
+            None => format!("start{:+}", address as i64 - start.0 as i64),
+        }
+    });
+    out
+}
+
+/// One test, since a process has one arena.
+#[test]
+fn translations_match_their_listings() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/native/listings");
+    let (mut arena, mut checked) = (None, 0);
+    for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let text = std::fs::read_to_string(&path).unwrap();
+        let settings = text.split(GENERATED).next().unwrap();
+        let start = u64::from_str_radix(field(settings, "at: 0x").next().unwrap(), 16).unwrap();
+        let listing =
+            [settings, GENERATED, &translate(settings, GuestAddr(start), &mut arena)].concat();
+        if std::env::var_os("EMUL_UPDATE_LISTINGS").is_some() {
+            std::fs::write(&path, &listing).unwrap();
+        } else {
+            assert!(listing == text, "{} would now be:\n{listing}", path.display());
+        }
+        checked += 1;
+    }
+    assert!(checked > 0);
+}
