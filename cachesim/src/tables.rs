@@ -52,7 +52,9 @@ impl TableLayout {
     /// `u32` each: the last target of an indirect branch on one path.
     pub const TARGET_MEMO: u32 = Self::OUTCOME_MEMO + (1 << Self::OUTCOME_MEMO_BITS);
     pub const TARGET_MEMO_BITS: u32 = 14;
-    const FIXED_END: u32 = Self::TARGET_MEMO + (4 << Self::TARGET_MEMO_BITS);
+    /// Pairs of `u8`: how many times running a branch has not been taken, and has.
+    const STREAKS: u32 = Self::TARGET_MEMO + (4 << Self::TARGET_MEMO_BITS);
+    const FIXED_END: u32 = Self::STREAKS + (2 << u16::BITS);
 
     const MOST_WAYS: u32 = 32;
     const MOST_LINES: u32 = (-Self::FIRST_SLOT / Self::SLOT_SIZE) as u32;
@@ -77,6 +79,10 @@ impl TableLayout {
     /// The counters of the conditional branch at `address`, one for each history.
     pub fn counter_row(address: u64) -> u32 {
         Self::COUNTERS + (address % 128) as u32 * 128
+    }
+
+    pub fn streak(address: u64, taken: bool) -> u32 {
+        Self::STREAKS + u32::from((address >> 1) as u16) * 2 + u32::from(taken)
     }
 
     /// The last target of the indirect branch at `address`.

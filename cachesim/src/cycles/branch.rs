@@ -5,6 +5,9 @@
 //! itself, so that a branch that does what it always does on its path costs no call. Only the
 //! rest come here, where tables of shorter histories stand in for a path that is new.
 //!
+//! A branch that has long gone one way is *steady*: while it keeps to that, it is predicted, and
+//! takes no room in the path or the memo.
+//!
 //! An entry of the outcome memo is a byte: a tag, then [`Surprise::DOUBTED`], then the outcome.
 //! The engine compares it with the byte it wants to find, which is never doubted:
 //!
@@ -40,6 +43,8 @@ pub enum Surprise {
 }
 
 impl Surprise {
+    /// After this many outcomes that are the same, a branch is steady.
+    pub const STEADY: u8 = 127;
     pub const TAKEN: u8 = 1;
     pub const DOUBTED: u8 = 2;
     pub const TAG: u8 = !(Self::TAKEN | Self::DOUBTED);

@@ -88,6 +88,10 @@ impl Description {
         [AccessKind::Fetch, AccessKind::Read, AccessKind::Write].get(self.0 as usize & 15).copied()
     }
 
+    fn is_new_frame(self) -> bool {
+        self.0 == ProbeKind::NewFrame as u32
+    }
+
     fn skipped(self) -> u32 {
         self.0 >> 4 & 15
     }
@@ -253,12 +257,14 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
 
     #[inline(always)]
     fn peek(&self, record: &Record) -> u32 {
-        let is_access = record.probe.description.access_kind().is_some();
-        let (instruction, address) = std::hint::select_unpredictable(
-            is_access,
-            (record.probe.instruction, record.value),
-            (0, 0),
+        let description = record.probe.description;
+        let instruction = std::hint::select_unpredictable(
+            description.is_new_frame(),
+            0,
+            record.probe.instruction,
         );
+        let address =
+            std::hint::select_unpredictable(description.access_kind().is_some(), record.value, 0);
         self.meter.peek(self.context(record), InstructionId(instruction), address)
     }
 

@@ -14,53 +14,62 @@ use crate::native::log::ProbeKind;
 impl Emitter<'_, '_> {
     pub(super) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {
         if self.cache.mode.branches {
-            let (hot, row) = (&mut self.cache.hot, TableLayout::counter_row(branch.0));
-            hot.load(Size::Byte, T1, Mem::table(TableLayout::HISTORY));
-            hot.lea(Size::Dword, T0, Mem::at(T1, taken.into()).indexed(T1, 1));
-            hot.alu_constant(Alu::And, Size::Dword, T0, 127);
-            hot.store(Size::Dword, Mem::table(TableLayout::HISTORY), T0);
-            hot.alu_constant(
-                Alu::Cmp,
-                Size::Byte,
-                Mem::table(row).indexed(T1, 1),
-                if taken { 3 } else { 0 },
-            );
-            let routine = self.cache.routines.misses.counter[usize::from(taken)];
-            self.call_routine(
-                Some(Condition::NOT_EQUAL),
-                Request {
-                    routine,
-                    kind: ProbeKind::WrongDirection,
-                    detail: (row - TableLayout::COUNTERS) as u16,
-                    size: 0,
-                },
-            );
+            self.cachegrind_direction(branch, taken);
         }
         if self.cache.mode.cycles {
-            let (hot, hash) = (&mut self.cache.hot, hash(branch));
-            // The two outcomes differ in the bits that stay in the history longest.
-            let step = hash & !1 | i32::from(taken);
-            let tag = (hash >> 8) as u8 & Surprise::TAG | u8::from(taken);
-            hot.mov(T0, Mem::table(TableLayout::PATH));
-            hot.lea(Size::Qword, T1, Mem::absolute(step).indexed(T0, 4));
-            hot.save(Mem::table(TableLayout::PATH), T1);
-            hot.lea(Size::Qword, T1, Mem::at(T0, hash));
-            hot.multiply(Size::Qword, T1, slot!(hash_multiplier));
-            hot.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::OUTCOME_MEMO_BITS);
-            hot.alu_constant(
-                Alu::Cmp,
-                Size::Byte,
-                Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1),
-                tag.into(),
-            );
-            let kind =
-                if taken { ProbeKind::SurprisinglyTaken } else { ProbeKind::SurprisinglyNotTaken };
-            let routine = self.cache.routines.misses.outcome_memo;
-            self.call_routine(
-                Some(Condition::NOT_EQUAL),
-                Request { routine, kind, detail: tag.into(), size: 0 },
-            );
+            self.modelled_direction(branch, taken);
         }
+    }
+
+    fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
+        let (hot, row) = (&mut self.cache.hot, TableLayout::counter_row(branch.0));
+        let saturated = if taken { 3 } else { 0 };
+        hot.load(Size::Byte, T1, Mem::table(TableLayout::HISTORY));
+        hot.lea(Size::Dword, T0, Mem::at(T1, taken.into()).indexed(T1, 1));
+        hot.alu_constant(Alu::And, Size::Dword, T0, 127);
+        hot.store(Size::Dword, Mem::table(TableLayout::HISTORY), T0);
+        hot.alu_constant(Alu::Cmp, Size::Byte, Mem::table(row).indexed(T1, 1), saturated);
+        let request = Request {
+            routine: self.cache.routines.misses.counter[usize::from(taken)],
+            kind: ProbeKind::WrongDirection,
+            detail: (row - TableLayout::COUNTERS) as u16,
+            size: 0,
+        };
+        self.call_routine(Some(Condition::NOT_EQUAL), request);
+    }
+
+    /// Most branches are steady, and cost only the test of their streak.
+    fn modelled_direction(&mut self, branch: GuestAddr, taken: bool) {
+        let hash = hash(branch);
+        // The two outcomes differ in the bits that stay in the history longest.
+        let step = hash & !1 | i32::from(taken);
+        let tag = (hash >> 8) as u8 & Surprise::TAG | u8::from(taken);
+        let [streak, other] =
+            [taken, !taken].map(|way| Mem::table(TableLayout::streak(branch.0, way)));
+        let request = Request {
+            routine: self.cache.routines.misses.outcome_memo,
+            kind: if taken {
+                ProbeKind::SurprisinglyTaken
+            } else {
+                ProbeKind::SurprisinglyNotTaken
+            },
+            detail: tag.into(),
+            size: 0,
+        };
+        self.cache.hot.alu_constant(Alu::Cmp, Size::Byte, streak, Surprise::STEADY.into());
+        self.call_routine_with(Some(Condition::NOT_EQUAL), request, 0, |asm, predicted| {
+            asm.alu_constant(Alu::Add, Size::Byte, streak, 1);
+            asm.store_constant(Size::Byte, other, 0);
+            asm.mov(T0, Mem::table(TableLayout::PATH));
+            asm.lea(Size::Qword, T1, Mem::absolute(step).indexed(T0, 4));
+            asm.save(Mem::table(TableLayout::PATH), T1);
+            asm.lea(Size::Qword, T1, Mem::at(T0, hash));
+            asm.multiply(Size::Qword, T1, slot!(hash_multiplier));
+            asm.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::OUTCOME_MEMO_BITS);
+            let memo = Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1);
+            asm.alu_constant(Alu::Cmp, Size::Byte, memo, tag.into());
+            asm.jump_if(Condition::EQUAL, predicted);
+        });
     }
 
     /// The target is in `T0`, and stays there.

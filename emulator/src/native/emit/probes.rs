@@ -29,23 +29,25 @@ pub(super) struct Request {
 impl Emitter<'_, '_> {
     /// Goes to a routine, always or on a condition, and comes back here.
     pub(super) fn call_routine(&mut self, condition: Option<Condition>, request: Request) {
-        self.call_routine_with(condition, request, 0, |_| {});
+        self.call_routine_with(condition, request, 0, |_, _| {});
     }
 
-    fn call_routine_with(
+    /// `prologue` comes first. With a condition, it is told where the code goes on.
+    pub(super) fn call_routine_with(
         &mut self,
         condition: Option<Condition>,
         request: Request,
         skipped: u8,
-        arguments: impl FnOnce(&mut Asm),
+        prologue: impl FnOnce(&mut Asm, CodeAddr),
     ) {
         let (hot, cold) = (&mut self.cache.hot, &mut self.cache.cold);
         let resume = condition.map(|condition| {
             hot.jump_if(condition, cold.here());
             hot.here()
         });
+        let after = hot.here();
         let asm = if resume.is_some() { cold } else { hot };
-        arguments(asm);
+        prologue(asm, after);
         let description = Description::new(request.kind, skipped, request.size, request.detail);
         asm.store_constant(
             Size::Dword,
@@ -103,7 +105,7 @@ impl Emitter<'_, '_> {
             detail: 0,
             size: instruction.length,
         };
-        let address = |asm: &mut Asm| asm.constant(T0, instruction.address().0);
+        let address = |asm: &mut Asm, _| asm.constant(T0, instruction.address().0);
         let layout = match self.cache.mode.caches {
             Caches::None => return,
             Caches::Logged => {
@@ -125,8 +127,8 @@ impl Emitter<'_, '_> {
             let stamp = Mem::table(layout.code_stamps + record * 8);
             self.free_everything();
             self.cache.hot.alu_constant(Alu::Cmp, Size::Qword, stamp, 0);
-            self.call_routine_with(Some(Condition::EQUAL), request, 0, |asm| {
-                address(asm);
+            self.call_routine_with(Some(Condition::EQUAL), request, 0, |asm, after| {
+                address(asm, after);
                 asm.constant(T1, record.into());
             });
             self.block.fetches_left -= 1;
@@ -202,7 +204,7 @@ impl Emitter<'_, '_> {
             layout.d1.line() as i32 - i32::from(request.size),
         );
         let request = Request { routine: self.cache.routines.misses.data, ..request };
-        self.call_routine_with(Some(Condition::ABOVE), request, skipped, |_| {});
+        self.call_routine_with(Some(Condition::ABOVE), request, skipped, |_, _| {});
         self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
     }
 
