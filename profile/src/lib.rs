@@ -36,5 +36,5 @@ pub use profile::{
 pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};
 pub use symbol::{split_context, stable_name};
-pub use table::{Sums, Table, add_costs};
+pub use table::{RepetitiveTable, Sums, Table, add_costs};
 pub use write::{Compression, SaveError, Writer, save};

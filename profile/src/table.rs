@@ -122,6 +122,63 @@ impl<Key: Copy + Eq + Hash> Sums<Key> {
     }
 }
 
+/// A table of very many rows with few distinct costs, each of which is stored once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RepetitiveTable<Key> {
+    keys: Vec<Key>,
+    /// Each row's place in `distinct`.
+    places: Vec<u32>,
+    distinct: Table<()>,
+    known: FxHashMap<Box<[u64]>, u32>,
+}
+
+impl<Key> RepetitiveTable<Key> {
+    pub fn new(width: usize) -> Self {
+        let (distinct, known) = (Table::new(width), FxHashMap::default());
+        RepetitiveTable { keys: Vec::new(), places: Vec::new(), distinct, known }
+    }
+
+    pub fn reserve(&mut self, rows: usize) {
+        self.keys.reserve(rows);
+        self.places.reserve(rows);
+    }
+
+    pub fn push(&mut self, key: Key, costs: &[u64]) {
+        let place = self.known.get(costs).copied().unwrap_or_else(|| {
+            let place = self.distinct.len() as u32;
+            self.distinct.push(()).copy_from_slice(costs);
+            self.known.insert(costs.into(), place);
+            place
+        });
+        self.keys.push(key);
+        self.places.push(place);
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub fn width(&self) -> usize {
+        self.distinct.width()
+    }
+
+    pub fn keys(&self) -> &[Key] {
+        &self.keys
+    }
+
+    pub fn row(&self, row: usize) -> &[u64] {
+        self.distinct.row(self.places[row] as usize)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &[u64])> {
+        self.keys.iter().enumerate().map(|(row, key)| (key, self.row(row)))
+    }
+}
+
 /// Adds column by column. The readers refuse totals that do not fit, so only the repeatedly
 /// counted inclusive costs of a recursion can saturate.
 #[inline]

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::{Events, NameId, Names, Table};
+use crate::{Events, NameId, Names, RepetitiveTable, Table};
 pub(crate) use file::MAGIC;
 pub use file::{DecodeError, decode, path_for, write};
 pub use measurements::{CallTotals, Decade, MeasuredCalls, Transfers};
@@ -63,7 +63,7 @@ pub struct Companion {
     /// An inlined call comes after the one that it is inside.
     pub inlined_calls: Vec<InlinedCall>,
     /// Each with what one execution always costs.
-    pub instructions: Table<Instruction>,
+    pub instructions: RepetitiveTable<Instruction>,
     pub blocks: Vec<Block>,
     /// A context comes after the one that it originates from.
     pub contexts: Vec<Context>,
@@ -218,7 +218,7 @@ impl Companion {
             sources: Vec::new(),
             functions: Vec::new(),
             inlined_calls: Vec::new(),
-            instructions: Table::new(width),
+            instructions: RepetitiveTable::new(width),
             blocks: Vec::new(),
             contexts: Vec::new(),
             executions: Vec::new(),

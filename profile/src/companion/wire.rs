@@ -8,7 +8,7 @@ use super::{
     FunctionId, InlinedCall, InlinedCallId, Instruction, InstructionId, MeasuredCalls, Object,
     ObjectId, Origin, Source, Stamp, Transfers,
 };
-use crate::{Checksum, DerivedEvent, Event, Events, NameId, Names, Table};
+use crate::{Checksum, DerivedEvent, Event, Events, NameId, Names, RepetitiveTable, Table};
 
 pub(super) trait Wire: Sized {
     fn encode(&self, out: &mut Vec<u8>);
@@ -205,27 +205,54 @@ fn decode_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 /// The width, the number of rows, and for each its key, a bit mask of the columns that are not
 /// zero, and those.
+fn encode_rows<'a, Key: Wire + 'a>(
+    width: usize,
+    rows: impl ExactSizeIterator<Item = (&'a Key, &'a [u64])>,
+    out: &mut Vec<u8>,
+) {
+    (width, rows.len()).encode(out);
+    for (key, costs) in rows {
+        key.encode(out);
+        costs.iter().rfold(0, |mask, &cost| mask << 1 | u64::from(cost != 0)).encode(out);
+        costs.iter().filter(|&&cost| cost != 0).for_each(|cost| cost.encode(out));
+    }
+}
+
+fn decode_rows<Key: Wire, Rows>(
+    input: &mut &[u8],
+    new: impl FnOnce(usize) -> Rows,
+    push: impl Fn(&mut Rows, Key, &[u64]),
+) -> Option<Rows> {
+    let (width, rows): (usize, usize) = Wire::decode(input)?;
+    let (mut table, mut costs) = (width <= Events::MAX).then(|| (new(width), vec![0; width]))?;
+    for _ in 0..rows {
+        let (key, mut mask): (Key, u64) = Wire::decode(input)?;
+        costs.fill(0);
+        while mask != 0 {
+            *costs.get_mut(mask.trailing_zeros() as usize)? = u64::decode(input)?;
+            mask &= mask - 1;
+        }
+        push(&mut table, key, &costs);
+    }
+    Some(table)
+}
+
 impl<Key: Wire> Wire for Table<Key> {
     fn encode(&self, out: &mut Vec<u8>) {
-        (self.width(), self.len()).encode(out);
-        for (key, costs) in self.iter() {
-            key.encode(out);
-            costs.iter().rfold(0, |mask, &cost| mask << 1 | u64::from(cost != 0)).encode(out);
-            costs.iter().filter(|&&cost| cost != 0).for_each(|cost| cost.encode(out));
-        }
+        encode_rows(self.width(), self.iter(), out);
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
-        let (width, rows): (usize, usize) = Wire::decode(input)?;
-        let mut table = (width <= Events::MAX).then(|| Table::new(width))?;
-        for _ in 0..rows {
-            let costs = table.push(Key::decode(input)?);
-            let mut mask = u64::decode(input)?;
-            while mask != 0 {
-                *costs.get_mut(mask.trailing_zeros() as usize)? = u64::decode(input)?;
-                mask &= mask - 1;
-            }
-        }
-        Some(table)
+        decode_rows(input, Self::new, |table, key, costs| table.push(key).copy_from_slice(costs))
+    }
+}
+
+impl<Key: Wire> Wire for RepetitiveTable<Key> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        encode_rows(self.width(), self.iter(), out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        decode_rows(input, Self::new, Self::push)
     }
 }

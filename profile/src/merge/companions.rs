@@ -119,9 +119,12 @@ impl CompanionMerger {
             self.add_block((instructions[block.rows()].to_vec(), costs.collect()))
         });
         let blocks = blocks.collect();
+        let no_costs = vec![0; self.sum.instructions.width()];
         let instructions = instructions.into_iter().map(|instruction| {
-            let entry = self.instructions.entry(instruction);
-            InstructionId(row_for(entry, &mut self.sum.instructions, instruction) as u32)
+            InstructionId(*self.instructions.entry(instruction).or_insert_with(|| {
+                self.sum.instructions.push(instruction, &no_costs);
+                self.sum.instructions.len() as u32 - 1
+            }))
         });
         Code { functions, instructions: instructions.collect(), blocks }
     }
@@ -132,7 +135,7 @@ impl CompanionMerger {
             let first = InstructionId(table.len() as u32);
             for (&instruction, costs) in instructions.iter().zip(costs.chunks(table.width())) {
                 self.instructions.entry(instruction).or_insert(table.len() as u32);
-                table.push(instruction).copy_from_slice(costs);
+                table.push(instruction, costs);
             }
             self.sum.blocks.push(Block { first, length: instructions.len() as u32 });
             self.sum.blocks.len() as u32 - 1

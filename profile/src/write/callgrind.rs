@@ -152,12 +152,13 @@ impl<'a> Order<'a> {
     }
 }
 
-/// Objects, files and functions each have their own compressed ids.
-#[derive(Clone, Copy)]
-enum Kind {
-    Object,
-    File,
-    Function,
+/// What a compressed id stands for. KCachegrind takes a function's id to fix its object and file
+/// as well, so functions that share a name must not share an id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Named {
+    Object(NameId),
+    File(NameId),
+    Function(Function),
 }
 
 /// The writer's copy of the state that a reader keeps.
@@ -165,8 +166,8 @@ struct Body<'a, W> {
     text: &'a mut Text<W>,
     profile: &'a Profile,
     compression: Compression,
-    /// By [`Kind`]: each name's compressed id, which counts from 1 in the order of first use.
-    ids: [FxHashMap<NameId, u64>; 3],
+    /// For objects, files and functions: the compressed ids, which count from 1 in the order of first use.
+    ids: [FxHashMap<Named, u64>; 3],
     function: Option<Function>,
     file: NameId,
     /// What a relative position is relative to.
@@ -246,14 +247,14 @@ impl<'a, W: Write> Body<'a, W> {
         let callee = self.profile.function(call.to.function);
         self.move_to(call.from);
         if callee.object != self.profile.function(call.from.function).object {
-            self.put_name("cob=", Kind::Object, callee.object);
+            self.put_name("cob=", Named::Object(callee.object));
         }
         // Readers differ on whether the default is the caller's file or the inlined one.
         if callee.file != self.file || callee.file != self.profile.function(call.from.function).file
         {
-            self.put_name("cfi=", Kind::File, callee.file);
+            self.put_name("cfi=", Named::File(callee.file));
         }
-        self.put_name("cfn=", Kind::Function, callee.name);
+        self.put_name("cfn=", Named::Function(callee));
         self.text.put("calls=").decimal(count);
         self.put_target_and_source(call.to.position, call.from.position);
         self.text.counts(without_trailing_zeros(&self.sum)).end_line()
@@ -268,10 +269,10 @@ impl<'a, W: Write> Body<'a, W> {
         let jump = jumps[rows[0].1];
         self.move_to(jump.from);
         if jump.to.position.file != self.file {
-            self.put_name("jfi=", Kind::File, jump.to.position.file);
+            self.put_name("jfi=", Named::File(jump.to.position.file));
         }
         if jump.to.function != jump.from.function {
-            self.put_name("jfn=", Kind::Function, self.profile.function(jump.to.function).name);
+            self.put_name("jfn=", Named::Function(self.profile.function(jump.to.function)));
         }
         if jump.executed.is_some() {
             let executed = saturating_sum(rows.iter().filter_map(|&(_, row)| jumps[row].executed));
@@ -300,29 +301,34 @@ impl<'a, W: Write> Body<'a, W> {
         if last != Some(function) {
             self.text.put("\n");
             if last.is_none_or(|last| last.object != function.object) {
-                self.put_name("ob=", Kind::Object, function.object);
+                self.put_name("ob=", Named::Object(function.object));
             }
             if last.is_none_or(|last| last.file != function.file) || self.file != function.file {
-                self.put_name("fl=", Kind::File, function.file);
+                self.put_name("fl=", Named::File(function.file));
             }
-            self.put_name("fn=", Kind::Function, function.name);
+            self.put_name("fn=", Named::Function(function));
             (self.file, self.base) = (function.file, None);
         }
         if site.position.file != self.file {
             self.file = site.position.file;
             let key = if self.file == function.file { "fe=" } else { "fi=" };
-            self.put_name(key, Kind::File, self.file);
+            self.put_name(key, Named::File(self.file));
         }
     }
 
-    fn put_name(&mut self, key: &str, kind: Kind, name: NameId) {
+    fn put_name(&mut self, key: &str, named: Named) {
+        let (kind, name) = match named {
+            Named::Object(name) => (0, name),
+            Named::File(name) => (1, name),
+            Named::Function(function) => (2, function.name),
+        };
         let bytes = self.profile.names.bytes(name);
         let bytes = if bytes.trim_ascii().is_empty() { b"???" } else { bytes };
         self.text.put(key);
         if self.compression.names {
-            let ids = &mut self.ids[kind as usize];
+            let ids = &mut self.ids[kind];
             let unused = ids.len() as u64 + 1;
-            let id = *ids.entry(name).or_insert(unused);
+            let id = *ids.entry(named).or_insert(unused);
             self.text.put("(").decimal(id).put(")");
             if id == unused {
                 self.text.put(" ").name(bytes);

@@ -74,6 +74,7 @@ impl Builder<'_> {
     fn add_instructions(&mut self, counts: &Counts) {
         let is_mentioned = &self.places.is_mentioned;
         self.companion.instructions.reserve(is_mentioned.iter().filter(|&&is| is).count());
+        let mut costs = vec![0; self.companion.instructions.width()];
         for (instruction, id) in counts.instructions.iter().zip(0..) {
             if !is_mentioned[id as usize] {
                 continue;
@@ -87,7 +88,9 @@ impl Builder<'_> {
                 file,
                 line,
             };
-            self.columns.add_executions(self.companion.instructions.push(key), instruction, 1);
+            costs.fill(0);
+            self.columns.add_executions(&mut costs, instruction, 1);
+            self.companion.instructions.push(key, &costs);
         }
     }
 

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use emul_profile::companion::{FunctionId, Origin};
+use emul_profile::companion::{Context, FunctionId, Origin};
 use emul_profile::{Companion, Loaded, Profile, evaluate, split_context};
 
 /// For MPI's code where the call that it serves is not known.
@@ -98,15 +98,7 @@ fn add_contexts(companion: &Companion, event: &str, costs: &mut Costs) {
             label(&companion.names.text(function.name), &companion.names.text(object))
         })
         .collect();
-    let mut payers: Vec<Option<FunctionId>> = Vec::with_capacity(companion.contexts.len());
-    for context in &companion.contexts {
-        let above = match context.origin {
-            Origin::Call { caller, .. } => payers[caller.index()],
-            Origin::Root | Origin::Shared => None,
-        };
-        payers.push(above.filter(|it| labels[it.index()].0 != Kind::Work).or(context.function));
-    }
-
+    let payers = payers(companion, |function| labels[function.index()].0 != Kind::Work);
     let (instructions, mut own) = (&companion.instructions, vec![0u64; labels.len()]);
     let mut charge = |context: usize, instruction: usize, cost| {
         add(
@@ -134,6 +126,38 @@ fn add_contexts(companion: &Companion, event: &str, costs: &mut Costs) {
         .into_iter()
         .zip(own)
         .for_each(|(label, cost)| add(costs.entry(label).or_default(), cost));
+}
+
+/// For each context, the outermost MPI function on its path, or else its own.
+fn payers(companion: &Companion, is_mpi: impl Fn(FunctionId) -> bool) -> Vec<Option<FunctionId>> {
+    let (parents, contexts) = (parents(companion), &companion.contexts);
+    let mut payers = vec![None; contexts.len()];
+    let mut is_met = vec![false; contexts.len()];
+    for start in 0..contexts.len() {
+        let ancestors = std::iter::successors(Some(start), |&context| parents[context]);
+        let new: Vec<_> =
+            ancestors.take_while(|&it| !std::mem::replace(&mut is_met[it], true)).collect();
+        for context in new.into_iter().rev() {
+            let above = parents[context].and_then(|parent| payers[parent]);
+            payers[context] = above.filter(|&it| is_mpi(it)).or(contexts[context].function);
+        }
+    }
+    payers
+}
+
+/// A context that stands for several paths is taken to be under its costliest caller.
+fn parents(companion: &Companion) -> Vec<Option<usize>> {
+    let mut costliest = vec![None; companion.contexts.len()];
+    for (call, costs) in companion.calls.iter().filter(|(call, _)| call.caller != call.callee) {
+        let best = &mut costliest[call.callee.index()];
+        *best = Some((costs[0], call.caller.index())).max(*best);
+    }
+    let parent = |(context, costliest): (&Context, Option<(u64, usize)>)| match context.origin {
+        Origin::Root => None,
+        Origin::Call { caller, .. } => Some(caller.index()),
+        Origin::Shared => costliest.map(|(_, caller)| caller),
+    };
+    companion.contexts.iter().zip(costliest).map(parent).collect()
 }
 
 fn add(sum: &mut u64, amount: u64) {
