@@ -43,13 +43,18 @@ impl Function {
 }
 
 /// One id for each function of each binary.
-#[derive(Default)]
 pub(crate) struct Functions {
+    /// With `false`, only a symbol makes a jump a call, as in Callgrind.
+    trusts_unwind_tables: bool,
     functions: Vec<Function>,
     ids: FxHashMap<Location, FunctionId>,
 }
 
 impl Functions {
+    pub(super) fn new(trusts_unwind_tables: bool) -> Self {
+        Self { trusts_unwind_tables, functions: Vec::new(), ids: FxHashMap::default() }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.functions.len()
     }
@@ -96,12 +101,17 @@ impl Functions {
             return JumpKind::Within;
         }
         let to = describe(binaries, target);
+        let is_start = to.start == target
+            && match self.trusts_unwind_tables {
+                true => from.has_bounds() || to.has_bounds(),
+                false => to.kind() == Some(FunctionKind::Symbol),
+            };
         if from.is_stub() && to.is_stub() {
             // Lazy binding passes through further stubs on its way to the resolver.
             JumpKind::Within
         } else if is_cold_part(object, from, to) {
             JumpKind::Rejoins(self.intern(to))
-        } else if to.start == target && (from.has_bounds() || to.has_bounds())
+        } else if is_start
             || is_cold_part(object, to, from)
             || object.section_at(from.start.address) != object.section_at(target.address)
         {

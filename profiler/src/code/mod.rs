@@ -18,7 +18,7 @@ use emul_callgraph::FunctionId;
 use emul_emulator::{GuestAddr, JumpKind};
 use emul_profile::{Candidate, Filter};
 
-use crate::Naming;
+use crate::{Naming, Unnamed};
 
 /// How glibc's resolver begins, by which it is known in a stripped loader:
 /// `push rbx; mov rbx, rsp; and rsp, …`.
@@ -51,7 +51,7 @@ impl Code {
     pub(crate) fn new(naming: Naming) -> Self {
         Self {
             binaries: Binaries::new(naming.debug_folder.clone()),
-            functions: Functions::default(),
+            functions: Functions::new(naming.unnamed == Unnamed::ByBinary),
             sources: Sources::new(naming.inlined_calls),
             names: FunctionNames::new(naming),
         }
