@@ -27,8 +27,8 @@ fn power_of_ten(decade: Decade) -> String {
 fn duration(nanoseconds: u64) -> String {
     match nanoseconds {
         0 => String::new(),
-        ..1_000_000 => format!("{:.1} us", nanoseconds as f64 / 1e3),
-        ..1_000_000_000 => format!("{:.1} ms", nanoseconds as f64 / 1e6),
+        1..1_000_000 => format!("{:.1} us", nanoseconds as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", nanoseconds as f64 / 1e6),
         _ => format!("{:.2} s", nanoseconds as f64 / 1e9),
     }
 }
