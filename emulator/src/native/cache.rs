@@ -14,7 +14,7 @@ use super::arena::Arena;
 use super::asm::{Asm, Branch, CodeAddr};
 use super::bulk::Bulk;
 use super::exits::{Exit, Point};
-use super::map::{Key, Lookup, Map};
+use super::map::{Arrival, Key, Lookup, Map};
 use super::mode::Mode;
 use super::routines::{self, Routines};
 use crate::address::PAGE_SIZE;
@@ -228,9 +228,9 @@ impl CodeCache {
 
     fn discard(&mut self, arena: &mut Arena, meter: &mut Meter, fragments: &[u32]) {
         let newly = |&index: &usize| !std::mem::replace(&mut self.fragments[index].discarded, true);
-        let fragments: Vec<usize> =
+        let mut pending: Vec<usize> =
             fragments.iter().map(|&index| index as usize).filter(newly).collect();
-        for index in fragments {
+        while let Some(index) = pending.pop() {
             if self.is_full() {
                 return self.flush(arena, meter);
             }
@@ -244,7 +244,7 @@ impl CodeCache {
             for &(key, code) in &entries {
                 self.forget(arena, key, code);
             }
-            self.unlink(arena, index, &entries);
+            self.unlink(arena, index, &entries, &mut pending);
         }
         self.write_out(arena);
     }
@@ -264,21 +264,33 @@ impl CodeCache {
         }
     }
 
-    fn unlink(&mut self, arena: &mut Arena, fragment: usize, entries: &[(Key, CodeAddr)]) {
+    /// A fragment that jumped here to share a call has done half of that call, which no new
+    /// translation could finish. It is added to `pending`, to be discarded too.
+    fn unlink(
+        &mut self,
+        arena: &mut Arena,
+        fragment: usize,
+        entries: &[(Key, CodeAddr)],
+        pending: &mut Vec<usize>,
+    ) {
         self.file_links();
         let mut next = self.fragments[fragment].last_link;
         while let Some(index) = next.checked_sub(1) {
             let Link { branch, previous } = self.links[index as usize];
             next = previous;
-            if self.fragments[self.fragment_at(branch.0)].discarded {
-                continue;
-            }
-            let displacement = arena.read(branch.0);
-            if let Some(&(key, _)) =
-                entries.iter().find(|(_, code)| branch.displacement_to(*code) == displacement)
-            {
-                let stub = self.stub(Exit::Link { key, branch, span: 0 });
-                arena.write(branch.0, &branch.displacement_to(stub));
+            let (source, displacement) = (self.fragment_at(branch.0), arena.read(branch.0));
+            let target =
+                entries.iter().find(|(_, code)| branch.displacement_to(*code) == displacement);
+            match target.filter(|_| !self.fragments[source].discarded) {
+                Some((key, _)) if key.arrival() == Arrival::CallInstruction => {
+                    self.fragments[source].discarded = true;
+                    pending.push(source);
+                }
+                Some(&(key, _)) => {
+                    let stub = self.stub(Exit::Link { key, branch, span: 0 });
+                    arena.write(branch.0, &branch.displacement_to(stub));
+                }
+                None => {}
             }
         }
     }

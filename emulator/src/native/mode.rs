@@ -74,6 +74,10 @@ impl Mode {
         !matches!(self.caches, Caches::None)
     }
 
+    pub(super) fn logs(&self) -> bool {
+        self.simulates_caches() || self.predicts() || self.jumps
+    }
+
     pub(super) fn predicts(&self) -> bool {
         self.branches || self.cycles
     }

@@ -173,7 +173,8 @@ impl Run<'_, '_> {
         header.top_frame = bases.frames.wrapping_add(meter.thread.strand.depth()) as u64;
         header.frame_limit = bases.frames.wrapping_add(bases.frame_capacity - 2) as u64;
         (header.map, header.map_mask) = (self.cache.map.address(), self.cache.map.mask());
-        self.log.open(header, bases.frames, bases.frame_capacity);
+        let announceable = if self.cache.mode.logs() { bases.frame_capacity } else { 0 };
+        self.log.open(header, bases.frames, announceable);
 
         self.arena.enter(self.entry_routine);
 

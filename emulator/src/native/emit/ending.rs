@@ -376,12 +376,7 @@ impl Emitter<'_, '_> {
         self.restore_flags();
         self.relocate(stretch, last);
         let (mode, round) = (&self.cache.mode, Round::of(&last.decoded));
-        if mode.simulates_caches()
-            || mode.predicts()
-            || mode.jumps
-            || round.compares
-            || round.narrow
-        {
+        if mode.logs() || round.compares || round.narrow {
             return self.stop(last.next(), Reason::Bulk(self.block.id));
         }
         self.borrow_all();
