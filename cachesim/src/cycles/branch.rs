@@ -25,6 +25,7 @@ use super::Machine;
 const TABLE_BITS: u32 = 12;
 /// The bits of the path that each shorter table looks at, longest first.
 const HISTORY_BITS: [u32; 3] = [16, 6, 0];
+const SURE: u8 = 2;
 const MOST_CONFIDENCE: u8 = 3;
 
 /// A branch that a memo did not foresee, and the path before it.
@@ -103,21 +104,26 @@ impl BranchTiming {
         let is_predicted = match surprise {
             Surprise::Direction { difference, .. } if difference & Surprise::TAG == 0 => false,
             Surprise::Direction { path, taken, .. } => {
-                self.guesses(instruction, path, taken.into())
+                // A branch never seen is taken to fall through.
+                let guess = self.guess(instruction, path, taken.into()).unwrap_or_default();
+                guess.outcome == taken.into()
             }
             Surprise::Target { path, target } => {
                 match self.target_paths.train(instruction, path, target as u32) {
                     Some(known) => known.outcome == target as u32,
-                    None => self.guesses(instruction, path, target as u32),
+                    // The memo has had one guess already, and two would be right too often.
+                    None => self.guess(instruction, path, target as u32).is_some_and(|guess| {
+                        guess.outcome == target as u32 && guess.confidence >= SURE
+                    }),
                 }
             }
         };
         if is_predicted { 0 } else { self.penalty }
     }
 
-    /// Whether the shorter histories get it right. A branch never seen is taken to fall through.
+    /// Trains the shorter histories, and returns what the best of them knew.
     #[inline]
-    fn guesses(&mut self, instruction: u64, path: u64, outcome: u32) -> bool {
+    fn guess(&mut self, instruction: u64, path: u64, outcome: u32) -> Option<Entry> {
         let mut best = None::<Entry>;
         for (table, bits) in self.shorter.iter_mut().zip(HISTORY_BITS) {
             let known = table.train(instruction, path & ((1 << bits) - 1), outcome);
@@ -126,7 +132,7 @@ impl BranchTiming {
                 best = known;
             }
         }
-        best.map_or(0, |entry| entry.outcome) == outcome
+        best
     }
 }
 
@@ -147,7 +153,7 @@ mod tests {
             |path, taken| Surprise::Direction { path, taken, difference: Surprise::TAG };
         assert_eq!(mispredictions(|path| direction(path, true)), 1);
         assert!(mispredictions(|path| direction(path, path & 4 != 0)) < 100);
-        assert!(mispredictions(|path| Surprise::Target { path, target: path & 15 }) < 200);
+        assert!(mispredictions(|path| Surprise::Target { path, target: path & 15 }) < 300);
     }
 
     #[test]

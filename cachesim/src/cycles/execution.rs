@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use super::class::Unit;
 use super::dataflow::Dataflow;
+use super::memory::Dependence;
 use super::{Machine, MemoryHint, Operation, TICKS_PER_CYCLE, Transfer};
 
 /// Beyond the [`Unit`]s, indices into a [`Demand`].
@@ -20,9 +21,9 @@ const LOADS: usize = ISSUE + 3;
 const STORES: usize = ISSUE + 4;
 const RESOURCES: usize = ISSUE + 5;
 
-/// Outside a loop, a chain that would be carried if the stretch repeated may well be, through a
-/// caller's loop. It counts by half at this many operations, and for more in a longer stretch.
-const SHORT_STRETCH: u64 = 16;
+/// A stretch much longer than this is most likely an unrolled loop, or part of a round too long to
+/// follow, so a chain that it would carry if it repeated is taken to be carried.
+const LONG_STRETCH: u64 = 48;
 
 /// The ticks for which each resource is busy.
 type Demand = [u32; RESOURCES];
@@ -76,7 +77,10 @@ impl Core {
             let before = round(elapsed);
             elapsed += self.shares[index];
             let cycles = round(elapsed) - before + std::mem::take(&mut owed);
-            let dependence = self.dataflow.dependence(index, repeats.then_some(chasing));
+            let dependence = match operations[index].load() {
+                Some(_) => self.dataflow.dependence(index, repeats.then_some(chasing)),
+                None => Dependence::Store,
+            };
             let cycles = u16::try_from(cycles).unwrap_or(u16::MAX);
             OperationCost { cycles, hint: MemoryHint::new(dependence, ticks_each) }
         })
@@ -94,14 +98,14 @@ impl Core {
         let throughput = busy[busiest];
 
         let count = operations.len() as u64;
-        let part_seen = |ticks: u64, hidden_by: u64| ticks * count / (count + hidden_by);
         let longest = ticks(self.dataflow.longest_chain());
-        let exposed = part_seen(longest, self.machine.core.scheduler.into());
+        let exposed = longest * count / (count + u64::from(self.machine.core.scheduler));
         self.shares.clear();
         self.shares.resize(operations.len(), 0);
         let on_chain = |index: usize, cycles| self.shares[index] = ticks(cycles);
         let carried = ticks(self.dataflow.carried_chain(on_chain));
-        let carried = if repeats { carried } else { part_seen(carried, SHORT_STRETCH) };
+        let doubt = if repeats { 0 } else { LONG_STRETCH.pow(2) };
+        let carried = carried * count.pow(2) / (count.pow(2) + doubt).max(1);
 
         if throughput > carried.max(exposed) {
             let busy = self.demands.iter().map(|demand| demand[busiest].into());
@@ -112,9 +116,14 @@ impl Core {
             self.shares.iter_mut().zip(latencies).for_each(|(share, ticks)| *share = ticks);
         }
         let mut total = throughput.max(exposed).max(carried);
-        if repeats || count > SHORT_STRETCH {
+        if repeats || count > LONG_STRETCH {
             let units = busy[INTEGER_UNITS].max(busy[VECTOR_UNITS]);
             total = total.max(jointly(busy[ISSUE], units)).max(jointly(throughput, carried));
+        }
+        if repeats {
+            // A round's last group of issue slots is half empty on average.
+            let width = u64::from(self.machine.core.width);
+            total = total.max(busy[ISSUE] + ticks(1) * (width - 1) / (2 * width));
         }
         scale_to(&mut self.shares, total);
         total

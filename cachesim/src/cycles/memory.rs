@@ -16,7 +16,7 @@ const TLB_WAYS: u32 = 4;
 /// Stores leave in order, so fewer of their misses overlap.
 const PARALLEL_WRITES: u32 = 4;
 
-/// What waits for a load.
+/// What waits for an access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Dependence {
     /// It is not in a loop that we can see.
@@ -28,6 +28,9 @@ pub(super) enum Dependence {
     Chasing,
     /// Its address comes from such a load, as that of `node->value` does.
     BesideChase,
+    /// It only stores. The kind of an access cannot say so, since the tools disagree on that of a
+    /// read-modify-write.
+    Store,
 }
 
 /// What the code around an access says about the cost of its misses.
@@ -102,17 +105,16 @@ impl MemoryTiming {
         let since = miss.time.wrapping_sub(std::mem::replace(&mut self.last_data_miss, miss.time));
         let gap = since.min(self.reach.into()) as u32;
         let work = gap * u32::from(miss.hint.pace) / TICKS_PER_CYCLE;
-        let strides =
-            kind == AccessKind::Read && self.prefetcher.continues_stride(miss.instruction, address);
+        let strides = self.prefetcher.continues_stride(miss.instruction, address);
         if streams || strides {
             return transfer.saturating_sub(work / 2);
         }
-        match (kind, miss.hint.dependence) {
-            (AccessKind::Write, _) => (latency / PARALLEL_WRITES).saturating_sub(work / 2),
-            (_, Dependence::Chasing | Dependence::BesideChase) => self.chase(&miss, latency, gap),
+        match miss.hint.dependence {
+            Dependence::Store => (latency / PARALLEL_WRITES).saturating_sub(work / 2),
+            Dependence::Chasing | Dependence::BesideChase => self.chase(&miss, latency, gap),
             // From a third of the latency in a burst of misses, to two thirds alone.
-            (_, Dependence::Unknown) => latency * (self.reach + gap) / (3 * self.reach),
-            (_, Dependence::Independent) => {
+            Dependence::Unknown => latency * (self.reach + gap) / (3 * self.reach),
+            Dependence::Independent => {
                 let queued = transfer.max(latency / self.parameters.parallel_misses);
                 queued.max(latency * gap / self.reach).saturating_sub(work)
             }

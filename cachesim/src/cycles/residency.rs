@@ -5,8 +5,6 @@ const STRIDE_ENTRIES: usize = 64;
 const STREAM_ENTRIES: usize = 32;
 /// How far from a page's last miss the next can be and still continue a stream, in lines.
 const STREAM_REACH: u64 = 2;
-/// Beyond this many lines, a stride is not prefetched.
-const LONGEST_STRIDE: u64 = 64;
 /// Pages this many apart are taken for one when asking whether a page is new: 16 GiB.
 const TRACKED_PAGES: usize = 1 << 22;
 /// How many new pages stay cached until the program gets round to their lines: 8 MiB.
@@ -48,7 +46,7 @@ struct Stride {
     step: u64,
 }
 
-/// Finds strides by instruction, and runs of neighbouring lines by page.
+/// Finds strides shorter than a page by instruction, and runs of neighbouring lines by page.
 #[derive(Clone)]
 pub(super) struct Prefetcher {
     strides: [Stride; STRIDE_ENTRIES],
@@ -66,7 +64,7 @@ impl Prefetcher {
     pub(super) fn continues_stride(&mut self, instruction: u64, address: u64) -> bool {
         let stride = &mut self.strides[slot(instruction, STRIDE_ENTRIES)];
         let step = address.wrapping_sub(stride.address);
-        let is_short = (step as i64).unsigned_abs() >> self.line_bits <= LONGEST_STRIDE;
+        let is_short = (step as i64).unsigned_abs() < 1 << PAGE_BITS;
         let previous = std::mem::replace(stride, Stride { address, step });
         is_short & (step == previous.step) & (step != 0)
     }

@@ -160,6 +160,7 @@ fn refine(class: Class, instruction: &Instruction, operation: &Operation) -> Opt
         (_, Mnemonic::Jmp) if has_many_targets(instruction) => Class::Call,
 
         (Class::Divide64, _) if first_operand_bytes(instruction) < 8 => Class::Divide32,
+        (Class::Shuffle, _) if widens_across_lanes(instruction) => Class::Permute,
         (Class::MaskedStore, _) if instruction.op0_kind() == OpKind::Register => Class::Blend,
         _ => class,
     })
@@ -168,6 +169,11 @@ fn refine(class: Class, instruction: &Instruction, operation: &Operation) -> Opt
 /// A jump through one fixed pointer, as in a PLT stub, is predicted like a direct one.
 fn has_many_targets(jump: &Instruction) -> bool {
     jump.flow_control() == FlowControl::IndirectBranch && !jump.is_ip_rel_memory_operand()
+}
+
+fn widens_across_lanes(instruction: &Instruction) -> bool {
+    let (to, from) = (instruction.op0_register(), instruction.op1_register());
+    from.is_vector_register() && to.size() > from.size()
 }
 
 fn is_complex_address(instruction: &Instruction) -> bool {

@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod counting;
+mod cycles;
 mod determinism;
 mod forms;
 mod generate;
