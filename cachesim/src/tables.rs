@@ -157,16 +157,18 @@ impl CoreTables {
             // It was the oldest of its set, and must be again.
             let oldest = self.set_of(loaded).map(|slot| self.slot_stamp(slot)).min().unwrap_or(0);
             self.fill_slot(slot, evicted, oldest.saturating_sub(1));
-            let shares_hint = |&slot: &u32| self.hint(self.slot_base(slot)) == self.hint(loaded);
-            let sharers = self.set_of(loaded).filter(shares_hint);
-            if let Some(latest) = sharers.max_by_key(|&slot| self.slot_stamp(slot)) {
-                self.set_hint(loaded, latest);
-            }
         }
         // A line that only missed because an earlier one of these had evicted it is now a hit.
-        for (line, stamp) in stamps.into_iter().rev() {
+        for &(line, stamp) in stamps.iter().rev() {
             if let Some(slot) = self.slot_of(line) {
                 self.fill_slot(slot, line, stamp);
+            }
+        }
+        for (line, _) in stamps {
+            let shares_hint = |&slot: &u32| self.hint(self.slot_base(slot)) == self.hint(line);
+            let sharers = self.set_of(line).filter(shares_hint);
+            if let Some(latest) = sharers.max_by_key(|&slot| self.slot_stamp(slot)) {
+                self.set_hint(line, latest);
             }
         }
     }
