@@ -1,6 +1,7 @@
 //! Tests that run the `emul` binary. They are modules of one binary, which links once.
 
 mod call_graph;
+mod check;
 mod counting;
 mod cycles;
 mod determinism;

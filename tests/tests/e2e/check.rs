@@ -1,0 +1,212 @@
+//! `emul check`, as a project and its CI would use it.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use emul_tests::{Finished, Run, Scratch, Source};
+use serde_json::Value;
+
+/// `worker ROUNDS WRITES` spins, writes, reads its input, and exits with `$STATUS`.
+const WORKER: &str = r#"
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+__attribute__((noipa)) void spin(long rounds) { for (volatile long i = 0; i < rounds; i++) {} }
+int main(int argc, char **argv) {
+    spin(atol(argv[1]));
+    for (int i = argc > 2 ? atoi(argv[2]) : 0; i > 0; i--)
+        if (write(1, ".", 1) != 1) return 1;
+    for (long rounds; scanf("%ld", &rounds) == 1;) spin(rounds);
+    fputs("the worker's last words\n", stderr);
+    return getenv("STATUS") ? atoi(getenv("STATUS")) : 0;
+}
+"#;
+
+const BASELINE: &str = "emul.baseline.toml";
+
+fn project() -> Scratch {
+    let dir = Scratch::new();
+    link(&dir, Source::text("worker.c", WORKER).build());
+    dir
+}
+
+fn link(dir: &Scratch, program: PathBuf) {
+    std::os::unix::fs::symlink(&program, dir.path().join(program.file_name().unwrap())).unwrap();
+}
+
+/// A benchmark whose command is the words of `command`.
+fn bench(name: &str, command: &str) -> String {
+    format!("[[bench]]\nname = {name:?}\ncommand = {:?}\n", Vec::from_iter(command.split(' ')))
+}
+
+fn check(dir: &Scratch, config: &str) -> Command {
+    dir.write("emul.toml", config);
+    let mut command = dir.emul();
+    command.arg("check");
+    command
+}
+
+fn update(dir: &Scratch, config: &str) -> String {
+    check(dir, config).arg("--update").succeed();
+    dir.read(BASELINE)
+}
+
+#[track_caller]
+fn expect(finished: &Finished, status: i32, phrases: &[&str]) {
+    assert_eq!(finished.status.code(), Some(status), "{finished}");
+    let printed = format!("{}{}", finished.stdout, finished.stderr);
+    for phrase in phrases {
+        assert!(printed.contains(phrase), "no `{phrase}` in {finished}");
+    }
+}
+
+/// The events of the first benchmark.
+fn measure(dir: &Scratch, config: &str) -> Value {
+    let printed = check(dir, config).args(["--update", "--format=json"]).succeed().stdout;
+    serde_json::from_str::<Value>(&printed).unwrap()["benchmarks"][0]["events"].take()
+}
+
+#[test]
+fn the_messages_lead_from_nothing_to_a_passing_check() {
+    let dir = project();
+    let run = |arguments: &[&str]| dir.emul().arg("check").args(arguments).finish();
+    expect(&run(&[]), 2, &["emul check --init"]);
+    expect(&run(&["--init", "--", "./worker", "1000"]), 0, &["emul check --update"]);
+    expect(&run(&["--init", "--", "./other"]), 2, &["exists already"]);
+    expect(&run(&[]), 2, &["no baseline", "emul check --update"]);
+    expect(&run(&["--update"]), 0, &["Wrote emul.baseline.toml"]);
+    expect(&run(&[]), 0, &["1 passed"]);
+    expect(&run(&["wroker"]), 2, &["the benchmarks are worker"]);
+}
+
+#[test]
+fn the_gate_finds_a_small_regression_in_a_noisy_program() {
+    let dir = Scratch::new();
+    link(&dir, Source::file("sample-programs/diagnosis/wordfreq.rs").build());
+    let config =
+        |flag| format!("limits = {{ Ir = '0.1%' }}\n{}", bench("w", &format!("./wordfreq {flag}")));
+    let baseline = update(&dir, &config("--ignored"));
+
+    let mut elsewhere = check(&dir, &config("--ignored"));
+    elsewhere.envs((0..100).map(|it| (format!("VARIABLE_{it}"), "value"))).current_dir("/");
+    elsewhere.arg("--update").arg("--config").arg(dir.path().join("emul.toml")).succeed();
+    assert_eq!(dir.read(BASELINE), baseline);
+
+    expect(&check(&dir, &config("--ignored")).finish(), 0, &[]);
+    expect(
+        &check(&dir, &config("--regress")).finish(),
+        1,
+        &["wordfreq::checksum", "wordfreq::count"],
+    );
+}
+
+#[test]
+fn every_format_names_the_culprit() {
+    let dir = project();
+    update(&dir, &bench("w", "./worker 100000"));
+    let formats = ["table", "markdown", "json", "junit"];
+    let mut slower = check(&dir, &bench("w", "./worker 200000"));
+    expect(&slower.args(formats.map(|it| format!("--save={it}={it}.out"))).finish(), 1, &["spin"]);
+    for format in formats {
+        assert!(dir.read(&format!("{format}.out")).contains("spin"), "{format}");
+    }
+    let json: Value = serde_json::from_str(&dir.read("json.out")).unwrap();
+    let culprit = &json["benchmarks"][0]["events"]["Cy"]["culprits"][0];
+    assert_eq!([&culprit["name"], &culprit["caller"]], ["spin", "main"]);
+}
+
+#[test]
+fn costs_cover_children_that_outlive_their_parent() {
+    let dir = project();
+    let instructions = |script| {
+        let config = format!("[[bench]]\nname = 'tree'\ncommand = ['sh', '-c', '{script}']");
+        measure(&dir, &config)["Ir"]["new"].as_f64().unwrap()
+    };
+    let one = instructions("./worker 9000000");
+    let three = instructions("./worker 9000000; ./worker 9000000; ./worker 9000000 &");
+    assert!((2.9..3.1).contains(&(three / one)), "{one} and {three}");
+}
+
+#[test]
+fn a_benchmark_has_its_folder_input_and_region() {
+    let dir = project();
+    dir.write("data/rounds", "1000");
+    let config =
+        |rounds| bench("w", &format!("../worker {rounds}")) + "cwd = 'data'\nregion = 'spin'\n";
+    let instructions = |config: String| measure(&dir, &config)["Ir"]["new"].as_u64().unwrap();
+    assert_eq!(
+        instructions(config(1000) + "stdin = 'data/rounds'"),
+        2 * instructions(config(1000))
+    );
+}
+
+#[test]
+fn system_calls_can_be_limited() {
+    let dir = project();
+    let config = |writes| bench("w", &format!("./worker 1 {writes}")) + "limits = { syscalls = 2 }";
+    update(&dir, &config(1));
+    expect(&check(&dir, &config(3)).finish(), 0, &[]);
+    expect(&check(&dir, &config(4)).finish(), 1, &["sysCount rose by 3", "write"]);
+}
+
+#[test]
+fn seeds_give_a_range() {
+    let dir = Scratch::new();
+    link(&dir, Source::file("sample-programs/diagnosis/wordfreq.rs").build());
+    let instructions = &measure(&dir, &(bench("w", "./wordfreq --no-pool") + "seeds = 3"))["Ir"];
+    let [least, greatest] = [0, 1].map(|end| instructions["new_range"][end].as_u64().unwrap());
+    assert!(
+        (least + 1..greatest).contains(&instructions["new"].as_u64().unwrap()),
+        "{instructions}"
+    );
+}
+
+#[test]
+fn a_broken_benchmark_leaves_the_baseline_alone() {
+    let dir = project();
+    let good = bench("w", "./worker 1");
+    let baseline = update(&dir, &good);
+    let words = "the worker's last words";
+    for (config, phrases) in [
+        (good.clone() + "env = { STATUS = 3 }", &["status 3", words][..]),
+        (good.clone() + "region = 'spni'", &["nothing was counted", "spin", words]),
+        (good.clone() + "limits = { ir = 1 }", &["`ir`", "Ir"]),
+        (good.clone() + "stdin = 'absent'", &["absent"]),
+        (good.clone() + "options = ['--machine=abacus']", &["abacus"]),
+        (bench("w", "./absent"), &["./absent"]),
+        (bench("w", "./worker 999999999999999") + "timeout = 0.2", &["stopped after 0.2 s"]),
+    ] {
+        let with_another = format!("{}{config}", bench("another", "./worker 2"));
+        expect(&check(&dir, &with_another).arg("--update").finish(), 2, phrases);
+        assert_eq!(dir.read(BASELINE), baseline);
+    }
+}
+
+#[test]
+fn a_baseline_that_does_not_fit_says_what_to_do() {
+    let dir = project();
+    let [a, b] = ["a", "b"].map(|name| bench(name, "./worker 1"));
+    let baseline = update(&dir, &a);
+    expect(
+        &check(&dir, &b).finish(),
+        2,
+        &["b: it is not in the baseline", "a: it is in the baseline"],
+    );
+    let other_cache = a.clone() + "options = ['--D1=16384,4,64']";
+    expect(&check(&dir, &other_cache).finish(), 2, &["another model", "--update"]);
+
+    dir.write(BASELINE, format!("\u{feff}{}", baseline.replace('\n', "\r\n")));
+    expect(&check(&dir, &a).finish(), 0, &[]);
+    dir.write(BASELINE, format!("<<<<<<< HEAD\n{baseline}"));
+    expect(&check(&dir, &a).finish(), 2, &["emul.baseline.toml:1:", "--update"]);
+    assert_eq!(update(&dir, &a), baseline);
+}
+
+#[test]
+fn updating_one_benchmark_keeps_the_others() {
+    let dir = project();
+    let config = |rounds| ["a", "b"].map(|it| bench(it, &format!("./worker {rounds}"))).concat();
+    update(&dir, &config(100_000));
+    check(&dir, &config(200_000)).args(["--update", "a"]).succeed();
+    expect(&check(&dir, &config(200_000)).finish(), 1, &["b: Cy rose", "1 regressed, 1 passed"]);
+}
