@@ -61,7 +61,9 @@ impl TomlFile {
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            self.error_at(offset, error.message().replace(" field `", " key `").replace('\n', "; "))
+            let problem = error.message().replace(" field `", " key `").replace('\n', "; ");
+            let line = self.text.lines().nth(line_at(self.text.as_bytes(), offset) - 1);
+            self.error_at(offset, problem + line.and_then(lookalike_hint).unwrap_or_default())
         })
     }
 
@@ -73,4 +75,15 @@ impl TomlFile {
 
 fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+}
+
+/// Text pasted from a page or a document has characters that only look like TOML's.
+fn lookalike_hint(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|character| match character {
+        '“' | '”' | '‘' | '’' => Some("; this line has curly quotes, so retype them"),
+        _ if character.is_whitespace() && !character.is_ascii() => {
+            Some("; this line has a space that is not a plain one, so retype it")
+        }
+        _ => None,
+    })
 }

@@ -309,6 +309,8 @@ mod tests {
             ("limits = { Cy = 0.5 }", ":4: expected a whole number, or text in quotes"),
             ("limits = { Cy = 'fast' }", ":4: `fast` is neither a percentage"),
             ("timeout = '10s'", ":4: `timeout` is a number of seconds"),
+            ("seeds\u{a0}= 2", "a space that is not a plain one"),
+            ("region = “f”", "curly quotes"),
             ("seeds = 0", ":4: `seeds` is a whole number from 1"),
             ("options = ['--tool=none']", ":4: the check sets --tool itself"),
             (BENCH, ":5: `a` names two benchmarks"),

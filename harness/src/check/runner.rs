@@ -118,6 +118,7 @@ impl Runner<'_> {
         let mut command = Command::new(self.emul);
         command
             .args(["run", "--tool=callgrind", "--deterministic", "--collect-systime=yes", "-q"])
+            .arg("--branch-sim=yes")
             .arg(format!("--seed={seed}"))
             .arg(per_process_file("--callgrind-out-file=", &output.join(PROFILE_PREFIX)))
             .arg(per_process_file("--log-file=", &output.join(LOG_PREFIX)))

@@ -23,13 +23,15 @@ pub(super) struct Row {
 pub(super) fn rows(bench: &BenchOutcome) -> Vec<Row> {
     let is_shown = |it: &&Comparison| it.limit.is_some() || USUAL_EVENTS.contains(&&*it.event);
     let mut rows: Vec<_> = bench.comparisons.iter().filter(is_shown).map(row).collect();
-    if rows.is_empty() {
-        rows.push(Row { cells: Default::default(), status: Status::Passed });
-    }
-    let Row { cells: [name, .., result], status } = &mut rows[0];
-    name.clone_from(&bench.name);
     if bench.failure.is_some() {
+        if rows.is_empty() {
+            rows.push(Row { cells: Default::default(), status: Status::Failed });
+        }
+        let Row { cells: [.., result], status } = &mut rows[0];
         (*result, *status) = ("ERROR".to_owned(), Status::Failed);
+    }
+    if let Some(Row { cells: [name, ..], .. }) = rows.first_mut() {
+        name.clone_from(&bench.name);
     }
     rows
 }
