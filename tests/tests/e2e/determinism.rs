@@ -40,10 +40,11 @@ fn threads_hash_keys_and_a_progress_clock_count_the_same() {
 }
 
 #[test]
-fn the_seed_changes_the_random_bytes() {
+fn the_seed_changes_the_random_bytes_and_the_layout() {
     let program = Source::file(ENTROPY).build();
     let [one, other] = ["--seed=1", "--seed=2"].map(|seed| run(&program, |it| _ = it.arg(seed)).0);
-    for source in ["getrandom ", "rdrand ", "urandom ", "AT_RANDOM "] {
+    for source in ["getrandom ", "rdrand ", "urandom ", "AT_RANDOM ", "stack ", "heap ", "mapping "]
+    {
         assert_ne!(line(&one, source), line(&other, source), "{source}");
     }
 }

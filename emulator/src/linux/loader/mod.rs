@@ -2,6 +2,7 @@
 
 mod elf;
 mod program;
+mod shifts;
 mod stack;
 
 use std::ffi::{OsStr, OsString};
@@ -66,7 +67,8 @@ pub(super) fn load(
     }
     arguments.extend(launch.arguments.iter().cloned());
 
-    let mut memory = AddressSpace::new(MemoryPlan::new(launch.layout));
+    let shifts = shifts::Shifts::of(launch.deterministic_seed);
+    let mut memory = AddressSpace::new(shifts.move_mappings(MemoryPlan::new(launch.layout)));
     let cannot_map = |error: syscalls::Errno| {
         let reason = error.description().unwrap_or("unknown error");
         LaunchError::NotRunnable(format!("{}: cannot be loaded: {reason}", quoted(&executed_as)))
@@ -78,7 +80,7 @@ pub(super) fn load(
     let main = program.main.map(&mut memory, Some(base)).map_err(cannot_map)?;
     let interpreter = program.interpreter.as_ref().map(|file| file.map(&mut memory, None));
     let interpreter = interpreter.transpose().map_err(cannot_map)?;
-    memory.start_heap(main.extent.end);
+    memory.start_heap(main.extent.end + shifts.heap);
 
     let is_deterministic = launch.deterministic_seed.is_some();
     let vdso = (launch.vdso && !is_deterministic).then(|| share_vdso(&mut memory).ok()).flatten();
@@ -98,6 +100,7 @@ pub(super) fn load(
         vdso,
         layout: launch.layout,
         fixed_size: is_deterministic,
+        shift: shifts.stack,
     };
     let stack = contents.build(&mut memory, program.main.wants_executable_stack());
     let stack = stack.map_err(cannot_map)?;

@@ -31,6 +31,8 @@ pub(super) struct StackContents<'a> {
     pub layout: Layout,
     /// Pad, so that neither the stack pointer nor the arguments move with the environment's size.
     pub fixed_size: bool,
+    /// How much lower than that the stack pointer starts.
+    pub shift: u64,
 }
 
 pub(in crate::linux) struct InitialStack {
@@ -96,6 +98,7 @@ impl StackContents<'_> {
         words.extend(pointers(self.environment, environment.start));
         words.extend(&auxiliary_vector);
         stack.align_for(words.len() as u64 * 8, if self.fixed_size { FIXED_AREA } else { 16 });
+        stack.next -= self.shift;
         let pointer = stack.push(words.iter().flat_map(|word| word.to_le_bytes()).collect()).start;
 
         memory.map_stack(top - pointer + HEADROOM, executable)?;
