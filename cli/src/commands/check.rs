@@ -82,7 +82,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     let create = |Saved { path, .. }: &Saved| {
         AtomicFile::create(path).with_context(|| format!("cannot write {}", path.display()))
     };
-    let files = arguments.save.iter().map(create).collect::<Result<Vec<_>>>()?;
+    // A bad path is refused before the runs, but a benchmark must not see our temporary files.
+    let try_out = |saved| create(saved).map(|file| Some(file).filter(AtomicFile::is_stream));
+    let streams = arguments.save.iter().map(try_out).collect::<Result<Vec<_>>>()?;
     let cpus = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let outcome = Check {
         emul: &std::env::current_exe().context("cannot find emul's own file")?,
@@ -97,7 +99,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     }
     .run()?;
 
-    for (saved, mut file) in arguments.save.iter().zip(files) {
+    for (saved, stream) in arguments.save.iter().zip(streams) {
+        let mut file = stream.map_or_else(|| create(saved), Ok)?;
         let text = outcome.render(saved.format, Terminal { width: None, has_colour: false });
         let written = file.write_all(text.as_bytes()).and_then(|()| file.commit());
         output::check_written(&saved.path, written)?;

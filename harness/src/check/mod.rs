@@ -92,7 +92,9 @@ impl Check<'_> {
         let path =
             self.baseline.map_or(self.config.with_extension("baseline.toml"), Path::to_owned);
         let mut baseline = self.read_baseline(&path)?;
+        let placeholder = self.update.then(|| Placeholder::create(&path));
         let measured = self.measure(&chosen)?;
+        drop(placeholder);
 
         let judge = |(bench, measured): (&&Bench, _)| {
             BenchOutcome::new(bench, baseline.records.get(&bench.name), measured, self.update)
@@ -184,6 +186,23 @@ impl Check<'_> {
         });
         let results: Option<Vec<_>> = results.into_iter().map(OnceLock::into_inner).collect();
         results.filter(|_| !self.stop.load(Ordering::Relaxed)).ok_or(Error::Interrupted)
+    }
+}
+
+/// Holds the name of a first baseline while the benchmarks run. One that lists its folder, as
+/// Python does, would otherwise cost more in every later check, for the one more file.
+struct Placeholder(PathBuf);
+
+impl Placeholder {
+    fn create(path: &Path) -> Option<Self> {
+        File::create_new(path).ok().map(|_| Self(path.to_owned()))
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        // An empty file that stays is replaced by the next update.
+        let _ = fs::remove_file(&self.0);
     }
 }
 

@@ -28,6 +28,8 @@ const FIXED_ENVIRONMENT: [(&str, &str); 5] = [
 
 const PROFILE_PREFIX: &str = "callgrind.out.";
 const LOG_PREFIX: &str = "log.";
+/// Marks the note about the precision of call stacks, which a check does not use.
+const NOTE_ON_STACKS: &str = "call paths that were merged";
 const STDERR_FILE: &str = "stderr";
 /// How much of the end of a failed benchmark's stderr is shown.
 const STDERR_SHOWN: u64 = 4096;
@@ -76,6 +78,7 @@ impl Runner<'_> {
             notes.extend(logged(&folder));
             notes.extend(loaded.companion.into_iter().flat_map(|companion| companion.notes));
         }
+        notes.retain(|note| !note.contains(NOTE_ON_STACKS));
         Ok(Measured { measurement, notes })
     }
 

@@ -210,3 +210,14 @@ fn updating_one_benchmark_keeps_the_others() {
     check(&dir, &config(200_000)).args(["--update", "a"]).succeed();
     expect(&check(&dir, &config(200_000)).finish(), 1, &["b: Cy rose", "1 regressed, 1 passed"]);
 }
+
+#[test]
+fn a_benchmark_that_lists_its_folder_sees_the_same_files_every_time() {
+    let dir = Scratch::new();
+    check(&dir, &bench("fails", "false")).arg("--update").finish();
+    assert_eq!(dir.files(""), ["emul.toml"]);
+
+    let config = bench("list", "ls -a") + "limits = { Ir = 0 }";
+    update(&dir, &config);
+    expect(&check(&dir, &config).arg("--save=junit=report.xml").finish(), 0, &[]);
+}
