@@ -72,7 +72,7 @@ pub(crate) struct Rate {
 #[derive(Clone, Debug)]
 pub(crate) struct Metrics {
     all: Vec<Metric>,
-    /// How many, from the first, are to be shown. The rest serve the rates.
+    /// How many, from the first, are to be shown. The rest serve rates and the like.
     shown: usize,
     pub(crate) rates: Vec<Rate>,
 }
@@ -102,7 +102,13 @@ impl Metrics {
         Metrics { shown: self.all.len(), ..self }
     }
 
-    /// Comes last.
+    /// Counts instructions without showing them, since code that ran can have no other cost.
+    pub(crate) fn and_instructions(mut self, events: &Events) -> Self {
+        Metric::named(events, "Ir").into_iter().for_each(|metric| _ = self.add(metric));
+        self
+    }
+
+    /// Comes after those that are shown.
     pub(crate) fn and_rates(mut self, events: &Events) -> Self {
         for &(title, misses, attempts) in RATES {
             let attempts = Metric::sum(events, &attempts.join("+"), "", attempts);

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
 use crate::{
-    Checksum, Companion, Detail, MergeError, Merger, Problem, Profile, Rank, ReadError, Reader,
-    add_costs, companion, evaluate,
+    Checksum, Companion, Detail, Header, MergeError, Merger, Problem, Profile, Rank, ReadError,
+    Reader, add_costs, companion, evaluate,
 };
 
 /// Thousands of files could each have the same thing wrong with them.
@@ -111,16 +111,23 @@ impl Loader {
         let unreadable = |cause| LoadError::Read { path: path.to_owned(), cause };
         let input = open(path).map_err(|problem| unreadable(ReadError::Whole(problem)))?;
         let mut reader = Reader::new(input, self.detail).map_err(unreadable)?;
-        let mut parts = Vec::new();
+        let (mut parts, mut last) = (0, Header::default());
         while let Some(part) = reader.next_part().map_err(unreadable)? {
-            parts.push(part.header.part);
+            (parts, last) = (parts + 1, part.header.clone());
             self.add_part(part, path)
                 .map_err(|cause| LoadError::Merge { path: path.to_owned(), cause })?;
         }
         if reader.had_unchecked_part() {
             self.note(path, "states no totals, so nothing shows whether it is whole");
         }
-        if let [Some(2..)] = parts[..]
+        let trigger = last.descriptions.iter().find(|description| description.key == "Trigger");
+        if parts > 1 && trigger.is_some_and(|trigger| trigger.value != "Program termination") {
+            self.note(
+                path,
+                "ends with a dump, not with the end of its run, so parts may be missing",
+            );
+        }
+        if let (1, Some(2..)) = (parts, last.part)
             && let Some(earlier) = siblings::unnamed_first_part(path, all)
         {
             let earlier = earlier.display();

@@ -74,6 +74,9 @@ impl<'a> Lines<'a> {
         self.number += 1;
         if self.number == 1 {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+            if self.ended_mid_line && line.trim_ascii().contains(&b'\r') {
+                return Err(Problem::Foreign("its lines end in carriage returns alone".to_owned()));
+            }
         }
         Ok(Some(line.trim_ascii()))
     }

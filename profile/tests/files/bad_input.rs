@@ -18,6 +18,7 @@ fn the_line_and_the_cause_are_named() {
             "line 1: this is not a Cachegrind or Callgrind profile: it starts with `<html>`",
         ),
         ("\x7fELF\x02".into(), "it is a program"),
+        ("# callgrind format\rversion: 1\r".into(), "carriage returns alone"),
         ("version: 2\n".into(), "line 1: expected version 1"),
         (
             format!("{HEAD}fn=f\n1 5\n"),
@@ -94,4 +95,14 @@ fn a_huge_file_is_refused_unread() {
     file.as_file().set_len(5 << 30).unwrap();
     let error = load(&[file.path()], Detail::Lines, true).unwrap_err().to_string();
     assert_eq!(error, format!("{}: the file is past the limit of 4 GiB", file.path().display()));
+}
+
+#[test]
+fn a_file_cut_between_parts_gets_a_note() {
+    let part = "desc: Trigger: Client Request\nevents: Ir\nfn=f\n1 1\ntotals: 1\n";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, part.repeat(2)).unwrap();
+    assert!(
+        load(&[file.path()], Detail::Lines, false).unwrap().notes[0].contains("may be missing")
+    );
 }

@@ -1,4 +1,10 @@
 //! Costs by function, and of the calls between functions.
+//!
+//! Only stacks know about inlining and the view. But stacks that fold recursion or are guessed can
+//! misplace inclusive cost, which the profile's call lines have exactly, so those correct them
+//! wherever both speak of the same thing.
+
+use std::collections::BTreeMap;
 
 use emul_profile::{CallGraph, Edge, Sums, Table, add_costs};
 use rustc_hash::FxHashMap;
@@ -6,8 +12,14 @@ use rustc_hash::FxHashMap;
 use super::stacks::{ROOT, Stacks, has_cost};
 use super::{Analysis, FrameId};
 
+/// By caller and callee: the number of calls and their costs.
+type Edges = BTreeMap<(FrameId, FrameId), (u64, Vec<u64>)>;
+
+/// A call's function, the innermost visible function at its site, and its callee.
+type Ends = (FrameId, FrameId, FrameId);
+
 impl Analysis<'_> {
-    /// What the profile's own call lines say: exact, but blind to inlining and to the view.
+    /// What the profile's own call lines say.
     pub(super) fn recorded_functions(&self) -> CallGraph {
         let groups: Vec<usize> =
             self.translation.frames.iter().map(|frame| frame.index()).collect();
@@ -23,74 +35,114 @@ impl Analysis<'_> {
     }
 
     pub(super) fn functions_in(&self, stacks: &Stacks) -> CallGraph {
-        let mut exclusive = Table::zeroed(self.frames.len(), self.metrics.width());
+        let (mut functions, mut edges) = self.sum_stacks(stacks);
+        // Calls are not kept by stack, so a filter leaves no way to count them.
+        if self.has_calls() && !self.view.is_filtered() {
+            let recorded = self.recorded_functions();
+            self.correct_inclusive(&mut functions, &recorded);
+            self.count_calls(&mut functions, &mut edges);
+            if !self.view.is_mine_only {
+                self.correct_edges(&mut edges, &recorded);
+            }
+        }
+        for ((caller, callee), (calls, costs)) in edges {
+            let edge = Edge { caller: caller.index(), callee: callee.index(), calls };
+            add_costs(functions.edges.push(edge), &costs);
+        }
+        functions
+    }
+
+    fn sum_stacks(&self, stacks: &Stacks) -> (CallGraph, Edges) {
+        let (count, width) = (self.frames.len(), self.metrics.width());
+        let mut exclusive = Table::zeroed(count, width);
         let mut inclusive = exclusive.clone();
         for (&(node, _), costs) in stacks.samples.iter() {
             add_costs(exclusive.row_mut(stacks.nodes[node].frame.index()), costs);
         }
-        let mut edge_costs = Sums::new(self.metrics.width());
+        let mut edges = Sums::new(width);
         let is_outermost = stacks.outermost(|node| node.frame);
         for (id, node) in stacks.nodes.iter().enumerate().skip(1) {
             let costs = if is_outermost[id] { stacks.inclusive.row(id) } else { &[] };
             add_costs(inclusive.row_mut(node.frame.index()), costs);
             if node.parent != ROOT && has_cost(stacks.inclusive.row(id)) {
-                edge_costs.add((stacks.nodes[node.parent].frame, node.frame), costs);
+                edges.add((stacks.nodes[node.parent].frame, node.frame), costs);
             }
         }
-
-        let (calls, edge_calls) = self.call_counts();
-        // Calls that close a cycle are in no stack.
-        let is_shown = |frame: FrameId| has_cost(inclusive.row(frame.index()));
-        let mut counted: Vec<_> =
-            edge_calls.keys().filter(|(a, b)| is_shown(*a) && is_shown(*b)).collect();
-        counted.sort_unstable();
-        counted.into_iter().for_each(|&ends| _ = edge_costs.add(ends, &[]));
-        let mut edges = Table::new(self.metrics.width());
-        for (ends @ (caller, callee), costs) in edge_costs.table().iter() {
-            let calls = edge_calls.get(ends).copied().unwrap_or(0);
-            edges
-                .push(Edge { caller: caller.index(), callee: callee.index(), calls })
-                .copy_from_slice(costs);
-        }
-        let mut functions = CallGraph { exclusive, inclusive, calls, edges, is_capped: false };
-        if self.has_calls() && !self.view.is_filtered() {
-            self.correct_inclusive(&mut functions);
-        }
-        functions
+        let edges =
+            edges.table().iter().map(|(&ends, costs)| (ends, (0, costs.to_vec()))).collect();
+        let calls = vec![0; count];
+        (
+            CallGraph { exclusive, inclusive, calls, edges: Table::new(width), is_capped: false },
+            edges,
+        )
     }
 
-    /// By callee, and by caller and callee. Empty under a filter, as calls are not kept by stack.
-    fn call_counts(&self) -> (Vec<u64>, FxHashMap<(FrameId, FrameId), u64>) {
-        let mut by_callee = vec![0u64; self.frames.len()];
-        let mut by_ends = FxHashMap::default();
-        for call in self.graph.calls.keys().iter().filter(|_| !self.view.is_filtered()) {
-            let (caller, callee) = (call.caller as usize, call.callee as usize);
-            let ends = call.site.zip(self.graph.contexts[callee].frame);
-            if let Some((site, callee)) = ends {
-                let count: &mut u64 =
-                    by_ends.entry((self.graph.frame_at(caller, site), callee)).or_default();
-                *count = count.saturating_add(call.count);
-                by_callee[callee.index()] = by_callee[callee.index()].saturating_add(call.count);
+    /// Each call that a function makes, with its count and its costs.
+    fn calls(&self) -> impl Iterator<Item = (Ends, u64, &[u64])> {
+        let graph = &self.graph;
+        graph.calls.iter().filter_map(|(call, costs)| {
+            let [caller, callee] =
+                [call.caller, call.callee].map(|at| graph.contexts[at as usize].frame);
+            Some((
+                (caller?, graph.frame_at(call.caller as usize, call.site?), callee?),
+                call.count,
+                costs,
+            ))
+        })
+    }
+
+    /// Adds the edges that close a cycle too, which are in no stack.
+    fn count_calls(&self, functions: &mut CallGraph, edges: &mut Edges) {
+        let is_shown = |frame: FrameId| has_cost(functions.inclusive.row(frame.index()));
+        for ((_, caller, callee), count, _) in self.calls() {
+            functions.calls[callee.index()] = functions.calls[callee.index()].saturating_add(count);
+            if is_shown(caller) && is_shown(callee) {
+                let (calls, _) = edges.entry((caller, callee)).or_default();
+                *calls = calls.saturating_add(count);
             }
         }
-        (by_callee, by_ends)
     }
 
-    /// Stacks that fold recursion or are guessed can lose part of a function's inclusive cost, which
-    /// its call lines have in full.
-    fn correct_inclusive(&self, functions: &mut CallGraph) {
-        let recorded = self.recorded_functions();
+    fn correct_inclusive(&self, functions: &mut CallGraph, recorded: &CallGraph) {
         functions.is_capped = recorded.is_capped;
-        for id in self.frames.ids() {
-            let (at, frame) = (id.index(), self.frames[id]);
-            if self.view.folds(&self.frames, id) {
-                continue;
-            }
-            let floor = if frame.is_inlined { &functions.inclusive } else { &functions.exclusive };
-            let corrected = floor.row(at).iter().zip(recorded.inclusive.row(at));
+        for id in self.frames.ids().filter(|&id| !self.view.is_mine_only || self.frames[id].is_mine)
+        {
+            // The call lines know nothing of a function's inlined copies.
+            let floor = if self.frames[id].is_inlined {
+                &functions.inclusive
+            } else {
+                &functions.exclusive
+            };
+            let corrected = floor.row(id.index()).iter().zip(recorded.inclusive.row(id.index()));
             let corrected: Vec<u64> =
                 corrected.map(|(floor, recorded)| *floor.max(recorded)).collect();
-            functions.inclusive.row_mut(at).copy_from_slice(&corrected);
+            functions.inclusive.row_mut(id.index()).copy_from_slice(&corrected);
+        }
+    }
+
+    /// Shares each recorded edge between its caller and the functions inlined there that make it.
+    fn correct_edges(&self, edges: &mut Edges, recorded: &CallGraph) {
+        let width = self.metrics.width();
+        let (mut parts, mut wholes) = (Sums::new(width), Sums::new(width));
+        for (ends @ (caller, _, callee), _, costs) in self.calls() {
+            if !self.frames[callee].is_inlined {
+                parts.add(ends, costs);
+                wholes.add((caller, callee), costs);
+            }
+        }
+        let exact = recorded.edges.iter().map(|(edge, costs)| ((edge.caller, edge.callee), costs));
+        let exact: FxHashMap<_, _> = exact.collect();
+        let mut corrected = Sums::new(width);
+        for (&(caller, visible, callee), part) in parts.table().iter() {
+            let whole = wholes.get(&(caller, callee)).unwrap_or_default();
+            let exact = exact.get(&(caller.index(), callee.index())).copied().unwrap_or_default();
+            let shares = exact.iter().zip(part).zip(whole).map(|((&exact, &part), &whole)| {
+                (u128::from(exact) * u128::from(part) / u128::from(whole.max(1))) as u64
+            });
+            corrected.add((visible, callee), &shares.collect::<Vec<_>>());
+        }
+        for (ends, corrected) in corrected.table().iter() {
+            edges.entry(*ends).and_modify(|(_, costs)| *costs = corrected.to_vec());
         }
     }
 }

@@ -36,7 +36,8 @@ pub struct Options {
 pub fn annotate(loaded: &Loaded, options: &Options, terminal: Terminal) -> Result<String, Error> {
     let events = &loaded.profile.events;
     let metrics = Metrics::led_by(events, options.sort.as_deref())?.and(events, &options.show)?;
-    let analysis = Analysis::new(loaded, &options.view, metrics, Grain::Function);
+    let analysis =
+        Analysis::new(loaded, &options.view, metrics.and_instructions(events), Grain::Function);
     let (functions, least) = match &options.function {
         Some(name) => (vec![analysis.find_function(name)?], 0),
         None => {

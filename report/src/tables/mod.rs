@@ -88,7 +88,7 @@ impl Row {
 pub fn text(loaded: &Loaded, options: &Options, terminal: Terminal) -> Result<String, Error> {
     let events = &loaded.profile.events;
     let metrics = Metrics::led_by(events, options.sort.as_deref())?.and(events, &options.show)?;
-    let analysis = analyse(loaded, options, metrics.and_rates(events));
+    let analysis = analyse(loaded, options, metrics.and_instructions(events).and_rates(events));
     let listing = list(&analysis, options)?;
     Ok(text::render(&analysis, options, &listing, terminal))
 }

@@ -12,7 +12,7 @@ pub(super) fn list(analysis: &Analysis, least_percent: f64, top: Option<usize>) 
     let mut least = ((analysis.totals[0] as f64 * least_percent / 100.0) as u64).max(1);
     let mut costs: Vec<u64> = (1..stacks.nodes.len()).map(cost).filter(|&c| c >= least).collect();
     costs.sort_unstable_by_key(|&cost| Reverse(cost));
-    if let Some(&last_shown) = top.and_then(|top| costs.get(top - 1)) {
+    if let Some(&last_shown) = top.and_then(|top| costs.get(top.checked_sub(1)?)) {
         least = last_shown;
     }
 

@@ -36,6 +36,10 @@ fn costs_stand_beside_lines_and_instructions() {
     let is_loop_test =
         |line: &str| line.trim_start().starts_with("100,000") && line.contains("cmp");
     assert!(text.lines().any(is_loop_test), "{text}");
+    let lines = |event| {
+        emul(&dir, &format!("annotate out spin --asm --sort {event}")).stdout.lines().count()
+    };
+    assert_eq!(lines("D1mr"), lines("Ir"), "an instruction without misses is listed too");
     assert!(emul(&dir, "annotate out main --asm").stdout.contains("<spin>"));
 }
 

@@ -165,3 +165,17 @@ fn a_closed_pipe_is_no_error() {
         assert_eq!(run.unwrap().code(), Some(0), "{words}");
     }
 }
+
+#[test]
+fn callers_share_a_recursive_function_exactly_where_stacks_were_not_kept() {
+    let dir = Scratch::new();
+    let options = ["-q", "--callpath-depth=2", "--callgrind-out-file=out"];
+    dir.emul().args(options).arg(expr().build()).succeed();
+    for function in ["Parser::sum", "Parser::product", "Parser::factor", "evaluate"] {
+        let callers = json(&dir, &format!("report out --callers-of {function}"));
+        let sum: u64 =
+            rows(&callers).iter().filter_map(|row| row["inclusive"]["Ir"].as_u64()).sum();
+        assert_eq!(callers["about"]["inclusive"]["Ir"], sum, "{function}");
+        assert!(callers["notes"].to_string().contains("are inferred"), "{callers}");
+    }
+}
