@@ -19,8 +19,8 @@ pub struct CallGraph {
     /// With the cost of the callee's outermost frames only, so that a function's callers share its
     /// inclusive cost between them.
     pub edges: Table<Edge>,
-    /// Whether some inclusive cost is only an upper bound.
-    pub is_capped: bool,
+    /// The groups whose inclusive cost is only an upper bound.
+    pub capped: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl CallGraph {
             edges.push(Edge { caller, callee, calls }).copy_from_slice(costs);
         }
 
-        let mut graph = CallGraph { exclusive, inclusive, calls, edges, is_capped: false };
+        let mut graph = CallGraph { exclusive, inclusive, calls, edges, capped: Vec::new() };
         graph.cap(profile, group_of);
         graph
     }
@@ -86,14 +86,16 @@ impl CallGraph {
         }
         let totals = self.exclusive.totals();
         for (group, &cycle) in cycle_of.iter().enumerate() {
+            let mut is_capped = false;
             let bounds = self.exclusive.row(group).iter().zip(limits.row(cycle)).zip(&totals);
             for (cost, ((&own, &limit), &total)) in
                 self.inclusive.row_mut(group).iter_mut().zip(bounds)
             {
                 // Valgrind's own sums are off by a block or two, which is not worth a warning.
-                self.is_capped |= sizes[cycle] > 1 && cost.saturating_sub(limit) > total / 1000;
+                is_capped |= sizes[cycle] > 1 && cost.saturating_sub(limit) > total / 1000;
                 *cost = (*cost).min(limit).min(total).max(own);
             }
+            self.capped.extend(is_capped.then_some(group));
         }
         for row in 0..self.edges.len() {
             let limits = self.inclusive.row(self.edges.keys()[row].callee);

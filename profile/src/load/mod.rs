@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
@@ -108,6 +109,33 @@ struct Loader {
 
 impl Loader {
     fn add_file(&mut self, path: &Path, all: &[PathBuf]) -> Result<(), LoadError> {
+        let Some(companion) = self.wants_companion.then(|| siblings::companion_of(path)).flatten()
+        else {
+            self.lacks_companion = true;
+            return self.add_profile(path, all).map(drop);
+        };
+        // The two take about as long to read.
+        let (checksum, decoded) = thread::scope(|scope| {
+            let reader = thread::Builder::new().spawn_scoped(scope, || read_companion(&companion));
+            let checksum = self.add_profile(path, all);
+            let decoded = reader.ok().and_then(|reader| reader.join().ok());
+            (checksum, decoded.unwrap_or_else(|| read_companion(&companion)))
+        });
+        let why = match (decoded, checksum?) {
+            (Ok((parts, expected)), checksum) if expected == checksum => {
+                self.lacks_companion |= parts.is_empty();
+                parts.into_iter().for_each(|part| self.add_companion_part(part));
+                return Ok(());
+            }
+            (Ok(_), _) => "it belongs to another profile".to_owned(),
+            (Err(why), _) => why,
+        };
+        self.lacks_companion = true;
+        self.note(&companion, &format!("is left out: {why}"));
+        Ok(())
+    }
+
+    fn add_profile(&mut self, path: &Path, all: &[PathBuf]) -> Result<Checksum, LoadError> {
         let unreadable = |cause| LoadError::Read { path: path.to_owned(), cause };
         let input = open(path).map_err(|problem| unreadable(ReadError::Whole(problem)))?;
         let mut reader = Reader::new(input, self.detail).map_err(unreadable)?;
@@ -133,10 +161,7 @@ impl Loader {
             let earlier = earlier.display();
             self.note(path, &format!("is the last part of a run; name {earlier} and the rest too"));
         }
-        if self.wants_companion {
-            self.add_companion(path, reader.checksum());
-        }
-        Ok(())
+        Ok(reader.checksum())
     }
 
     fn add_part(&mut self, part: Profile, path: &Path) -> Result<(), MergeError> {
@@ -169,19 +194,6 @@ impl Loader {
         };
         let sum = self.threads.entry((process, part.header.thread));
         add_costs(sum.or_insert_with(|| vec![0; totals.len()]), &totals);
-    }
-
-    fn add_companion(&mut self, profile: &Path, checksum: Checksum) {
-        let Some(path) = siblings::companion_of(profile) else {
-            self.lacks_companion = true;
-            return;
-        };
-        let parts = read_companion(&path, checksum).unwrap_or_else(|why| {
-            self.note(&path, &format!("is left out: {why}"));
-            Vec::new()
-        });
-        self.lacks_companion |= parts.is_empty();
-        parts.into_iter().for_each(|part| self.add_companion_part(part));
     }
 
     fn add_companion_part(&mut self, part: Companion) {
@@ -264,10 +276,9 @@ fn open(path: &Path) -> Result<Box<dyn Read>, Problem> {
     }
 }
 
-fn read_companion(path: &Path, profile: Checksum) -> Result<Vec<Companion>, String> {
+fn read_companion(path: &Path) -> Result<(Vec<Companion>, Checksum), String> {
     let mut bytes = Vec::new();
     let read = open(path).and_then(|mut file| Ok(file.read_to_end(&mut bytes)?));
     read.map_err(|problem| problem.to_string())?;
-    let (parts, checksum) = companion::decode(&bytes).map_err(|error| error.to_string())?;
-    if checksum == profile { Ok(parts) } else { Err("it belongs to another profile".to_owned()) }
+    companion::decode(&bytes).map_err(|error| error.to_string())
 }

@@ -43,6 +43,9 @@ pub(crate) struct Frame {
     pub(crate) is_mine: bool,
     /// Whether some of its cost is in copies inlined into other functions.
     pub(crate) is_inlined: bool,
+    /// Whether it stands for several functions of one name, such as copies of a Rust generic. The
+    /// profile does not mark a call from one to another as recursive.
+    pub(super) is_several: bool,
 }
 
 /// How many pieces of each frame's code come from each file.
@@ -81,7 +84,14 @@ impl Frames {
 
     fn add(&mut self, [name, object, file]: [NameId; 3]) -> FrameId {
         let id = FrameId::at(self.list.len());
-        self.list.push(Frame { name, object, file, is_mine: false, is_inlined: false });
+        self.list.push(Frame {
+            name,
+            object,
+            file,
+            is_mine: false,
+            is_inlined: false,
+            is_several: false,
+        });
         self.namesakes.entry([name, object]).or_insert(id);
         id
     }
@@ -98,6 +108,12 @@ impl Frames {
     pub(super) fn inlined(&mut self, name: NameId, object: NameId) -> FrameId {
         let namesake = self.namesakes.get(&[name, object]).copied();
         namesake.unwrap_or_else(|| self.add([name, object, NameId::UNKNOWN]))
+    }
+
+    /// Takes the frame of each function that a companion tells apart.
+    pub(super) fn mark_repeated(&mut self, functions: &[FrameId]) {
+        let mut seen = FxHashSet::default();
+        functions.iter().for_each(|&id| self.list[id.index()].is_several |= !seen.insert(id));
     }
 
     pub(super) fn mark_inlined(&mut self, id: FrameId) {

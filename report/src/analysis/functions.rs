@@ -19,8 +19,21 @@ type Edges = BTreeMap<(FrameId, FrameId), (u64, Vec<u64>)>;
 type Ends = (FrameId, FrameId, FrameId);
 
 impl Analysis<'_> {
+    pub(super) fn find_functions(&self) -> CallGraph {
+        let needs_stacks = self.view.needs_stacks()
+            || !self.graph.scopes.is_empty()
+            || self.frames.ids().any(|id| self.needs_its_stacks(id))
+            // A Cachegrind profile names no objects, so its functions are not its companion's.
+            || self.loaded.companion.is_some() && !self.has_calls();
+        if needs_stacks { self.functions_in(self.stacks()) } else { self.recorded_functions() }
+    }
+
+    fn needs_its_stacks(&self, frame: FrameId) -> bool {
+        self.frames[frame].is_several && self.has_true_stacks()
+    }
+
     /// What the profile's own call lines say.
-    pub(super) fn recorded_functions(&self) -> CallGraph {
+    fn recorded_functions(&self) -> CallGraph {
         let groups: Vec<usize> =
             self.translation.frames.iter().map(|frame| frame.index()).collect();
         let profile = &self.loaded.profile;
@@ -34,7 +47,7 @@ impl Analysis<'_> {
         }
     }
 
-    pub(super) fn functions_in(&self, stacks: &Stacks) -> CallGraph {
+    fn functions_in(&self, stacks: &Stacks) -> CallGraph {
         let (mut functions, mut edges) = self.sum_stacks(stacks);
         // Calls are not kept by stack, so a filter leaves no way to count them.
         if self.has_calls() && !self.view.is_filtered() {
@@ -72,7 +85,7 @@ impl Analysis<'_> {
             edges.table().iter().map(|(&ends, costs)| (ends, (0, costs.to_vec()))).collect();
         let calls = vec![0; count];
         (
-            CallGraph { exclusive, inclusive, calls, edges: Table::new(width), is_capped: false },
+            CallGraph { exclusive, inclusive, calls, edges: Table::new(width), capped: Vec::new() },
             edges,
         )
     }
@@ -104,9 +117,14 @@ impl Analysis<'_> {
     }
 
     fn correct_inclusive(&self, functions: &mut CallGraph, recorded: &CallGraph) {
-        functions.is_capped = recorded.is_capped;
-        for id in self.frames.ids().filter(|&id| !self.view.is_mine_only || self.frames[id].is_mine)
-        {
+        let is_recorded_better = |id: &FrameId| {
+            let frame = self.frames[*id];
+            (frame.is_mine || !self.view.is_mine_only) && !self.needs_its_stacks(*id)
+        };
+        functions
+            .capped
+            .extend(recorded.capped.iter().filter(|&&at| is_recorded_better(&FrameId::at(at))));
+        for id in self.frames.ids().filter(is_recorded_better) {
             // The call lines know nothing of a function's inlined copies.
             let floor = if self.frames[id].is_inlined {
                 &functions.inclusive
@@ -125,7 +143,7 @@ impl Analysis<'_> {
         let width = self.metrics.width();
         let (mut parts, mut wholes) = (Sums::new(width), Sums::new(width));
         for (ends @ (caller, _, callee), _, costs) in self.calls() {
-            if !self.frames[callee].is_inlined {
+            if !self.frames[callee].is_inlined && !self.needs_its_stacks(callee) {
                 parts.add(ends, costs);
                 wholes.add((caller, callee), costs);
             }

@@ -38,6 +38,7 @@ pub(crate) struct Analysis<'a> {
     grain: Grain,
     stacks: OnceCell<Stacks>,
     functions: OnceCell<CallGraph>,
+    inferred_cost: OnceCell<u64>,
     notes: RefCell<Vec<String>>,
 }
 
@@ -69,6 +70,7 @@ impl<'a> Analysis<'a> {
             grain: if view.needs_stacks() { Grain::Line } else { grain },
             stacks: OnceCell::new(),
             functions: OnceCell::new(),
+            inferred_cost: OnceCell::new(),
             notes: RefCell::new(loaded.notes.clone()),
         };
         analysis.note_what_is_known_at_once();
@@ -87,7 +89,11 @@ impl<'a> Analysis<'a> {
 
     /// Whether the stacks of nearly all the cost were recorded, not inferred.
     pub(crate) fn has_true_stacks(&self) -> bool {
-        self.has_calls() && self.graph.inferred_cost() <= self.totals[0] / 100
+        self.has_calls() && self.inferred_cost() <= self.totals[0] / 100
+    }
+
+    fn inferred_cost(&self) -> u64 {
+        *self.inferred_cost.get_or_init(|| self.graph.inferred_cost())
     }
 
     pub(crate) fn stacks(&self) -> &Stacks {
@@ -100,12 +106,9 @@ impl<'a> Analysis<'a> {
     /// Indexed by [`FrameId`].
     pub(crate) fn functions(&self) -> &CallGraph {
         self.functions.get_or_init(|| {
-            let functions = match self.loaded.companion.is_some() || self.view.needs_stacks() {
-                true => self.functions_in(self.stacks()),
-                false => self.recorded_functions(),
-            };
-            if functions.is_capped {
-                self.note("The profile does not mark recursion, so inclusive costs within a cycle of calls are upper bounds.");
+            let functions = self.find_functions();
+            if !functions.capped.is_empty() {
+                self.note("Some recursion is not marked in the profile, so inclusive costs within it are upper bounds.");
             }
             functions
         })
@@ -183,7 +186,7 @@ impl<'a> Analysis<'a> {
         if self.loaded.companion.is_none() {
             return self.note("Stacks are inferred, as there is no companion file: a function's cost is split among the paths to its callers in proportion.");
         }
-        let inferred = self.graph.inferred_cost();
+        let inferred = self.inferred_cost();
         if inferred > 0 {
             let (share, event) = (percent(inferred, self.totals[0]), &self.metrics.leading().name);
             self.note(format!("The stacks of {share} of {event} are inferred: the run kept none that deep or that many."));

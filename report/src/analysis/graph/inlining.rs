@@ -53,6 +53,7 @@ pub(super) fn resolve(
         frames.function([function.name, object, function.file].map(|name| names[name.index()]))
     });
     let functions: Vec<FrameId> = functions.collect();
+    frames.mark_repeated(&functions);
     // At first each inlined call is a scope.
     let locations = companion.instructions.keys().iter().map(|instruction| Location {
         function: functions[instruction.function.index()],

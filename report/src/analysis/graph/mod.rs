@@ -57,7 +57,7 @@ pub(super) struct Call {
 }
 
 /// A context's cost is the sum over its runs of `count` times some rows of [`Graph::units`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Run {
     context: u32,
     units: Range<u32>,
@@ -91,12 +91,18 @@ impl Graph {
         }
     }
 
+    /// A counting sort, as there can be millions of runs.
     fn index_runs(mut self) -> Self {
-        self.runs.sort_by_key(|run| run.context);
-        self.run_starts = vec![0; self.contexts.len() + 1];
-        self.runs.iter().for_each(|run| self.run_starts[run.context as usize + 1] += 1);
-        (1..self.run_starts.len()).for_each(|at| self.run_starts[at] += self.run_starts[at - 1]);
-        self
+        let mut starts = vec![0; self.contexts.len() + 1];
+        self.runs.iter().for_each(|run| starts[run.context as usize + 1] += 1);
+        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        let (mut next, mut sorted) = (starts.clone(), vec![Run::default(); self.runs.len()]);
+        for run in self.runs {
+            let at = &mut next[run.context as usize];
+            sorted[*at] = run;
+            *at += 1;
+        }
+        Graph { runs: sorted, run_starts: starts, ..self }
     }
 
     pub(super) fn width(&self) -> usize {

@@ -104,8 +104,12 @@ fn without_inlining_the_companion_and_the_profile_agree() {
     std::fs::copy(dir.path().join("out"), dir.path().join("bare")).unwrap();
     let [with, without] = ["out", "bare"].map(|file| {
         let report = json(&dir, &format!("report {file} --inlined none"));
-        let facts =
-            |row: &Value| ["function", "exclusive", "inclusive"].map(|key| row[key].to_string());
+        // Only the companion tells apart the copies of a generic function that call each other.
+        let facts = |row: &Value| {
+            let is_generic = !row["function"].to_string().contains("\"expr::");
+            let last = if is_generic { "object" } else { "inclusive" };
+            ["function", "exclusive", last].map(|key| row[key].to_string())
+        };
         rows(&report).iter().map(facts).collect::<BTreeSet<_>>()
     });
     assert_eq!(with.symmetric_difference(&without).next(), None);
@@ -178,4 +182,24 @@ fn callers_share_a_recursive_function_exactly_where_stacks_were_not_kept() {
         assert_eq!(callers["about"]["inclusive"]["Ir"], sum, "{function}");
         assert!(callers["notes"].to_string().contains("are inferred"), "{callers}");
     }
+}
+
+#[test]
+fn copies_of_a_generic_function_that_nest_count_once() {
+    let program = r#"
+        #[inline(never)]
+        fn apply(f: impl Fn() -> u64) -> u64 { std::hint::black_box(f()) }
+        #[inline(never)]
+        fn work() -> u64 { (0..1_000_000).map(std::hint::black_box).sum() }
+        #[inline(never)]
+        fn middle() -> u64 { apply(work) + work() }
+        fn main() { println!("{}", apply(middle) + work() + work()); }"#;
+    let dir = Scratch::new();
+    profile(&dir, "out", &Source::text("nest.rs", program).build(), &[]);
+    let report = json(&dir, "report out --inlined none");
+    let inclusive = |name: &str| {
+        let named = rows(&report).iter().filter(|row| row["function"].to_string().contains(name));
+        named.map(|row| number(&row["inclusive"]["Ir"])).max().unwrap()
+    };
+    assert!(inclusive("::apply") - inclusive("::middle") < 100, "{report}");
 }
