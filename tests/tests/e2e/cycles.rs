@@ -83,7 +83,7 @@ fn the_parts_add_up_whatever_the_tool_and_the_translation() {
     ));
     let cycles = |costs: Costs| ["Cy", "CyExec", "CyMem", "CyBranch"].map(|event| costs[event]);
     let expected @ [total, parts @ ..] = cycles(totals(&program, TOOLS[0], &["--cycles=yes"]));
-    assert!(!parts.contains(&0) && total == parts.iter().sum(), "{expected:?}");
+    assert!(!parts.contains(&0) && total == parts.iter().sum::<u64>(), "{expected:?}");
     for tool in TOOLS {
         for options in optimisation_choices() {
             assert_eq!(cycles(totals(&program, tool, options)), expected, "{tool} {options:?}");
