@@ -192,7 +192,9 @@ fn debug_link() {
     same_answers(&anonymous, &format!("{anonymous} && {SEPARATE} && {link}"));
 
     let stale = format!("{anonymous} && {SEPARATE} && {link} && echo >> kept");
-    assert!(!open(&containers().command(&stale).build()).has_separate_debug_file());
+    let stale = open(&containers().command(&stale).build());
+    let addresses = code_addresses(&open(&containers().command(&anonymous).build()), 1);
+    assert!(chains(&stale, &addresses).iter().all(|chain| chain == &["??:0"]));
 }
 
 #[test]

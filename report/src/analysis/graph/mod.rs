@@ -92,7 +92,7 @@ impl Graph {
     }
 
     /// A counting sort, as there can be millions of runs.
-    fn index_runs(mut self) -> Self {
+    fn index_runs(self) -> Self {
         let mut starts = vec![0; self.contexts.len() + 1];
         self.runs.iter().for_each(|run| starts[run.context as usize + 1] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
