@@ -269,6 +269,12 @@ impl CallGraph {
         *self.edges.calls(strand.top().edge()) += 1;
     }
 
+    pub fn count_open(&mut self, strand: &Strand) {
+        strand.frames[1..=strand.depth]
+            .iter()
+            .for_each(|frame| *self.edges.calls(frame.edge()) += 1);
+    }
+
     /// Must come before a lazy event at `depth` is added to the strand's totals.
     #[inline]
     pub fn prepare_charge(&mut self, strand: &mut Strand, depth: usize) {

@@ -122,7 +122,7 @@ pub struct CallCounts {
     /// The call or jump instruction; `None` from a root.
     pub site: Option<InstructionId>,
     pub callee: ContextId,
-    /// 0 for a frame that was opened before counting began.
+    /// 0 for a frame that was opened before the counts were last taken.
     pub calls: u64,
     /// Summed over the calls, so recursion includes nested ones repeatedly.
     pub inclusive: Vec<u64>,

@@ -284,6 +284,10 @@ impl Guest for View<'_> {
         counts
     }
 
+    fn count_open_calls(&mut self) {
+        self.meter.graph.count_open(&self.meter.thread.strand);
+    }
+
     fn discard_counts(&mut self) {
         self.engine.flush_counts(self.meter);
         self.meter.take_counts(None);

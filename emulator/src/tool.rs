@@ -97,6 +97,9 @@ pub trait Guest {
 
     fn discard_counts(&mut self);
 
+    /// Counts a call for each of this thread's open frames.
+    fn count_open_calls(&mut self);
+
     fn is_collecting(&self, thread: ThreadId) -> bool;
 
     /// Needs call tracking. While it is off, caches, predictors and frames are still updated.

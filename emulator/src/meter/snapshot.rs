@@ -1,6 +1,7 @@
 //! Turns the meter's state into [`Counts`].
 
 use emul_callgraph::{ContextId, ContextInfo, Origin, Site};
+use rustc_hash::FxHashMap;
 
 use super::{Meter, TICKS_PER_INSTRUCTION};
 use crate::{
@@ -36,9 +37,11 @@ impl Meter {
         extras.retain(|extra| fate(extra.context) == Fate::Reported);
         let mut jumps = self.ledger.take_jumps(taken);
         jumps.retain(|jump| fate(jump.context) == Fate::Reported);
-        let mut calls = Vec::new();
+        let (mut calls, mut uncollected) = (Vec::new(), Vec::new());
         self.graph.take_edges(taken, |edge| {
-            if fate(edge.caller) == Fate::Reported {
+            if fate(edge.caller) == Fate::Dropped {
+                uncollected.push((edge.caller, instruction(edge.site), edge.callee, edge.calls));
+            } else {
                 let mut inclusive = edge.inclusive.to_vec();
                 inclusive[0] /= TICKS_PER_INSTRUCTION;
                 let site = instruction(edge.site);
@@ -51,6 +54,7 @@ impl Meter {
                 });
             }
         });
+        self.count_calls_that_were_open(&mut calls, &uncollected);
         Counts {
             events: self.events.clone(),
             blocks: self.code.blocks.clone(),
@@ -60,6 +64,33 @@ impl Meter {
             extras,
             calls,
             jumps,
+        }
+    }
+
+    /// A frame that was open when collection began has cost but no collected call, and
+    /// `callgrind_annotate` takes such cost for the caller's own. It gets the uncollected calls.
+    fn count_calls_that_were_open(
+        &self,
+        calls: &mut [CallCounts],
+        uncollected: &[(ContextId, Option<InstructionId>, ContextId, u64)],
+    ) {
+        if uncollected.is_empty() {
+            return;
+        }
+        let name = |context: ContextId| {
+            let info = &self.graph.contexts()[context.0 as usize];
+            (info.function, info.recursion, &*info.callers, info.mode.thread)
+        };
+        let key = |call: &CallCounts| (name(call.caller), call.site, name(call.callee));
+        let mut spare: FxHashMap<_, u64> = FxHashMap::default();
+        for &(caller, site, callee, count) in uncollected {
+            *spare.entry((name(caller), site, name(callee))).or_default() += count;
+        }
+        for call in calls.iter().filter(|call| call.calls != 0) {
+            spare.remove(&key(call));
+        }
+        for call in calls {
+            call.calls += spare.remove(&key(call)).unwrap_or(0);
         }
     }
 

@@ -17,7 +17,8 @@ fn encoding_and_decoding_are_inverses() {
     let (parts, checksum) = companion::decode(&bytes).unwrap();
     let mut again = Vec::new();
     companion::write(&mut again, &parts, checksum).unwrap();
-    assert_eq!(again, bytes);
+    // Sections that are newer than the sample come after its own.
+    assert!(again.starts_with(&bytes[..bytes.len() - size_of::<u32>()]));
 }
 
 #[test]

@@ -74,6 +74,8 @@ impl Profiler {
         self.collecting.forked(&self.family, guest);
         if self.settings.conventions.disjoint_files {
             self.zero(guest);
+            // `callgrind_annotate` takes the cost of a call without a count for the caller's own.
+            guest.count_open_calls();
         }
         self.meters.calls.forked(guest.thread());
         self.begin_whole_run_stretch();

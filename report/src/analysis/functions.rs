@@ -117,10 +117,8 @@ impl Analysis<'_> {
     }
 
     fn correct_inclusive(&self, functions: &mut CallGraph, recorded: &CallGraph) {
-        let is_recorded_better = |id: &FrameId| {
-            let frame = self.frames[*id];
-            (frame.is_mine || !self.view.is_mine_only) && !self.needs_its_stacks(*id)
-        };
+        let is_recorded_better =
+            |&id: &FrameId| !self.view.folds(&self.frames, id) && !self.needs_its_stacks(id);
         functions
             .capped
             .extend(recorded.capped.iter().filter(|&&at| is_recorded_better(&FrameId::at(at))));

@@ -36,7 +36,7 @@ pub fn shorten(name: &str, width: usize) -> String {
     let last_words = with_short_paths(&name, 1);
     match last_words.width() {
         _ if name.width() <= width => name,
-        needed if needed + 2 >= width && last_words != name => keep_start(&last_words, width),
+        needed if needed + 4 >= width && last_words != name => keep_start(&last_words, width),
         _ if name.starts_with('<') => keep_end(&last_words, width),
         _ if name.contains([':', '/']) => keep_end(&name, width),
         _ => keep_start(&name, width),

@@ -62,9 +62,26 @@ fn calls_and_costs_are_callgrinds() {
             command.args(options.split_whitespace()).arg(&shapes).succeed();
             dir.profile("out")
         });
-        assert_eq!(own_calls(&ours), own_calls(&theirs), "{options}");
+        let mut expected = own_calls(&theirs);
+        if options.starts_with("--toggle-collect=my_wrapper") {
+            // Callgrind adds the four that `main` causes while collection is off.
+            expected.get_mut(&("my_tail".into(), "my_leaf".into())).unwrap().count -= 4;
+        }
+        assert_eq!(own_calls(&ours), expected, "{options}");
         assert_eq!(own_instructions(&ours), own_instructions(&theirs), "{options}");
     }
+}
+
+/// `callgrind_annotate` would take the cost of such a call for its caller's own.
+#[test]
+fn no_call_lacks_a_count_in_a_child_or_when_collection_starts_late() {
+    let dir = Scratch::new();
+    dir.emul().args(["--toggle-collect=my_leaf", "-o", "late"]).arg(program("shapes.c")).succeed();
+    dir.emul().args(["-o", "shell.%p", "sh", "-c", "(true); true"]).succeed();
+    let files = ["late", "shell"].into_iter().flat_map(|prefix| dir.files(prefix));
+    let profiles: Vec<_> = files.map(|name| dir.read(&name)).collect();
+    assert_eq!(profiles.len(), 3);
+    assert!(profiles.iter().all(|text| text.contains("calls=1 ") && !text.contains("calls=0 ")));
 }
 
 #[test]
