@@ -91,6 +91,11 @@ impl Hierarchy {
         Misses { first_level: true, last_level, evicted_dirty_line: false }
     }
 
+    /// LL, if a first-level miss needs only that.
+    pub fn packed_last_level(&mut self) -> Option<&mut PackedCache> {
+        self.packed_ll.as_mut()
+    }
+
     /// A value of no meaning, whose reading makes the host fetch what a miss at `address` will need.
     #[inline(always)]
     pub fn peek(&self, address: u64) -> u32 {

@@ -39,9 +39,9 @@ impl TableLayout {
     /// A slot's stamp follows its base.
     pub const SLOT_STAMP: i32 = 8;
     /// `u8`: the last seven outcomes, for Cachegrind's conditional predictor.
-    pub const HISTORY: u32 = 2 << u16::BITS;
+    pub(crate) const HISTORY: u32 = 2 << u16::BITS;
     /// `u64`: a hash of the last 32 branches, for the cycle model's predictor.
-    pub const PATH: u32 = Self::HISTORY + 8;
+    pub(crate) const PATH: u32 = Self::HISTORY + 8;
     /// 512 `u64`: Cachegrind's indirect predictor.
     pub const TARGETS: u32 = Self::HISTORY + 64;
     /// 128 rows of 128 `u8`: Cachegrind's two-bit counters.
@@ -171,6 +171,16 @@ impl CoreTables {
                 self.set_hint(line, latest);
             }
         }
+    }
+
+    /// That of Cachegrind's predictor, and the cycle model's path.
+    pub fn histories(&self) -> [u64; 2] {
+        [TableLayout::HISTORY, TableLayout::PATH].map(|at| u64::from_le_bytes(self.get(at)))
+    }
+
+    pub fn set_histories(&mut self, [history, path]: [u64; 2]) {
+        self.set(TableLayout::HISTORY, history.to_le_bytes());
+        self.set(TableLayout::PATH, path.to_le_bytes());
     }
 
     /// Runs Cachegrind's conditional predictor, and says whether it was wrong.

@@ -46,6 +46,7 @@ impl EdgeId {
         Self((word * size_of::<u64>()) as u32)
     }
 
+    #[inline]
     fn word(self) -> usize {
         self.0 as usize / size_of::<u64>()
     }
@@ -67,6 +68,22 @@ impl EdgeKey {
 
 fn join(high: u32, low: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
+}
+
+/// The usual numbers of lazy events get code without a loop.
+#[inline(always)]
+fn combine(costs: &mut [u64], totals: &[u64], with: impl Fn(u64, u64) -> u64) {
+    let width = costs.len().min(totals.len());
+    let mut first = |count: usize| {
+        for (cost, &total) in costs[..count].iter_mut().zip(&totals[..count]) {
+            *cost = with(*cost, total);
+        }
+    };
+    match width {
+        6 => first(6),
+        8 => first(8),
+        other => first(other),
+    }
 }
 
 pub(crate) struct Edges {
@@ -134,6 +151,7 @@ impl Edges {
         &mut self.words[edge.word() + CALLS]
     }
 
+    #[inline]
     pub(crate) fn costs(&mut self, edge: EdgeId) -> &mut [u64] {
         &mut self.words[edge.word()..][COSTS..self.stride]
     }
@@ -141,16 +159,12 @@ impl Edges {
     /// Starts the edge's share of the events from `first` on, whose running totals are given.
     #[inline]
     pub(crate) fn open(&mut self, edge: EdgeId, first: usize, totals: &[u64]) {
-        for (cost, total) in self.costs(edge)[first..].iter_mut().zip(totals) {
-            *cost = cost.wrapping_sub(*total);
-        }
+        combine(&mut self.costs(edge)[first..], totals, u64::wrapping_sub);
     }
 
     #[inline]
     pub(crate) fn close(&mut self, edge: EdgeId, first: usize, totals: &[u64]) {
-        for (cost, total) in self.costs(edge)[first..].iter_mut().zip(totals) {
-            *cost = cost.wrapping_add(*total);
-        }
+        combine(&mut self.costs(edge)[first..], totals, u64::wrapping_add);
     }
 
     fn link(&mut self, edge: EdgeId) {

@@ -47,6 +47,12 @@ pub enum Optimisation {
     SharedFetches,
     /// Probe only the first and last of a run of pushes or pops.
     StackRuns,
+    /// Do not probe the place that the access before has just probed.
+    RepeatedAccesses,
+    /// Probe both ends of a wide access, rather than call a routine when it straddles two lines.
+    WideProbes,
+    /// Replay the log one model at a time.
+    StagedReplay,
 }
 
 impl Optimisation {
@@ -56,6 +62,9 @@ impl Optimisation {
         ("fragments", Self::Fragments),
         ("shared-fetches", Self::SharedFetches),
         ("stack-runs", Self::StackRuns),
+        ("repeated-accesses", Self::RepeatedAccesses),
+        ("wide-probes", Self::WideProbes),
+        ("staged-replay", Self::StagedReplay),
     ];
 }
 

@@ -20,6 +20,8 @@
 //!
 //! An entry of the target memo is just the last target.
 
+use std::hint::select_unpredictable;
+
 use super::Machine;
 
 const TABLE_BITS: u32 = 12;
@@ -66,22 +68,32 @@ impl Table {
         Self(Box::new([Entry::default(); 1 << TABLE_BITS]))
     }
 
-    /// Learns an outcome, and returns what was known before.
-    #[inline]
-    fn train(&mut self, instruction: u64, history: u64, outcome: u32) -> Option<Entry> {
+    /// Learns an outcome, and returns what was known before. It has no branch, since the host
+    /// mispredicts just what comes here.
+    #[inline(always)]
+    fn train(&mut self, instruction: u64, history: u64, outcome: u32) -> Guess {
         let hash = (history.rotate_left(32) ^ instruction).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let entry = &mut self.0[(hash >> (u64::BITS - TABLE_BITS)) as usize];
         let (before, tag) = (*entry, (hash >> 36) as u16);
-        *entry = match before.confidence {
-            _ if before.tag != tag => Entry { tag, confidence: 0, outcome },
-            level if before.outcome == outcome => {
-                Entry { confidence: MOST_CONFIDENCE.min(level + 1), ..before }
-            }
-            0 => Entry { outcome, ..before },
-            level => Entry { confidence: level - 1, ..before },
+        let is_known = before.tag == tag;
+        let level = select_unpredictable(is_known, before.confidence, 0);
+        let is_right = is_known & (before.outcome == outcome);
+        let raised = MOST_CONFIDENCE.min(level + 1);
+        *entry = Entry {
+            tag,
+            confidence: select_unpredictable(is_right, raised, level.saturating_sub(1)),
+            outcome: select_unpredictable(level == 0, outcome, before.outcome),
         };
-        (before.tag == tag).then_some(before)
+        Guess { standing: level + u8::from(is_known), is_right }
     }
+}
+
+/// What a table knew of a branch.
+#[derive(Clone, Copy, Default)]
+struct Guess {
+    /// Zero if it knew nothing, and else one more than its confidence.
+    standing: u8,
+    is_right: bool,
 }
 
 #[derive(Clone)]
@@ -99,38 +111,37 @@ impl BranchTiming {
     }
 
     /// The cycles that the branch at `instruction` loses.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&mut self, instruction: u64, surprise: Surprise) -> u32 {
         let is_predicted = match surprise {
             Surprise::Direction { difference, .. } if difference & Surprise::TAG == 0 => false,
             Surprise::Direction { path, taken, .. } => {
                 // A branch never seen is taken to fall through.
-                let guess = self.guess(instruction, path, taken.into()).unwrap_or_default();
-                guess.outcome == taken.into()
+                let guess = self.guess(instruction, path, taken.into());
+                guess.is_right | (guess.standing == 0) & !taken
             }
             Surprise::Target { path, target } => {
-                match self.target_paths.train(instruction, path, target as u32) {
-                    Some(known) => known.outcome == target as u32,
+                let known = self.target_paths.train(instruction, path, target as u32);
+                if known.standing != 0 {
+                    known.is_right
+                } else {
                     // The memo has had one guess already, and two would be right too often.
-                    None => self.guess(instruction, path, target as u32).is_some_and(|guess| {
-                        guess.outcome == target as u32 && guess.confidence >= SURE
-                    }),
+                    let guess = self.guess(instruction, path, target as u32);
+                    guess.is_right & (guess.standing > SURE)
                 }
             }
         };
-        if is_predicted { 0 } else { self.penalty }
+        select_unpredictable(is_predicted, 0, self.penalty)
     }
 
-    /// Trains the shorter histories, and returns what the best of them knew.
-    #[inline]
-    fn guess(&mut self, instruction: u64, path: u64, outcome: u32) -> Option<Entry> {
-        let mut best = None::<Entry>;
+    /// Trains the shorter histories, and returns what the best of them knew: the longest that has
+    /// any confidence, or else the longest that knew anything.
+    #[inline(always)]
+    fn guess(&mut self, instruction: u64, path: u64, outcome: u32) -> Guess {
+        let mut best = Guess::default();
         for (table, bits) in self.shorter.iter_mut().zip(HISTORY_BITS) {
             let known = table.train(instruction, path & ((1 << bits) - 1), outcome);
-            if best.is_none_or(|it| it.confidence == 0 && known.is_some_and(|it| it.confidence > 0))
-            {
-                best = known;
-            }
+            best = select_unpredictable(known.standing.min(2) > best.standing, known, best);
         }
         best
     }

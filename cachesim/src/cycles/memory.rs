@@ -93,7 +93,7 @@ impl MemoryTiming {
     }
 
     /// The cycles that a miss adds. Call it for each, in program order.
-    #[inline]
+    #[inline(always)]
     pub fn miss(&mut self, miss: L1Miss) -> u32 {
         let Access { address, kind, .. } = miss.access;
         let (latency, transfer) = self.serve(address, miss.missed_last_level);
@@ -122,7 +122,7 @@ impl MemoryTiming {
     }
 
     /// The latency beyond that of a hit, and the time to move a line, from where the line is.
-    #[inline]
+    #[inline(always)]
     fn serve(&mut self, address: u64, missed_last_level: bool) -> (u32, u32) {
         let memory = &self.parameters;
         let in_l2 = self.l2.touch(address >> self.line_bits);

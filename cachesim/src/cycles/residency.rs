@@ -24,20 +24,32 @@ impl Tags {
     }
 
     /// Whether it was there already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn touch(&mut self, number: u64) -> bool {
         let sets = self.sets;
         let set = if sets.is_power_of_two() { number & (sets - 1) } else { number % sets };
         let tag = !(number ^ number >> 32) as u32;
-        let mut displaced = tag;
-        for way in &mut self.tags[set as usize * self.ways..][..self.ways] {
-            displaced = std::mem::replace(way, displaced);
-            if displaced == tag {
-                return true;
-            }
+        let ways = &mut self.tags[set as usize * self.ways..][..self.ways];
+        if let Ok(ways) = <&mut [u32; 4]>::try_from(&mut *ways) {
+            return move_to_front(ways, tag);
         }
-        false
+        match <&mut [u32; 8]>::try_from(&mut *ways) {
+            Ok(ways) => move_to_front(ways, tag),
+            Err(_) => move_to_front(ways, tag),
+        }
     }
+}
+
+/// Has no branch, as the host cannot predict which way hits.
+#[inline(always)]
+fn move_to_front(ways: &mut [u32], tag: u32) -> bool {
+    let (mut displaced, mut found) = (tag, false);
+    for way in ways {
+        let old = *way;
+        *way = std::hint::select_unpredictable(found, old, displaced);
+        (displaced, found) = (old, found | (old == tag));
+    }
+    found
 }
 
 #[derive(Clone, Copy, Default)]

@@ -47,6 +47,7 @@ impl CodeTable {
         self.blocks[block.0 as usize]
     }
 
+    #[inline(always)]
     pub(crate) fn instruction(&self, instruction: InstructionId) -> &Instruction {
         &self.instructions[instruction.0 as usize]
     }

@@ -12,7 +12,7 @@ const SMALL_TABLE: usize = 1 << 16;
 /// Events that an instruction usually has together, so that one look-up serves a whole miss.
 /// The first three are in the order of `AccessKind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Group {
+pub(crate) enum Group {
     Fetch,
     Read,
     Write,
@@ -20,7 +20,7 @@ pub(super) enum Group {
 }
 
 impl Group {
-    pub(super) const ALL: [Self; 4] = [Self::Fetch, Self::Read, Self::Write, Self::Branch];
+    pub(crate) const ALL: [Self; 4] = [Self::Fetch, Self::Read, Self::Write, Self::Branch];
 
     /// The last is a kind of cycles.
     pub(super) fn events(self) -> [Event; 3] {

@@ -16,7 +16,7 @@ use emul_callgraph::{CallGraph, Limits, Mode, Strand};
 
 pub(crate) use calls::{Position, Transfer};
 use code::CodeTable;
-use group_table::Group;
+pub(crate) use group_table::Group;
 use ledger::Ledger;
 use models::Models;
 pub(crate) use models::Occurrence;
@@ -279,7 +279,7 @@ impl Meter {
     }
 
     #[inline(always)]
-    fn charge_group(&mut self, at: Occurrence, group: Group, amounts: [u32; 3]) {
+    pub(crate) fn charge_group(&mut self, at: Occurrence, group: Group, amounts: [u32; 3]) {
         self.ledger.add_group(at.context, at.instruction, group, amounts);
         self.thread.work.cycles += u64::from(amounts[2]);
         if self.plan.calls.is_some() {

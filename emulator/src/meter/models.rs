@@ -2,7 +2,7 @@
 
 use emul_cachesim::{
     Access, AccessKind, BranchTiming, CoreTables, Event, Hierarchy, L1Miss, MemoryTiming, Misses,
-    Surprise, TableLayout,
+    PackedCache, Surprise, TableLayout,
 };
 use emul_callgraph::ContextId;
 
@@ -43,9 +43,20 @@ impl Models {
             branch_timing: plan.cycles.as_ref().map(BranchTiming::new),
         }
     }
+
+    /// Needs [`Meter::has_plain_misses`].
+    pub(crate) fn last_level(&mut self) -> &mut PackedCache {
+        self.hierarchy.as_mut().and_then(Hierarchy::packed_last_level).expect("misses are plain")
+    }
 }
 
 impl Meter {
+    /// Whether a first-level miss takes no more than [`Models::last_level`] and
+    /// [`Self::memory_cycles`].
+    pub(crate) fn has_plain_misses(&mut self) -> bool {
+        self.models.hierarchy.as_mut().and_then(Hierarchy::packed_last_level).is_some()
+    }
+
     /// Simulates an access at every level, and says whether it missed the first. With inline
     /// caches it must be a data access, between two blocks.
     pub(crate) fn access(&mut self, at: Occurrence, access: Access) -> bool {
@@ -97,6 +108,11 @@ impl Meter {
         last_level ^ u32::from(code) ^ self.ledger.peek(context, instruction)
     }
 
+    #[inline(always)]
+    pub(crate) fn peek_ledger(&self, context: ContextId, instruction: InstructionId) -> u32 {
+        self.ledger.peek(context, instruction)
+    }
+
     /// One of Cachegrind's predictors was wrong.
     pub(crate) fn mispredicted(&mut self, at: Occurrence, indirect: bool) {
         self.charge_group(at, Group::Branch, [u32::from(!indirect), u32::from(indirect), 0]);
@@ -104,12 +120,34 @@ impl Meter {
 
     /// A branch did not do what it last did on this path.
     pub(crate) fn surprised(&mut self, at: Occurrence, surprise: Surprise) {
-        let Some(timing) = &mut self.models.branch_timing else { return };
-        let instruction = self.code.instruction(at.instruction).address.0;
-        let cycles = timing.resolve(instruction, surprise);
+        let cycles = self.branch_cycles(at.instruction, surprise);
         if cycles != 0 {
             self.charge_group(at, Group::Branch, [0, 0, cycles]);
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn branch_cycles(&mut self, instruction: InstructionId, surprise: Surprise) -> u32 {
+        let Some(timing) = &mut self.models.branch_timing else { return 0 };
+        timing.resolve(self.code.instruction(instruction).address.0, surprise)
+    }
+
+    #[inline(always)]
+    pub(crate) fn memory_cycles(
+        &mut self,
+        at: Occurrence,
+        access: Access,
+        missed_last_level: bool,
+    ) -> u32 {
+        let Some(timing) = &mut self.models.memory_timing else { return 0 };
+        let instruction = self.code.instruction(at.instruction);
+        timing.miss(L1Miss {
+            access,
+            instruction: instruction.address.0,
+            time: at.time,
+            hint: instruction.hint,
+            missed_last_level,
+        })
     }
 
     pub(crate) fn empty_caches(&mut self) {
@@ -130,16 +168,7 @@ impl Meter {
 
     #[inline(always)]
     fn charge_misses(&mut self, at: Occurrence, access: Access, misses: Misses) {
-        let cycles = self.models.memory_timing.as_mut().map_or(0, |timing| {
-            let instruction = self.code.instruction(at.instruction);
-            timing.miss(L1Miss {
-                access,
-                instruction: instruction.address.0,
-                time: at.time,
-                hint: instruction.hint,
-                missed_last_level: misses.last_level,
-            })
-        });
+        let cycles = self.memory_cycles(at, access, misses.last_level);
         self.charge_group(
             at,
             Group::ALL[access.kind as usize],

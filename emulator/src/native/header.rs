@@ -68,6 +68,10 @@ pub(super) struct Header {
     pub exit: u32,
     pub log_cursor: u64,
     pub log_end: u64,
+    /// The core's branch histories. Every branch waits for the last one's, and the host forwards a
+    /// store much sooner here than in the tables.
+    pub history: u64,
+    pub path: u64,
     pub old_path: u64,
     pub arena: u64,
     /// Where a routine or the engine continues generated code.

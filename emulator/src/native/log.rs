@@ -4,17 +4,20 @@
 //! record, and the engine replays the records in a batch at the next exit. What the models then
 //! decide never changes what generated code does, so the delay is invisible.
 
+mod stages;
+
 use emul_cachesim::{Access, AccessKind, Surprise};
 use emul_callgraph::ContextId;
 use emul_callgraph::layout::Frame;
 
+use self::stages::Stages;
 use super::header::Header;
 use super::mode::{Caches, Mode};
 use crate::meter::{Meter, Occurrence, TICKS_PER_INSTRUCTION};
-use crate::{GuestAddr, InstructionId};
+use crate::{GuestAddr, InstructionId, Optimisation};
 
-/// Small enough to stay in the host's first-level cache.
-const BATCH: usize = 256;
+/// Enough to pay for an exit, and little enough to leave the host's caches to the guest.
+const BATCH: usize = 2 * stages::MOST_RECORDS - 8;
 /// The most records that one instruction's data accesses make.
 const RECORDS_PER_INSTRUCTION: usize = 4;
 pub(super) const STACK_WORD: u64 = 8;
@@ -81,11 +84,23 @@ impl Description {
             SurprisingTarget,
             Jump,
         ];
-        KINDS.get(self.0 as usize & 15).copied().unwrap_or(NewFrame)
+        KINDS.get(self.kind_number()).copied().unwrap_or(NewFrame)
     }
 
     fn access_kind(self) -> Option<AccessKind> {
-        [AccessKind::Fetch, AccessKind::Read, AccessKind::Write].get(self.0 as usize & 15).copied()
+        [AccessKind::Fetch, AccessKind::Read, AccessKind::Write].get(self.kind_number()).copied()
+    }
+
+    fn kind_number(self) -> usize {
+        self.0 as usize & 15
+    }
+
+    fn is(self, kind: ProbeKind) -> bool {
+        self.kind_number() == kind as usize
+    }
+
+    fn is_access(self) -> bool {
+        self.kind_number() <= ProbeKind::Write as usize
     }
 
     fn is_new_frame(self) -> bool {
@@ -125,6 +140,35 @@ impl Record {
     pub(super) const EXTRA: i32 = std::mem::offset_of!(Self, extra) as i32;
     /// The miss was on the second of two lines.
     pub(super) const UPPER_LINE: i32 = 1;
+
+    /// A new frame has none, and gives the first.
+    #[inline(always)]
+    fn instruction(&self) -> InstructionId {
+        let is_new_frame = self.probe.description.is_new_frame();
+        InstructionId(std::hint::select_unpredictable(is_new_frame, 0, self.probe.instruction))
+    }
+
+    /// The last of a run has missed, so the miss is that of the first to reach its line.
+    fn move_to_first_in_line(&mut self, line: u64) {
+        let pushes = self.probe.description.is(ProbeKind::Write);
+        let room = if pushes { !self.value } else { self.value + STACK_WORD - 1 } & (line - 1);
+        let earlier = (room / STACK_WORD).min(self.probe.description.skipped().into());
+        self.probe.instruction -= earlier as u32;
+        self.value = if pushes {
+            self.value + earlier * STACK_WORD
+        } else {
+            self.value - earlier * STACK_WORD
+        };
+    }
+
+    #[inline(always)]
+    fn surprise(&self) -> Surprise {
+        if self.probe.description.is(ProbeKind::SurprisingTarget) {
+            return Surprise::Target { path: self.extra, target: self.value };
+        }
+        let taken = self.probe.description.is(ProbeKind::SurprisinglyTaken);
+        Surprise::Direction { path: self.value, taken, difference: self.extra as u8 }
+    }
 }
 
 #[derive(Default)]
@@ -133,6 +177,7 @@ pub(super) struct Log {
     length: usize,
     /// The low half of the shadow stack's address.
     frames: u32,
+    stages: Box<Stages>,
 }
 
 impl Log {
@@ -160,10 +205,11 @@ impl Log {
 
     /// Replays every record. The meter's clock must be as it was when the first was made.
     pub(super) fn drain(&mut self, mode: &Mode, meter: &mut Meter) {
-        let records = &self.records[..std::mem::take(&mut self.length)];
+        let records = &mut self.records[..std::mem::take(&mut self.length)];
         match mode.calls {
-            true => Replay::<true>::new(self.frames, mode, meter).all(records),
-            false => Replay::<false>::new(self.frames, mode, meter).all(records),
+            _ if records.is_empty() => {}
+            true => Replay::<true>::new(self.frames, mode, meter).all(records, &mut self.stages),
+            false => Replay::<false>::new(self.frames, mode, meter).all(records, &mut self.stages),
         }
     }
 
@@ -228,6 +274,7 @@ struct Replay<'a, const CALLS: bool> {
     root: ContextId,
     /// D1's line length, if only misses are logged.
     inline_line: Option<u64>,
+    has_stages: bool,
 }
 
 impl<'a, const CALLS: bool> Replay<'a, CALLS> {
@@ -237,11 +284,21 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         } else {
             None
         };
-        Self { root: meter.graph.context(&meter.thread.strand), meter, frames, inline_line }
+        let has_stages =
+            !mode.jumps && meter.has_plain_misses() && mode.uses(Optimisation::StagedReplay);
+        let root = meter.graph.context(&meter.thread.strand);
+        Self { root, meter, frames, inline_line, has_stages }
+    }
+
+    fn all(mut self, records: &mut [Record], stages: &mut Stages) {
+        match self.inline_line.filter(|_| self.has_stages) {
+            Some(line) => self.in_stages(records, stages, line),
+            None => self.one_by_one(records),
+        }
     }
 
     #[inline(never)]
-    fn all(mut self, records: &[Record]) {
+    fn one_by_one(&mut self, records: &[Record]) {
         std::hint::black_box(records.iter().fold(0, |sum, record| sum ^ self.peek(record)));
         let mut previous = &Record::default();
         for record in records {
@@ -257,15 +314,9 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
 
     #[inline(always)]
     fn peek(&self, record: &Record) -> u32 {
-        let description = record.probe.description;
-        let instruction = std::hint::select_unpredictable(
-            description.is_new_frame(),
-            0,
-            record.probe.instruction,
-        );
-        let address =
-            std::hint::select_unpredictable(description.access_kind().is_some(), record.value, 0);
-        self.meter.peek(self.context(record), InstructionId(instruction), address)
+        let is_access = record.probe.description.is_access();
+        let address = std::hint::select_unpredictable(is_access, record.value, 0);
+        self.meter.peek(self.context(record), record.instruction(), address)
     }
 
     #[inline(always)]
@@ -290,29 +341,16 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
 
     #[inline(always)]
     fn access(&mut self, record: &Record, kind: AccessKind) {
-        let (description, mut at) = (record.probe.description, self.occurrence(record));
-        let mut access = Access { address: record.value, size: description.size(), kind };
-        let Some(line) = self.inline_line else {
-            self.meter.access(at, access);
-            return;
-        };
-        if description.skipped() != 0 {
-            // The last of a run has missed, so the miss is that of the first to reach its line.
-            let pushes = kind == AccessKind::Write;
-            let room = if pushes {
-                line - 1 - access.address % line
-            } else {
-                (access.address + STACK_WORD - 1) % line
-            };
-            let earlier = (room / STACK_WORD).min(description.skipped().into());
-            at.instruction.0 -= earlier as u32;
-            access.address = if pushes {
-                access.address + earlier * STACK_WORD
-            } else {
-                access.address - earlier * STACK_WORD
-            };
+        let (mut record, description) = (*record, record.probe.description);
+        if let Some(line) = self.inline_line.filter(|_| description.skipped() != 0) {
+            record.move_to_first_in_line(line);
         }
-        self.meter.first_level_missed(at, access);
+        let at = self.occurrence(&record);
+        let access = Access { address: record.value, size: description.size(), kind };
+        match self.inline_line {
+            Some(_) => self.meter.first_level_missed(at, access),
+            None => _ = self.meter.access(at, access),
+        }
     }
 
     #[inline(always)]
@@ -326,19 +364,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
                 self.meter.mispredicted(at, kind == ProbeKind::WrongTarget)
             }
             ProbeKind::Jump => self.meter.jumped(at, GuestAddr(record.value), 1),
-            _ => {
-                let surprise = if kind == ProbeKind::SurprisingTarget {
-                    Surprise::Target { path: record.extra, target: record.value }
-                } else {
-                    let taken = kind == ProbeKind::SurprisinglyTaken;
-                    Surprise::Direction {
-                        path: record.value,
-                        taken,
-                        difference: record.extra as u8,
-                    }
-                };
-                self.meter.surprised(at, surprise);
-            }
+            _ => self.meter.surprised(at, record.surprise()),
         }
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct MissRoutines {
     /// Takes the address less the hinted slot's base in `T0`, and that slot in `T1`. Gives the
     /// right slot in `T1`, for the probe to stamp.
     pub data: CodeAddr,
+    /// The same for the last byte of an access whose lower line has hit.
+    pub upper_line: CodeAddr,
     /// Takes the instruction's address in `T0`, and the line's record in `T1`.
     pub code: CodeAddr,
     /// Logs `T0` and does nothing else.
@@ -56,6 +58,7 @@ impl MissRoutines {
         if let Caches::Inline(layout) = mode.caches {
             routines.code = builder.routine(|builder| builder.code(layout));
             routines.data = builder.data(layout);
+            routines.upper_line = builder.routine(|builder| builder.upper_line(layout));
         }
         routines
     }
@@ -99,6 +102,12 @@ impl Builder<'_> {
     fn detail(&mut self, into: Gpr) {
         self.asm.load(Size::Dword, into, DESCRIPTION);
         self.asm.shift(Shift::Right, Size::Dword, into, Description::DETAIL_SHIFT);
+    }
+
+    fn size(&mut self, into: Gpr) {
+        self.asm.load(Size::Dword, into, DESCRIPTION);
+        self.asm.shift(Shift::Right, Size::Dword, into, Description::SIZE_SHIFT);
+        self.asm.load(Size::Byte, into, into);
     }
 
     /// Appends a record of `T0`. Uses rbx and rcx.
@@ -248,9 +257,7 @@ impl Builder<'_> {
         self.asm.mov(line, T0);
         self.asm.alu_constant(Alu::And, Size::Qword, line, -length);
         self.load_line(layout, 0);
-        self.asm.load(Size::Dword, Rax, DESCRIPTION);
-        self.asm.shift(Shift::Right, Size::Dword, Rax, Description::SIZE_SHIFT);
-        self.asm.load(Size::Byte, Rax, Rax);
+        self.size(Rax);
         self.asm.alu(Alu::Add, Size::Qword, Rax, T0);
         self.asm.alu(Alu::Sub, Size::Qword, Rax, line);
         self.asm.alu_constant(Alu::Cmp, Size::Dword, Rax, length);
@@ -289,6 +296,17 @@ impl Builder<'_> {
         self.asm.mov(line, Rax);
         self.asm.jump(load_upper);
         start
+    }
+
+    fn upper_line(&mut self, layout: TableLayout) {
+        let line = Rdx;
+        self.asm.alu(Alu::Add, Size::Qword, T0, slot_base(0));
+        self.asm.mov(line, T0);
+        self.asm.alu_constant(Alu::And, Size::Qword, line, -(layout.d1.line() as i32));
+        self.size(Rax);
+        self.asm.alu(Alu::Sub, Size::Qword, T0, Rax);
+        self.asm.alu_constant(Alu::Add, Size::Qword, T0, 1);
+        self.load_line(layout, Record::UPPER_LINE);
     }
 
     /// The lower line of a straddle gets the tick before the probe's own.

@@ -75,6 +75,7 @@ impl Run<'_, '_> {
         (header.guest_fs, header.guest_gs) = (guest.fs_base, guest.gs_base);
         header.xsave_area = guest.extended.0.as_mut_ptr() as u64;
         header.core_tables = meter.models.tables.base() as u64;
+        [header.history, header.path] = meter.models.tables.histories();
         header.lookup_tables = tables;
         header.resume = resume;
         header.limit =
@@ -217,6 +218,7 @@ impl Run<'_, '_> {
         places.recover(header, self.registers);
         self.registers.rip = pc;
         meter.store_totals(&header.totals);
+        meter.models.tables.set_histories([header.history, header.path]);
         meter.advance((places.clock(header) - meter.clock) / TICKS_PER_INSTRUCTION);
     }
 

@@ -116,7 +116,10 @@ impl Functions {
             || object.section_at(from.start.address) != object.section_at(target.address)
         {
             JumpKind::Enters(self.intern(to))
-        } else if from.kind() == Some(FunctionKind::Frame) && to.has_bounds() {
+        } else if self.trusts_unwind_tables
+            && from.kind() == Some(FunctionKind::Frame)
+            && to.has_bounds()
+        {
             // Without symbols, a cold part is known only by its jump back.
             JumpKind::Rejoins(self.intern(to))
         } else {

@@ -80,6 +80,10 @@ impl Emitter<'_, '_> {
             (Arrival::TailCall, Some(function)) => (function, Reason::Jumped),
             (_, Some(owner)) => match self.context.tool.classify_jump(owner, pc) {
                 JumpKind::Within => return true,
+                JumpKind::Rejoins(function) => {
+                    self.stop_if_open(pc, function);
+                    return true;
+                }
                 JumpKind::Enters(function) if arrival == Arrival::Jump => {
                     (function, Reason::Jumped)
                 }
@@ -93,6 +97,17 @@ impl Emitter<'_, '_> {
         }
         self.open_frame(pc, function, traits.recursion_levels.max(1).into(), reason);
         true
+    }
+
+    /// A jump into a function that has no frame rejoins nothing, and need not leave generated code.
+    /// Needs the flags and `T1`.
+    pub(super) fn stop_if_open(&mut self, pc: GuestAddr, function: FunctionId) {
+        // This gives the function its count of open frames.
+        self.context.meter.traits(function, self.context.tool);
+        let (rejoins, hot) = (self.stop_stub(pc, Reason::Jumped), &mut self.cache.hot);
+        hot.mov(T1, slot!(open_frames));
+        hot.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, function.0 as i32 * 4), 0);
+        hot.jump_if(Condition::NOT_EQUAL, rejoins);
     }
 
     /// Finds the edge for the site in the header and opens a frame on it. Anything unusual is left

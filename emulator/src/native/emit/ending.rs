@@ -119,8 +119,7 @@ impl Emitter<'_, '_> {
         taken: bool,
         conditional: bool,
     ) -> Edge {
-        let kind =
-            self.owner.map_or(JumpKind::Within, |owner| self.context.tool.classify_jump(owner, to));
+        let kind = self.classify_jump(last.address(), to);
         let liveness = &self.translator.liveness;
         Edge {
             from: last.address(),
@@ -129,6 +128,17 @@ impl Emitter<'_, '_> {
             live: if taken { liveness.taken } else { liveness.not_taken },
             taken,
             conditional,
+        }
+    }
+
+    /// A jump from a function to itself does not rejoin it, whichever has the frame.
+    fn classify_jump(&mut self, from: GuestAddr, to: GuestAddr) -> JumpKind {
+        let Some(owner) = self.owner else { return JumpKind::Within };
+        match self.context.tool.classify_jump(owner, to) {
+            kind @ JumpKind::Rejoins(_) if kind == self.context.tool.classify_jump(owner, from) => {
+                JumpKind::Within
+            }
+            kind => kind,
         }
     }
 
@@ -156,7 +166,12 @@ impl Emitter<'_, '_> {
         }
         let (key, span) = self.target_of(edge);
         match edge.kind {
-            JumpKind::Rejoins(_) => self.stop(edge.to, Reason::Jumped),
+            JumpKind::Rejoins(function) => {
+                self.free_flags_recoverably(edge.live);
+                self.stop_if_open(edge.to, function);
+                self.leave_block(edge.live);
+                self.jump_to(key, span)
+            }
             JumpKind::Within if may_continue && !edge.is_backward() && self.wants_copy_of(key) => {
                 Some((edge.to, Arrival::Plain))
             }
@@ -267,7 +282,7 @@ impl Emitter<'_, '_> {
         self.cache.register(shared);
         emit(self);
         let returns_here = self.owner.is_none_or(|owner| {
-            self.context.tool.classify_jump(owner, last.next()) == JumpKind::Within
+            !matches!(self.context.tool.classify_jump(owner, last.next()), JumpKind::Enters(_))
         });
         (returns_here && self.cache.map.get(self.key(last.next(), Arrival::Return)).is_none())
             .then_some((last.next(), Arrival::Return))

@@ -22,7 +22,7 @@ use emul_callgraph::FunctionId;
 
 use self::liveness::Liveness;
 use self::state::State;
-use super::accesses::{self, Direction};
+use super::accesses::{self, DataAccess, Direction};
 use super::asm::CodeAddr;
 use super::bulk::{Bulk, BulkKind, Round};
 use super::cache::CodeCache;
@@ -138,6 +138,8 @@ struct Progress {
     /// The fetches and accesses still to come. The last of each is stamped with the clock itself.
     fetches_left: i32,
     accesses_left: i32,
+    /// The last access, while its registers are unchanged.
+    last_access: Option<DataAccess>,
 }
 
 impl Default for Progress {
@@ -150,6 +152,7 @@ impl Default for Progress {
             counted: false,
             fetches_left: 0,
             accesses_left: 0,
+            last_access: None,
         }
     }
 }

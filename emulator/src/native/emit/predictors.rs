@@ -24,10 +24,10 @@ impl Emitter<'_, '_> {
     fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
         let (hot, row) = (&mut self.cache.hot, TableLayout::counter_row(branch.0));
         let saturated = if taken { 3 } else { 0 };
-        hot.load(Size::Byte, T1, Mem::table(TableLayout::HISTORY));
+        hot.load(Size::Dword, T1, slot!(history));
         hot.lea(Size::Dword, T0, Mem::at(T1, taken.into()).indexed(T1, 1));
         hot.alu_constant(Alu::And, Size::Dword, T0, 127);
-        hot.store(Size::Dword, Mem::table(TableLayout::HISTORY), T0);
+        hot.store(Size::Dword, slot!(history), T0);
         hot.alu_constant(Alu::Cmp, Size::Byte, Mem::table(row).indexed(T1, 1), saturated);
         let request = Request {
             routine: self.cache.routines.misses.counter[usize::from(taken)],
@@ -60,9 +60,9 @@ impl Emitter<'_, '_> {
         self.call_routine_with(Some(Condition::NOT_EQUAL), request, 0, |asm, predicted| {
             asm.alu_constant(Alu::Add, Size::Byte, streak, 1);
             asm.store_constant(Size::Byte, other, 0);
-            asm.mov(T0, Mem::table(TableLayout::PATH));
+            asm.mov(T0, slot!(path));
             asm.lea(Size::Qword, T1, Mem::absolute(step).indexed(T0, 4));
-            asm.save(Mem::table(TableLayout::PATH), T1);
+            asm.save(slot!(path), T1);
             asm.lea(Size::Qword, T1, Mem::at(T0, hash));
             asm.multiply(Size::Qword, T1, slot!(hash_multiplier));
             asm.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::OUTCOME_MEMO_BITS);
@@ -90,10 +90,10 @@ impl Emitter<'_, '_> {
         }
         if self.cache.mode.cycles {
             let hot = &mut self.cache.hot;
-            hot.mov(T1, Mem::table(TableLayout::PATH));
+            hot.mov(T1, slot!(path));
             hot.save(slot!(old_path), T1);
             hot.lea(Size::Qword, T1, Mem::at(T0, 0).indexed(T1, 4));
-            hot.save(Mem::table(TableLayout::PATH), T1);
+            hot.save(slot!(path), T1);
             hot.mov(T1, slot!(old_path));
             hot.alu_constant(Alu::Add, Size::Qword, T1, hash(branch));
             hot.multiply(Size::Qword, T1, slot!(hash_multiplier));

@@ -6,7 +6,7 @@ use emul_cachesim::{AccessKind, TableLayout};
 use iced_x86::{Code, Register};
 
 use super::Emitter;
-use crate::native::accesses::DataAccess;
+use crate::native::accesses::{Address, DataAccess};
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::decode::{GuestInstruction, Stretch};
 use crate::native::header::{CLOCK, T0, T1, slot};
@@ -16,6 +16,8 @@ use crate::{GuestAddr, Optimisation};
 
 /// A description has four bits for the accesses that were skipped.
 const LONGEST_RUN: u32 = 16;
+/// From this size on, an access that need not be aligned straddles two lines too often for a routine.
+const WIDE_ACCESS: u8 = 32;
 
 /// What a routine is to be told.
 #[derive(Clone, Copy, Debug)]
@@ -149,10 +151,26 @@ impl Emitter<'_, '_> {
         *run = if continues { earlier + 1 } else { 0 };
         for access in instruction.accesses.iter().flatten() {
             self.block.accesses_left -= 1;
-            if earlier == 0 || !continues {
+            if (earlier == 0 || !continues) && !self.repeats_last_access(access) {
                 self.probe_data(access, earlier.saturating_sub(1));
             }
+            self.block.last_access = Some(*access);
         }
+        self.block.last_access.take_if(|last| {
+            let Address { base, index, segment, byte_index, .. } = last.address;
+            let mut registers = base.into_iter().chain(index);
+            segment.is_some() || byte_index || registers.any(|it| instruction.writes.contains(it))
+        });
+    }
+
+    /// Such an access is a hit, on lines that are the most recent already.
+    fn repeats_last_access(&self, access: &DataAccess) -> bool {
+        let Caches::Inline(layout) = self.cache.mode.caches else { return false };
+        let is_same = |last: DataAccess| (last.address, last.size) == (access.address, access.size);
+        // In a cache of one line, the two lines of a straddle evict each other.
+        self.block.last_access.is_some_and(is_same)
+            && layout.d1.lines() > 1
+            && self.cache.mode.uses(Optimisation::RepeatedAccesses)
     }
 
     /// A fetch in between could miss too, and misses must reach LL in order.
@@ -193,19 +211,46 @@ impl Emitter<'_, '_> {
             return self.call_routine(None, request);
         };
 
-        let hint = self.hint(layout, access.address.constant());
+        let request = Request { routine: self.cache.routines.misses.data, ..request };
+        let constant = access.address.constant();
+        let fits = (access.address.displacement as i32).checked_add(request.size.into()).is_some();
+        if request.size < WIDE_ACCESS
+            || constant.is_some()
+            || !fits
+            || !self.may_probe_both_ends(layout)
+        {
+            self.probe_line(layout, constant, request.size, request, skipped);
+            return self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
+        }
+        // If the lower line misses, its routine sees to both, and the second probe then hits.
+        self.probe_line(layout, None, 1, request, 0);
+        self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before + 1);
+        let last_byte = self.operand(access.address).plus(usize::from(request.size) - 1);
+        self.cache.hot.lea(Size::Qword, T0, last_byte);
+        let upper = Request { routine: self.cache.routines.misses.upper_line, ..request };
+        self.probe_line(layout, None, 1, upper, 0);
+        self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
+    }
+
+    fn may_probe_both_ends(&self, layout: TableLayout) -> bool {
+        layout.d1.sets() > 1 && self.cache.mode.uses(Optimisation::WideProbes)
+    }
+
+    /// Finds the slot of `size` bytes at the address in `T0`, and leaves it in `T1`.
+    fn probe_line(
+        &mut self,
+        layout: TableLayout,
+        constant: Option<u64>,
+        size: u8,
+        request: Request,
+        skipped: u8,
+    ) {
+        let hint = self.hint(layout, constant);
         let hot = &mut self.cache.hot;
         hot.load_signed_word(T1, hint);
         hot.alu(Alu::Sub, Size::Qword, T0, Mem::table_at(T1, 0));
-        hot.alu_constant(
-            Alu::Cmp,
-            Size::Qword,
-            T0,
-            layout.d1.line() as i32 - i32::from(request.size),
-        );
-        let request = Request { routine: self.cache.routines.misses.data, ..request };
+        hot.alu_constant(Alu::Cmp, Size::Qword, T0, layout.d1.line() as i32 - i32::from(size));
         self.call_routine_with(Some(Condition::ABOVE), request, skipped, |_, _| {});
-        self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
     }
 
     /// The hint for the address in `T0`.
