@@ -60,6 +60,71 @@ X86_SAMPLES = {
     "extended_divide": "fdiv %st(1), %st",
 }
 
+AARCH64_SAMPLES = {
+    "alu": "add x0, x1, x2",
+    "address": "add x0, x1, x2, lsr #7",
+    "shift": "lsl x0, x1, #3",
+    "double_shift": "bfi x0, x1, #3, #7",
+    "select": "csel x0, x1, x2, ne",
+    "carry": "adc x0, x1, x2",
+    "multiply": "mul w0, w1, w2",
+    "multiply_wide": "mul x0, x1, x2",
+    "divide32": "udiv w0, w1, w2",
+    "divide64": "udiv x0, x1, x2",
+    "bit_count": "clz x0, x1",
+    "crc": "crc32x w0, w1, x2",
+    "branch": "b.ne .",
+    "vector_alu": "add v0.4s, v1.4s, v2.4s",
+    "vector_shift": "shl v0.4s, v1.4s, #3",
+    "vector_multiply": "smull v0.4s, v1.4h, v2.4h",
+    "vector_multiply32": "mul v0.4s, v1.4s, v2.4s",
+    "blend": "bsl v0.16b, v1.16b, v2.16b",
+    "shuffle": "zip1 v0.4s, v1.4s, v2.4s",
+    "horizontal": "addv s0, v1.4s",
+    "to_vector": "fmov d0, x1",
+    "from_vector": "fmov x0, d1",
+    "aes": "aese v0.16b, v1.16b",
+    "sha": "sha256h q0, q1, v2.4s",
+    "carryless_multiply": "pmull v0.1q, v1.1d, v2.1d",
+    "float_add": "fadd d0, d1, d2",
+    "float_multiply": "fmul d0, d1, d2",
+    "float_multiply_add": "fmadd d0, d1, d2, d3",
+    "float_select": "fmax d0, d1, d2",
+    "float_compare": "fcmp d1, d2",
+    "float_convert": "fcvt d0, s1",
+    "int_to_float": "scvtf d0, x1",
+    "float_to_int": "fcvtzs x0, d1",
+    "float_divide32": "fdiv s0, s1, s2",
+    "float_divide64": "fdiv d0, d1, d2",
+    "square_root32": "fsqrt s0, s1",
+    "square_root64": "fsqrt d0, d1",
+}
+
+RISCV_SAMPLES = {
+    "alu": "add a0, a1, a2",
+    "shift": "slli a0, a1, 3",
+    "multiply": "mul a0, a1, a2",
+    "multiply_wide": "mulhu a0, a1, a2",
+    "divide32": "divuw a0, a1, a2",
+    "divide64": "divu a0, a1, a2",
+    "branch": "bne a0, a1, .",
+    "vector_alu": "fsgnj.d fa0, fa1, fa2",
+    "to_vector": "fmv.d.x fa0, a1",
+    "from_vector": "fmv.x.d a0, fa1",
+    "float_add": "fadd.d fa0, fa1, fa2",
+    "float_multiply": "fmul.d fa0, fa1, fa2",
+    "float_multiply_add": "fmadd.d fa0, fa1, fa2, fa3",
+    "float_select": "fmax.d fa0, fa1, fa2",
+    "float_compare": "flt.d a0, fa1, fa2",
+    "float_convert": "fcvt.d.s fa0, fa1",
+    "int_to_float": "fcvt.d.l fa0, a1",
+    "float_to_int": "fcvt.l.d a0, fa1",
+    "float_divide32": "fdiv.s fa0, fa1, fa2",
+    "float_divide64": "fdiv.d fa0, fa1, fa2",
+    "square_root32": "fsqrt.s fa0, fa1",
+    "square_root64": "fsqrt.d fa0, fa1",
+}
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -71,6 +136,9 @@ class Cpu:
 CPUS = [
     Cpu(name, "x86_64", X86_SAMPLES)
     for name in ("znver3", "znver4", "icelake-server", "sapphirerapids")
+] + [
+    Cpu("neoverse-n1", "aarch64", AARCH64_SAMPLES),
+    Cpu("sifive-p550", "riscv64", RISCV_SAMPLES),
 ]
 
 HEADER = """\

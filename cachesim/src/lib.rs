@@ -10,6 +10,7 @@ mod hierarchy;
 mod line_use;
 mod lru;
 mod packed;
+mod predictors;
 mod tables;
 
 pub use access::{Access, AccessKind};

@@ -233,12 +233,12 @@ impl CoreTables {
         self.set(slot_offset(slot) + TableLayout::SLOT_STAMP, stamp.to_le_bytes());
     }
 
-    fn get<const N: usize>(&self, offset: impl Into<i64>) -> [u8; N] {
+    pub(crate) fn get<const N: usize>(&self, offset: impl Into<i64>) -> [u8; N] {
         let index = self.start.wrapping_add_signed(offset.into() as isize);
         *self.bytes[index..].first_chunk().expect("inside the tables")
     }
 
-    fn set<const N: usize>(&mut self, offset: impl Into<i64>, value: [u8; N]) {
+    pub(crate) fn set<const N: usize>(&mut self, offset: impl Into<i64>, value: [u8; N]) {
         let index = self.start.wrapping_add_signed(offset.into() as isize);
         self.bytes[index..][..N].copy_from_slice(&value);
     }

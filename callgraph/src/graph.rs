@@ -106,6 +106,14 @@ impl CallGraph {
         self.contexts.pages.slot(function, Slot::LastEdge(block))
     }
 
+    /// Adds one to a [`Self::counter`] of the current context.
+    #[inline]
+    pub fn count(&mut self, strand: &Strand, counter: u32) {
+        let pages = &mut self.contexts.pages;
+        let offset = pages.starts[strand.top().context as usize] + counter;
+        pages.words[offset as usize / size_of::<u32>()] += 1;
+    }
+
     pub fn bases(&mut self, strand: &mut Strand) -> Bases {
         if strand.open.len() < self.contexts.functions() {
             strand.open.resize(self.contexts.functions(), 0);
@@ -235,6 +243,11 @@ impl CallGraph {
         while strand.depth > 0 {
             self.leave(strand, false);
         }
+    }
+
+    /// Whether [`Self::take_left`] has anything to give.
+    pub fn has_left(&self) -> bool {
+        !self.left.is_empty()
     }
 
     /// The hooked frames closed since the last call.

@@ -133,6 +133,12 @@ impl Strand {
         self.unchanged = self.unchanged.min(depth - 1);
     }
 
+    /// Where the top frame's return address is; zero while a switch of stacks is in doubt.
+    #[inline]
+    pub fn return_slot(&self) -> u64 {
+        self.top().return_slot()
+    }
+
     pub(crate) fn top(&self) -> Frame {
         self.frames[self.depth]
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use emul_cachesim::{Geometry, Machine};
+use emul_emulator::Architecture;
 
 pub(crate) const HOST: &str = "host";
 /// Far more than any machine file needs; it stops `--machine=/dev/zero`.
@@ -18,6 +19,12 @@ pub(crate) fn load(choice: &OsStr) -> Result<Machine> {
         return Ok(host());
     }
     choice.to_str().and_then(Machine::preset).map_or_else(|| read(Path::new(choice)), Ok)
+}
+
+pub(crate) fn default_for(architecture: Architecture) -> Machine {
+    let Architecture::Foreign(foreign) = architecture else { return Machine::default() };
+    let name = format!("{}-{}", Machine::DEFAULT, foreign.machine());
+    Machine::preset(&name).expect("each architecture has a default machine")
 }
 
 pub(crate) fn is_file(choice: &OsStr) -> bool {

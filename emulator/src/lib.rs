@@ -2,6 +2,7 @@
 
 mod abi;
 mod address;
+mod architecture;
 mod counts;
 mod engine;
 mod linux;
@@ -13,8 +14,11 @@ mod processor;
 mod registers;
 mod session;
 mod tool;
+#[cfg(feature = "unicorn")]
+mod unicorn;
 
 pub use address::GuestAddr;
+pub use architecture::{Architecture, EngineKind, Foreign};
 pub use counts::{
     Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, Extra, Instruction,
     InstructionId, JumpCounts,

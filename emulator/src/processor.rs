@@ -81,6 +81,12 @@ pub(crate) enum Query {
         into: Gpr,
         bytes: u8,
     },
+    /// AArch64's `mrs` or RISC-V's `csrr`, of a register that the kernel supplies.
+    #[cfg(feature = "unicorn")]
+    SystemRegister {
+        number: u16,
+        into: Option<u8>,
+    },
 }
 
 /// A synchronous signal, in the kernel's terms.

@@ -1,10 +1,45 @@
 //! A guest thread's registers as plain data, which any host thread can run.
 
-use crate::GuestAddr;
+use crate::{Architecture, Foreign, GuestAddr};
 
 #[derive(Clone)]
 pub(crate) enum Registers {
     X86(X86Registers),
+    Foreign(Box<ForeignRegisters>),
+}
+
+impl Registers {
+    pub(crate) fn architecture(&self) -> Architecture {
+        match self {
+            Self::X86(_) => Architecture::X86_64,
+            Self::Foreign(registers) => Architecture::Foreign(registers.architecture),
+        }
+    }
+
+    /// For what only an x86-64 guest can ask for.
+    pub(crate) fn x86(&mut self) -> &mut X86Registers {
+        match self {
+            Self::X86(registers) => registers,
+            Self::Foreign(_) => unreachable!("a process has one architecture"),
+        }
+    }
+}
+
+/// AArch64 and RISC-V have much the same registers, and differ in what each is for.
+#[derive(Clone)]
+pub(crate) struct ForeignRegisters {
+    pub architecture: Foreign,
+    /// On AArch64 the last is the stack pointer.
+    pub general: [u64; 32],
+    pub pc: GuestAddr,
+    /// On RISC-V only the lower halves exist.
+    pub vector: [u128; 32],
+    /// `fpsr`, or RISC-V's `fcsr`.
+    pub float_status: u64,
+    /// The rest are AArch64's alone: `fpcr`, `nzcv` and `tpidr_el0`.
+    pub float_control: u64,
+    pub flags: u64,
+    pub thread_pointer: u64,
 }
 
 /// The general registers, numbered as the instruction encoding does.

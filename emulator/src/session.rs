@@ -26,11 +26,19 @@ const PROGRESS_INTERVAL: u64 = 100_000;
 /// program cannot be started.
 pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible, LaunchError> {
     let loaded = linux::load(launch)?;
-    let meter = Meter::new(plan);
-    let engine = NativeEngine::new(loaded.engine_setup(), &meter).map_err(LaunchError::Setup)?;
-    let mut session =
-        Session { engine: Box::new(engine), meter, tool, next_progress: PROGRESS_INTERVAL };
+    let (engine, meter) = start_engine(&loaded, plan).map_err(LaunchError::Setup)?;
+    let mut session = Session { engine, meter, tool, next_progress: PROGRESS_INTERVAL };
     loaded.run(&mut session)
+}
+
+fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, Meter), String> {
+    #[cfg(feature = "unicorn")]
+    if let Some(architecture) = loaded.architecture_for_unicorn() {
+        let meter = Meter::new(crate::unicorn::adapt(plan));
+        return Ok((Box::new(crate::unicorn::UnicornEngine::new(architecture, &meter)?), meter));
+    }
+    let meter = Meter::new(plan);
+    Ok((Box::new(NativeEngine::new(loaded.engine_setup(), &meter)?), meter))
 }
 
 struct Session<'t> {
@@ -84,8 +92,8 @@ impl Processor for Session<'_> {
         let mut entered = None;
         match event {
             ProcessEvent::SignalDelivered { interrupted_stack } if self.meter.tracks_calls() => {
-                entered =
-                    self.meter.enter_handler(interrupted_stack.0, position(registers), self.tool);
+                let stack = interrupted_stack - registers.return_slot_offset();
+                entered = self.meter.enter_handler(stack.0, position(registers), self.tool);
             }
             ProcessEvent::SignalReturned if self.meter.tracks_calls() => {
                 self.meter.leave_handler(position(registers), memory);
@@ -125,19 +133,23 @@ impl Session<'_> {
                 self.meter.ensure_frame(position(registers), self.tool);
             }
             let mut context = RunContext { meter: &mut self.meter, tool: self.tool, memory };
-            match self.engine.run(registers, budget, &mut context) {
+            let entered = match self.engine.run(registers, budget, &mut context) {
                 Outcome::Stop(stop) => return stop,
                 Outcome::Transfer(transfer) => {
-                    let entered =
-                        self.meter.follow(transfer, position(registers), self.tool, memory);
-                    if let Some(value) = self.report_hooks(entered, registers, memory) {
-                        self.return_at_once(value, registers, memory);
-                    }
-                    if self.meter.instructions >= budget.until {
-                        return Stop::SliceOver;
-                    }
+                    self.meter.follow(transfer, position(registers), self.tool, memory)
                 }
-                Outcome::ClientRequest => self.answer_request(registers, memory),
+                #[cfg(feature = "unicorn")]
+                Outcome::Hooked(entered) => entered,
+                Outcome::ClientRequest => {
+                    self.answer_request(registers, memory);
+                    continue;
+                }
+            };
+            if let Some(value) = self.report_hooks(entered, registers, memory) {
+                self.return_at_once(value, registers, memory);
+            }
+            if self.meter.instructions >= budget.until {
+                return Stop::SliceOver;
             }
         }
     }
@@ -156,7 +168,7 @@ impl Session<'_> {
     }
 
     fn return_at_once(&mut self, value: u64, registers: &mut Registers, memory: &AddressSpace) {
-        let return_slot = registers.stack_pointer().0;
+        let return_slot = position(registers).stack_pointer;
         if registers.return_from_entry(value, memory) {
             let transfer = Transfer::Return { site: Site::NONE, return_slot };
             self.meter.follow(transfer, position(registers), self.tool, memory);
@@ -209,7 +221,12 @@ impl Session<'_> {
 }
 
 fn position(registers: &Registers) -> Position {
-    Position { pc: registers.program_counter(), stack_pointer: registers.stack_pointer().0 }
+    let offset = registers.return_slot_offset();
+    Position {
+        pc: registers.program_counter(),
+        stack_pointer: (registers.stack_pointer() - offset).0,
+        has_link_register: offset != 0,
+    }
 }
 
 /// The stopped guest, as a tool sees it.
@@ -224,6 +241,10 @@ struct View<'a> {
 }
 
 impl Guest for View<'_> {
+    fn architecture(&self) -> crate::Architecture {
+        self.registers.architecture()
+    }
+
     fn thread(&self) -> ThreadId {
         self.meter.thread.id
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use emul_cachesim::Event;
 use emul_callgraph::{FunctionId, FunctionTraits};
 
-use crate::{Counts, GuestAddr, ProcessEvent, ThreadId};
+use crate::{Architecture, Counts, GuestAddr, ProcessEvent, ThreadId};
 
 /// Chosen by the tool for one mapping of one file, so that counts outlive the mapping.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,6 +24,9 @@ pub trait Tool {
     fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind;
 
     fn traits(&mut self, function: FunctionId) -> FunctionTraits;
+
+    /// The name of the function that holds an instruction, for a message.
+    fn function_name(&mut self, address: GuestAddr) -> String;
 
     fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest);
 
@@ -64,6 +67,8 @@ pub enum ExecPlan {
 
 /// The stopped guest, as seen from the thread that an event happened to.
 pub trait Guest {
+    fn architecture(&self) -> Architecture;
+
     fn thread(&self) -> ThreadId;
 
     fn threads(&self) -> Vec<ThreadId>;

@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use emul_emulator::{Guest, GuestAddr};
+use emul_emulator::{Architecture, Foreign, Guest, GuestAddr};
 
 /// Longer strings, fields and messages are cut to about this many bytes.
 const LONGEST: usize = 1 << 16;
@@ -25,13 +25,21 @@ pub(crate) fn read_word(guest: &dyn Guest, address: GuestAddr) -> Option<u64> {
 
 pub(crate) fn printf(guest: &dyn Guest, format: GuestAddr, va_list: GuestAddr) -> String {
     let word = |offset| read_word(guest, va_list + offset).unwrap_or(0);
-    let mut arguments = VaList {
-        guest,
-        integer_offset: word(0) & 0xffff_ffff,
-        float_offset: word(0) >> 32,
-        stack: GuestAddr(word(8)),
-        saved_registers: GuestAddr(word(16)),
+    let area = |end: u64, offset: i64, step| SavedArea { end: GuestAddr(end), offset, step };
+    let (stack, integers, floats) = match guest.architecture() {
+        Architecture::X86_64 => {
+            let part = |used: u32, size: u32, step| {
+                area(word(16).wrapping_add(size.into()), i64::from(used) - i64::from(size), step)
+            };
+            (word(8), part(word(0) as u32, 48, 8), part((word(0) >> 32) as u32, 176, 16))
+        }
+        Architecture::Foreign(Foreign::Aarch64) => {
+            let [integers, floats] = [word(24), word(24) >> 32].map(|it| i64::from(it as i32));
+            (word(0), area(word(8), integers, 8), area(word(16), floats, 16))
+        }
+        Architecture::Foreign(Foreign::Riscv64) => (word(0), area(0, 0, 0), area(0, 0, 0)),
     };
+    let mut arguments = VaList { guest, stack: GuestAddr(stack), areas: [integers, floats] };
     expand(&read_string(guest, format), &mut arguments)
 }
 
@@ -41,38 +49,40 @@ trait Arguments {
     fn string(&mut self) -> String;
 }
 
-/// The System V x86-64 `va_list`.
+/// Arguments that came in registers. Those left start at `offset` from `end`, if it is negative.
+struct SavedArea {
+    end: GuestAddr,
+    offset: i64,
+    step: i64,
+}
+
 struct VaList<'a> {
     guest: &'a dyn Guest,
-    integer_offset: u64,
-    float_offset: u64,
     stack: GuestAddr,
-    saved_registers: GuestAddr,
+    /// Integers, and floats.
+    areas: [SavedArea; 2],
 }
 
 impl VaList<'_> {
-    const INTEGERS_END: u64 = 48;
-    const FLOATS_END: u64 = 176;
-
-    fn take(&mut self, offset: u64, end: u64) -> u64 {
-        let mut address = self.saved_registers + offset;
-        if offset >= end {
+    fn take(&mut self, is_float: bool) -> u64 {
+        let area = &mut self.areas[usize::from(is_float)];
+        let mut address = area.end + area.offset as u64;
+        if area.offset >= 0 {
             address = self.stack;
             self.stack = address + 8;
         }
+        area.offset += area.step;
         read_word(self.guest, address).unwrap_or(0)
     }
 }
 
 impl Arguments for VaList<'_> {
     fn integer(&mut self) -> u64 {
-        self.integer_offset += 8;
-        self.take(self.integer_offset - 8, Self::INTEGERS_END)
+        self.take(false)
     }
 
     fn float(&mut self) -> f64 {
-        self.float_offset += 16;
-        f64::from_bits(self.take(self.float_offset - 16, Self::FLOATS_END))
+        f64::from_bits(self.take(true))
     }
 
     fn string(&mut self) -> String {

@@ -10,6 +10,8 @@
 //! Every function here panics when it fails, with a message meant for a test's reader.
 
 mod costs;
+#[cfg(feature = "unicorn")]
+mod cross;
 mod paths;
 mod process;
 mod scratch;
@@ -17,6 +19,8 @@ mod source;
 mod tools;
 
 pub use costs::{Calls, Costs, ProfileText};
+#[cfg(feature = "unicorn")]
+pub use cross::Target;
 pub use paths::{cache_dir, emul_built_in, emul_path, repository, valgrind_link, valgrind_link_to};
 pub use process::{Finished, Run};
 pub use scratch::Scratch;

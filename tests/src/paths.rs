@@ -50,6 +50,7 @@ pub fn emul_built_in(folder: &str) -> PathBuf {
     let status = Command::new(env!("CARGO"))
         .args(["build", "--quiet", "--workspace", "--bin=emul", "--profile"])
         .arg(if folder == "debug" { "dev" } else { folder })
+        .args(cfg!(feature = "unicorn").then_some("--features=emul/unicorn"))
         .arg("--target-dir")
         .arg(target_dir())
         .current_dir(repository())

@@ -63,8 +63,7 @@ impl Source {
     /// Gives the executable, which is named after the source.
     #[track_caller]
     pub fn build(&self) -> PathBuf {
-        let command = self.command.as_deref().or(self.directive("build"));
-        let script = format!("{}{}", command.unwrap_or_else(|| self.usual_command()), self.flags);
+        let script = format!("{}{}", self.build_command(), self.flags);
         let stem = self.path.file_stem().expect("a source has a name").to_string_lossy();
         let key = hash((&self.path, &self.text, &script, self.headers()));
         let dir = cache_dir(&format!("programs/{stem}-{key:016x}"));
@@ -80,6 +79,10 @@ impl Source {
             File::create(done).expect("the cache is writable");
         }
         executable
+    }
+
+    pub(crate) fn build_command(&self) -> &str {
+        self.command.as_deref().or(self.directive("build")).unwrap_or_else(|| self.usual_command())
     }
 
     fn usual_command(&self) -> &'static str {

@@ -14,6 +14,16 @@ const PRESETS: &[(&str, &[&str])] = &[
     ("zen4", files!["zen3", "costs/znver4", "zen4"]),
     ("ice-lake", files!["zen3", "costs/icelake-server", "ice-lake"]),
     ("golden-cove", files!["zen3", "ice-lake", "costs/sapphirerapids", "golden-cove"]),
+    (
+        "default-aarch64",
+        files!["costs/znver3", "zen3", "costs/neoverse-n1", "neoverse-n1", "default-aarch64"],
+    ),
+    ("neoverse-n1", files!["costs/znver3", "zen3", "costs/neoverse-n1", "neoverse-n1"]),
+    (
+        "default-riscv64",
+        files!["costs/znver3", "zen3", "costs/sifive-p550", "sifive-p550", "default-riscv64"],
+    ),
+    ("sifive-p550", files!["costs/znver3", "zen3", "costs/sifive-p550", "sifive-p550"]),
 ];
 
 impl Machine {

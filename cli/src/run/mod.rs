@@ -55,7 +55,8 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
         return Ok(writeln!(std::io::stdout(), "{}", personality.version)?);
     }
 
-    let given = Given { options, matches, parser: &parser, personality };
+    let architecture = resolve::architecture(&options, &command, &inheritance)?;
+    let given = Given { options, matches, parser: &parser, personality, architecture };
     let settings = given.settings()?;
     let launch = given.launch(&settings, &command, inheritance)?;
     let legacy = given.options.legacy;

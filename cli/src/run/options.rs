@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, ValueEnum, value_parser};
 use emul_cachesim::Geometry;
-use emul_emulator::{CpuLevel, Optimisation};
+use emul_emulator::{CpuLevel, EngineKind, Optimisation};
 use emul_profiler::{CallPattern, Legacy, Pattern};
 
 /// Options under this heading are refused with Cachegrind.
@@ -114,6 +114,12 @@ pub(super) struct ProcessOptions {
     /// The CPU it sees: host or x86-64-v2, -v3, -v4 [host]
     #[arg(long, value_name = "LEVEL")]
     pub cpu: Option<CpuLevel>,
+    /// What runs x86-64 code: native, or unicorn as a check [native]
+    #[arg(long, value_name = "NAME")]
+    pub engine: Option<EngineKind>,
+    /// Where an AArch64 or RISC-V program's loader and libraries are
+    #[arg(long, value_name = "DIR")]
+    pub sysroot: Option<PathBuf>,
     /// Make counts repeat exactly; unsafe for real secrets [no]
     #[arg(long)]
     pub deterministic: Option<bool>,

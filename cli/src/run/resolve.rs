@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
-use emul_cachesim::{CacheExtras, Caches, Machine};
-use emul_emulator::{CpuLevel, Inheritance, Launch};
+use emul_cachesim::{CacheExtras, Caches};
+use emul_emulator::{Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch};
 use emul_profiler::{
     Children, Collection, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming, Output,
     PerFunction, Settings, Simulation, TimeUnit, ToolKind,
@@ -29,6 +29,7 @@ pub(super) struct Given<'a> {
     pub matches: ArgMatches,
     pub parser: &'a clap::Command,
     pub personality: &'a Personality,
+    pub architecture: Architecture,
 }
 
 impl Given<'_> {
@@ -81,6 +82,8 @@ impl Given<'_> {
         }
         Ok(Launch {
             cpu: settings.simulation.cpu,
+            engine: process.engine.unwrap_or_default(),
+            sysroot: process.sysroot.as_ref().map(std::path::absolute).transpose()?,
             layout: defaults.layout,
             vdso: defaults.vdso,
             clone3: defaults.clone3,
@@ -100,6 +103,7 @@ impl Given<'_> {
         let machine = self.options.simulation.machine.as_deref().filter(|it| machine::is_file(it));
         let paths = [
             ("--extra-debuginfo-path=", settings.naming.debug_folder.as_deref()),
+            ("--sysroot=", self.options.process.sysroot.as_deref()),
             ("--filter=", self.options.callgrind.filter.as_deref()),
             ("--cpu-profile=", settings.measurements.cpu_profile.as_deref()),
             ("--machine=", machine.map(Path::new)),
@@ -132,7 +136,7 @@ impl Given<'_> {
     }
 
     fn simulation(&self, tool: ToolKind) -> Result<Simulation> {
-        let Options { simulation, process, callgrind, .. } = &self.options;
+        let Options { simulation, callgrind, .. } = &self.options;
         let (defaults, is_on) = (self.personality, tool != ToolKind::None);
         let line_use = callgrind.cacheuse.unwrap_or(false);
         let extras = CacheExtras {
@@ -149,11 +153,11 @@ impl Given<'_> {
         let has_caches =
             is_on && simulation.cache_sim.unwrap_or(defaults.cache_sim || implies_caches);
         let has_cycles = has_caches && wants_cycles;
-        let machine = machine.or_else(|| has_cycles.then(Machine::default));
+        let machine =
+            machine.or_else(|| has_cycles.then(|| machine::default_for(self.architecture)));
         let usual = machine.as_ref().map(|machine| machine.caches).unwrap_or_default();
-        let default_cpu = if self.is_deterministic() { CpuLevel::V3 } else { defaults.cpu };
         Ok(Simulation {
-            cpu: process.cpu.unwrap_or(default_cpu),
+            cpu: self.cpu(),
             caches: has_caches.then(|| Caches {
                 i1: simulation.i1.unwrap_or(usual.i1),
                 d1: simulation.d1.unwrap_or(usual.d1),
@@ -171,6 +175,18 @@ impl Given<'_> {
             },
             disabled: simulation.disable_optimisation.clone(),
         })
+    }
+
+    fn cpu(&self) -> CpuLevel {
+        let process = &self.options.process;
+        match (self.architecture, process.cpu) {
+            (Architecture::Foreign(Foreign::Aarch64), _) => CpuLevel::Armv8,
+            (Architecture::Foreign(Foreign::Riscv64), _) => CpuLevel::Rv64gc,
+            (_, Some(level)) => level,
+            _ if process.engine == Some(EngineKind::Unicorn) => CpuLevel::V2,
+            _ if self.is_deterministic() => CpuLevel::V3,
+            _ => self.personality.cpu,
+        }
     }
 
     fn collection(&self) -> Collection {
@@ -269,6 +285,26 @@ impl Given<'_> {
     fn position(&self, id: &str) -> Option<usize> {
         self.matches.indices_of(id)?.max()
     }
+}
+
+/// The program's architecture, on which defaults depend.
+pub(super) fn architecture(
+    options: &Options,
+    command: &[OsString],
+    inheritance: &Inheritance,
+) -> Result<Architecture> {
+    let (sysroot, is_first) = (options.process.sysroot.clone(), !inheritance.follows_exec());
+    if let Some(folder) = sysroot.as_ref().filter(|_| is_first) {
+        ensure!(folder.is_dir(), "the sysroot {} is not a folder", folder.display());
+    }
+    let program = command.first().cloned().unwrap_or_default();
+    let launch = Launch { sysroot, ..Launch::new(program, Vec::new(), inheritance.clone()) };
+    let architecture = launch.architecture();
+    if let (Architecture::Foreign(foreign), true) = (architecture, is_first) {
+        let is_native = options.process.engine == Some(EngineKind::Native);
+        ensure!(!is_native, "--engine=native cannot run a program for {foreign}");
+    }
+    Ok(architecture)
 }
 
 pub(super) fn tool_named(name: &str) -> Result<ToolKind> {

@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::startup::Inheritance;
+use crate::{Architecture, EngineKind};
 
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -16,6 +18,9 @@ pub struct Launch {
     /// The environment, and whatever else emul was given on the guest's behalf.
     pub inheritance: Inheritance,
     pub cpu: CpuLevel,
+    pub engine: EngineKind,
+    /// Where a foreign program's loader and libraries are, if not where Debian puts them.
+    pub sysroot: Option<PathBuf>,
     pub layout: Layout,
     /// Without the vDSO, reading a clock is a system call.
     pub vdso: bool,
@@ -38,6 +43,8 @@ impl Launch {
             arguments,
             inheritance,
             cpu: CpuLevel::Host,
+            engine: EngineKind::Native,
+            sysroot: None,
             layout: Layout::Native,
             vdso: true,
             clone3: true,
@@ -45,6 +52,10 @@ impl Launch {
             deterministic_seed: None,
             cores: None,
         }
+    }
+
+    pub(super) fn uses_unicorn(&self, architecture: Architecture) -> bool {
+        self.engine == EngineKind::Unicorn || architecture != Architecture::X86_64
     }
 }
 
@@ -65,9 +76,14 @@ pub enum CpuLevel {
     /// The processor that Valgrind shows.
     V3,
     V4,
+    /// All that an AArch64 guest is ever shown.
+    Armv8,
+    /// The same for RISC-V.
+    Rv64gc,
 }
 
 impl CpuLevel {
+    /// Those that an x86-64 guest can be given.
     pub const ALL: [Self; 4] = [Self::Host, Self::V2, Self::V3, Self::V4];
 
     pub fn name(self) -> &'static str {
@@ -76,6 +92,8 @@ impl CpuLevel {
             Self::V2 => "x86-64-v2",
             Self::V3 => "x86-64-v3",
             Self::V4 => "x86-64-v4",
+            Self::Armv8 => "armv8.2-a",
+            Self::Rv64gc => "rv64gc",
         }
     }
 }

@@ -33,11 +33,11 @@ pub use shared_counters::SharedCounters;
 pub use startup::{Inheritance, Startup};
 
 use self::arch::Cpu;
-use self::arch::x86_64::X86Cpu;
 use self::handover::Handover;
 use self::kernel::Kernel;
 use self::loader::Image;
 use self::random::Random;
+use crate::architecture::{Architecture, HAS_UNICORN};
 use crate::processor::{EngineSetup, Processor};
 use crate::registers::Registers;
 
@@ -54,23 +54,39 @@ pub(crate) struct Loaded {
 
 pub(crate) fn load(launch: Launch) -> Result<Loaded, LaunchError> {
     let handover = launch.inheritance.handover.as_deref().map(Handover::decode).transpose()?;
-    let mut cpu = Cpu::X86(X86Cpu::new(launch.cpu)?);
+    let (path, program) = loader::find(&launch, handover.as_ref())?;
+    let mut cpu = Cpu::new(program.architecture(), &launch)?;
     let seed = handover.as_ref().map(|handover| handover.seed).or(launch.deterministic_seed);
     let mut random = Random::new(seed.unwrap_or(0));
     let (memory, registers, image) =
-        loader::load(&launch, handover.as_ref(), &mut cpu, &mut random)?;
+        loader::load(&launch, handover.as_ref(), path, program, &mut cpu, &mut random)?;
     if let Some(descriptor) = handover.as_ref().and_then(|handover| handover.program) {
         drop(HiddenFile::adopt(descriptor));
     }
     Ok(Loaded { launch, handover, cpu, memory, registers, image, random })
 }
 
+impl Launch {
+    /// The program's architecture, or x86-64 if it cannot be run.
+    pub fn architecture(&self) -> Architecture {
+        let find = || {
+            let handover = self.inheritance.handover.as_deref().map(Handover::decode);
+            loader::find(self, handover.transpose().ok()?.as_ref()).ok()
+        };
+        HAS_UNICORN.then(find).flatten().map(|found| found.1.architecture()).unwrap_or_default()
+    }
+}
+
 impl Loaded {
+    #[cfg(feature = "unicorn")]
+    pub(crate) fn architecture_for_unicorn(&self) -> Option<Architecture> {
+        Some(self.registers.architecture()).filter(|&it| self.launch.uses_unicorn(it))
+    }
+
     pub(crate) fn engine_setup(&self) -> EngineSetup {
-        let Cpu::X86(cpu) = &self.cpu;
         EngineSetup {
             arena: self.memory.plan().arena.clone(),
-            xcr0: cpu.xcr0(),
+            xcr0: self.cpu.xcr0(),
             virtual_machine_state: self.launch.deterministic_seed.is_some(),
         }
     }

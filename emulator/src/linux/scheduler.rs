@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use syscalls::Errno;
 
-use super::arch::{Call, x86_64};
+use super::arch::{self, Call, x86_64};
 use super::clock::{Clock, Instant, to_timespec};
 use super::host::{self, Carrier, HostCall, HostClone, RESTART, SysResult};
 use super::kernel::Kernel;
@@ -132,7 +132,7 @@ impl Kernel<'_> {
             Stop::Pause => self.give_way(),
             Stop::Syscall => self.system_call(self.threads.current().registers.pending_call()),
             Stop::LegacySyscall => self.legacy_system_call(),
-            Stop::Query(query) => x86_64::answer(self, query),
+            Stop::Query(query) => arch::answer(self, query),
             Stop::Fault(fault) => match x86_64::take_vsyscall(self) {
                 Some(call) => self.make_call(call),
                 None => self.raise_fault(fault),

@@ -26,14 +26,23 @@ pub(crate) enum Transfer {
 struct ReturnAddresses<'a> {
     code: &'a CodeTable,
     memory: &'a AddressSpace,
+    at: Position,
 }
 
 impl GuestStack for ReturnAddresses<'_> {
     fn returns_to(&self, slot: u64, site: Site) -> bool {
         let call = self.code.instruction(InstructionId(site.0));
-        let mut word = [0; 8];
-        self.memory.read(GuestAddr(slot), &mut word).is_ok()
-            && GuestAddr(u64::from_le_bytes(word)) == call.address + call.length.into()
+        let next = call.address + call.length.into();
+        let holds_it = |slot: u64| {
+            let mut word = [0; 8];
+            self.memory.read(GuestAddr(slot), &mut word).is_ok() && word == next.0.to_le_bytes()
+        };
+        if !self.at.has_link_register {
+            return holds_it(slot);
+        }
+        // The callee saves a link register where it likes in its frame, or not at all.
+        const WORDS_SEARCHED: u64 = 128;
+        self.at.pc == next || (0..WORDS_SEARCHED).any(|word| holds_it(slot.wrapping_sub(word * 8)))
     }
 }
 
@@ -42,6 +51,8 @@ impl GuestStack for ReturnAddresses<'_> {
 pub(crate) struct Position {
     pub pc: GuestAddr,
     pub stack_pointer: u64,
+    /// Calls push nothing, and `stack_pointer` is a word lower than the real one.
+    pub has_link_register: bool,
 }
 
 impl Meter {
@@ -63,7 +74,7 @@ impl Meter {
         memory: &AddressSpace,
     ) -> Option<CodeEvent> {
         let from = self.function()?;
-        let stack = ReturnAddresses { code: &self.code, memory };
+        let stack = ReturnAddresses { code: &self.code, memory, at: to };
         let strand = &mut self.thread.strand;
         self.graph.complete_switch(strand, matches!(transfer, Transfer::Call { .. }), &stack);
         match transfer {
@@ -109,7 +120,7 @@ impl Meter {
     }
 
     pub(crate) fn leave_handler(&mut self, at: Position, memory: &AddressSpace) {
-        let stack = ReturnAddresses { code: &self.code, memory };
+        let stack = ReturnAddresses { code: &self.code, memory, at };
         self.graph.end_interrupt(&mut self.thread.strand, at.stack_pointer, &stack);
     }
 

@@ -45,6 +45,10 @@ impl Tool for Nameless {
         FunctionTraits::default()
     }
 
+    fn function_name(&mut self, _: GuestAddr) -> String {
+        String::new()
+    }
+
     fn on_process_event(&mut self, _: ProcessEvent<'_>, _: &mut dyn Guest) {}
 
     fn on_code_event(&mut self, _: CodeEvent, _: &mut dyn Guest) {}

@@ -121,7 +121,7 @@ impl Engine for NativeEngine {
         budget: Budget,
         context: &mut RunContext<'_>,
     ) -> Outcome {
-        let Registers::X86(registers) = registers;
+        let registers = registers.x86();
         let (instrumented, first) =
             (context.meter.instrumenting, self.caches.iter().all(Option::is_none));
         let cache = self.caches[usize::from(instrumented)].get_or_insert_with(|| {

@@ -3,9 +3,7 @@
 //! Which way a branch goes is not known, so the round of fewest stretches stands for all. The
 //! search is bounded, and gives up at calls, returns and indirect jumps.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
-
-use super::CodeReader;
+use super::{CodeReader, InstructionSet};
 
 const MOST_STRETCHES: usize = 16;
 const LONGEST_ROUND_BYTES: usize = 2048;
@@ -15,7 +13,7 @@ const LONGEST_RUN_BYTES: usize = 1024;
 const REACH: u64 = 2048;
 const REMEMBERED_RUNS: usize = 509;
 
-type Successors = [Option<u64>; 2];
+pub(crate) type Successors = [Option<u64>; 2];
 
 /// Code up to the next branch. Neighbouring stretches search the same ones, so they are
 /// remembered, with their bytes to tell when the code has changed.
@@ -35,16 +33,16 @@ struct Visit {
     reached_from: Option<usize>,
 }
 
-pub(super) struct LoopFinder {
+pub(super) struct LoopFinder<Set: InstructionSet> {
     runs: Vec<Run>,
     /// The first is the stretch itself.
     visits: Vec<Visit>,
     buffer: Vec<u8>,
     path: Vec<Visit>,
-    round: Vec<Instruction>,
+    round: Vec<Set::Instruction>,
 }
 
-impl LoopFinder {
+impl<Set: InstructionSet> LoopFinder<Set> {
     pub(super) fn new() -> Self {
         Self {
             runs: vec![Run::default(); REMEMBERED_RUNS],
@@ -59,10 +57,11 @@ impl LoopFinder {
     /// its lowest address, so that all its stretches see the same one.
     pub(super) fn round_through(
         &mut self,
-        stretch: &[Instruction],
+        set: &mut Set,
+        stretch: &[Set::Instruction],
         code: CodeReader,
-    ) -> Option<(&[Instruction], usize)> {
-        let last = self.search(stretch, code)?;
+    ) -> Option<(&[Set::Instruction], usize)> {
+        let last = self.search(set, stretch, code)?;
         let earlier = |visit: &Visit| visit.reached_from.map(|index| self.visits[index]);
         self.path.clear();
         self.path.extend(std::iter::successors(Some(last), earlier));
@@ -80,15 +79,21 @@ impl LoopFinder {
                 self.round.extend_from_slice(stretch);
             } else {
                 let length = code(visit.address, &mut self.buffer[..visit.length]);
-                self.round.extend(decoder(&self.buffer[..length], visit.address));
+                self.round.extend(set.decode(&self.buffer[..length], visit.address));
             }
         }
         Some((&self.round, start))
     }
 
     /// Searches breadth first, and returns the visit that leads back to `stretch`.
-    fn search(&mut self, stretch: &[Instruction], code: CodeReader) -> Option<Visit> {
-        let (home, successors) = (stretch.first()?.ip(), successors(stretch.last()?));
+    fn search(
+        &mut self,
+        set: &mut Set,
+        stretch: &[Set::Instruction],
+        code: CodeReader,
+    ) -> Option<Visit> {
+        let (home, last) = (Set::extent(stretch.first()?).start, stretch.last()?);
+        let successors = Set::successors(last).unwrap_or([Some(Set::extent(last).end), None]);
         self.visits.clear();
         self.visits.push(Visit { address: home, length: 0, successors, reached_from: None });
         for current in 0..MOST_STRETCHES {
@@ -101,7 +106,7 @@ impl LoopFinder {
                     && address.abs_diff(home) <= REACH
                     && self.visits.iter().all(|visit| visit.address != address)
                 {
-                    let (length, successors) = self.run_at(address, code);
+                    let (length, successors) = self.run_at(set, address, code);
                     let reached_from = Some(current);
                     self.visits.push(Visit { address, length, successors, reached_from });
                 }
@@ -110,7 +115,7 @@ impl LoopFinder {
         None
     }
 
-    fn run_at(&mut self, address: u64, code: CodeReader) -> (usize, Successors) {
+    fn run_at(&mut self, set: &mut Set, address: u64, code: CodeReader) -> (usize, Successors) {
         let run = &mut self.runs[address as usize % REMEMBERED_RUNS];
         if run.address == address {
             let length = code(address, &mut self.buffer[..run.bytes.len()]);
@@ -119,25 +124,12 @@ impl LoopFinder {
             }
         }
         let length = code(address, &mut self.buffer);
-        let mut instructions = decoder(&self.buffer[..length], address).into_iter();
-        let last = instructions.find(|it| it.flow_control() != FlowControl::Next);
-        let Some(last) = last.filter(|it| !it.is_invalid()) else { return (0, [None, None]) };
-        let length = last.next_ip().wrapping_sub(address) as usize;
+        let last = (set.decode(&self.buffer[..length], address))
+            .find_map(|it| Some((Set::extent(&it).end, Set::successors(&it)?)));
+        let Some((end, successors)) = last else { return (0, [None, None]) };
+        let length = end.wrapping_sub(address) as usize;
         self.buffer[..length].clone_into(&mut run.bytes);
-        (run.address, run.successors) = (address, successors(&last));
+        (run.address, run.successors) = (address, successors);
         (length, run.successors)
-    }
-}
-
-fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
-    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
-}
-
-fn successors(last: &Instruction) -> Successors {
-    match last.flow_control() {
-        FlowControl::Next => [Some(last.next_ip()), None],
-        FlowControl::UnconditionalBranch => [Some(last.near_branch_target()), None],
-        FlowControl::ConditionalBranch => [Some(last.next_ip()), Some(last.near_branch_target())],
-        _ => [None, None],
     }
 }

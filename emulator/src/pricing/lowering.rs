@@ -1,12 +1,15 @@
 //! Turns an x86 instruction into the [`Operation`] that the cycle model prices.
 
+use std::ops::Range;
+
 use emul_cachesim::{Class, MemoryOperand, Operation, Registers, Transfer};
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-    RflagsBits, UsedMemory,
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register, RflagsBits, UsedMemory,
 };
 
 use super::classes::{Classes, Kind};
+use super::{InstructionSet, Successors};
 
 /// How registers are numbered for the model, after the 16 general ones.
 const FIRST_VECTOR: usize = 16;
@@ -21,25 +24,38 @@ const FLAGS: [(u32, Registers); 3] = [
     (RflagsBits::ZF | RflagsBits::SF | RflagsBits::PF, Registers::one(X87_STACK + 3)),
 ];
 
-pub(super) struct Lowering {
+pub(crate) struct Lowering {
     classes: Classes,
     effects: InstructionInfoFactory,
 }
 
-impl Lowering {
-    pub(super) fn new() -> Self {
-        Self { classes: Classes::new(), effects: InstructionInfoFactory::new() }
+impl InstructionSet for Lowering {
+    type Instruction = Instruction;
+
+    fn decode(&mut self, bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+        let decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
+        decoder.into_iter().take_while(|instruction| !instruction.is_invalid())
     }
 
-    pub(super) fn knows(&mut self, instruction: &Instruction) -> bool {
+    fn extent(instruction: &Instruction) -> Range<u64> {
+        instruction.ip()..instruction.next_ip()
+    }
+
+    fn successors(instruction: &Instruction) -> Option<Successors> {
+        let target = || Some(instruction.near_branch_target());
+        Some(match instruction.flow_control() {
+            FlowControl::Next => return None,
+            FlowControl::UnconditionalBranch => [target(), None],
+            FlowControl::ConditionalBranch => [Some(instruction.next_ip()), target()],
+            _ => [None, None],
+        })
+    }
+
+    fn knows(&mut self, instruction: &Instruction) -> bool {
         self.classes.kind(instruction.mnemonic()) != Kind::Unknown
     }
 
-    pub(super) fn lower(
-        &mut self,
-        instruction: &Instruction,
-        previous: Option<&Instruction>,
-    ) -> Operation {
+    fn lower(&mut self, instruction: &Instruction, previous: Option<&Instruction>) -> Operation {
         let mut operation = self.operands(instruction);
         operation.class = match self.classes.kind(instruction.mnemonic()) {
             _ if instruction.has_lock_prefix() => Some(Class::Atomic),
@@ -55,6 +71,12 @@ impl Lowering {
         };
         operation.fused = instruction.is_jcc_short_or_near() && previous.is_some_and(fuses);
         operation
+    }
+}
+
+impl Lowering {
+    pub(super) fn new() -> Self {
+        Self { classes: Classes::new(), effects: InstructionInfoFactory::new() }
     }
 
     fn operands(&mut self, instruction: &Instruction) -> Operation {

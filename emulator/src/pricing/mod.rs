@@ -1,4 +1,4 @@
-//! The execution cycles of x86-64 code, worked out when it is translated.
+//! The execution cycles of guest code, worked out when it is translated.
 //!
 //! A stretch runs from a branch target to the next control transfer. Its price depends on guest
 //! code alone: on its own instructions and, when it lies on a short loop, on that loop's.
@@ -9,10 +9,13 @@ mod lowering;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use emul_cachesim::{Core, Machine, MemoryHint, Operation, Transfer};
 use iced_x86::{Instruction, Mnemonic};
 
 use self::loops::LoopFinder;
+pub(crate) use self::loops::Successors;
 use self::lowering::Lowering;
 
 /// What a round of a string instruction costs when it cannot move whole lines.
@@ -29,18 +32,39 @@ pub(crate) struct Price {
     pub(crate) estimated: bool,
 }
 
-pub(crate) struct Pricer {
+/// What pricing needs to know of an architecture.
+pub(crate) trait InstructionSet {
+    type Instruction: Copy;
+
+    /// The instructions in `bytes`, up to the first that is not valid.
+    fn decode(&mut self, bytes: &[u8], address: u64) -> impl Iterator<Item = Self::Instruction>;
+
+    fn extent(instruction: &Self::Instruction) -> Range<u64>;
+
+    /// Where a transfer of control is known to lead; `None` for any other instruction.
+    fn successors(instruction: &Self::Instruction) -> Option<Successors>;
+
+    fn lower(
+        &mut self,
+        instruction: &Self::Instruction,
+        previous: Option<&Self::Instruction>,
+    ) -> Operation;
+
+    fn knows(&mut self, instruction: &Self::Instruction) -> bool;
+}
+
+pub(crate) struct Pricer<Set: InstructionSet = Lowering> {
     core: Core,
-    lowering: Lowering,
-    loops: LoopFinder,
+    lowering: Set,
+    loops: LoopFinder<Set>,
     operations: Vec<Operation>,
 }
 
-impl Pricer {
-    pub(crate) fn new(machine: &Machine) -> Self {
+impl<Set: InstructionSet> Pricer<Set> {
+    pub(crate) fn with(machine: &Machine, lowering: Set) -> Self {
         Self {
             core: Core::new(machine),
-            lowering: Lowering::new(),
+            lowering,
             loops: LoopFinder::new(),
             operations: Vec::new(),
         }
@@ -49,11 +73,11 @@ impl Pricer {
     /// Replaces the contents of `prices` with one for each instruction of `stretch`.
     pub(crate) fn price(
         &mut self,
-        stretch: &[Instruction],
+        stretch: &[Set::Instruction],
         code: CodeReader,
         prices: &mut Vec<Price>,
     ) {
-        let round = self.loops.round_through(stretch, code);
+        let round = self.loops.round_through(&mut self.lowering, stretch, code);
         let (instructions, start) = round.unwrap_or((stretch, 0));
         self.operations.clear();
         for (index, instruction) in instructions.iter().enumerate() {
@@ -61,7 +85,7 @@ impl Pricer {
             let mut operation = self.lowering.lower(instruction, previous);
             if round.is_some() && operation.transfer == Transfer::Either {
                 let next = instructions.get(index + 1).unwrap_or(&instructions[0]);
-                let falls_through = next.ip() == instruction.next_ip();
+                let falls_through = Set::extent(next).start == Set::extent(instruction).end;
                 operation.transfer = if falls_through { Transfer::None } else { Transfer::Taken };
             }
             self.operations.push(operation);
@@ -74,6 +98,12 @@ impl Pricer {
             hint: cost.hint,
             estimated: !self.lowering.knows(instruction),
         }));
+    }
+}
+
+impl Pricer {
+    pub(crate) fn new(machine: &Machine) -> Self {
+        Self::with(machine, Lowering::new())
     }
 
     /// The cycles of a whole repeated string instruction.

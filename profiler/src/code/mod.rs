@@ -20,10 +20,17 @@ use emul_profile::{Candidate, Filter};
 
 use crate::{Naming, Unnamed};
 
-/// How glibc's resolver begins, by which it is known in a stripped loader:
-/// `push rbx; mov rbx, rsp; and rsp, …`.
-const RESOLVER_PROLOGUE: &[u8] = b"\x53\x48\x89\xe3\x48\x83\xe4";
-const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+/// How glibc's resolver begins, by which it is known in a stripped loader.
+const RESOLVER_PROLOGUES: [&[u8]; 3] = [
+    // push rbx; mov rbx, rsp; and rsp, …
+    b"\x53\x48\x89\xe3\x48\x83\xe4",
+    // stp x8, x9, [sp, #-208]!; stp x6, x7, [sp, #16]
+    b"\xe8\x27\xb3\xa9\xe6\x1f\x01\xa9",
+    // addi sp, sp, -144; sd ra, 72(sp); sd a0, 8(sp)
+    b"\x75\x71\x86\xe4\x2a\xe4",
+];
+/// `endbr64`, or `bti c` or the `nop` in its place, which may come first.
+const LANDING_PADS: [&[u8]; 3] = [b"\x1f\x20\x03\xd5", b"\xf3\x0f\x1e\xfa", b"\x5f\x24\x03\xd5"];
 
 const LIBRARY_FOLDERS: &[&str] = &["/usr", "/lib", "/lib64", "/opt", "/nix"];
 /// How the functions of runtimes that are linked statically begin.
@@ -81,7 +88,9 @@ impl Code {
         match object.name_of(symbol) {
             Some(name) => name.starts_with("_dl_runtime_resolve"),
             None => object.bytes_from(symbol.start).is_some_and(|code| {
-                code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(RESOLVER_PROLOGUE)
+                let code =
+                    LANDING_PADS.iter().find_map(|it| code.strip_prefix(*it)).unwrap_or(code);
+                RESOLVER_PROLOGUES.iter().any(|prologue| code.starts_with(prologue))
             }),
         }
     }

@@ -232,6 +232,11 @@ impl Tool for Profiler {
         traits
     }
 
+    fn function_name(&mut self, address: GuestAddr) -> String {
+        let function = self.code.function_called_at(address);
+        self.code.name(function).to_owned()
+    }
+
     fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest) {
         self.process_event(event, guest);
     }

@@ -123,6 +123,7 @@ fn section(analysis: &Analysis, files: &Files, function: FrameId, found: &Instru
 struct Disassembler {
     object: Object,
     capstone: Capstone,
+    architecture: Arch,
 }
 
 impl Disassembler {
@@ -138,7 +139,7 @@ impl Disassembler {
             _ => return None,
         };
         let capstone = Capstone::new_raw(architecture, mode, extra.into_iter(), None).ok()?;
-        Some(Disassembler { object, capstone })
+        Some(Disassembler { object, capstone, architecture })
     }
 
     /// The instruction as text, and the address of the next.
@@ -146,15 +147,43 @@ impl Disassembler {
         let decoded =
             self.capstone.disasm_count(self.object.bytes_from(address)?, address, 1).ok()?;
         let instruction = decoded.first()?;
-        let operands = instruction.op_str().unwrap_or_default();
-        let callee = self.function_named_by(operands).map(|name| format!(" <{name}>"));
-        let text =
-            format!("{:7} {operands}{}", instruction.mnemonic()?, callee.unwrap_or_default());
+        let (mnemonic, operands) = (instruction.mnemonic()?, instruction.op_str()?);
+        let text = match self.target(mnemonic, operands, address) {
+            Some((others, target)) => {
+                let callee = self.function_starting_at(target).map(|name| format!(" <{name}>"));
+                format!("{mnemonic:7} {others}{target:#x}{}", callee.unwrap_or_default())
+            }
+            None => format!("{mnemonic:7} {operands}"),
+        };
         Some((text, address.saturating_add(instruction.len() as u64)))
     }
 
-    fn function_named_by(&self, operands: &str) -> Option<String> {
-        let target = u64::from_str_radix(operands.strip_prefix("0x")?, 16).ok()?;
+    /// The operands before a branch's target, and that as an address.
+    fn target<'a>(&self, mnemonic: &str, operands: &'a str, at: u64) -> Option<(&'a str, u64)> {
+        let (others, last) = operands.split_at(operands.rfind(' ').map_or(0, |space| space + 1));
+        let digits = last.trim_start_matches(['#', '-']);
+        let number = match digits.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).ok()?,
+            None => digits.parse().ok()?,
+        };
+        let name = mnemonic.trim_start_matches("c.").split('.').next()?;
+        let target = match self.architecture {
+            Arch::X86 if others.is_empty() && operands.starts_with("0x") => number,
+            Arch::ARM64 if ["b", "bl", "cbz", "cbnz", "tbz", "tbnz"].contains(&name) => number,
+            // Capstone gives these as distances.
+            Arch::RISCV if name.starts_with('b') || ["j", "jal"].contains(&name) => {
+                if last.starts_with('-') {
+                    at.wrapping_sub(number)
+                } else {
+                    at.wrapping_add(number)
+                }
+            }
+            _ => return None,
+        };
+        Some((others, target))
+    }
+
+    fn function_starting_at(&self, target: u64) -> Option<String> {
         let function =
             self.object.function_at(target).filter(|function| function.start == target)?;
         Some(demangle(&self.object.name_of(function)?).into_owned())

@@ -11,6 +11,23 @@ fn write_executable(dir: &Scratch, name: &str, contents: impl AsRef<[u8]>) {
     fs::set_permissions(dir.write(name, contents), Permissions::from_mode(0o755)).unwrap();
 }
 
+#[cfg(not(feature = "unicorn"))]
+#[test]
+fn a_build_without_unicorn_says_how_to_get_it() {
+    let dir = Scratch::new();
+    let mut elf =
+        fs::read(Source::text("empty.c", "int main(void) { return 0; }").build()).unwrap();
+    for (machine, name) in [(183, "AArch64"), (243, "RISC-V")] {
+        elf[MACHINE_OFFSET] = machine;
+        write_executable(&dir, "foreign", &elf);
+        let run = dir.emul().arg("./foreign").finish();
+        assert_eq!(run.status.code(), Some(126), "{run}");
+        assert!(run.stderr.contains(name) && run.stderr.contains("--features unicorn"), "{run}");
+    }
+    let run = dir.emul().args(["--engine=unicorn", "true"]).finish();
+    assert!(run.status.code() == Some(125) && run.stderr.contains("--features unicorn"), "{run}");
+}
+
 #[test]
 fn a_program_that_cannot_run_gets_one_line_that_says_why() {
     let dir = Scratch::new();

@@ -1,5 +1,7 @@
 //! Tests that run the `emul` binary. They are modules of one binary, which links once.
 
+#[cfg(feature = "unicorn")]
+mod architectures;
 mod call_graph;
 mod check;
 mod counting;

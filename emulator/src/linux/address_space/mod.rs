@@ -9,6 +9,8 @@ mod gaps;
 mod layout;
 mod mappings;
 mod operations;
+#[cfg(feature = "unicorn")]
+mod rights;
 
 use std::ops::Range;
 
@@ -32,6 +34,9 @@ pub(crate) struct AddressSpace {
     /// The guest can write through `/proc/self/mem`, which ignores permissions.
     all_code_is_volatile: bool,
     changes: Vec<CodeChange>,
+    /// How often mapped pages have been unmapped, reprotected or emptied.
+    alterations: u64,
+    has_shared_memory: bool,
 }
 
 /// An executable mapping, as the translator needs to know it.
@@ -60,6 +65,8 @@ impl AddressSpace {
             heap: 0..0,
             all_code_is_volatile: false,
             changes: Vec::new(),
+            alterations: 0,
+            has_shared_memory: false,
         }
     }
 
@@ -133,7 +140,8 @@ impl AddressSpace {
 
     /// Notes that the contents or permissions of a range are about to change.
     pub(super) fn note_altered(&mut self, range: Range<u64>) {
-        let code = self.mappings.within(range).filter(|(_, mapping)| mapping.is_executable());
+        let parts = self.mappings.within(range).inspect(|_| self.alterations += 1);
+        let code = parts.filter(|(_, mapping)| mapping.is_executable());
         self.changes.extend(code.map(|(part, _)| CodeChange::Altered(guest_range(&part))));
     }
 
@@ -142,6 +150,7 @@ impl AddressSpace {
         if mapping.is_executable() {
             self.announce_code(&range, &mapping);
         }
+        self.has_shared_memory |= mapping.shared && mapping.is_writable();
         self.gaps.occupy(range.clone());
         self.mappings.insert(range, mapping);
     }

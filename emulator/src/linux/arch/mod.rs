@@ -1,14 +1,18 @@
 //! All that the Linux layer needs to know about a guest's architecture.
 
+mod foreign;
 pub(super) mod x86_64;
 
 use syscalls::Sysno;
 
+use self::foreign::ForeignCpu;
 use super::AddressSpace;
 use super::host::SysResult;
+use super::kernel::Kernel;
 use super::signal::{HandlerEntry, SavedSignalState};
-use crate::GuestAddr;
+use crate::processor::Query;
 use crate::registers::{Gpr, Registers};
+use crate::{Architecture, CpuLevel, EngineKind, Foreign, GuestAddr, Launch, LaunchError};
 
 /// A system call as the guest made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,18 +38,56 @@ impl Call {
 /// The processor that the guest is shown.
 pub(super) enum Cpu {
     X86(x86_64::X86Cpu),
+    Foreign(ForeignCpu),
 }
 
 impl Cpu {
+    pub(super) fn new(architecture: Architecture, launch: &Launch) -> Result<Self, LaunchError> {
+        match architecture {
+            Architecture::Foreign(foreign) => Ok(Self::Foreign(ForeignCpu::new(foreign))),
+            _ if launch.engine == EngineKind::Unicorn && launch.cpu != CpuLevel::V2 => {
+                let (wanted, only) = (launch.cpu, CpuLevel::V2);
+                Err(LaunchError::Setup(format!("the Unicorn engine offers {only}, not {wanted}")))
+            }
+            Architecture::X86_64 => x86_64::X86Cpu::new(launch.cpu).map(Self::X86),
+        }
+    }
+
+    pub(super) fn foreign(&self) -> Option<Foreign> {
+        match self {
+            Self::X86(_) => None,
+            Self::Foreign(cpu) => Some(cpu.architecture),
+        }
+    }
+
+    pub(super) fn xcr0(&self) -> u64 {
+        match self {
+            Self::X86(cpu) => cpu.xcr0(),
+            Self::Foreign(_) => 0,
+        }
+    }
+
+    /// Maps the code that the kernel lends to every process, apart from the vDSO.
+    pub(super) fn map_support_code(&mut self, memory: &mut AddressSpace) -> SysResult<()> {
+        match self {
+            Self::X86(_) => Ok(()),
+            Self::Foreign(cpu) => cpu.map_signal_return(memory),
+        }
+    }
+
     pub(super) fn initial_registers(&self, entry: GuestAddr, stack: GuestAddr) -> Registers {
-        let Self::X86(_) = self;
-        Registers::X86(x86_64::initial_registers(entry, stack))
+        match self {
+            Self::X86(_) => Registers::X86(x86_64::initial_registers(entry, stack)),
+            Self::Foreign(cpu) => Registers::Foreign(cpu.initial_registers(entry, stack)),
+        }
     }
 
     /// The values of `AT_PLATFORM`, `AT_HWCAP`, `AT_HWCAP2` and `AT_MINSIGSTKSZ`.
     pub(super) fn auxiliary_values(&mut self) -> AuxiliaryValues {
-        let Self::X86(cpu) = self;
-        cpu.auxiliary_values()
+        match self {
+            Self::X86(cpu) => cpu.auxiliary_values(),
+            Self::Foreign(cpu) => cpu.auxiliary_values(),
+        }
     }
 
     /// Saves the registers on the guest's stack, and sets them up to run a signal handler.
@@ -55,8 +97,14 @@ impl Cpu {
         memory: &AddressSpace,
         entry: &HandlerEntry,
     ) -> SysResult<()> {
-        let (Self::X86(cpu), Registers::X86(registers)) = (self, registers);
-        x86_64::push_signal_frame(registers, memory, entry, cpu.xcr0())
+        match (self, registers) {
+            (Self::Foreign(cpu), Registers::Foreign(registers)) => {
+                foreign::push_signal_frame(registers, memory, entry, cpu.signal_return)
+            }
+            (_, registers) => {
+                x86_64::push_signal_frame(registers.x86(), memory, entry, self.xcr0())
+            }
+        }
     }
 
     /// The registers and signal state in the frame that `rt_sigreturn` was called on.
@@ -65,9 +113,23 @@ impl Cpu {
         registers: &Registers,
         memory: &AddressSpace,
     ) -> SysResult<(Registers, SavedSignalState)> {
-        let (Self::X86(cpu), Registers::X86(registers)) = (self, registers);
-        let (restored, state) = x86_64::read_signal_frame(registers, memory, cpu.xcr0())?;
-        Ok((Registers::X86(restored), state))
+        match registers {
+            Registers::X86(registers) => x86_64::read_signal_frame(registers, memory, self.xcr0())
+                .map(|(restored, state)| (Registers::X86(restored), state)),
+            Registers::Foreign(registers) => foreign::read_signal_frame(registers, memory)
+                .map(|(restored, state)| (Registers::Foreign(Box::new(restored)), state)),
+        }
+    }
+}
+
+/// Gives the current thread the result of an instruction that asks about the machine.
+pub(super) fn answer(kernel: &mut Kernel, query: Query) {
+    match query {
+        #[cfg(feature = "unicorn")]
+        Query::SystemRegister { number, into } => {
+            foreign::system_registers::read(kernel, number, into)
+        }
+        _ => x86_64::answer(kernel, query),
     }
 }
 
@@ -80,61 +142,78 @@ pub(super) struct AuxiliaryValues {
 
 impl Registers {
     pub(super) fn pending_call(&self) -> Call {
-        let Self::X86(registers) = self;
-        x86_64::pending_call(registers)
+        match self {
+            Self::X86(registers) => x86_64::pending_call(registers),
+            Self::Foreign(registers) => foreign::pending_call(registers),
+        }
     }
 
     pub(super) fn set_call_result(&mut self, result: u64) {
-        let Self::X86(registers) = self;
-        registers[Gpr::Rax] = result;
+        match self {
+            Self::X86(registers) => registers[Gpr::Rax] = result,
+            Self::Foreign(registers) => registers.general[registers.roles().argument] = result,
+        }
     }
 
-    /// The general registers as `ptrace` gives them.
+    /// The general registers as `ptrace` gives them, which only x86-64 guests may use.
     pub(super) fn as_traced(&self) -> Vec<u8> {
-        let Self::X86(registers) = self;
-        x86_64::traced_registers(registers)
+        match self {
+            Self::X86(registers) => x86_64::traced_registers(registers),
+            Self::Foreign(_) => Vec::new(),
+        }
     }
 
     /// How a seccomp filter knows the architecture.
     pub(super) fn audit_architecture(&self) -> u32 {
-        let Self::X86(_) = self;
-        0xc000_003e
+        const LITTLE_ENDIAN_64_BITS: u32 = 0xc000_0000;
+        let machine = match self.architecture() {
+            Architecture::X86_64 => libc::EM_X86_64,
+            Architecture::Foreign(Foreign::Aarch64) => libc::EM_AARCH64,
+            Architecture::Foreign(Foreign::Riscv64) => libc::EM_RISCV,
+        };
+        LITTLE_ENDIAN_64_BITS | u32::from(machine)
     }
 
     /// The size of the instruction that makes a system call.
     pub(super) fn call_instruction_size(&self) -> u64 {
-        let Self::X86(_) = self;
-        2
+        if matches!(self, Self::X86(_)) { 2 } else { 4 }
     }
 
     /// The bytes below the stack pointer that a signal frame must leave alone.
     pub(super) fn red_zone(&self) -> u64 {
-        let Self::X86(_) = self;
-        128
+        if matches!(self, Self::X86(_)) { 128 } else { 0 }
     }
 
     pub(super) fn resume_address(&self) -> GuestAddr {
-        let Self::X86(registers) = self;
-        registers.rip
+        self.program_counter()
     }
 
     pub(super) fn set_resume_address(&mut self, address: GuestAddr) {
-        let Self::X86(registers) = self;
-        registers.rip = address;
+        match self {
+            Self::X86(registers) => registers.rip = address,
+            Self::Foreign(registers) => registers.pc = address,
+        }
     }
 
     pub(super) fn stack_address(&self) -> GuestAddr {
-        let Self::X86(registers) = self;
-        GuestAddr(registers[Gpr::Rsp])
+        self.stack_pointer()
     }
 
     pub(super) fn set_stack_address(&mut self, address: GuestAddr) {
-        let Self::X86(registers) = self;
-        registers[Gpr::Rsp] = address.0;
+        match self {
+            Self::X86(registers) => registers[Gpr::Rsp] = address.0,
+            Self::Foreign(registers) => registers.general[registers.roles().stack] = address.0,
+        }
     }
 
     pub(super) fn set_thread_pointer(&mut self, address: u64) {
-        let Self::X86(registers) = self;
-        registers.fs_base = address;
+        const RISCV_TP: usize = 4;
+        match self {
+            Self::X86(registers) => registers.fs_base = address,
+            Self::Foreign(registers) => match registers.architecture {
+                Foreign::Aarch64 => registers.thread_pointer = address,
+                Foreign::Riscv64 => registers.general[RISCV_TP] = address,
+            },
+        }
     }
 }

@@ -15,12 +15,13 @@ use object::elf::{FileHeader64, ProgramHeader64};
 use syscalls::Errno;
 
 use super::Obstacle;
-use crate::GuestAddr;
 use crate::address::PAGE_SIZE;
+use crate::architecture::HAS_UNICORN;
 use crate::linux::AddressSpace;
 use crate::linux::address_space::{MapRequest, round_to_pages};
 use crate::linux::host::SysResult;
 use crate::linux::procfs;
+use crate::{Architecture, Foreign, GuestAddr};
 
 pub(super) const MAGIC: [u8; 4] = *b"\x7fELF";
 pub(super) const PROGRAM_HEADER_SIZE: usize = size_of::<ProgramHeader64<Le>>();
@@ -29,6 +30,7 @@ pub(super) struct ElfFile {
     pub file: File,
     /// Where the symbols of its code can be read; `None` if it has been deleted.
     pub path: Option<Rc<Path>>,
+    pub architecture: Architecture,
     is_position_independent: bool,
     entry: u64,
     headers_offset: u64,
@@ -64,7 +66,7 @@ impl ElfFile {
         }
         let (header, _) =
             object::from_bytes::<FileHeader64<Le>>(head).map_err(|()| Obstacle::Truncated)?;
-        check_architecture(head)?;
+        let architecture = architecture(head)?;
         let kind = u16::from_le_bytes([head[16], head[17]]);
         if kind != libc::ET_EXEC && kind != libc::ET_DYN {
             return Err(Obstacle::Malformed("is an ELF file, but not an executable"));
@@ -81,6 +83,7 @@ impl ElfFile {
         let elf = Self {
             path: procfs::descriptor_path(None, file.as_raw_fd()).map(Into::into),
             file,
+            architecture,
             is_position_independent: kind == libc::ET_DYN,
             entry: header.e_entry.get(Le),
             headers_offset,
@@ -223,18 +226,26 @@ impl From<&ProgramHeader64<Le>> for Segment {
     }
 }
 
-fn check_architecture(head: &[u8]) -> Result<(), Obstacle> {
+fn architecture(head: &[u8]) -> Result<Architecture, Obstacle> {
     let machine = match head[libc::EI_DATA] {
         libc::ELFDATA2MSB => u16::from_be_bytes([head[18], head[19]]),
         _ => u16::from_le_bytes([head[18], head[19]]),
     };
+    let is_usual =
+        [head[libc::EI_CLASS], head[libc::EI_DATA]] == [libc::ELFCLASS64, libc::ELFDATA2LSB];
+    let foreign = |foreign| match HAS_UNICORN {
+        true => Ok(Architecture::Foreign(foreign)),
+        false => Err(Obstacle::NeedsUnicorn(foreign)),
+    };
     let name = match machine {
-        libc::EM_X86_64 if head[libc::EI_CLASS] == libc::ELFCLASS64 => return Ok(()),
+        libc::EM_X86_64 if is_usual => return Ok(Architecture::X86_64),
+        libc::EM_AARCH64 if is_usual => return foreign(Foreign::Aarch64),
+        libc::EM_RISCV if is_usual => return foreign(Foreign::Riscv64),
         libc::EM_X86_64 => "32-bit x86-64 (x32)",
         libc::EM_386 => "32-bit x86",
-        libc::EM_AARCH64 => "AArch64",
+        libc::EM_AARCH64 => "big-endian or ILP32 AArch64",
         libc::EM_ARM => "32-bit Arm",
-        libc::EM_RISCV => "RISC-V",
+        libc::EM_RISCV => "32-bit or big-endian RISC-V",
         libc::EM_PPC | libc::EM_PPC64 => "PowerPC",
         libc::EM_S390 => "s390",
         libc::EM_MIPS => "MIPS",

@@ -4,13 +4,15 @@ mod elf;
 mod program;
 mod shifts;
 mod stack;
+mod sysroot;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub(super) use program::{Obstacle, Program};
+pub(super) use sysroot::Sysroot;
 
 use super::address_space::MemoryPlan;
 use super::arch::Cpu;
@@ -32,6 +34,7 @@ pub(super) struct Image {
     pub executed_as: PathBuf,
     pub code: Range<u64>,
     pub stack: stack::InitialStack,
+    pub sysroot: Option<Sysroot>,
 }
 
 impl Image {
@@ -46,20 +49,25 @@ impl Image {
     }
 }
 
+/// The path that is executed, and what that leads to.
+pub(super) fn find(
+    launch: &Launch,
+    handover: Option<&Handover>,
+) -> Result<(PathBuf, Program), LaunchError> {
+    let Some(handover) = handover else { return search(launch) };
+    let path = PathBuf::from(&launch.program);
+    let program = Program::open(&path, &|asked| handover.locate(&path, asked), launch)?;
+    Ok((path, program))
+}
+
 pub(super) fn load(
     launch: &Launch,
     handover: Option<&Handover>,
+    executed_as: PathBuf,
+    mut program: Program,
     cpu: &mut Cpu,
     random: &mut Random,
 ) -> Result<(AddressSpace, Registers, Image), LaunchError> {
-    let (executed_as, mut program) = match handover {
-        Some(handover) => {
-            let path = PathBuf::from(&launch.program);
-            let program = Program::open(&path, &|asked| handover.locate(&path, asked));
-            (path, program?)
-        }
-        None => search(&launch.program, &launch.inheritance.environment)?,
-    };
     let first_argument = handover.map_or(&launch.program, |handover| &handover.first_argument);
     let mut arguments = program.leading_arguments.clone();
     if arguments.is_empty() {
@@ -83,7 +91,9 @@ pub(super) fn load(
     memory.start_heap(main.extent.end + shifts.heap);
 
     let is_deterministic = launch.deterministic_seed.is_some();
-    let vdso = (launch.vdso && !is_deterministic).then(|| share_vdso(&mut memory).ok()).flatten();
+    cpu.map_support_code(&mut memory).map_err(cannot_map)?;
+    let has_vdso = launch.vdso && !is_deterministic && !launch.uses_unicorn(program.architecture());
+    let vdso = has_vdso.then(|| share_vdso(&mut memory).ok()).flatten();
     let mut random_bytes = [0; 16];
     random.fill(&mut random_bytes);
     if !is_deterministic {
@@ -107,8 +117,8 @@ pub(super) fn load(
 
     let entry = interpreter.as_ref().unwrap_or(&main).entry;
     let registers = cpu.initial_registers(GuestAddr(entry), stack.pointer);
-
-    Ok((memory, registers, Image { executable, executed_as, code: main.extent, stack }))
+    let sysroot = program.sysroot;
+    Ok((memory, registers, Image { executable, executed_as, code: main.extent, stack, sysroot }))
 }
 
 fn link_to(file: &HiddenFile) -> PathBuf {
@@ -116,8 +126,9 @@ fn link_to(file: &HiddenFile) -> PathBuf {
 }
 
 /// Looks a program up as a shell does.
-fn search(name: &OsStr, environment: &[OsString]) -> Result<(PathBuf, Program), LaunchError> {
-    let open = |path: PathBuf| Program::open_or_shell(&path).map(|program| (path, program));
+fn search(launch: &Launch) -> Result<(PathBuf, Program), LaunchError> {
+    let (name, environment) = (&launch.program, &launch.inheritance.environment);
+    let open = |path: PathBuf| Program::open_or_shell(&path, launch).map(|program| (path, program));
     if name.as_bytes().contains(&b'/') {
         return Ok(open(name.into())?);
     }

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use syscalls::{Errno, Sysno};
 
 use super::elf::{self, ElfFile};
-use super::quoted;
-use crate::LaunchError;
+use super::{Sysroot, quoted};
+use crate::architecture::HOW_TO_GET_UNICORN;
 use crate::linux::host::{HostCall, errno_of, pointer};
+use crate::{Architecture, Foreign, Launch, LaunchError};
 
 /// How much of a file the kernel looks at to recognise it.
 const HEAD_SIZE: usize = 256;
@@ -26,6 +27,7 @@ pub(in crate::linux) struct Program {
     pub(super) interpreter: Option<ElfFile>,
     /// What replaces `argv[0]`; empty unless this is a script.
     pub(super) leading_arguments: Vec<OsString>,
+    pub(super) sysroot: Option<Sysroot>,
 }
 
 /// Why a file cannot be run under emul.
@@ -50,8 +52,12 @@ pub(in crate::linux) enum Obstacle {
     Malformed(&'static str),
     #[error("is truncated")]
     Truncated,
-    #[error("is a program for {0}, but emul runs x86-64 programs")]
+    #[error("is a program for {0}, but emul runs x86-64, AArch64 and 64-bit RISC-V programs")]
     Foreign(String),
+    #[error("is a program for {0}, and {HOW_TO_GET_UNICORN}")]
+    NeedsUnicorn(Foreign),
+    #[error("{0}")]
+    NoLoader(String),
 }
 
 impl Refusal {
@@ -65,29 +71,33 @@ impl From<Refusal> for LaunchError {
         let names: Vec<_> = refusal.files.iter().map(|file| quoted(file)).collect();
         let message = format!("{}: {}", names.join(": interpreter "), refusal.obstacle);
         match refusal.obstacle {
-            Obstacle::System(Errno::ENOENT) => Self::NotFound(message),
+            Obstacle::System(Errno::ENOENT) | Obstacle::NoLoader(_) => Self::NotFound(message),
             _ => Self::NotRunnable(message),
         }
     }
 }
 
 impl Program {
-    pub(in crate::linux) fn open(path: &Path, locate: Locate) -> Result<Self, Refusal> {
+    pub(in crate::linux) fn open(
+        path: &Path,
+        locate: Locate,
+        launch: &Launch,
+    ) -> Result<Self, Refusal> {
         let mut files = vec![path.to_owned()];
-        Self::follow(&mut files, locate).map_err(|obstacle| Refusal { obstacle, files })
+        Self::follow(&mut files, locate, launch).map_err(|obstacle| Refusal { obstacle, files })
     }
 
     /// As `execvp` does, takes a text file without `#!` for a shell script.
-    pub(super) fn open_or_shell(path: &Path) -> Result<Self, Refusal> {
+    pub(super) fn open_or_shell(path: &Path, launch: &Launch) -> Result<Self, Refusal> {
         const SHELL: &str = "/bin/sh";
         let is_text = || open_executable(path).is_ok_and(|(_, head)| !head.contains(&0));
-        match Self::open(path, &Path::to_owned) {
+        match Self::open(path, &Path::to_owned, launch) {
             Err(Refusal { obstacle: Obstacle::UnknownFormat, files })
                 if files.len() == 1
                     && is_text()
                     && path.metadata().is_ok_and(|it| it.len() > 0) =>
             {
-                let shell = Self::open(SHELL.as_ref(), &Path::to_owned)?;
+                let shell = Self::open(SHELL.as_ref(), &Path::to_owned, launch)?;
                 Ok(Self { leading_arguments: vec![SHELL.into(), path.into()], ..shell })
             }
             result => result,
@@ -99,20 +109,34 @@ impl Program {
         &self.main.file
     }
 
+    pub(in crate::linux) fn architecture(&self) -> Architecture {
+        self.main.architecture
+    }
+
     /// Follows interpreters from the last of `files`, adding each one.
-    fn follow(files: &mut Vec<PathBuf>, locate: Locate) -> Result<Self, Obstacle> {
+    fn follow(files: &mut Vec<PathBuf>, locate: Locate, launch: &Launch) -> Result<Self, Obstacle> {
         let mut leading_arguments = Vec::new();
         for _ in 0..=MOST_SCRIPTS {
             let path = files[files.len() - 1].clone();
             let (file, head) = open_executable(&locate(&path))?;
             let Some(line) = head.strip_prefix(b"#!") else {
                 let main = ElfFile::parse(file, &head)?;
-                let interpreter = main.interpreter_path()?.map(|path| {
-                    files.push(path.clone());
-                    let (file, head) = open_executable(&locate(&path))?;
+                let loader = main.interpreter_path()?;
+                files.extend(loader.clone());
+                let given = launch.sysroot.as_deref();
+                let sysroot = Sysroot::choose(main.architecture, loader.as_deref(), given)?;
+                let interpreter = loader.map(|path| {
+                    let within = sysroot.as_ref().and_then(|sysroot| sysroot.find(&path));
+                    let (file, head) = open_executable(&within.unwrap_or_else(|| locate(&path)))?;
                     ElfFile::parse(file, &head)
                 });
-                return Ok(Self { main, interpreter: interpreter.transpose()?, leading_arguments });
+                let interpreter = interpreter.transpose()?;
+                if interpreter.as_ref().is_some_and(|it| it.architecture != main.architecture) {
+                    return Err(Obstacle::Malformed(
+                        "is for another architecture than the program",
+                    ));
+                }
+                return Ok(Self { main, interpreter, leading_arguments, sysroot });
             };
             let words = interpreter_line(line, head.len() == HEAD_SIZE)?;
             files.push(words[0].clone().into());

@@ -20,7 +20,7 @@ use crate::linux::loader::{Obstacle, Program, quoted};
 use crate::linux::procfs::{self, OwnFile};
 use crate::linux::seccomp::Filters;
 use crate::linux::signal::{SignalSet, mask_call, set_host_mask};
-use crate::linux::{AddressSpace, HiddenFile};
+use crate::linux::{AddressSpace, HiddenFile, Launch};
 use crate::{ExecPlan, GuestAddr, ProcessEvent};
 
 /// The kernel's limits on one string, and on all of them.
@@ -50,7 +50,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
     }
     let view = kernel.foreign_view();
     let name = request.name(view);
-    let reason = request.reason_to_run_natively(view, &name)?;
+    let reason = request.reason_to_run_natively(view, &name, &kernel.launch)?;
     let error = match kernel.processor.plan_exec(&name, &arguments) {
         ExecPlan::Follow(own_arguments) if reason.is_none() => {
             kernel.follow(&request, name, own_arguments, arguments)
@@ -136,7 +136,12 @@ impl Request {
     }
 
     /// Fails with the error that the kernel would give.
-    fn reason_to_run_natively(&self, view: Option<i32>, name: &Path) -> SysResult<Option<String>> {
+    fn reason_to_run_natively(
+        &self,
+        view: Option<i32>,
+        name: &Path,
+        launch: &Launch,
+    ) -> SysResult<Option<String>> {
         let locate = |path: &Path| match (self.descriptor(), view) {
             (Some(descriptor), _) if path == name => procfs::base_folder(view, descriptor),
             (_, Some(_)) if !path.as_os_str().is_empty() => {
@@ -144,7 +149,7 @@ impl Request {
             }
             _ => path.to_owned(),
         };
-        let obstacle = match Program::open(name, &locate) {
+        let obstacle = match Program::open(name, &locate, launch) {
             Ok(program) => return Ok(special_treatment(program.file()).map(str::to_owned)),
             Err(refusal) => refusal.obstacle,
         };

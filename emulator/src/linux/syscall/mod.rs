@@ -4,6 +4,7 @@ mod clone;
 mod cores;
 mod descriptors;
 mod exec;
+mod foreign;
 mod futex;
 mod memory;
 mod paths;
@@ -89,7 +90,7 @@ impl Kernel<'_> {
     }
 
     pub(super) fn legacy_system_call(&mut self) {
-        match x86_64::pending_legacy_call(&self.threads.current().registers) {
+        match x86_64::pending_legacy_call(self.threads.current_mut().registers.x86()) {
             Some(call) => self.system_call(call),
             None => {
                 self.note("a 32-bit system call (int $0x80) was refused with ENOSYS");
@@ -103,6 +104,14 @@ impl Kernel<'_> {
         if let Some(outcome) = sandbox::intercept(self, call) {
             return outcome;
         }
+        match self.cpu.foreign() {
+            Some(architecture) => foreign::translate(self, architecture, call),
+            None => self.route(call),
+        }
+    }
+
+    /// Makes a call that is in the host's terms.
+    fn route(&mut self, call: &Call) -> Outcome {
         let Some(name) = call.name else { return self.forward(call) };
         let first_argument = call.arguments[0];
         self.notify(ProcessEvent::SyscallStarting { name: name.name(), first_argument });
@@ -153,6 +162,9 @@ impl Kernel<'_> {
     }
 
     pub(super) fn finish_call(&mut self, id: ThreadId, mut result: SysResult) {
+        if self.cpu.foreign().is_some() {
+            result = result.and_then(|value| foreign::finish(self, &self.threads[id].call, value));
+        }
         if self.is_deterministic() {
             self.account_for_deadline(id, result);
             let call = self.threads[id].call;

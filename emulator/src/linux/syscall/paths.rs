@@ -19,7 +19,7 @@ struct PathArgument {
     index: usize,
     folder: RawFd,
     path: PathBuf,
-    /// `path` is not what the guest wrote, which had a simulated id in it.
+    /// `path` is not what the guest wrote, which had a simulated id in it or is in the sysroot.
     is_translated: bool,
 }
 
@@ -37,7 +37,8 @@ impl PathArgument {
         if path.starts_with("/proc") {
             kernel.carriers.await_retired();
         }
-        let translated = kernel.identities.host_path(path);
+        let in_sysroot = || kernel.image.sysroot.as_ref()?.redirect(path);
+        let translated = kernel.identities.host_path(path).or_else(in_sysroot);
         Self {
             index,
             folder,

@@ -183,6 +183,7 @@ pub(super) fn route(name: Sysno) -> Route {
         | getpeername
         | getsockopt
         | setsockopt
+        | semctl
         | mincore
         | msync
         | mlock

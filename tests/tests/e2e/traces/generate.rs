@@ -45,6 +45,9 @@ const ACCESSES: &[(&str, Kind, u64)] = &[
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
     Full,
+    /// Without AVX.
+    #[cfg(feature = "unicorn")]
+    Baseline,
     /// Without what Valgrind refuses or counts in its own way.
     Valgrind,
 }
@@ -150,6 +153,10 @@ impl Generator<'_> {
 
     fn access_at(&mut self, operand: Operand) {
         let (text, kind, size) = pick(self.random, ACCESSES);
+        #[cfg(feature = "unicorn")]
+        if self.dialect == Dialect::Baseline && text.starts_with('v') {
+            return self.access_at(operand);
+        }
         self.out.emit(text.replace('@', &operand.to_string()), &[Access(kind, operand, size)]);
     }
 
@@ -214,7 +221,8 @@ impl Generator<'_> {
     fn locked(&mut self) {
         let operand = Operand { displacement: self.address() as i64 & !7, ..Operand::default() };
         let texts = ["lock cmpxchg %rdx, @", "xchg %rax, @", "lock addq $1, @"];
-        let text = if self.dialect == Dialect::Full { pick(self.random, &texts) } else { texts[0] };
+        let text =
+            if self.dialect != Dialect::Valgrind { pick(self.random, &texts) } else { texts[0] };
         self.out.emit(text.replace('@', &operand.to_string()), &[Access(Modify, operand, 8)]);
     }
 
@@ -223,7 +231,7 @@ impl Generator<'_> {
         self.set(RSI, source);
         self.set(RDI, destination);
         let (name, accesses): (_, &[_]) = match self.random.u8(..5) {
-            0 if self.dialect == Dialect::Full => ("rep lods", &[(Read, RSI)]),
+            0 if self.dialect != Dialect::Valgrind => ("rep lods", &[(Read, RSI)]),
             0..3 => ("rep movs", &[(Read, RSI), (Write, RDI)]),
             _ => ("rep stos", &[(Write, RDI)]),
         };

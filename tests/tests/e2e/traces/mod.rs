@@ -82,6 +82,23 @@ fn callgrind_agrees_with_the_model_on_every_instruction() {
     check_emul("callgrind");
 }
 
+#[cfg(feature = "unicorn")]
+#[test]
+fn the_unicorn_engine_agrees_with_the_model_and_the_native_engine() {
+    for seed in seeds(24) {
+        let tool = crate::modes::TOOLS[seed as usize % 2];
+        check(emul_path(), tool, Dialect::Baseline, seed, &[vec!["--engine=unicorn".into()]]);
+        let program = generate::program(&mut Rng::with_seed(seed), Dialect::Baseline);
+        let executable =
+            Source::text("trace.S", &program.assembly()).flags(program::LINK_FLAGS).build();
+        crate::architectures::compare_engines(
+            &executable,
+            tool,
+            &["--D1=1024,2,64", "--I1=1024,2,64"],
+        );
+    }
+}
+
 #[test]
 fn the_model_agrees_with_valgrind() {
     let Some(valgrind) = valgrind() else { return };

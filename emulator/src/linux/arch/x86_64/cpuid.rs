@@ -97,6 +97,9 @@ impl X86Cpu {
     pub(in crate::linux) fn new(level: CpuLevel) -> Result<Self, LaunchError> {
         let (xcr0, required): (_, &[_]) = match level {
             CpuLevel::Host => (host_xcr0(), &[]),
+            CpuLevel::Armv8 | CpuLevel::Rv64gc => {
+                return Err(LaunchError::Setup(format!("an x86-64 program cannot run on {level}")));
+            }
             CpuLevel::V2 => (0x03, &[V2_FEATURES]),
             CpuLevel::V3 => (0x07, &[V2_FEATURES, V3_FEATURES]),
             CpuLevel::V4 => (0xe7, &[V2_FEATURES, V3_FEATURES, V4_FEATURES]),

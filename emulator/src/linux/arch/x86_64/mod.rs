@@ -58,7 +58,9 @@ pub(super) fn traced_registers(registers: &X86Registers) -> Vec<u8> {
 /// If the guest has just called into the `vsyscall` page, returns from there and gives the system
 /// call that it asked for.
 pub(in crate::linux) fn take_vsyscall(kernel: &mut Kernel) -> Option<Call> {
-    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
+    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers else {
+        return None;
+    };
     let name = match registers.rip.0 {
         0xffff_ffff_ff60_0000 => Sysno::gettimeofday,
         0xffff_ffff_ff60_0400 => Sysno::time,
@@ -72,9 +74,8 @@ pub(in crate::linux) fn take_vsyscall(kernel: &mut Kernel) -> Option<Call> {
 }
 
 /// The call that `int $0x80` makes, if it is one whose arguments mean the same in 64-bit code.
-pub(in crate::linux) fn pending_legacy_call(registers: &Registers) -> Option<Call> {
+pub(in crate::linux) fn pending_legacy_call(registers: &X86Registers) -> Option<Call> {
     use Sysno::*;
-    let Registers::X86(registers) = registers;
     let name = syscalls::x86::Sysno::new(registers[Gpr::Rax] as u32 as usize)?.name();
     let portable = [
         exit,
@@ -119,8 +120,7 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
     const GET_XCOMP_PERM: i32 = 0x1022;
     const REQ_XCOMP_PERM: i32 = 0x1023;
 
-    let Cpu::X86(cpu) = &kernel.cpu;
-    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
+    let registers = kernel.threads.current_mut().registers.x86();
     let argument = call.address(1);
     match call.int(0) {
         SET_FS | SET_GS if argument.0 >= USER_SPACE_END => return Err(Errno::EPERM),
@@ -128,7 +128,9 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
         SET_GS => registers.gs_base = argument.0,
         GET_FS => kernel.memory.write_words(argument, [registers.fs_base])?,
         GET_GS => kernel.memory.write_words(argument, [registers.gs_base])?,
-        GET_XCOMP_SUPP | GET_XCOMP_PERM => kernel.memory.write_words(argument, [cpu.xcr0()])?,
+        GET_XCOMP_SUPP | GET_XCOMP_PERM => {
+            kernel.memory.write_words(argument, [kernel.cpu.xcr0()])?
+        }
         GET_CPUID => return Ok(1),
         SET_CPUID => return Err(Errno::ENODEV),
         REQ_XCOMP_PERM => return Err(Errno::EOPNOTSUPP),
@@ -138,10 +140,10 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
 }
 
 /// Gives the current thread the result of an instruction that asks about the machine.
-pub(in crate::linux) fn answer(kernel: &mut Kernel, query: Query) {
+pub(super) fn answer(kernel: &mut Kernel, query: Query) {
     let (cycles, core) = (kernel.clock.cycles(), kernel.current_core());
-    let Cpu::X86(cpu) = &mut kernel.cpu;
-    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers;
+    let Cpu::X86(cpu) = &mut kernel.cpu else { return };
+    let registers = kernel.threads.current_mut().registers.x86();
     let selector = registers[Gpr::Rcx] as u32;
     let mut set_pair = |value: u64| {
         registers[Gpr::Rax] = value & 0xffff_ffff;
@@ -172,5 +174,7 @@ pub(in crate::linux) fn answer(kernel: &mut Kernel, query: Query) {
             };
             registers.rflags = registers.rflags & !STATUS_FLAGS | CARRY_FLAG;
         }
+        #[cfg(feature = "unicorn")]
+        Query::SystemRegister { .. } => {}
     }
 }

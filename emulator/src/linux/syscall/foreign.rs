@@ -1,0 +1,191 @@
+//! Puts the system calls of AArch64 and RISC-V guests in the host's terms.
+//!
+//! Both use the kernel's generic definitions, and x86-64 departs from those in few places. A call
+//! that is not named here has the same arguments, flags and structs on all three.
+
+use std::mem::offset_of;
+
+use syscalls::{Errno, Sysno};
+
+use super::{Outcome, Progress};
+use crate::Foreign;
+use crate::linux::arch::Call;
+use crate::linux::host::{SysResult, pointer, pointer_mut};
+use crate::linux::kernel::Kernel;
+use crate::linux::signal::SA_RESTORER;
+
+/// Ranges of a struct's bytes: where the host has each, where the guest has it, and its size.
+type Fields = &'static [(usize, usize, usize)];
+
+/// A struct that the kernel fills in.
+struct Layout {
+    fields: Fields,
+    guest_size: usize,
+}
+
+const STAT: Layout = Layout {
+    fields: &[
+        (offset_of!(libc::stat, st_dev), 0, 16),
+        (offset_of!(libc::stat, st_mode), 16, 4),
+        (offset_of!(libc::stat, st_nlink), 20, 4),
+        (offset_of!(libc::stat, st_uid), 24, 8),
+        (offset_of!(libc::stat, st_rdev), 32, 8),
+        (offset_of!(libc::stat, st_size), 48, 8),
+        (offset_of!(libc::stat, st_blksize), 56, 4),
+        (offset_of!(libc::stat, st_blocks), 64, 56),
+    ],
+    guest_size: 128,
+};
+const SEMAPHORE_SET: Layout = Layout {
+    fields: &[
+        (offset_of!(libc::semid_ds, sem_perm), 0, 56),
+        (offset_of!(libc::semid_ds, sem_ctime), 56, 8),
+        (offset_of!(libc::semid_ds, sem_nsems), 64, 8),
+    ],
+    guest_size: 88,
+};
+
+/// The host packs an `epoll_event`; the guest pads it after the first field.
+const PACKED_EVENT: usize = size_of::<libc::epoll_event>();
+const PADDED_EVENT: usize = 16;
+
+/// `O_DIRECTORY`, `O_NOFOLLOW`, `O_DIRECT` and `O_LARGEFILE` on AArch64, and everywhere else.
+const OPEN_FLAGS: [[u64; 4]; 2] =
+    [[0o40000, 0o100000, 0o200000, 0o400000], [0o200000, 0o400000, 0o40000, 0o100000]];
+
+const RISCV_HWPROBE: u64 = 258;
+const RISCV_FLUSH_ICACHE: u64 = 259;
+
+pub(super) fn translate(kernel: &mut Kernel, architecture: Foreign, call: &Call) -> Outcome {
+    use Sysno::*;
+    let is_arm = architecture == Foreign::Aarch64;
+    let with_flags = |index: usize| call.with_argument(index, host_flags(call.arguments[index]));
+    let Some(name) = call.name else {
+        return match call.number {
+            // Changed code is noticed anyway.
+            RISCV_FLUSH_ICACHE if !is_arm => Ok(Progress::Done(0)),
+            RISCV_HWPROBE if !is_arm => describe_riscv(kernel, call),
+            number => refuse(kernel, architecture, &number.to_string()),
+        };
+    };
+    match name {
+        fstat => receive(kernel, call, 1, &STAT),
+        newfstatat => receive(kernel, call, 2, &STAT),
+        semctl if matches!(call.int(2), libc::IPC_STAT | libc::SEM_STAT | libc::SEM_STAT_ANY) => {
+            receive(kernel, call, 3, &SEMAPHORE_SET)
+        }
+        epoll_ctl if call.int(1) != libc::EPOLL_CTL_DEL => {
+            let [events, data] = kernel.memory.read_words(call.address(3))?;
+            let packed = [events as u32, data as u32, (data >> 32) as u32];
+            kernel.route(&call.with_argument(3, pointer(&packed)))
+        }
+        clone => {
+            let [.., thread_pointer, child_tid, _] = call.arguments;
+            kernel.route(&call.with_argument(3, child_tid).with_argument(4, thread_pointer))
+        }
+        uname => {
+            let outcome = kernel.route(call)?;
+            let field = call.address(0) + offset_of!(libc::utsname, machine) as u64;
+            let machine = [architecture.machine().as_bytes(), &[0]].concat();
+            kernel.memory.write(field, &machine).map(|()| outcome)
+        }
+        mmap => kernel.route(&call.with_argument(3, call.arguments[3] & !(libc::MAP_32BIT as u64))),
+        rt_sigaction if !is_arm => sigaction_without_restorer(kernel, call),
+        openat | open_by_handle_at if is_arm => kernel.route(&with_flags(2)),
+        pipe2 | fanotify_init if is_arm => kernel.route(&with_flags(1)),
+        fcntl if is_arm && call.int(1) == libc::F_SETFL => kernel.route(&with_flags(2)),
+        openat2 if is_arm && call.arguments[3] == size_of::<libc::open_how>() as u64 => {
+            // The call may block, so the copy goes where it lasts: below the guest's stack pointer.
+            let [flags, mode, resolve] = kernel.memory.read_words(call.address(2))?;
+            let copy = kernel.threads.current().registers.stack_address() - call.arguments[3];
+            kernel.memory.write_words(copy, [host_flags(flags), mode, resolve])?;
+            kernel.route(&call.with_argument(2, copy.0))
+        }
+        openat2 if is_arm => refuse(kernel, architecture, name.name()),
+        // Their arguments hold further calls, or another process's registers.
+        io_uring_setup | io_uring_enter | io_uring_register | ptrace => {
+            refuse(kernel, architecture, name.name())
+        }
+        _ => kernel.route(call),
+    }
+}
+
+/// Puts what a successful call has left in the guest's terms, however long it blocked.
+pub(super) fn finish(kernel: &Kernel, call: &Call, result: u64) -> SysResult {
+    match call.name {
+        Some(Sysno::epoll_pwait | Sysno::epoll_pwait2) => {
+            let mut packed = vec![[0; PACKED_EVENT]; result as usize];
+            kernel.memory.read(call.address(1), packed.as_flattened_mut())?;
+            let mut padded = Vec::with_capacity(packed.len() * PADDED_EVENT);
+            for event in &packed {
+                padded.extend([&event[..4], &[0; 4], &event[4..]].into_iter().flatten());
+            }
+            kernel.memory.write(call.address(1), &padded).map(|()| result)
+        }
+        Some(Sysno::fcntl)
+            if call.int(1) == libc::F_GETFL && kernel.cpu.foreign() == Some(Foreign::Aarch64) =>
+        {
+            Ok(renumber(result, OPEN_FLAGS[1], OPEN_FLAGS[0]))
+        }
+        _ => Ok(result),
+    }
+}
+
+fn refuse(kernel: &mut Kernel, architecture: Foreign, name: &str) -> Outcome {
+    kernel.note(&format!(
+        "system call {name} is not translated for {architecture} programs, and failed with ENOSYS"
+    ));
+    Err(Errno::ENOSYS)
+}
+
+fn host_flags(flags: u64) -> u64 {
+    renumber(flags, OPEN_FLAGS[0], OPEN_FLAGS[1])
+}
+
+fn renumber(flags: u64, from: [u64; 4], to: [u64; 4]) -> u64 {
+    let moved = from.iter().zip(to).filter(|&(from, _)| flags & from != 0).map(|(_, to)| to);
+    flags & !from.iter().sum::<u64>() | moved.sum::<u64>()
+}
+
+/// Makes a call that fills in the struct at argument `index`.
+fn receive(kernel: &mut Kernel, call: &Call, index: usize, layout: &Layout) -> Outcome {
+    let mut host = [0_u8; size_of::<libc::stat>()];
+    let result = kernel.route(&call.with_argument(index, pointer_mut(&mut host)))?;
+    let mut guest = vec![0; layout.guest_size];
+    for &(from, to, size) in layout.fields {
+        guest[to..][..size].copy_from_slice(&host[from..][..size]);
+    }
+    kernel.memory.write(call.address(index), &guest).map(|()| result)
+}
+
+fn sigaction_without_restorer(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let new = kernel.memory.read_optional(call.address(1))?;
+    let new = new.map(|[handler, flags, mask]| [handler, flags & !SA_RESTORER, 0, mask]);
+    let mut old = [0; 4];
+    let host_call = call.with_argument(1, new.as_ref().map_or(0, pointer));
+    let result = kernel.route(&host_call.with_argument(2, pointer_mut(&mut old)))?;
+    let [handler, flags, _, mask] = old;
+    kernel.memory.write_optional(call.address(2), [handler, flags, mask]).map(|()| result)
+}
+
+fn describe_riscv(kernel: &Kernel, call: &Call) -> Outcome {
+    const UNKNOWN_KEY: u64 = u64::MAX;
+    const BASE_BEHAVIOUR: u64 = 3;
+    const EXTENSIONS: u64 = 4;
+    const MISALIGNED_SPEED: u64 = 5;
+    if call.int(4) != 0 {
+        return Err(Errno::EINVAL);
+    }
+    for index in 0..call.arguments[1] {
+        let pair = call.address(0) + index * 16;
+        let answer = match kernel.memory.read_words(pair)? {
+            // I, M and A; then F, D and C.
+            [BASE_BEHAVIOUR] => [BASE_BEHAVIOUR, 1],
+            [EXTENSIONS] => [EXTENSIONS, 3],
+            [key @ ..=MISALIGNED_SPEED] => [key, 0],
+            _ => [UNKNOWN_KEY, 0],
+        };
+        kernel.memory.write_words(pair, answer)?;
+    }
+    Ok(Progress::Done(0))
+}

@@ -1,0 +1,180 @@
+//! Gives the meter what a stretch did: its execution, its accesses and its branch.
+
+use emul_cachesim::{Access, AccessKind, Event};
+
+use super::decode::{End, PIECE};
+use super::run::Run;
+use super::state::x86_flags;
+use super::stretch::{Block, Stretch};
+use crate::meter::Occurrence;
+use crate::{GuestAddr, InstructionId};
+
+const ZERO_FLAG: u64 = 1 << 6;
+
+impl Run<'_, '_> {
+    /// One whole execution of one of the stretch's blocks.
+    #[inline(always)]
+    pub(super) fn account(&mut self, stretch: &Stretch, block: &Block) {
+        let meter = &mut *self.context.meter;
+        meter.advance(block.length.into());
+        if !meter.instrumenting {
+            return;
+        }
+        match meter.function() {
+            None => meter.add_flat_executions(block.id, 1),
+            Some(owner) => {
+                let known = stretch
+                    .counter
+                    .get()
+                    .filter(|it| it.0 == owner && stretch.last_round.is_none());
+                let counter =
+                    known.map_or_else(|| meter.graph.counter(owner, block.id.0, false), |it| it.1);
+                stretch.counter.set(Some((owner, counter)));
+                meter.graph.count(&meter.thread.strand, counter);
+            }
+        }
+        let mut totals = block.totals;
+        totals
+            .iter_mut()
+            .zip(meter.thread.strand.totals())
+            .for_each(|(sum, so_far)| *sum += *so_far);
+        meter.store_totals(&totals);
+        if !stretch.probes.is_empty() {
+            self.simulate(stretch, block.first, block.length);
+        }
+    }
+
+    /// An execution that stopped at the instruction at `pc`, which was fetched and did not run.
+    pub(super) fn account_part(&mut self, stretch: &Stretch, pc: u64) {
+        let meter = &mut *self.context.meter;
+        let instructions = meter.code.instructions_of(stretch.block.id);
+        let executed = instructions.partition_point(|it| it.address.0 < pc) as u32;
+        meter.advance(executed.into());
+        if meter.instrumenting {
+            meter.cut_short(stretch.block.id, executed, false);
+            self.addresses.truncate(stretch.accessors.partition_point(|&accessor| accessor < pc));
+            self.simulate(stretch, stretch.block.first, executed + 1);
+        }
+    }
+
+    pub(super) fn cut_short(&mut self, pc: u64) {
+        if let Some(stretch) = self.current.take() {
+            self.account_part(&stretch, pc);
+            self.end_repeat(&stretch);
+        }
+    }
+
+    /// Runs the caches for the first `count` instructions.
+    #[inline(always)]
+    fn simulate(&mut self, stretch: &Stretch, first: InstructionId, count: u32) {
+        let meter = &mut *self.context.meter;
+        let Some(caches) = &meter.plan.caches else { return };
+        let (line_bits, sees_every_fetch) = (caches.i1.line_bits(), caches.extras.line_use);
+        let (now, mut addresses) = (meter.now(first), self.addresses.iter());
+        for probe in stretch.probes.iter().take_while(|probe| probe.index < count) {
+            let at = Occurrence { instruction: InstructionId(first.0 + probe.index), ..now };
+            let access = Access { address: probe.address, size: probe.size, kind: probe.kind };
+            if probe.kind == AccessKind::Fetch {
+                let lines =
+                    [0, probe.size - 1].map(|it| (probe.address + u64::from(it)) >> line_bits);
+                let last = self.fetched.replace(lines[1]);
+                if sees_every_fetch || lines[0] != lines[1] || last != Some(lines[0]) {
+                    meter.access(at, access);
+                }
+            } else if let Some(Some(address)) = addresses.next() {
+                for piece in 0..u64::from(probe.pieces) {
+                    meter.access(
+                        at,
+                        Access {
+                            address: (address & probe.address) + piece * u64::from(PIECE),
+                            ..access
+                        },
+                    );
+                }
+            }
+        }
+    }
+
+    /// Runs the branch predictors on the stretch's last instruction.
+    #[inline(always)]
+    pub(super) fn predict(&mut self, stretch: &Stretch, taken: bool, to: u64) {
+        let meter = &mut *self.context.meter;
+        let (tables, address) = (&mut meter.models.tables, stretch.last);
+        let (branches, cycles) = (meter.plan.branches, meter.plan.cycles.is_some());
+        let (is_indirect, is_wrong, surprise) = match stretch.end {
+            End::Branch(_) => (
+                false,
+                branches && tables.mispredicts(address, taken),
+                cycles.then(|| tables.direction_surprise(address, taken)).flatten(),
+            ),
+            End::IndirectJump | End::IndirectCall => (
+                true,
+                branches && tables.mispredicts_target(address, to),
+                cycles.then(|| tables.target_surprise(address, to)).flatten(),
+            ),
+            _ => return,
+        };
+        if is_wrong || surprise.is_some() {
+            let at = meter.now(stretch.last_instruction());
+            if is_wrong {
+                meter.mispredicted(at, is_indirect);
+            }
+            surprise.into_iter().for_each(|surprise| meter.surprised(at, surprise));
+        }
+    }
+
+    /// Unicorn has run one round of a repeated string instruction, and gone to `to`.
+    pub(super) fn account_round(
+        &mut self,
+        stretch: &Stretch,
+        goes_on_while: Option<bool>,
+        to: u64,
+    ) {
+        let goes_on = to == stretch.code.start;
+        let is_equal = x86_flags(self.cpu) & ZERO_FLAG != 0;
+        let was_stopped =
+            !goes_on && self.had_element && goes_on_while.is_some_and(|wanted| wanted != is_equal);
+        if self.had_element {
+            self.rounds += 1;
+            self.account(stretch, &stretch.block);
+            self.test_in_round(stretch, true);
+            if goes_on_while.is_some() {
+                self.test_in_round(stretch, !was_stopped);
+            }
+            let meter = &mut *self.context.meter;
+            if meter.instrumenting && meter.plan.jumps && !was_stopped {
+                let at = meter.now(stretch.block.first);
+                meter.jumped(at, GuestAddr(stretch.code.start), 1);
+            }
+        }
+        if goes_on {
+            return;
+        }
+        if let Some(last_round) = stretch.last_round.filter(|_| !was_stopped) {
+            self.addresses.clear();
+            self.account(stretch, &last_round);
+            self.test_in_round(stretch, false);
+        }
+        self.end_repeat(stretch);
+    }
+
+    fn test_in_round(&mut self, stretch: &Stretch, taken: bool) {
+        let meter = &mut *self.context.meter;
+        if meter.instrumenting
+            && meter.plan.branches
+            && meter.models.tables.mispredicts(stretch.last, taken)
+        {
+            let at = meter.now(stretch.block.first);
+            meter.mispredicted(at, false);
+        }
+    }
+
+    fn end_repeat(&mut self, stretch: &Stretch) {
+        let rounds = std::mem::take(&mut self.rounds);
+        if stretch.last_round.is_some() && self.context.meter.instrumenting {
+            let cycles =
+                self.stretches.decoder.price_repeat(stretch.last, rounds, self.context.memory);
+            self.context.meter.charge(stretch.block.first, Event::CyExec, cycles);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What the engine needs to know of each instruction, whatever its architecture.
+
+mod aarch64;
+pub(super) mod atomic;
+mod foreign;
+mod riscv64;
+mod x86_64;
+
+use emul_cachesim::Machine;
+
+use super::machine::Cpu;
+use super::stretch::Stretch;
+use crate::linux::AddressSpace;
+use crate::pricing::{InstructionSet, Price, Pricer};
+use crate::processor::{Fault, Stop};
+use crate::{Architecture, GuestAddr};
+
+/// In instructions, as in the native engine.
+pub(super) const LONGEST_STRETCH: usize = 200;
+/// The distance between the pieces of an [`Operand`].
+pub(super) const PIECE: u8 = 64;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Step {
+    pub address: u64,
+    pub length: u8,
+    pub end: Option<End>,
+    /// In the order in which they are touched.
+    pub operands: [Option<Operand>; 2],
+    pub is_atomic: bool,
+    /// Gives the stack pointer a value that comes neither from it nor from the frame pointer.
+    pub loads_stack_pointer: bool,
+}
+
+/// How an instruction ends its stretch.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum End {
+    /// The stretch just stops here.
+    Falls,
+    Jump(u64),
+    Branch(u64),
+    Call(u64),
+    /// A call that links to another register than the usual. It opens no frame.
+    Detour,
+    IndirectJump,
+    IndirectCall,
+    Return {
+        popped: u32,
+    },
+    Syscall,
+    /// x86's string instructions. One that compares goes on while the zero flag is as given.
+    Repeat {
+        goes_on_while: Option<bool>,
+    },
+    /// Unicorn must not run it.
+    Emulated(Emulation),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Emulation {
+    /// It counts as run, and the Linux layer does the rest.
+    Stop(Stop),
+    ClientRequest,
+    Fault(Fault),
+    Illegal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Read,
+    /// A read and a write of one place, which is a single access.
+    Modify,
+    Write,
+}
+
+/// The memory that an instruction counts as touching.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Operand {
+    pub direction: Direction,
+    pub size: u8,
+    /// It starts on a multiple of this, whichever byte Unicorn reports first.
+    pub alignment: u8,
+    /// How many accesses it counts as.
+    pub pieces: u8,
+}
+
+impl Operand {
+    fn new(direction: Direction, size: u8) -> Self {
+        Self { direction, size, alignment: 1, pieces: 1 }
+    }
+}
+
+pub(super) trait Decoder {
+    /// The stretch at the start of `bytes`. It is empty if they end within its first instruction.
+    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Vec<(Step, Price)>;
+
+    /// Names an instruction that has raised `SIGILL`, unless it would on any processor.
+    fn describe_unsupported(&mut self, bytes: &[u8], address: u64) -> Option<String>;
+
+    /// Decides about a conditional branch whose two ways lead to the same place.
+    fn is_taken(&self, _: Cpu, _: &Stretch, _: &AddressSpace) -> bool {
+        false
+    }
+
+    /// The cycles of a whole [`End::Repeat`].
+    fn price_repeat(&self, _address: u64, _rounds: u64, _: &AddressSpace) -> u64 {
+        0
+    }
+}
+
+pub(super) fn for_architecture(
+    architecture: Architecture,
+    machine: Option<&Machine>,
+) -> Result<Box<dyn Decoder>, String> {
+    Ok(match architecture {
+        Architecture::X86_64 => Box::new(x86_64::X86Decoder::new(machine)),
+        Architecture::Foreign(foreign) => Box::new(
+            foreign::ForeignDecoder::new(foreign, machine)
+                .map_err(|error| format!("cannot start Capstone: {error}"))?,
+        ),
+    })
+}
+
+fn prices<Set: InstructionSet>(
+    pricer: Option<&mut Pricer<Set>>,
+    stretch: &[Set::Instruction],
+    memory: &AddressSpace,
+) -> Vec<Price> {
+    let mut prices = vec![Price::default(); stretch.len()];
+    if let Some(pricer) = pricer.filter(|_| !stretch.is_empty()) {
+        pricer.price(
+            stretch,
+            &|address, bytes| memory.read_prefix(GuestAddr(address), bytes),
+            &mut prices,
+        );
+    }
+    prices
+}

@@ -1,0 +1,111 @@
+//! The Unicorn engine: runs AArch64, RISC-V and baseline x86-64 code.
+//!
+//! Unicorn only executes. It says when it enters one of its own translations and when memory is
+//! touched, and everything else comes from decoding the guest's code here, into the same
+//! *stretches* that the native engine counts. Unicorn's translations end where it likes, so one
+//! may be part of a stretch or run on past its end. Where the engine must get control in the
+//! middle of one, it puts a *checkpoint*: a hook on that one address.
+//!
+//! Unicorn sees all of the host's address space as one region, and the guest's permissions are
+//! enforced when its TLB is filled. So a mapping costs Unicorn nothing.
+
+mod account;
+mod atomics;
+mod calls;
+mod decode;
+mod faults;
+mod machine;
+mod run;
+mod state;
+mod stretch;
+
+use std::ops::Range;
+
+use self::machine::Machine;
+use self::run::{Halt, Run};
+use self::state::RegisterFile;
+use self::stretch::Stretches;
+use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::meter::Meter;
+use crate::processor::Stop;
+use crate::registers::{Gpr, Registers};
+use crate::{Architecture, GuestAddr, Optimisation, Plan};
+
+/// The inline caches are for generated code.
+pub(crate) fn adapt(mut plan: Plan) -> Plan {
+    plan.disabled.push(Optimisation::InlineCaches);
+    plan
+}
+
+pub(crate) struct UnicornEngine {
+    machine: Machine,
+    file: RegisterFile,
+    stretches: Stretches,
+    /// The address space's count of alterations when the TLB was last emptied.
+    alterations: u64,
+}
+
+impl UnicornEngine {
+    pub(crate) fn new(architecture: Architecture, meter: &Meter) -> Result<Self, String> {
+        Ok(Self {
+            machine: Machine::new(architecture, meter.plan.caches.is_some())?,
+            file: RegisterFile::of(architecture),
+            stretches: Stretches::new(architecture, &meter.plan)?,
+            alterations: 0,
+        })
+    }
+}
+
+impl Engine for UnicornEngine {
+    fn run(
+        &mut self,
+        registers: &mut Registers,
+        budget: Budget,
+        context: &mut RunContext<'_>,
+    ) -> Outcome {
+        let Self { machine, file, stretches, alterations } = self;
+        if std::mem::replace(alterations, context.memory.alterations()) != *alterations {
+            machine.forget_pages();
+        }
+        if context.memory.has_shared_memory() {
+            stretches.watch_atomics(context.meter);
+            stretches.prepare(machine);
+        }
+        let cpu = machine.cpu();
+        file.load(cpu, registers);
+        let mut run = Run::new(cpu, file, stretches, budget, context);
+        let mut pc = registers.program_counter().0;
+        let outcome = loop {
+            let result = machine.start(pc, &mut run);
+            let halt;
+            (pc, halt) = run.halted(result);
+            match halt {
+                Halt::Outcome(outcome) => break outcome,
+                Halt::Resume => {}
+                Halt::Prepare => run.stretches.prepare(machine),
+            }
+        };
+        file.store(cpu, registers, GuestAddr(pc));
+        match (outcome, registers) {
+            (Outcome::Stop(Stop::Syscall), Registers::X86(registers)) => {
+                registers[Gpr::Rcx] = pc;
+                registers[Gpr::R11] = registers.rflags;
+            }
+            (Outcome::Stop(Stop::Fault(_)), _) => {
+                machine.forget_pages();
+                machine.forget_exception();
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    fn code_changed(&mut self, range: Range<GuestAddr>, _: &mut Meter) {
+        self.stretches.discard(range.start.0..range.end.0);
+        self.stretches.prepare(&mut self.machine);
+    }
+
+    fn flush_counts(&mut self, _: &mut Meter) {}
+
+    fn release(&mut self, _: &mut Meter) {}
+}
