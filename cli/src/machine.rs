@@ -91,6 +91,7 @@ fn nearest_preset(cpuinfo: &str) -> &'static str {
     match field("vendor_id") {
         "GenuineIntel" if has("serialize") => "golden-cove",
         "GenuineIntel" => "ice-lake",
+        _ if has("avx_vnni") || has("movdiri") => "zen5",
         _ if has("gfni") || has("avx512f") => "zen4",
         _ => "zen3",
     }
@@ -105,6 +106,7 @@ mod tests {
         for (vendor, flags, preset) in [
             ("AuthenticAMD", "avx2 vaes", "zen3"),
             ("AuthenticAMD", "avx2 avx512f gfni", "zen4"),
+            ("AuthenticAMD", "avx2 avx512f gfni avx_vnni", "zen5"),
             ("GenuineIntel", "avx2 avx512f gfni", "ice-lake"),
             ("GenuineIntel", "avx2 gfni serialize", "golden-cove"),
         ] {

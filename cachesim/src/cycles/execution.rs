@@ -53,8 +53,9 @@ impl Core {
         &self.machine
     }
 
-    /// The costs of `operations[wanted]`, which come to at least a cycle. With `repeats`, the
-    /// operations are one round of a loop.
+    /// The costs of `operations[wanted]`, which come to at least a cycle if they end with a
+    /// taken branch, so that every loop takes time. With `repeats`, the operations are one round of
+    /// a loop.
     pub fn price(
         &mut self,
         operations: &[Operation],
@@ -72,7 +73,9 @@ impl Core {
             |ticks: u64| (ticks + u64::from(TICKS_PER_CYCLE / 2)) / u64::from(TICKS_PER_CYCLE);
         let mut elapsed: u64 = self.shares[..wanted.start].iter().sum();
         let own: u64 = self.shares[wanted.clone()].iter().sum();
-        let mut owed = u64::from(round(elapsed + own) == round(elapsed));
+        let is_taken = operations[wanted.clone()].iter().any(|it| it.transfer == Transfer::Taken);
+        let may_be_free = self.machine.core.taken_branches > 1 && !is_taken;
+        let mut owed = u64::from(round(elapsed + own) == round(elapsed) && !may_be_free);
         wanted.map(move |index| {
             let before = round(elapsed);
             elapsed += self.shares[index];
@@ -173,7 +176,7 @@ fn demand(machine: &Machine, operation: &Operation) -> Demand {
         if operation.fused { 0 } else { (TICKS_PER_CYCLE * slots).div_ceil(core.width) };
     if operation.transfer == Transfer::Taken {
         let brancher = &mut demand[Unit::Brancher as usize];
-        *brancher = TICKS_PER_CYCLE.max(*brancher);
+        *brancher = (TICKS_PER_CYCLE / core.taken_branches).max(*brancher);
     }
     let (loads, stores) = match operation.vector_bits {
         0 => (core.loads, core.stores),

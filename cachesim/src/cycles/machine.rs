@@ -43,6 +43,7 @@ section!(CoreParameters {
     integer_units in 1..=32 => "integer operations a cycle",
     vector_units in 1..=32 => "vector and floating-point operations a cycle",
     vector_bits in 64..=2048 => "wider operations take several passes",
+    taken_branches in 1..=4 => "taken branches a cycle",
     loads in 1..=16 => "loads a cycle",
     stores in 1..=16 => "stores a cycle",
     vector_loads in 1..=16 => "how many of the loads can be of vectors or floats",

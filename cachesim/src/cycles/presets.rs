@@ -12,6 +12,7 @@ const PRESETS: &[(&str, &[&str])] = &[
     (Machine::DEFAULT, files!["costs/znver3", "zen3", "default"]),
     ("zen3", files!["costs/znver3", "zen3"]),
     ("zen4", files!["zen3", "costs/znver4", "zen4"]),
+    ("zen5", files!["zen3", "costs/znver4", "zen4", "zen5"]),
     ("ice-lake", files!["zen3", "costs/icelake-server", "ice-lake"]),
     ("golden-cove", files!["zen3", "ice-lake", "costs/sapphirerapids", "golden-cove"]),
     (

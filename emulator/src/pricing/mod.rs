@@ -87,6 +87,10 @@ impl<Set: InstructionSet> Pricer<Set> {
                 let next = instructions.get(index + 1).unwrap_or(&instructions[0]);
                 let falls_through = Set::extent(next).start == Set::extent(instruction).end;
                 operation.transfer = if falls_through { Transfer::None } else { Transfer::Taken };
+            } else if operation.transfer == Transfer::Either
+                && instruction.near_branch_target() <= instruction.ip()
+            {
+                operation.transfer = Transfer::Taken;
             }
             self.operations.push(operation);
         }

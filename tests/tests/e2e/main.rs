@@ -12,6 +12,7 @@ mod generate;
 mod gungraun;
 mod launch;
 mod libraries;
+mod manual;
 mod modes;
 mod options;
 mod output_files;

@@ -166,6 +166,9 @@ impl Generator<'_> {
         for _ in 0..self.random.u32(2..6) {
             let displacement = self.random.i64(0..48);
             self.access_at(Operand::at(base, displacement));
+            if self.random.u8(..4) == 0 {
+                self.access_at(Operand::at(base, displacement));
+            }
             match self.random.u8(..8) {
                 0 => self.access(),
                 1 => self.advance(),
