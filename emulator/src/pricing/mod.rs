@@ -88,7 +88,11 @@ impl<Set: InstructionSet> Pricer<Set> {
                 let falls_through = Set::extent(next).start == Set::extent(instruction).end;
                 operation.transfer = if falls_through { Transfer::None } else { Transfer::Taken };
             } else if operation.transfer == Transfer::Either
-                && instruction.near_branch_target() <= instruction.ip()
+                && Set::successors(instruction)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .any(|to| to <= Set::extent(instruction).start)
             {
                 operation.transfer = Transfer::Taken;
             }
