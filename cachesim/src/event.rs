@@ -52,4 +52,5 @@ events! {
     CyExec "CyExec" "Cycles executing",
     CyMem "CyMem" "Cycles waiting for memory",
     CyBranch "CyBranch" "Cycles lost to mispredicted branches",
+    Cm "Cm" "Coherence misses",
 }

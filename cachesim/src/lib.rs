@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod coherence;
 mod cycles;
 mod event;
 mod geometry;
@@ -14,9 +15,10 @@ mod predictors;
 mod tables;
 
 pub use access::{Access, AccessKind};
+pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Transfers, Use};
 pub use cycles::{
     BranchTiming, Class, Core, L1Miss, Machine, MachineError, MemoryHint, MemoryOperand,
-    MemoryTiming, Operation, OperationCost, Registers, Surprise, Transfer,
+    MemoryTiming, Operation, OperationCost, Registers, Surprise, ThreadCosts, Transfer,
 };
 pub use event::Event;
 pub use geometry::{CacheExtras, Caches, Geometry, GeometryError};

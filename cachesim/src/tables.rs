@@ -16,6 +16,8 @@
 //! Offsets are in bytes from [`CoreTables::base`]. The hints start there and the slots lie below
 //! it, which gives the probe its shortest encoding.
 
+mod sharing;
+
 use std::collections::HashMap;
 
 use crate::{Access, Caches, Geometry};
@@ -107,7 +109,7 @@ impl CoreTables {
     pub fn new(caches: &Caches) -> Self {
         let layout = TableLayout::new(caches.i1, caches.d1);
         let below = TableLayout::FIRST_SLOT.unsigned_abs() as usize;
-        let above = (layout.code_stamps + TableLayout::CODE_RECORDS * 8) as usize;
+        let above = (layout.owned_lines() + TableLayout::SHARING_BYTES) as usize;
         let bytes = vec![0; ALIGNMENT + below + above];
         let start = bytes.as_ptr().align_offset(ALIGNMENT) + below;
         let mut tables = Self { layout, bytes, start };

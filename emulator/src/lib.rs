@@ -8,6 +8,7 @@ mod engine;
 mod linux;
 mod meter;
 mod native;
+mod observation;
 mod plan;
 mod pricing;
 mod processor;
@@ -26,6 +27,7 @@ pub use counts::{
 pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
 };
+pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use session::run;

@@ -23,6 +23,11 @@ pub struct Plan {
     pub calls: Option<CallPlan>,
     /// Count taken jumps by source and target.
     pub jumps: bool,
+    /// Give each of the launch's cores its own caches and predictors, and make observations about
+    /// threads. Needs `cycles`, `calls` and caches that can be simulated inline.
+    pub cores: bool,
+    /// Observe every data miss. Needs `caches` and `calls`.
+    pub data_misses: bool,
     pub disabled: Vec<Optimisation>,
 }
 
@@ -77,7 +82,7 @@ impl Plan {
     pub(crate) fn events(&self) -> (Vec<Event>, Vec<Event>) {
         use Event::*;
         let extras = self.caches.map(|caches| caches.extras).unwrap_or_default();
-        let groups: [(bool, &[Event], &[Event]); 8] = [
+        let groups: [(bool, &[Event], &[Event]); 9] = [
             (true, &[Ir], &[]),
             (self.caches.is_some(), &[Dr, Dw], &[I1mr, D1mr, D1mw, ILmr, DLmr, DLmw]),
             (extras.write_back && !extras.line_use, &[], &[ILdmr, DLdmr, DLdmw]),
@@ -86,6 +91,7 @@ impl Plan {
             (self.bus_events, &[Ge], &[]),
             (true, &[], &self.tool_events),
             (self.cycles.is_some(), &[CyExec], &[CyMem, CyBranch]),
+            (self.cores, &[], &[Cm]),
         ];
         let counted = || groups.iter().filter(|group| group.0);
         (

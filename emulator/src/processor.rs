@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::linux::AddressSpace;
 use crate::registers::{Gpr, Registers};
-use crate::{ExecPlan, GuestAddr};
+use crate::{Activity, ExecPlan, GuestAddr};
 
 /// A guest thread's number: 1 for the first, then the lowest that is free, as in Valgrind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,6 +18,18 @@ pub(crate) trait Processor {
 
     /// All that a thread has executed so far.
     fn work(&self, thread: ThreadId) -> Work;
+
+    /// What the last slice on a simulated core showed.
+    fn take_report(&mut self) -> SliceReport;
+
+    /// A thread has spent the time from the start of `span` to its end.
+    fn spent(
+        &mut self,
+        thread: ThreadId,
+        registers: &Registers,
+        span: [u64; 2],
+        activity: Activity,
+    );
 
     /// The contents or permissions of a range that is, was or is now executable have changed.
     fn code_changed(&mut self, range: Range<GuestAddr>);
@@ -43,6 +55,31 @@ pub(crate) struct Slice {
     pub instructions: u64,
     /// Whether `pause` stops the thread.
     pub others_runnable: bool,
+    /// Set where cores are simulated.
+    pub placement: Option<Placement>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placement {
+    pub core: u32,
+    /// The thread's time.
+    pub clock: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SliceReport {
+    pub has_read: bool,
+    pub has_written: bool,
+    /// It wrote a line that its core did not own.
+    pub has_claimed: bool,
+    /// It used a line that cores fight over.
+    pub is_contended: bool,
+    /// It found a lock taken.
+    pub has_collided: bool,
+    /// Cycles spent on page faults, and waiting for writes that it saw too early.
+    pub delay: u64,
+    /// The waiting cores whose lines it wrote, and when.
+    pub disturbed: Vec<(u32, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -12,11 +12,11 @@ use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::linux::{self, AddressSpace};
 use crate::meter::{Meter, Position, Transfer};
 use crate::native::NativeEngine;
-use crate::processor::{Processor, Slice, Stop, Work};
+use crate::processor::{Processor, Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
 use crate::{
-    CodeEvent, Counts, ExecPlan, Guest, GuestAddr, InstructionId, Launch, LaunchError, Plan,
-    ProcessEvent, ThreadId, Tool,
+    Activity, CodeEvent, Counts, ExecPlan, Guest, GuestAddr, InstructionId, Launch, LaunchError,
+    Place, Plan, ProcessEvent, ThreadId, Tool,
 };
 
 /// Tools hear of progress after about this many instructions.
@@ -27,13 +27,19 @@ const PROGRESS_INTERVAL: u64 = 100_000;
 pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible, LaunchError> {
     let loaded = linux::load(launch)?;
     let (engine, meter) = start_engine(&loaded, plan).map_err(LaunchError::Setup)?;
-    let mut session = Session { engine, meter, tool, next_progress: PROGRESS_INTERVAL };
+    let last_slice = (ThreadId(1), SliceReport::default());
+    let mut session = Session { engine, meter, tool, next_progress: PROGRESS_INTERVAL, last_slice };
     loaded.run(&mut session)
 }
 
 fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, Meter), String> {
     #[cfg(feature = "unicorn")]
     if let Some(architecture) = loaded.architecture_for_unicorn() {
+        if plan.cores {
+            return Err(
+                "--cores and --timeline need the native engine, and so an x86-64 program".into()
+            );
+        }
         let meter = Meter::new(crate::unicorn::adapt(plan));
         return Ok((Box::new(crate::unicorn::UnicornEngine::new(architecture, &meter)?), meter));
     }
@@ -46,18 +52,27 @@ struct Session<'t> {
     meter: Meter,
     tool: &'t mut dyn Tool,
     next_progress: u64,
+    /// The thread that the current core's models last ran, and what that slice showed.
+    last_slice: (ThreadId, SliceReport),
 }
 
 impl Processor for Session<'_> {
     fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop {
         self.meter.switch_to(slice.thread);
         self.meter.prevent_overflow();
+        if let Some(placement) = slice.placement {
+            self.meter.begin_on_core(placement, slice.instructions);
+        }
         let until = self.meter.instructions + slice.instructions;
         let stop = self.run_until(
             Budget { until, stop_at_pause: slice.others_runnable },
             registers,
             memory,
         );
+        if slice.placement.is_some() {
+            self.last_slice = (slice.thread, self.meter.end_on_core());
+        }
+        self.hand_over_observations();
         for note in self.meter.take_notes() {
             self.show(registers, memory, |tool, guest| {
                 tool.on_process_event(ProcessEvent::Note(&note), guest)
@@ -75,6 +90,22 @@ impl Processor for Session<'_> {
 
     fn work(&self, thread: ThreadId) -> Work {
         self.meter.work(thread)
+    }
+
+    fn take_report(&mut self) -> SliceReport {
+        std::mem::take(&mut self.last_slice.1)
+    }
+
+    fn spent(
+        &mut self,
+        thread: ThreadId,
+        registers: &Registers,
+        span: [u64; 2],
+        activity: Activity,
+    ) {
+        self.meter.switch_to(thread);
+        self.meter.spent(span, activity, registers.program_counter(), self.last_slice.0 == thread);
+        self.hand_over_observations();
     }
 
     fn code_changed(&mut self, range: Range<GuestAddr>) {
@@ -200,12 +231,20 @@ impl Session<'_> {
         })
     }
 
+    fn hand_over_observations(&mut self) {
+        if !self.meter.observations.is_empty() {
+            self.tool.observe(self.meter.thread.id, &self.meter.observations);
+            self.meter.observations.clear();
+        }
+    }
+
     fn show<T>(
         &mut self,
         registers: &Registers,
         memory: &AddressSpace,
         to: impl FnOnce(&mut dyn Tool, &mut View<'_>) -> T,
     ) -> T {
+        self.hand_over_observations();
         to(
             self.tool,
             &mut View {
@@ -288,6 +327,19 @@ impl Guest for View<'_> {
 
     fn cycles(&self) -> u64 {
         self.meter.work(self.thread()).cycles
+    }
+
+    fn clock(&self) -> u64 {
+        self.meter.shared_clock()
+    }
+
+    fn place(&self) -> Place {
+        let context = self.meter.graph.context(&self.meter.thread.strand);
+        Place { context, address: self.registers.program_counter() }
+    }
+
+    fn stack(&self) -> Range<GuestAddr> {
+        self.memory.stack_around(self.registers.stack_pointer())
     }
 
     fn return_at_once(&mut self, value: u64) {

@@ -6,7 +6,9 @@ use std::path::Path;
 use emul_cachesim::Event;
 use emul_callgraph::{FunctionId, FunctionTraits};
 
-use crate::{Architecture, Counts, GuestAddr, ProcessEvent, ThreadId};
+use crate::{
+    AllocatorPart, Architecture, Counts, GuestAddr, Observation, Place, ProcessEvent, ThreadId,
+};
 
 /// Chosen by the tool for one mapping of one file, so that counts outlive the mapping.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,6 +38,19 @@ pub trait Tool {
     fn on_client_request(&mut self, words: [u64; 6], guest: &mut dyn Guest) -> Option<u64>;
 
     fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan;
+
+    /// What a thread has done since the last event, in order.
+    fn observe(&mut self, _thread: ThreadId, _observations: &[Observation]) {}
+
+    /// Where `address` is in `function`, if that is an allocator whose calls are to be observed: one
+    /// that takes a size, and returns the block by a return of its own. Asked while translating.
+    fn allocator_part(
+        &mut self,
+        _function: FunctionId,
+        _address: GuestAddr,
+    ) -> Option<AllocatorPart> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +106,14 @@ pub trait Guest {
 
     /// This thread's simulated cycles so far, or its instructions where cycles are not modelled.
     fn cycles(&self) -> u64;
+
+    /// Where cores are simulated, this thread's time on the clock that they share.
+    fn clock(&self) -> u64;
+
+    fn place(&self) -> Place;
+
+    /// The memory that this thread's stack can take up.
+    fn stack(&self) -> std::ops::Range<GuestAddr>;
 
     /// Has the function just entered return `value` without running.
     fn return_at_once(&mut self, value: u64);

@@ -5,7 +5,9 @@
 #![forbid(unsafe_code)]
 
 pub mod check;
+mod files;
 mod process;
+pub mod scale;
 mod toml_file;
 
 pub use toml_file::FileError;

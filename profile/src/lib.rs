@@ -13,6 +13,7 @@ mod filter;
 mod load;
 mod merge;
 mod names;
+mod ownership;
 mod profile;
 mod rank;
 mod read;
@@ -25,10 +26,11 @@ pub use call_graph::{CallGraph, Edge};
 pub use checksum::Checksum;
 pub use companion::Companion;
 pub use event::{DerivedEvent, Event, Events, evaluate};
-pub use filter::{Candidate, Filter, FilterError, bare_name};
+pub use filter::{Candidate, Filter, FilterError, bare_name, plain_name};
 pub use load::{LoadError, Loaded, ThreadTotals, load, sum_parts};
 pub use merge::{MergeError, Merger};
 pub use names::{NameId, Names};
+pub use ownership::Ownership;
 pub use profile::{
     Call, Description, Format, Function, FunctionId, Header, Jump, Position, Positions, Profile,
     Site, model_difference,

@@ -55,10 +55,14 @@ impl Description {
     /// The key that names the processor that the guest was shown.
     pub const CPU: &str = "CPU";
 
+    /// The key that gives the number of simulated cores.
+    pub const CORES: &str = "Cores";
+
     /// Whether counts are comparable only between profiles that agree on this.
     pub fn is_of_model(&self) -> bool {
         !self.value.is_empty()
-            && (self.key.ends_with(" cache") || [Self::MACHINE, Self::CPU].contains(&&*self.key))
+            && (self.key.ends_with(" cache")
+                || [Self::MACHINE, Self::CPU, Self::CORES].contains(&&*self.key))
     }
 }
 

@@ -11,6 +11,7 @@ mod family;
 mod guest_text;
 mod measure;
 mod messages;
+mod observe;
 mod output;
 mod pattern;
 mod profiler;

@@ -11,6 +11,7 @@ use crate::convert::{Part, Tally, convert};
 use crate::family::Identity;
 use crate::measure::Meters;
 use crate::messages::{Log, Notes, percentage};
+use crate::observe::CallTree;
 use crate::output::{Files, Slot, own_rank};
 use crate::{Settings, ToolKind};
 
@@ -100,8 +101,10 @@ impl Recorder {
         code.refresh().iter().for_each(|note| self.notes.add(note));
         let is_last = matches!(trigger, Trigger::Termination | Trigger::Exec);
         let number = self.identity.parts + 1;
+        let mut study_of = is_last.then_some(command);
         for thread in self.threads_to_dump(trigger, settings, guest) {
             let counts = guest.take_counts(thread);
+            let tree = meters.observer.as_ref().map(|_| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.profile.header = Header {
                 pid: Some(std::process::id().into()),
@@ -116,6 +119,9 @@ impl Recorder {
                 companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
                 companion.notes = self.all_notes(settings);
                 meters.empty_into(companion, code);
+                if let Some((observer, tree)) = meters.observer.as_mut().zip(tree) {
+                    observer.empty_into(companion, &tree, code, study_of.take());
+                }
             }
             self.copies.iter_mut().for_each(|copies| copies.push(part.clone()));
             let slot = Slot { part: (!is_last).then_some(number), thread };
@@ -209,6 +215,9 @@ impl Recorder {
         }
         if settings.conventions.additions {
             header.describe(Description::CPU, simulation.cpu.name());
+        }
+        if let Some(cores) = simulation.cores {
+            header.describe(Description::CORES, cores.to_string());
         }
         if let Some(rank) = self.rank {
             rank.record_in(&mut header);

@@ -1,5 +1,6 @@
 //! What the user asked for, with every default filled in.
 
+use std::num::NonZeroU32;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
@@ -60,6 +61,8 @@ pub struct Simulation {
     pub branches: bool,
     /// Needs `caches`.
     pub cycles: Option<Machine>,
+    /// Needs `cycles`.
+    pub cores: Option<NonZeroU32>,
     pub bus_events: bool,
     pub system_time: Option<TimeUnit>,
     pub disabled: Vec<Optimisation>,
@@ -110,11 +113,16 @@ pub struct Graph {
     pub jumps: bool,
 }
 
-/// What is recorded about single calls.
+/// What is recorded beside the counts.
 #[derive(Clone, Debug)]
 pub struct Measurements {
     pub calls: Vec<CallPattern>,
     pub io: bool,
+    pub syscalls: bool,
+    /// Misses by object. Needs caches.
+    pub data: bool,
+    /// Needs cores.
+    pub timeline: bool,
     /// Whether `ProfilerStart` and `ProfilerStop` mark out a pprof profile.
     pub gperftools: bool,
     /// Where a pprof profile of the whole run goes.
@@ -123,7 +131,7 @@ pub struct Measurements {
 
 impl Measurements {
     fn watches_calls(&self) -> bool {
-        self.io || !self.calls.is_empty()
+        self.io || self.syscalls || !self.calls.is_empty()
     }
 }
 
@@ -214,6 +222,8 @@ impl Settings {
             },
             calls: self.tracks_calls().then_some(calls),
             jumps: graph.jumps,
+            cores: simulation.cores.is_some(),
+            data_misses: self.measurements.data,
             disabled: simulation.disabled.clone(),
         }
     }
@@ -230,6 +240,8 @@ impl Settings {
             ToolKind::Cachegrind => {
                 !(*collect_at_start && toggles.is_empty() && regions.is_empty())
                     || self.measurements.watches_calls()
+                    || self.measurements.data
+                    || self.simulation.cores.is_some()
             }
             ToolKind::Callgrind => true,
         }

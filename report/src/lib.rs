@@ -12,6 +12,7 @@ mod metric;
 pub mod ranks;
 pub mod tables;
 pub mod text;
+pub mod threads;
 
 pub use analysis::{Inlined, Pattern, View};
 pub use error::Error;

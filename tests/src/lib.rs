@@ -12,6 +12,7 @@
 mod costs;
 #[cfg(feature = "unicorn")]
 mod cross;
+mod parallel;
 mod paths;
 mod process;
 mod scratch;
@@ -21,6 +22,7 @@ mod tools;
 pub use costs::{Calls, Costs, ProfileText};
 #[cfg(feature = "unicorn")]
 pub use cross::Target;
+pub use parallel::ParallelSample;
 pub use paths::{cache_dir, emul_built_in, emul_path, repository, valgrind_link, valgrind_link_to};
 pub use process::{Finished, Run};
 pub use scratch::Scratch;

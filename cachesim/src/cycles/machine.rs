@@ -18,10 +18,10 @@ pub(super) struct Parameter<Section> {
 }
 
 macro_rules! section {
-    ($name:ident { $($key:ident in $range:expr => $meaning:literal,)* }) => {
+    ($visibility:vis $name:ident { $($key:ident in $range:expr => $meaning:literal,)* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub(super) struct $name {
-            $(#[doc = $meaning] pub(super) $key: u32,)*
+        $visibility struct $name {
+            $(#[doc = $meaning] $visibility $key: u32,)*
         }
 
         impl $name {
@@ -36,7 +36,7 @@ macro_rules! section {
     };
 }
 
-section!(CoreParameters {
+section!(pub(super) CoreParameters {
     width in 1..=32 => "operations issued a cycle",
     window in 1..=4096 => "operations in flight",
     scheduler in 1..=4096 => "operations that can wait for their inputs",
@@ -58,7 +58,7 @@ section!(CoreParameters {
     mispredict in 0..=1000 => "cycles lost to a mispredicted branch",
 });
 
-section!(MemoryParameters {
+section!(pub(super) MemoryParameters {
     l2_latency in 1..=10_000 => "cycles for a load that hits L2",
     ll_latency in 1..=10_000 => "the same for LL",
     ram_latency in 1..=100_000 => "the same for a load that misses LL",
@@ -68,6 +68,17 @@ section!(MemoryParameters {
     parallel_misses in 1..=256 => "independent misses that can overlap",
     tlb_entries in 1..=1_048_576 => "4 KiB pages that the last TLB holds",
     page_walk in 0..=10_000 => "cycles for a miss in it",
+});
+
+section!(pub ThreadCosts {
+    line_transfer in 1..=10_000 => "cycles to get a line from another core",
+    line_tenure in 1..=10_000 => "cycles for which a core keeps a line that others want",
+    page_fault in 0..=1_000_000 => "cycles in the kernel at the first use of a page",
+    futex_call in 0..=1_000_000 => "cycles in the kernel to wait on a futex or wake it",
+    wake_call in 0..=1_000_000 => "what waking a thread adds to that",
+    wake_latency in 0..=1_000_000 => "cycles until the woken thread runs",
+    thread_creation in 0..=1_000_000 => "cycles in the kernel to create a thread",
+    thread_start in 0..=1_000_000 => "cycles until the new thread runs",
 });
 
 /// What one operation of a class costs.
@@ -89,6 +100,8 @@ pub struct Machine {
     /// What I1, D1 and LL are unless the user sets them.
     pub caches: Caches,
     pub l2: Geometry,
+    /// Used only where cores are simulated.
+    pub threads: ThreadCosts,
     pub(super) core: CoreParameters,
     pub(super) memory: MemoryParameters,
     pub(super) costs: [ClassCost; Class::COUNT],

@@ -6,12 +6,12 @@ use std::ops::{Range, RangeInclusive};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::machine::{ClassCost, CoreParameters, MemoryParameters, Parameter};
+use super::machine::{ClassCost, CoreParameters, MemoryParameters, Parameter, ThreadCosts};
 use super::{Class, Machine, TICKS_PER_CYCLE};
 use crate::Geometry;
 
-const TOP_KEYS: [&str; 7] =
-    ["base", "name", "description", "core", "caches", "memory", "instructions"];
+const TOP_KEYS: [&str; 8] =
+    ["base", "name", "description", "core", "caches", "memory", "threads", "instructions"];
 const CACHE_KEYS: [&str; 4] = ["i1", "d1", "l2", "ll"];
 /// Keeps the cost of any one instruction within 16 bits.
 const MOST_CYCLES: u32 = 2000;
@@ -174,6 +174,7 @@ impl Machine {
                 "description" => self.description = entry.line_of_text()?.to_owned(),
                 "core" => entry.fill(&mut self.core, CoreParameters::PARAMETERS)?,
                 "memory" => entry.fill(&mut self.memory, MemoryParameters::PARAMETERS)?,
+                "threads" => entry.fill(&mut self.threads, ThreadCosts::PARAMETERS)?,
                 "caches" => self.apply_caches(entry)?,
                 "instructions" => self.apply_costs(entry)?,
                 _ => return Err(entry.unknown(TOP_KEYS)),
@@ -220,6 +221,7 @@ impl Machine {
             _ = writeln!(text, "{key} = \"{},{},{}\"", cache.size(), cache.ways(), cache.line());
         }
         text += &section_as_toml("memory", &self.memory, MemoryParameters::PARAMETERS, explained);
+        text += &section_as_toml("threads", &self.threads, ThreadCosts::PARAMETERS, explained);
         text += "\n[instructions]\n";
         for &class in Class::ALL {
             let ClassCost { latency, uops, interval } = self.cost(class);

@@ -95,8 +95,30 @@ impl MemoryTiming {
     /// The cycles that a miss adds. Call it for each, in program order.
     #[inline(always)]
     pub fn miss(&mut self, miss: L1Miss) -> u32 {
+        let (latency, transfer) = self.serve(miss.access.address, miss.missed_last_level);
+        self.price(miss, latency, transfer)
+    }
+
+    /// The same for a line that comes from another core, with this latency.
+    pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
+        self.serve(miss.access.address, false);
+        self.price(miss, latency, latency / self.parameters.parallel_misses)
+    }
+
+    /// Whether L2 holds a line. With `removes`, it then no longer does.
+    pub(crate) fn snoop(&mut self, address: u64, removes: bool) -> bool {
+        self.l2.snoop(address >> self.line_bits, removes)
+    }
+
+    /// Exchanges all that is a core's own. Which pages are new is the same for every core.
+    pub fn swap_cores(&mut self, other: &mut Self) {
+        std::mem::swap(self, other);
+        std::mem::swap(&mut self.fresh_pages, &mut other.fresh_pages);
+    }
+
+    #[inline(always)]
+    fn price(&mut self, miss: L1Miss, latency: u32, transfer: u32) -> u32 {
         let Access { address, kind, .. } = miss.access;
-        let (latency, transfer) = self.serve(address, miss.missed_last_level);
         let streams = self.prefetcher.continues_stream(address);
         if kind == AccessKind::Fetch {
             // The branch predictor runs ahead of the decoder, and fetches as it goes.

@@ -21,7 +21,7 @@ mod residency;
 pub use branch::{BranchTiming, Surprise};
 pub use class::Class;
 pub use execution::{Core, OperationCost};
-pub use machine::Machine;
+pub use machine::{Machine, ThreadCosts};
 pub use machine_file::MachineError;
 pub use memory::{L1Miss, MemoryHint, MemoryTiming};
 pub use operation::{MemoryOperand, Operation, Registers, Transfer};

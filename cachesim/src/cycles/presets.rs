@@ -44,6 +44,7 @@ impl Machine {
             l2: caches.ll,
             core: Default::default(),
             memory: Default::default(),
+            threads: Default::default(),
             costs: [Default::default(); Class::COUNT],
         };
         for file in *files {

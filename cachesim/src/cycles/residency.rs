@@ -23,6 +23,17 @@ impl Tags {
         Self { tags: vec![0; (sets * ways) as usize], ways: ways as usize, sets: sets.into() }
     }
 
+    /// Whether it is there. With `removes`, it then no longer is.
+    pub(super) fn snoop(&mut self, number: u64, removes: bool) -> bool {
+        let ways = &mut self.tags[(number % self.sets) as usize * self.ways..][..self.ways];
+        let found = ways.iter().position(|&tag| tag == !(number ^ number >> 32) as u32);
+        if let Some(way) = found.filter(|_| removes) {
+            ways[way] = 0;
+            ways[way..].rotate_left(1);
+        }
+        found.is_some()
+    }
+
     /// Whether it was there already.
     #[inline(always)]
     pub(super) fn touch(&mut self, number: u64) -> bool {

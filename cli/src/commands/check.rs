@@ -110,7 +110,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 /// The benchmarks have process groups of their own, which Ctrl-C does not reach.
-fn stop_flag() -> Result<Arc<AtomicBool>> {
+pub(super) fn stop_flag() -> Result<Arc<AtomicBool>> {
     let stop = Arc::default();
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&stop))?;

@@ -24,6 +24,8 @@ enum FormatChoice {
     Speedscope,
     /// The call graph, for Graphviz (.dot, .gv)
     Dot,
+    /// The timeline of a run with --timeline, for ui.perfetto.dev (.pftrace, .trace)
+    Perfetto,
 }
 
 #[derive(clap::Args)]
@@ -57,6 +59,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         view: arguments.view.view()?,
         search: arguments.search.search(),
         event: arguments.event.clone(),
+        scaling: None,
     };
     arguments.check_destination(options.format)?;
     let loaded = load(&arguments.files, Detail::Lines, true)?;
@@ -83,19 +86,21 @@ impl Arguments {
             "folded" => Some(FormatChoice::Folded),
             "json" => Some(FormatChoice::Speedscope),
             "dot" | "gv" => Some(FormatChoice::Dot),
+            "pftrace" | "trace" => Some(FormatChoice::Perfetto),
             _ => None,
         };
         let choice = self.format.or_else(suggested);
         Ok(
-            match choice
-                .context("give --format: html, flamegraph, pprof, folded, speedscope or dot")?
-            {
+            match choice.context(
+                "give --format: html, flamegraph, pprof, folded, speedscope, dot or perfetto",
+            )? {
                 FormatChoice::Html => Format::Html,
                 FormatChoice::Flamegraph => Format::Flamegraph,
                 FormatChoice::Pprof => Format::Pprof,
                 FormatChoice::Folded => Format::Folded,
                 FormatChoice::Speedscope => Format::Speedscope,
                 FormatChoice::Dot => Format::Dot,
+                FormatChoice::Perfetto => Format::Perfetto,
             },
         )
     }

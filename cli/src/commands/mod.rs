@@ -10,6 +10,7 @@ mod machines;
 mod merge;
 mod output;
 mod report;
+mod scale;
 mod shim;
 mod viewing;
 
@@ -39,6 +40,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Run the benchmarks in emul.toml, and compare them with their baseline
     Check(check::Arguments),
+    /// Predict a parallel program's speed-up, and say what limits it
+    Scale(scale::Arguments),
     /// Sum profiles into one
     Merge(merge::Arguments),
     /// List the machines that cycles can be estimated for
@@ -66,6 +69,7 @@ pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
         Command::Export(arguments) => export::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Scale(arguments) => scale::run(&arguments),
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Machines(arguments) => machines::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use emul_profile::{Detail, load};
-use emul_report::measured::{CallsReport, IoReport};
+use emul_report::measured::{CallsReport, DataReport, IoReport, SyscallsReport};
 use emul_report::ranks::RanksReport;
 use emul_report::tables::{self, Grouping, Kind, Options};
+use emul_report::threads::ThreadsReport;
 
 use super::output::{self, Appearance};
 use super::viewing::ViewArguments;
@@ -50,6 +51,15 @@ pub(crate) struct Arguments {
     /// Show what a run with --io measured
     #[arg(long, group = "kind", conflicts_with = "view")]
     io: bool,
+    /// Show the findings, waits, regions, locks and sharing of a run with --cores
+    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show", "sort"])]
+    threads: bool,
+    /// Show the misses by object of a run with --data
+    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show"])]
+    data: bool,
+    /// Show what a run with --syscalls counted
+    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show", "sort"])]
+    syscalls: bool,
     /// Rank by inclusive cost, which has that of callees in it
     #[arg(long)]
     inclusive: bool,
@@ -91,17 +101,23 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     };
     let (top, terminal) = (options.top, arguments.appearance.terminal());
     let load = || load(&arguments.files, Detail::Lines, true);
+    macro_rules! show {
+        ($report:expr) => {
+            if arguments.json { pretty($report.json()) } else { $report.text(top, terminal) }
+        };
+    }
     let text = if arguments.compares_ranks(&options) {
-        let report = RanksReport::read(&arguments.files, arguments.sort.as_deref())?;
-        if arguments.json { pretty(report.json()) } else { report.text(top, terminal) }
+        show!(RanksReport::read(&arguments.files, arguments.sort.as_deref())?)
     } else if arguments.calls {
-        let loaded = load()?;
-        let report = CallsReport::new(&loaded)?;
-        if arguments.json { pretty(report.json()) } else { report.text(top, terminal) }
+        show!(CallsReport::new(&load()?)?)
     } else if arguments.io {
-        let loaded = load()?;
-        let report = IoReport::new(&loaded)?;
-        if arguments.json { pretty(report.json()) } else { report.text(top, terminal) }
+        show!(IoReport::new(&load()?)?)
+    } else if arguments.threads {
+        show!(ThreadsReport::new(&load()?)?)
+    } else if arguments.data {
+        show!(DataReport::new(&load()?, arguments.sort.as_deref())?)
+    } else if arguments.syscalls {
+        show!(SyscallsReport::new(&load()?)?)
     } else if arguments.json {
         pretty(tables::json(&load()?, &options)?)
     } else {
@@ -119,7 +135,8 @@ impl Arguments {
     /// Any wish for a particular view is a wish for the sum.
     fn compares_ranks(&self, options: &Options) -> bool {
         let names_function = self.callers_of.is_some() || self.callees_of.is_some();
-        let has_kind = self.by.is_some() || self.tree || self.calls || self.io || names_function;
+        let is_measured = self.calls || self.io || self.threads || self.data || self.syscalls;
+        let has_kind = self.by.is_some() || self.tree || is_measured || names_function;
         let has_view = options.view.needs_stacks() || self.inclusive || !self.show.is_empty();
         self.ranks || !has_kind && !has_view && RanksReport::suits(&self.files)
     }

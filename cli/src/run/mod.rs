@@ -15,10 +15,10 @@ use clap::error::ErrorKind;
 use emul_emulator::{LaunchError, Startup};
 use emul_profile::{AtomicFile, Loaded};
 use emul_profiler::{Invocation, Profiler, printable};
-use emul_report::annotate::Search;
-use emul_report::{View, export};
+use emul_report::export;
 
 use options::Options;
+pub(crate) use options::core_count;
 pub(crate) use personality::Personality;
 use resolve::Given;
 
@@ -78,12 +78,7 @@ pub(crate) fn interface() -> clap::Command {
 }
 
 fn write_pprof(profile: &Loaded, path: &Path) -> Result<(), String> {
-    let options = export::Options {
-        format: export::Format::Pprof,
-        view: View::default(),
-        search: Search::default(),
-        event: None,
-    };
+    let options = export::Options::new(export::Format::Pprof);
     let bytes = export::export(profile, None, &options).map_err(|error| error.to_string())?.bytes;
     AtomicFile::create(path)
         .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.commit()))

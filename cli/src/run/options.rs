@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, ValueEnum, value_parser};
-use emul_cachesim::Geometry;
+use emul_cachesim::{Coherence, Geometry};
 use emul_emulator::{CpuLevel, EngineKind, Optimisation};
 use emul_profiler::{CallPattern, Legacy, Pattern};
 
@@ -22,6 +22,7 @@ Examples:
   emul --cache-sim=no ./prog             Only instructions and calls
   emul --region='solver::run' ./prog     Only while that function runs, in any thread
   emul --dump-instr=yes ./prog           With machine code, for KCachegrind
+  emul --cores=4 ./prog                  On four simulated cores; see emul report --threads
   emul report callgrind.out.1234         Where the time went
 
 Of two settings of an option the last wins. FUNCTION and PATTERN may hold * and ?.
@@ -42,6 +43,8 @@ pub(super) struct Options {
     pub simulation: SimulationOptions,
     #[command(flatten)]
     pub collection: CollectionOptions,
+    #[command(flatten)]
+    pub parallel: ParallelOptions,
     #[command(flatten)]
     pub libraries: LibraryOptions,
     #[command(flatten)]
@@ -98,6 +101,20 @@ pub(super) struct CollectionOptions {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Threads and data")]
+pub(super) struct ParallelOptions {
+    /// Simulate N cores with coherent caches, and predict elapsed time
+    #[arg(long, value_name = "N", value_parser = core_count)]
+    pub cores: Option<NonZeroU32>,
+    /// Record what each thread does when; implies --cores [no]
+    #[arg(long)]
+    pub timeline: Option<bool>,
+    /// Count misses by variable, stack and allocation site [no]
+    #[arg(long)]
+    pub data: Option<bool>,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Libraries and files")]
 pub(super) struct LibraryOptions {
     /// Time and size each call of these, as in 'MPI_*,put:bytes=arg2*arg3'
@@ -106,6 +123,9 @@ pub(super) struct LibraryOptions {
     /// Count bytes by file and by the call that caused them [no]
     #[arg(long)]
     pub io: Option<bool>,
+    /// Count and time system calls by thread and caller [no]
+    #[arg(long)]
+    pub syscalls: Option<bool>,
 }
 
 #[derive(Args)]
@@ -294,6 +314,11 @@ fn optimisations() -> impl TypedValueParser<Value = Optimisation> {
         let found = Optimisation::ALL.iter().find(|&&(known, _)| known == name);
         found.map(|&(_, optimisation)| optimisation).ok_or("there is no such optimisation")
     })
+}
+
+pub(crate) fn core_count(text: &str) -> Result<NonZeroU32, String> {
+    let count = text.parse().ok().filter(|it: &NonZeroU32| it.get() <= Coherence::MOST_CORES);
+    count.ok_or_else(|| format!("expected a number of cores from 1 to {}", Coherence::MOST_CORES))
 }
 
 fn numbered_pattern(text: &str) -> Result<(Pattern, u16), String> {

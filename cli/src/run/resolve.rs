@@ -1,13 +1,16 @@
 //! From options and defaults to the settings of a run.
 
 use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
-use emul_cachesim::{CacheExtras, Caches};
-use emul_emulator::{Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch};
+use emul_cachesim::{CacheExtras, Caches, Coherence, TableLayout};
+use emul_emulator::{
+    Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch, Optimisation,
+};
 use emul_profiler::{
     Children, Collection, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming, Output,
     PerFunction, Settings, Simulation, TimeUnit, ToolKind,
@@ -37,7 +40,7 @@ impl Given<'_> {
         let (Options { process, output, .. }, defaults) = (&self.options, self.personality);
         let tool = tool_named(self.options.tool.as_deref().unwrap_or(defaults.tool))?;
         self.check_options_suit(tool)?;
-        Ok(Settings {
+        let settings = Settings {
             tool,
             conventions: defaults.conventions,
             simulation: self.simulation(tool)?,
@@ -59,7 +62,9 @@ impl Given<'_> {
                 skipped_programs: process.trace_children_skip.clone(),
                 skipped_arguments: process.trace_children_skip_by_arg.clone(),
             },
-        })
+        };
+        check_observations(&settings)?;
+        Ok(settings)
     }
 
     pub(super) fn launch(
@@ -89,6 +94,9 @@ impl Given<'_> {
             clone3: defaults.clone3,
             time_syscalls: settings.times_system_calls(),
             deterministic_seed: is_deterministic.then(|| process.seed.unwrap_or(0)),
+            cores: settings.simulation.cores,
+            thread_costs: (settings.simulation.cores.and(settings.simulation.cycles.as_ref()))
+                .map(|machine| machine.threads),
             ..Launch::new(program.clone(), arguments.to_vec(), inheritance)
         })
     }
@@ -116,6 +124,17 @@ impl Given<'_> {
 
     fn is_deterministic(&self) -> bool {
         self.options.process.deterministic.unwrap_or(false)
+    }
+
+    /// A timeline needs cores, and gets as many as the program would see without it.
+    fn cores(&self) -> Option<NonZeroU32> {
+        let parallel = &self.options.parallel;
+        let usual = || match self.is_deterministic() {
+            true => Launch::DETERMINISTIC_CORES,
+            false => std::thread::available_parallelism().map_or(1, |it| it.get() as u32),
+        };
+        let implied = parallel.timeline.unwrap_or(false).then(usual);
+        parallel.cores.or(implied.and_then(|it| NonZeroU32::new(it.min(Coherence::MOST_CORES))))
     }
 
     fn check_options_suit(&self, tool: ToolKind) -> Result<()> {
@@ -166,6 +185,7 @@ impl Given<'_> {
             }),
             branches: is_on && simulation.branch_sim.unwrap_or(false),
             cycles: machine.filter(|_| has_cycles),
+            cores: self.cores(),
             bus_events: is_on && callgrind.collect_bus.unwrap_or(false),
             system_time: match callgrind.collect_systime.filter(|_| is_on) {
                 None | Some(SystemTime::No) => None,
@@ -228,7 +248,7 @@ impl Given<'_> {
     }
 
     fn measurements(&self) -> Result<Measurements> {
-        let Options { libraries, callgrind, .. } = &self.options;
+        let Options { libraries, parallel, callgrind, .. } = &self.options;
         let (io, gperftools) = (libraries.io.unwrap_or(false), self.has_gperftools());
         ensure!(
             self.personality.conventions.additions || !io && libraries.calls.is_empty(),
@@ -237,7 +257,15 @@ impl Given<'_> {
         let requested = std::env::var_os(CPUPROFILE).filter(|name| gperftools && !name.is_empty());
         let cpu_profile = requested.map(PathBuf::from).or(callgrind.cpu_profile.clone());
         let cpu_profile = cpu_profile.map(std::path::absolute).transpose()?;
-        Ok(Measurements { calls: libraries.calls.clone(), io, gperftools, cpu_profile })
+        Ok(Measurements {
+            calls: libraries.calls.clone(),
+            io,
+            syscalls: libraries.syscalls.unwrap_or(false),
+            data: parallel.data.unwrap_or(false),
+            timeline: parallel.timeline.unwrap_or(false),
+            gperftools,
+            cpu_profile,
+        })
     }
 
     fn has_gperftools(&self) -> bool {
@@ -305,6 +333,37 @@ pub(super) fn architecture(
         ensure!(!is_native, "--engine=native cannot run a program for {foreign}");
     }
     Ok(architecture)
+}
+
+fn check_observations(settings: &Settings) -> Result<()> {
+    let Settings { simulation, measurements, .. } = settings;
+    let cores = if measurements.timeline { "--timeline" } else { "--cores" };
+    let options = [
+        (cores, simulation.cores.is_some()),
+        ("--data", measurements.data),
+        ("--syscalls", measurements.syscalls),
+    ];
+    if let Some((option, _)) = options.iter().find(|option| option.1) {
+        ensure!(
+            settings.tool != ToolKind::None,
+            "{option} needs --tool=callgrind or --tool=cachegrind"
+        );
+        ensure!(
+            settings.conventions.additions,
+            "{option} needs a companion file, which only the name `emul` writes"
+        );
+    }
+    ensure!(!measurements.data || simulation.caches.is_some(), "--data needs --cache-sim=yes");
+    if simulation.cores.is_some() {
+        ensure!(simulation.cycles.is_some(), "{cores} needs --cache-sim=yes and --cycles=yes");
+        ensure!(
+            simulation.caches.as_ref().is_some_and(TableLayout::suits)
+                && !simulation.disabled.contains(&Optimisation::InlineCaches),
+            "{cores} cannot be used with --simulate-wb or --cacheuse, and needs an I1 and a D1 with \
+             a power of two of sets, at most 32 ways and at most 2,048 lines"
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn tool_named(name: &str) -> Result<ToolKind> {

@@ -13,10 +13,11 @@ use super::clock::Clock;
 use super::futex::FutexQueues;
 use super::host::{self, Carrier, CarrierPool, HostCall, SysResult};
 use super::loader::Image;
+use super::multicore::Multicore;
 use super::random::Random;
 use super::scheduler::Scheduler;
 use super::signal::{self, Actions, SignalSet, ThreadSignals};
-use super::simulation::{DEFAULT_CORES, Identities, Simulation};
+use super::simulation::{Identities, Simulation};
 use super::thread::{Process, Thread, Threads};
 use super::{AddressSpace, HiddenFile, Launch, Loaded, procfs};
 use crate::processor::Processor;
@@ -38,6 +39,8 @@ pub(super) struct Kernel<'a> {
     pub identities: Identities,
     /// How many CPUs the guest is shown, if not the host's.
     pub cores: Option<u32>,
+    /// Set if those are simulated.
+    pub multicore: Option<Multicore>,
     pub carriers: CarrierPool,
     /// The threads that are children in processes of their own, but share our memory.
     pub borrowers: Vec<ThreadId>,
@@ -70,12 +73,14 @@ impl<'a> Kernel<'a> {
         });
         let mut carriers = CarrierPool::default();
         let first = Thread::new(Threads::FIRST, carriers.allocate()?, process, registers, signals);
-        let default_cores = launch.deterministic_seed.map(|_| DEFAULT_CORES);
+        let default_cores = launch.deterministic_seed.map(|_| Launch::DETERMINISTIC_CORES);
         let mut kernel = Self {
             processor,
             simulation: Simulation::new(handover.has_relatives),
             identities,
             cores: launch.cores.map(u32::from).or(default_cores),
+            multicore: (launch.cores.zip(launch.thread_costs))
+                .map(|(cores, costs)| Multicore::new(cores.get(), costs)),
             clock: Clock::new(launch.deterministic_seed.is_some(), handover.cycles),
             launch,
             cpu,
@@ -111,7 +116,7 @@ impl<'a> Kernel<'a> {
         if !self.identities.are_simulated() {
             self.note_leak("its real process id, if it uses that");
         }
-        self.schedule()
+        if self.multicore.is_some() { self.schedule_on_cores() } else { self.schedule() }
     }
 
     pub(super) fn notify(&mut self, event: ProcessEvent<'_>) {
@@ -190,6 +195,7 @@ impl<'a> Kernel<'a> {
         let carrier = host::current_carrier();
         let _ = signal::set_host_mask(carrier, SignalSet::ALL);
         self.threads.current().process.limits.borrow().lift(carrier);
+        self.report_open_waits();
         self.notify(ProcessEvent::Ending(ending));
         self.dismiss_borrowers();
         self.let_parent_catch_up();

@@ -33,9 +33,14 @@ pub struct Launch {
     /// How many CPUs the guest is shown. The default is the host's, or a fixed number in a
     /// deterministic run.
     pub cores: Option<NonZeroU32>,
+    /// Schedules threads on those cores, as `Plan::cores` needs.
+    pub thread_costs: Option<emul_cachesim::ThreadCosts>,
 }
 
 impl Launch {
+    /// How many CPUs a deterministic run shows the guest, unless `cores` says.
+    pub const DETERMINISTIC_CORES: u32 = 4;
+
     /// A launch that is as close to a native one as possible.
     pub fn new(program: OsString, arguments: Vec<OsString>, inheritance: Inheritance) -> Self {
         Self {
@@ -51,6 +56,7 @@ impl Launch {
             time_syscalls: false,
             deterministic_seed: None,
             cores: None,
+            thread_costs: None,
         }
     }
 

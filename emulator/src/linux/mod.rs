@@ -15,6 +15,7 @@ mod kernel;
 mod launch;
 mod limits;
 mod loader;
+mod multicore;
 mod procfs;
 mod random;
 mod scheduler;

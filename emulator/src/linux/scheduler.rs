@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use syscalls::Errno;
 
 use super::arch::{self, Call, x86_64};
-use super::clock::{Clock, Instant, to_timespec};
+use super::clock::{CYCLES_PER_NANOSECOND, Clock, Instant, to_timespec};
 use super::host::{self, Carrier, HostCall, HostClone, RESTART, SysResult};
 use super::kernel::Kernel;
 use super::signal::SignalSet;
@@ -25,15 +25,15 @@ const SLICE_AFTER_POSTING: u64 = 4_000;
 #[derive(Default)]
 pub(super) struct Scheduler {
     /// The runnable threads other than the current one, by clock and then by arrival.
-    queue: BTreeSet<(u64, u64, ThreadId)>,
+    pub queue: BTreeSet<(u64, u64, ThreadId)>,
     arrivals: u64,
-    timers: BTreeSet<(Instant, ThreadId)>,
+    pub timers: BTreeSet<(Instant, ThreadId)>,
     /// The clock of the thread that ran last. Nothing wakes up earlier.
-    present: u64,
+    pub present: u64,
     /// A limit on the next slice; it doubles with each.
     short_slice: Option<u64>,
     /// The current thread is to give way.
-    turn_is_over: bool,
+    pub turn_is_over: bool,
     /// The guest relies on which kernel thread executes its code, so each runs on its own carrier.
     stays_home: bool,
 }
@@ -59,7 +59,7 @@ impl Kernel<'_> {
         }
     }
 
-    fn current_is_runnable(&self) -> bool {
+    pub(super) fn current_is_runnable(&self) -> bool {
         self.threads.get(self.threads.current).is_some_and(|it| it.state == State::Runnable)
     }
 
@@ -85,8 +85,9 @@ impl Kernel<'_> {
         }
     }
 
-    fn run_slice(&mut self, mut instructions: u64) -> Stop {
-        let is_timed = self.threads.count() > 1;
+    pub(super) fn run_slice(&mut self, mut instructions: u64) -> Stop {
+        let (has_company, placement) = (self.threads.count() > 1, self.placement());
+        let is_timed = has_company && placement.is_none();
         let thread = self.threads.current_mut();
         let position = thread.position();
         // A restarted call was counted the first time.
@@ -99,14 +100,17 @@ impl Kernel<'_> {
             instructions = instructions.min(limit);
             self.scheduler.short_slice = Some(limit * 2).filter(|&next| next < TURN);
         }
-        let others_runnable = self.scheduler.others_runnable();
-        let slice = Slice { thread: thread.id, instructions, others_runnable };
+        let others_runnable = self.scheduler.others_runnable() || has_company && !is_timed;
+        let slice = Slice { thread: thread.id, instructions, others_runnable, placement };
         let started = is_timed.then(host::monotonic_time);
         let stop = self.processor.run(slice, &mut thread.registers, &self.memory);
         thread.cpu_time += started.map_or(0, |started| host::monotonic_time() - started);
 
         let work = self.processor.work(thread.id);
         let cycles = work.cycles.saturating_sub(std::mem::replace(&mut thread.work, work).cycles);
+        if has_company && !is_timed {
+            thread.cpu_time += cycles / CYCLES_PER_NANOSECOND;
+        }
         self.spend(cycles);
         stop
     }
@@ -126,7 +130,7 @@ impl Kernel<'_> {
         self.clock.advance_to(cycles);
     }
 
-    fn handle(&mut self, stop: Stop) {
+    pub(super) fn handle(&mut self, stop: Stop) {
         match stop {
             Stop::SliceOver => {}
             Stop::Pause => self.give_way(),
@@ -142,7 +146,7 @@ impl Kernel<'_> {
 
     /// A thread that has the machine to itself runs on its own carrier, so that the kernel's view
     /// of who is busy, and with it profiling timers and affinity, is right.
-    fn settle_in(&mut self) {
+    pub(super) fn settle_in(&mut self) {
         if !self.scheduler.others_runnable() && !self.carrier().is_borrower() {
             self.carrier().take_over();
         }
@@ -157,14 +161,14 @@ impl Kernel<'_> {
 
     /// Lets the next thread run. The current one is taken to spin until then.
     pub(super) fn give_way(&mut self) {
-        if let Some(&(next, ..)) = self.scheduler.queue.first() {
+        if let (Some(&(next, ..)), None) = (self.scheduler.queue.first(), &self.multicore) {
             let thread = self.threads.current_mut();
             thread.clock = thread.clock.max(next);
             self.scheduler.end_turn();
         }
     }
 
-    fn next_thread(&mut self) -> ThreadId {
+    pub(super) fn next_thread(&mut self) -> ThreadId {
         loop {
             self.retry_polls();
             self.collect_news();
@@ -262,6 +266,9 @@ impl Kernel<'_> {
     }
 
     fn time_out(&mut self, id: ThreadId, deadline: Instant) {
+        if self.multicore.is_some() && !self.clock.is_simulated() {
+            self.serve_timeout(id);
+        }
         let thread = &mut self.threads[id];
         if self.clock.is_simulated() {
             thread.clock = thread.clock.max(Clock::cycles_at(deadline));
@@ -323,6 +330,7 @@ impl Kernel<'_> {
         let thread = &mut self.threads[id];
         thread.state = State::Runnable;
         thread.clock = thread.clock.max(self.scheduler.present);
+        self.add_wake_latency(id);
         self.enqueue(id);
     }
 
@@ -339,12 +347,17 @@ impl Kernel<'_> {
         }
     }
 
-    fn enqueue(&mut self, id: ThreadId) {
+    pub(super) fn enqueue(&mut self, id: ThreadId) {
         if self.threads[id].tracer.is_some() {
             return;
         }
         self.scheduler.arrivals += 1;
-        self.scheduler.queue.insert((self.threads[id].clock, self.scheduler.arrivals, id));
+        let thread = &self.threads[id];
+        self.scheduler.queue.insert((
+            thread.pace.due.unwrap_or(thread.clock),
+            self.scheduler.arrivals,
+            id,
+        ));
     }
 
     /// Takes a thread out of whatever queues it is in.

@@ -9,6 +9,7 @@ use super::arch::Call;
 use super::clock::Instant;
 use super::host::Carrier;
 use super::limits::Limits;
+use super::multicore::Pace;
 use super::seccomp::Filters;
 use super::signal::{Actions, ThreadSignals};
 use crate::processor::Work;
@@ -46,6 +47,8 @@ pub(super) struct Thread {
     pub is_strictly_confined: bool,
     /// The simulated CPUs that it has confined itself to.
     pub affinity: Option<Rc<[u32]>>,
+    /// Idle unless cores are simulated.
+    pub pace: Pace,
 }
 
 /// What the threads of one process share, beside memory. A child that borrows our memory, as after
@@ -126,6 +129,7 @@ impl Thread {
             clear_tid: GuestAddr(0),
             robust_list: GuestAddr(0),
             affinity: None,
+            pace: Pace::default(),
             tracer: None,
             filters: Filters::default(),
             is_strictly_confined: false,

@@ -6,6 +6,7 @@
 
 mod calls;
 mod code;
+mod cores;
 mod group_table;
 mod ledger;
 mod models;
@@ -16,13 +17,15 @@ use emul_callgraph::{CallGraph, Limits, Mode, Strand};
 
 pub(crate) use calls::{Position, Transfer};
 use code::CodeTable;
+use cores::Cores;
+pub(crate) use cores::Exchange;
 pub(crate) use group_table::Group;
 use ledger::Ledger;
 use models::Models;
 pub(crate) use models::Occurrence;
 
 use crate::processor::Work;
-use crate::{BlockId, GuestAddr, InstructionId, Plan, ThreadId};
+use crate::{BlockId, GuestAddr, InstructionId, Observation, Plan, ThreadId};
 
 /// The clock that stamps cache lines runs this much faster than instructions: each can make two
 /// accesses of two lines.
@@ -43,6 +46,11 @@ pub(crate) struct Meter {
     pub graph: CallGraph,
     pub thread: ThreadMeter,
     pub models: Models,
+    cores: Option<Box<Cores>>,
+    /// Whether a data miss takes more than counting.
+    observes_misses: bool,
+    /// The current thread's, not yet told to the tool.
+    pub observations: Vec<Observation>,
     /// Executed by all threads.
     pub instructions: u64,
     /// In ticks.
@@ -70,6 +78,8 @@ pub(crate) struct ThreadMeter {
     /// Its totals hold Ir in ticks.
     pub strand: Strand,
     pub last_syscall: Option<InstructionId>,
+    /// What it last had to get from another core.
+    last_shared: GuestAddr,
     work: Work,
     ended: bool,
 }
@@ -91,6 +101,9 @@ impl Meter {
         Self {
             thread: ThreadMeter::new(ThreadId(1), &plan, &mut graph),
             models: Models::new(&plan),
+            cores: Cores::new(&plan),
+            observes_misses: plan.cores || plan.data_misses,
+            observations: Vec::new(),
             instrumenting: plan.instrument_at_start,
             plan,
             code: CodeTable::default(),
@@ -297,7 +310,14 @@ impl ThreadMeter {
         let separate = plan.calls.is_some_and(|calls| calls.separate_threads);
         let collecting = plan.collect_at_start || plan.calls.is_none();
         let strand = graph.new_strand(Mode { collecting, thread: separate.then_some(id.0) });
-        Self { id, strand, last_syscall: None, work: Work::default(), ended: false }
+        Self {
+            id,
+            strand,
+            last_syscall: None,
+            last_shared: GuestAddr(0),
+            work: Work::default(),
+            ended: false,
+        }
     }
 
     /// Wraps, so that an amount can be taken back.

@@ -15,8 +15,8 @@ pub(crate) struct Models {
     /// Whether I1 and D1 are those of `tables` rather than of `hierarchy`.
     pub inline_caches: bool,
     hierarchy: Option<Hierarchy>,
-    memory_timing: Option<MemoryTiming>,
-    branch_timing: Option<BranchTiming>,
+    pub(super) memory_timing: Option<MemoryTiming>,
+    pub(super) branch_timing: Option<BranchTiming>,
 }
 
 /// One execution of an instruction.
@@ -54,13 +54,15 @@ impl Meter {
     /// Whether a first-level miss takes no more than [`Models::last_level`] and
     /// [`Self::memory_cycles`].
     pub(crate) fn has_plain_misses(&mut self) -> bool {
-        self.models.hierarchy.as_mut().and_then(Hierarchy::packed_last_level).is_some()
+        let last_level = self.models.hierarchy.as_mut().and_then(Hierarchy::packed_last_level);
+        last_level.is_some() && !self.observes_misses
     }
 
     /// Simulates an access at every level, and says whether it missed the first. With inline
     /// caches it must be a data access, between two blocks.
     pub(crate) fn access(&mut self, at: Occurrence, access: Access) -> bool {
         if self.models.inline_caches {
+            self.share_bulk_access(at, access);
             let missed = self.models.tables.data_misses(access, self.clock + 1);
             self.clock += TICKS_PER_INSTRUCTION;
             if missed {
@@ -105,7 +107,8 @@ impl Meter {
             .memory_timing
             .as_ref()
             .map_or(0, |_| self.code.instruction(instruction).length);
-        last_level ^ u32::from(code) ^ self.ledger.peek(context, instruction)
+        let directory = self.cores.as_ref().map_or(0, |cores| cores.peek(address));
+        last_level ^ directory ^ u32::from(code) ^ self.ledger.peek(context, instruction)
     }
 
     #[inline(always)]
@@ -152,6 +155,7 @@ impl Meter {
 
     pub(crate) fn empty_caches(&mut self) {
         self.models.tables.empty_caches();
+        self.empty_other_cores();
         self.models.memory_timing = self.plan.cycles.as_ref().map(MemoryTiming::new);
         if let Some(hierarchy) = &mut self.models.hierarchy {
             hierarchy.empty();
@@ -168,6 +172,9 @@ impl Meter {
 
     #[inline(always)]
     fn charge_misses(&mut self, at: Occurrence, access: Access, misses: Misses) {
+        if self.observes_misses && access.kind != AccessKind::Fetch {
+            return self.charge_observed_miss(at, access, misses);
+        }
         let cycles = self.memory_cycles(at, access, misses.last_level);
         self.charge_group(
             at,
@@ -180,7 +187,7 @@ impl Meter {
     }
 
     #[cold]
-    fn charge_dirty_eviction(&mut self, at: Occurrence, kind: AccessKind) {
+    pub(super) fn charge_dirty_eviction(&mut self, at: Occurrence, kind: AccessKind) {
         let event = [Event::ILdmr, Event::DLdmr, Event::DLdmw][kind as usize];
         self.ledger.add(at.context, at.instruction, event, 1);
         if let Some(column) = self.columns[event as usize] {

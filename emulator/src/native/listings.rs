@@ -125,6 +125,8 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     let (memory, range) = AddressSpace::with_code(start, &code, has("writable"));
     let arena = arena.get_or_insert_with(|| Arena::map(range.clone()).unwrap());
     let mut meter = Meter::new(Plan {
+        cores: false,
+        data_misses: false,
         instrument_at_start: true,
         collect_at_start: true,
         caches: has("caches").then(Caches::default),

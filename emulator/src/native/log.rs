@@ -4,12 +4,14 @@
 //! record, and the engine replays the records in a batch at the next exit. What the models then
 //! decide never changes what generated code does, so the delay is invisible.
 
+mod sharing;
 mod stages;
 
 use emul_cachesim::{Access, AccessKind, Surprise};
 use emul_callgraph::ContextId;
 use emul_callgraph::layout::Frame;
 
+pub(super) use self::sharing::Sharing;
 use self::stages::Stages;
 use super::header::Header;
 use super::mode::{Caches, Mode};
@@ -34,6 +36,7 @@ pub(super) enum ProbeKind {
     SurprisinglyNotTaken,
     SurprisingTarget,
     Jump,
+    Sharing,
     /// Announces a frame that has opened since the last record.
     NewFrame,
 }
@@ -73,7 +76,7 @@ impl Description {
 
     fn kind(self) -> ProbeKind {
         use ProbeKind::*;
-        const KINDS: [ProbeKind; 9] = [
+        const KINDS: [ProbeKind; 10] = [
             Fetch,
             Read,
             Write,
@@ -83,6 +86,7 @@ impl Description {
             SurprisinglyNotTaken,
             SurprisingTarget,
             Jump,
+            Sharing,
         ];
         KINDS.get(self.kind_number()).copied().unwrap_or(NewFrame)
     }
@@ -363,6 +367,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
             ProbeKind::WrongDirection | ProbeKind::WrongTarget => {
                 self.meter.mispredicted(at, kind == ProbeKind::WrongTarget)
             }
+            ProbeKind::Sharing => sharing::replay(record, at, self.meter),
             ProbeKind::Jump => self.meter.jumped(at, GuestAddr(record.value), 1),
             _ => self.meter.surprised(at, record.surprise()),
         }

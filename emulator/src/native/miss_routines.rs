@@ -3,6 +3,8 @@
 //! A routine is jumped to with the probe in the header and the flags free. It keeps every guest
 //! register, and goes on where the header says.
 
+mod sharing;
+
 use emul_cachesim::{Surprise, TableLayout};
 use emul_callgraph::layout::Frame;
 
@@ -35,6 +37,7 @@ pub(super) struct MissRoutines {
     pub target_memo: CodeAddr,
     /// Takes the path in `T0` and the memo index in `T1`.
     pub outcome_memo: CodeAddr,
+    pub sharing: sharing::SharingRoutines,
 }
 
 struct Builder<'a> {
@@ -59,6 +62,9 @@ impl MissRoutines {
             routines.code = builder.routine(|builder| builder.code(layout));
             routines.data = builder.data(layout);
             routines.upper_line = builder.routine(|builder| builder.upper_line(layout));
+            if mode.cores {
+                routines.sharing = builder.sharing(mode, layout, &routines);
+            }
         }
         routines
     }

@@ -26,6 +26,8 @@ pub(super) struct Mode {
     pub branches: bool,
     pub cycles: bool,
     pub jumps: bool,
+    pub cores: bool,
+    pub follows_allocator: bool,
     /// The running totals to keep besides the clock, each with its place in the header.
     pub totals: Vec<(usize, Event)>,
     pub virtual_machine_state: bool,
@@ -58,6 +60,8 @@ impl Mode {
             branches: on && plan.branches,
             cycles: on && plan.cycles.is_some(),
             jumps: on && plan.jumps,
+            cores: on && plan.cores,
+            follows_allocator: on && (plan.cores || plan.data_misses),
             totals: meter.fixed_events().iter().copied().enumerate().skip(1).filter(kept).collect(),
             virtual_machine_state: setup.virtual_machine_state,
             xsave_mask: (setup.xcr0 != host.xcr0).then_some(setup.xcr0 as u32),

@@ -207,6 +207,7 @@ impl Run<'_, '_> {
             let meter = &mut *self.context.meter;
             meter.note("the program ran more distinct code than the I1 model can name, so I1 and D1 were emptied".into());
             meter.models.tables.empty_caches();
+            meter.empty_other_cores();
             self.translator.code_records = CodeRecords::new(meter.models.tables.layout().i1);
             flushed = true;
         }

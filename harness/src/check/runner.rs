@@ -1,10 +1,8 @@
 //! Profiles one benchmark, once for each seed, in an environment that is the same everywhere.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,6 +13,7 @@ use rustix::fs::{Access, access};
 
 use super::config::Bench;
 use super::measurement::Measurement;
+use crate::files::{files_in, per_process_file};
 use crate::process::{self, Ending};
 
 const FIXED_ENVIRONMENT: [(&str, &str); 5] = [
@@ -183,20 +182,6 @@ fn find_program(bench: &Bench) -> PathBuf {
         .map(|folder| folder.join(&bench.program))
         .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
         .unwrap_or_else(|| bench.program.clone().into())
-}
-
-/// An option that names a file for each process: `prefix` and the process's number in the run.
-fn per_process_file(option: &str, prefix: &Path) -> OsString {
-    let pieces: Vec<_> = prefix.as_os_str().as_bytes().split(|&byte| byte == b'%').collect();
-    OsString::from_vec([option.as_bytes(), &pieces.join(&b"%%"[..]), b"%n"].concat())
-}
-
-fn files_in(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let named = entries.filter(|entry| entry.file_name().as_bytes().starts_with(prefix.as_bytes()));
-    let mut files: Vec<_> = named.map(|entry| entry.path()).collect();
-    files.sort();
-    files
 }
 
 /// emul's own warnings and errors, which start with `==PID== `.

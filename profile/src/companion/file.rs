@@ -68,6 +68,9 @@ sections! {
     b"CALL" calls,
     b"MEAS" measured_calls,
     b"XFER" transfers,
+    b"THRD" studies,
+    b"DATA" data_misses,
+    b"SYSC" system_calls,
 }
 
 struct Sections<W> {

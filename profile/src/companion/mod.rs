@@ -6,6 +6,7 @@
 
 mod file;
 mod measurements;
+mod study;
 mod validate;
 mod wire;
 
@@ -17,6 +18,11 @@ use crate::{Events, NameId, Names, RepetitiveTable, Table};
 pub(crate) use file::MAGIC;
 pub use file::{DecodeError, decode, path_for, write};
 pub use measurements::{CallTotals, Decade, MeasuredCalls, Transfers};
+pub use study::{
+    CodeSite, ContendedLock, DataMisses, DataObject, LineUse, ParallelRegion, SharedLine, Sharing,
+    SourceFrame, Storage, Study, SystemCalls, ThreadTime, Timeline, TimelineSpan, Track, WaitKind,
+    Waits,
+};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -75,6 +81,12 @@ pub struct Companion {
     pub measured_calls: Vec<MeasuredCalls>,
     /// From `--io`. Rows may repeat; they add up.
     pub transfers: Vec<Transfers>,
+    /// From `--cores`: one for each process.
+    pub studies: Vec<Study>,
+    /// From `--data`. Rows may repeat; they add up.
+    pub data_misses: Vec<DataMisses>,
+    /// From `--syscalls`. Rows may repeat; they add up.
+    pub system_calls: Vec<SystemCalls>,
 }
 
 /// Enough about a file to notice that it changed.
@@ -226,6 +238,9 @@ impl Companion {
             calls: Table::new(width),
             measured_calls: Vec::new(),
             transfers: Vec::new(),
+            studies: Vec::new(),
+            data_misses: Vec::new(),
+            system_calls: Vec::new(),
         }
     }
 

@@ -1,12 +1,13 @@
 //! Checks a decoded companion, so that those who use it can index and add without checking.
 
-use super::{Companion, ContextId, FunctionId, InstructionId, Origin};
+use super::{Companion, ContextId, FunctionId, InstructionId, Origin, Study};
 use crate::{Events, NameId};
 
 pub(super) fn is_consistent(companion: &Companion) -> bool {
     has_consistent_events(companion)
         && has_consistent_code(companion)
         && has_consistent_counts(companion)
+        && companion.studies.iter().all(Study::is_consistent)
         && companion.checked_totals().is_some()
 }
 

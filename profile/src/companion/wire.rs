@@ -3,6 +3,7 @@
 //! A number is unsigned LEB128. A string or list is its length and then its items. An option is 0,
 //! or 1 and then its value. A struct is its fields in order.
 
+use super::study::*;
 use super::{
     Block, BlockId, Call, CallTotals, Context, ContextId, Decade, Executions, Extra, Function,
     FunctionId, InlinedCall, InlinedCallId, Instruction, InstructionId, MeasuredCalls, Object,
@@ -98,7 +99,42 @@ structs! {
     CallTotals { calls, bytes, time, least_time, greatest_time, blocked }
     MeasuredCalls { function, caller, size, time, totals }
     Transfers { file, system_call, is_write, library_call, user_function, size, totals }
+    SourceFrame { function, file, line }
+    CodeSite { frames, callee }
+    DataObject { storage, name, allocated_at }
+    Study {
+        command, cores, elapsed, threads, waits, regions, locks, sharing, serial, serial_sites,
+        timeline
+    }
+    ThreadTime { number, start, end, work, stalled, lead, is_in_openmp_team, created_at, busiest }
+    Waits { thread, kind, site, count, cycles, spinning }
+    ParallelRegion { site, visits, elapsed, imbalance, work, lock_waiting, sharing }
+    ContendedLock { object, offset, locks, threads, acquisitions, waits, waiting, holding, sites }
+    Sharing { is_false, is_internal, lines, misses, cycles, examples }
+    SharedLine { address, misses, cycles, uses }
+    LineUse { thread, object, offset, bytes, writes, site, cycles }
+    Timeline { resolution, labels, spans }
+    TimelineSpan { thread, track, label, start, length }
+    DataMisses { object, bytes, first_level, last_level, coherence, cycles, sites }
+    SystemCalls { thread, name, caller, calls, errors, nanoseconds }
 }
+
+/// Each is its place in the type's `ALL`.
+macro_rules! choices {
+    ($($name:ident),*) => {$(
+        impl Wire for $name {
+            fn encode(&self, out: &mut Vec<u8>) {
+                out.push(*self as u8);
+            }
+
+            fn decode(input: &mut &[u8]) -> Option<Self> {
+                Self::ALL.get(usize::decode(input)?).copied()
+            }
+        }
+    )*};
+}
+
+choices!(Storage, Track, WaitKind);
 
 impl Wire for bool {
     fn encode(&self, out: &mut Vec<u8>) {

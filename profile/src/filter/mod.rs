@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use pattern::NamePattern;
-pub use pattern::bare_name;
+pub use pattern::{bare_name, plain_name};
 
 const LARGEST_FILE: u64 = 16 << 20;
 

@@ -62,6 +62,11 @@ pub fn bare_name(name: &str) -> &str {
     split_signature(without_version(name)).0
 }
 
+/// `ns::f<int>` for `long ns::f<int>(int) const`.
+pub fn plain_name(name: &str) -> &str {
+    without_return_type(bare_name(name))
+}
+
 fn without_version(name: &str) -> &str {
     name.split_once('@').map_or(name, |(name, _)| name)
 }

@@ -73,6 +73,9 @@ impl CompanionMerger {
         self.add_counts(other, &code, &contexts);
         MeasuredCalls::merge(&mut self.sum.measured_calls, &other.measured_calls);
         Transfers::merge(&mut self.sum.transfers, &other.transfers);
+        self.sum.studies.extend_from_slice(&other.studies);
+        self.sum.data_misses.extend_from_slice(&other.data_misses);
+        self.sum.system_calls.extend_from_slice(&other.system_calls);
         true
     }
 

@@ -1,5 +1,6 @@
 //! Which file each piece of guest code came from.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -119,6 +120,16 @@ impl Binaries {
 
     pub(crate) fn path(&self, binary: BinaryId) -> Option<&Path> {
         self.binaries[binary.0 as usize].path.as_deref()
+    }
+
+    /// Empty for generated code.
+    pub(crate) fn file_name(&self, binary: BinaryId) -> Cow<'_, str> {
+        self.path(binary).and_then(Path::file_name).unwrap_or_default().to_string_lossy()
+    }
+
+    /// Each binary with each load bias that it has had, the latest last.
+    pub(crate) fn placements(&self) -> impl Iterator<Item = (BinaryId, u64)> {
+        self.placements.iter().copied()
     }
 
     pub(crate) fn object(&self, binary: BinaryId) -> Option<&Object> {

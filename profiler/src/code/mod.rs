@@ -7,7 +7,7 @@ mod sources;
 
 pub(crate) use binaries::{Binaries, BinaryId, Location};
 pub(crate) use functions::Functions;
-pub(crate) use names::FunctionNames;
+pub(crate) use names::{BELOW_MAIN, FunctionNames};
 pub(crate) use sources::{Source, Sources};
 
 use std::borrow::Cow;
@@ -107,6 +107,13 @@ impl Code {
         let readable = symbols.iter().map(|symbol| self.names.readable(symbol).into_owned());
         let unversioned = |name: String| name.split('@').next().unwrap_or_default().to_owned();
         [own].into_iter().chain(readable).map(unversioned).collect()
+    }
+
+    /// The names that a function is linked by, without symbol versions. A stub has none.
+    pub(crate) fn exported_names(&self, function: FunctionId) -> impl Iterator<Item = String> {
+        let symbols =
+            if self.functions[function].is_stub() { Vec::new() } else { self.symbols(function) };
+        symbols.into_iter().map(|symbol| symbol.split('@').next().unwrap_or_default().to_owned())
     }
 
     /// Still mangled.

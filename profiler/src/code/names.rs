@@ -9,7 +9,7 @@ use super::functions::Function;
 use super::{Binaries, BinaryId, Functions};
 use crate::{Naming, Unnamed};
 
-const BELOW_MAIN: &str = "(below main)";
+pub(crate) const BELOW_MAIN: &str = "(below main)";
 const START_UP_FUNCTIONS: &[&str] =
     &["_start", "__libc_start_main", "__libc_start_call_main", "generic_start_main"];
 

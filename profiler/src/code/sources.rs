@@ -60,6 +60,13 @@ impl Sources {
         sources
     }
 
+    /// What an earlier look-up found.
+    pub(crate) fn known(&self, location: Location) -> Source {
+        let known = self.known.get(&location.binary).map_or(&[][..], Vec::as_slice);
+        let found = known.binary_search_by_key(&location.address, |&(address, _)| address);
+        found.map(|index| known[index].1).unwrap_or_default()
+    }
+
     /// Where a function begins. The first question about a binary looks up all its functions.
     pub(super) fn of_function(
         &mut self,

@@ -136,7 +136,10 @@ fn descriptors_of(system_call: &str) -> [Option<usize>; 2] {
 }
 
 /// The innermost function of the user's, and the library function that it called.
-fn cause(code: &mut Code, guest: &dyn Guest) -> (Option<FunctionId>, Option<FunctionId>) {
+pub(super) fn cause(
+    code: &mut Code,
+    guest: &dyn Guest,
+) -> (Option<FunctionId>, Option<FunctionId>) {
     let mut library_call = None;
     for (function, _) in guest.backtrace(DEEPEST_LIBRARY) {
         if code.functions[function].is_hidden() {

@@ -10,6 +10,7 @@ use super::{Totals, grouped, percentage};
 use crate::code::Code;
 use crate::convert::{Tally, file_order};
 use crate::family::{Counter, Family};
+use crate::observe::Prediction;
 use crate::{LogTarget, Settings, ToolKind};
 
 const COSTLIEST: usize = 10;
@@ -52,6 +53,7 @@ pub(crate) struct Summary<'a> {
     pub settings: &'a Settings,
     pub command: &'a str,
     pub tally: &'a Tally,
+    pub prediction: Option<Prediction>,
     pub notes: Vec<String>,
     /// The profile, if it is a file and was written.
     pub path: Option<&'a Path>,
@@ -88,11 +90,20 @@ impl Summary<'_> {
         closing.extend(family.filter(|it| it.get(Counter::Profiled) > 1).map(family_totals));
         if let Some(path) = self.path.map(Path::display) {
             closing.push(format!("Profile: {path}"));
+            let measurements = &self.settings.measurements;
+            let reports = [
+                (self.prediction.is_some(), "Waiting, locks and sharing", "threads"),
+                (measurements.data, "Misses by object", "data"),
+                (measurements.syscalls, "System calls", "syscalls"),
+            ];
+            let advice = |(_, what, option)| format!("{what}: emul report --{option} {path}");
+            closing.extend(reports.into_iter().filter(|report| report.0).map(advice));
         }
         let sections = [
             vec![format!("Command: {}", shortened(self.command, 4 * LONGEST_NAME))],
             statistics(&self.tally.totals, self.settings.tool),
             other_events(&self.tally.totals),
+            self.prediction.map(|it| on_cores(it, &self.tally.totals)).unwrap_or_default(),
             self.costliest(code),
             closing,
         ];
@@ -135,6 +146,27 @@ fn other_events(totals: &Totals) -> Vec<String> {
         format!("{label:<15}{total:>width$}  ({})", event.description())
     };
     totals.events().into_iter().filter(is_other).map(row).collect()
+}
+
+fn on_cores(prediction: Prediction, totals: &Totals) -> Vec<String> {
+    let Prediction { cores, threads, elapsed, useful_work: work } = prediction;
+    let width = grouped(totals.cycles().unwrap_or(0).max(totals.of(Event::Ir)).max(elapsed)).len();
+    let row =
+        |label: &str, value: String, rest: String| format!("{label:<15}{value:>width$}{rest}");
+    let plural = |count: u64| if count == 1 { "" } else { "s" };
+    let machine =
+        format!("{threads} thread{} on {cores} core{}", plural(threads), plural(cores.into()));
+    let efficiency = percentage(work, elapsed.saturating_mul(cores.into())).min(100.0);
+    let busy = work as f64 / elapsed.max(1) as f64;
+    vec![
+        row("Elapsed:", grouped(elapsed), format!("  (cycles predicted for {machine})")),
+        row(
+            "Efficiency:",
+            format!("{efficiency:.1}"),
+            format!("% ({busy:.2} cores doing useful work, on average)"),
+        ),
+        row("Coherence:", grouped(totals.of(Event::Cm)), "  (misses caused by other cores)".into()),
+    ]
 }
 
 fn family_totals(family: &Family) -> String {

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 use emul_callgraph::{FunctionId, FunctionTraits};
 use emul_emulator::{
-    CodeEvent, ExecPlan, Guest, GuestAddr, HiddenFile, JumpKind, ObjectId, ProcessEvent, Tool,
+    AllocatorPart, CodeEvent, ExecPlan, Guest, GuestAddr, HiddenFile, JumpKind, ObjectId,
+    Observation, ProcessEvent, ThreadId, Tool,
 };
 use emul_profile::SaveError;
 
@@ -106,7 +107,7 @@ impl Profiler {
             code: Code::new(settings.naming.clone()),
             selection: Selection::new(&settings),
             collecting: Collecting::new(&settings.collection),
-            meters: Meters::new(&settings.measurements),
+            meters: Meters::new(&settings),
             system_time: SystemTime::default(),
             write_pprof,
             stretch: None,
@@ -222,13 +223,18 @@ impl Tool for Profiler {
     }
 
     fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind {
-        self.code.classify_jump(from, target)
+        let kind = self.code.classify_jump(from, target);
+        if let (Some(observer), JumpKind::Enters(to)) = (&mut self.meters.observer, kind) {
+            observer.note_tail_call(from, to);
+        }
+        kind
     }
 
     fn traits(&mut self, function: FunctionId) -> FunctionTraits {
         let Self { code, settings, .. } = self;
         let mut traits = self.selection.traits(function, code, settings, &self.family);
         traits.hooked |= self.meters.calls.choose(function, &settings.measurements.calls, code);
+        traits.hooked |= self.meters.observer.as_mut().is_some_and(|it| it.choose(function, code));
         traits
     }
 
@@ -247,10 +253,14 @@ impl Tool for Profiler {
                 if outermost {
                     self.entered(function, guest);
                 }
+                if let Some(observer) = &mut self.meters.observer {
+                    observer.entered(function, &mut self.code, guest);
+                }
                 let patterns = self.meters.calls.entered(function, &self.code, guest);
                 patterns.into_iter().for_each(|pattern| self.family.mark_matched(pattern));
             }
             CodeEvent::Left { function, outermost, returned } => {
+                self.meters.observer.iter_mut().for_each(|it| it.left(function, returned, guest));
                 self.meters.calls.left(function, returned, &self.code, guest);
                 if outermost {
                     self.left(function, guest);
@@ -273,6 +283,20 @@ impl Tool for Profiler {
             Request::Instrument { on } => self.set_instrumenting(on, guest),
         }
         Some(0)
+    }
+
+    fn observe(&mut self, thread: ThreadId, observations: &[Observation]) {
+        if let Some(observer) = &mut self.meters.observer {
+            observer.observe(thread, observations, &self.code);
+        }
+    }
+
+    fn allocator_part(
+        &mut self,
+        function: FunctionId,
+        address: GuestAddr,
+    ) -> Option<AllocatorPart> {
+        self.meters.observer.as_mut()?.allocator_part(function, address, &self.code)
     }
 
     fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {

@@ -33,11 +33,16 @@ impl Profiler {
                     self.greet();
                 }
                 self.recorder.note_thread(guest.thread());
+                self.meters.observer.iter_mut().for_each(|it| it.thread_started(parent, guest));
                 self.collecting.thread_started(&self.family, guest);
             }
-            ProcessEvent::ThreadEnded => self.collecting.thread_ended(&self.family, guest),
+            ProcessEvent::ThreadEnded => {
+                self.meters.observer.iter_mut().for_each(|it| it.thread_ended(guest.thread()));
+                self.collecting.thread_ended(&self.family, guest);
+            }
             ProcessEvent::CodeMapped(mapping) if is_profiling => {
                 self.code.binaries.map(mapping, guest);
+                self.meters.observer.iter_mut().for_each(|it| it.code_mapped(&self.code));
             }
             ProcessEvent::SyscallStarting { name, first_argument } => {
                 self.progress.before_syscall(name, first_argument, &mut self.log);
@@ -78,6 +83,7 @@ impl Profiler {
             guest.count_open_calls();
         }
         self.meters.calls.forked(guest.thread());
+        self.meters.observer.iter_mut().for_each(|it| it.forked(guest.thread()));
         self.begin_whole_run_stretch();
         if self.settings.logging.silent_after_fork {
             self.log.silence();
@@ -198,6 +204,7 @@ impl Profiler {
             settings,
             command: &self.command,
             tally: &recorder.tally,
+            prediction: self.meters.observer.as_ref().and_then(|it| it.prediction()),
             notes: recorder.all_notes(settings),
             path: relative.or(path),
         };

@@ -7,7 +7,7 @@ use std::ops::Index;
 use emul_profile::{NameId, Names};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ownership::Ownership;
+use emul_profile::Ownership;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct FrameId(u32);

@@ -7,7 +7,6 @@ mod frames;
 mod functions;
 mod graph;
 mod inference;
-mod ownership;
 mod search;
 pub(crate) mod stacks;
 mod view;
@@ -18,11 +17,11 @@ use emul_profile::{CallGraph, Format, Loaded, Sums, Table};
 
 use crate::metric::Metrics;
 use crate::text::percent;
+use emul_profile::Ownership;
 pub(crate) use expand::Grain;
 pub(crate) use frames::{FrameId, Frames, Line};
 pub(crate) use graph::Location;
 use graph::{Graph, Translation};
-use ownership::Ownership;
 use stacks::{ROOT, Stacks};
 pub use view::{Inlined, Pattern, View};
 

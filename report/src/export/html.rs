@@ -10,11 +10,11 @@ use emul_profile::{Event, Events, NameId, stable_name};
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
-use super::escape_markup;
 use super::flame::bars;
+use super::{Options, escape_markup, parallel};
 use crate::analysis::stacks::{has_cost, largest_share};
 use crate::analysis::{Analysis, FrameId, Line};
-use crate::annotate::{Files, Lines, Search, with_context};
+use crate::annotate::{Files, Lines, with_context};
 use crate::text::{grouped, printable, shorten};
 
 const MAX_BARS: usize = 20_000;
@@ -35,18 +35,20 @@ const SCRIPT: &str = concat!(
     include_str!("page/flame.js"),
     include_str!("page/table.js"),
     include_str!("page/detail.js"),
+    include_str!("page/threads.js"),
     include_str!("page/start.js"),
 );
 
-pub(super) fn render(analysis: &Analysis, base: Option<&Analysis>, search: &Search) -> String {
+pub(super) fn render(analysis: &Analysis, base: Option<&Analysis>, options: &Options) -> String {
     // Inside a script element, nothing but `<` can end the data early.
-    let data = data(analysis, base, search).to_string().replace('<', "\\u003c");
+    let data = data(analysis, base, options).to_string().replace('<', "\\u003c");
     let title = escape_markup(&analysis.loaded.profile.header.command);
     let values = [&title, STYLE, &data, SCRIPT, ""];
     TEMPLATE.split("@@").zip(values).flat_map(|(text, value)| [text, value]).collect()
 }
 
-fn data(analysis: &Analysis, base: Option<&Analysis>, search: &Search) -> Value {
+fn data(analysis: &Analysis, base: Option<&Analysis>, options: &Options) -> Value {
+    let parallel = parallel::data(analysis, options.scaling.as_ref());
     let bars = bars(analysis, base, MAX_BARS);
     let page = Page::new(analysis, bars.iter().map(|bar| bar.frame));
     let bars = bars.iter().map(|bar| {
@@ -63,7 +65,8 @@ fn data(analysis: &Analysis, base: Option<&Analysis>, search: &Search) -> Value 
     let rates = metrics.rates.iter();
     let rates =
         rates.map(|it| json!({ "title": it.title, "misses": it.misses, "attempts": it.attempts }));
-    let (functions, sources) = page.functions_and_sources(&Files::new(analysis.loaded, search));
+    let (functions, sources) =
+        page.functions_and_sources(&Files::new(analysis.loaded, &options.search));
     let descriptions =
         analysis.loaded.profile.header.descriptions.iter().filter(|it| it.is_of_model());
     json!({
@@ -78,6 +81,7 @@ fn data(analysis: &Analysis, base: Option<&Analysis>, search: &Search) -> Value 
         "sources": sources,
         "edges": page.edges(),
         "bars": bars.collect::<Value>(),
+        "parallel": parallel,
         "notes": analysis.notes(),
     })
 }

@@ -4,6 +4,8 @@ mod dot;
 mod flame;
 mod flamegraph;
 mod html;
+mod parallel;
+mod perfetto;
 mod pprof;
 mod samples;
 
@@ -13,6 +15,7 @@ use crate::analysis::{Analysis, Grain};
 use crate::annotate::Search;
 use crate::metric::Metrics;
 use crate::text::printable;
+use crate::threads::Scaling;
 use crate::{Error, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,7 @@ pub enum Format {
     Speedscope,
     Dot,
     Html,
+    Perfetto,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +36,20 @@ pub struct Options {
     pub search: Search,
     /// The event to export, or to show first where the format holds them all.
     pub event: Option<String>,
+    /// For the page's plot.
+    pub scaling: Option<Scaling>,
+}
+
+impl Options {
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            view: View::default(),
+            search: Search::default(),
+            event: None,
+            scaling: None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -43,7 +61,7 @@ pub struct Export {
 
 /// `base` is an earlier profile to compare with.
 pub fn export(loaded: &Loaded, base: Option<&Loaded>, options: &Options) -> Result<Export, Error> {
-    let Options { format, view, search, .. } = options;
+    let Options { format, view, .. } = options;
     if base.is_some() && !matches!(format, Format::Flamegraph | Format::Html) {
         return Err(Error::NoComparison);
     }
@@ -63,7 +81,8 @@ pub fn export(loaded: &Loaded, base: Option<&Loaded>, options: &Options) -> Resu
         Format::Speedscope => samples::speedscope(&analysis).into(),
         Format::Flamegraph => flamegraph::render(&analysis, base.as_ref()).into(),
         Format::Dot => dot::render(&analysis).into(),
-        Format::Html => html::render(&analysis, base.as_ref(), search).into(),
+        Format::Html => html::render(&analysis, base.as_ref(), options).into(),
+        Format::Perfetto => return perfetto::export(loaded),
     };
     Ok(Export { bytes, notes: analysis.notes() })
 }

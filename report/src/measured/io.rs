@@ -66,9 +66,7 @@ impl<'a> IoReport<'a> {
             );
         }
         let mut text = table.render(terminal);
-        if shown.len() < self.files.len() {
-            text += &format!("and {} more; --top=0 shows all\n", self.files.len() - shown.len());
-        }
+        text += &super::more(self.files.len() - shown.len());
         for file in shown.iter().take(top.map_or(usize::MAX, |_| DETAILED_FILES)) {
             text += &format!("\n{}\n", terminal.paint(Style::Strong, &printable(file.name)));
             text +=

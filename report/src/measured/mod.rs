@@ -1,14 +1,20 @@
-//! What `--calls` and `--io` measured about single calls.
+//! What `--calls`, `--io`, `--data` and `--syscalls` measured.
 
 mod calls;
+mod data;
 mod io;
+mod syscalls;
 
 use std::collections::BTreeMap;
 
 use emul_profile::companion::{CallTotals, Decade};
 
 pub use calls::CallsReport;
+pub use data::DataReport;
 pub use io::IoReport;
+pub use syscalls::SyscallsReport;
+
+use crate::text::indented;
 
 /// Adds rows up under a key.
 fn totals_by<'a, Key: Ord>(
@@ -33,6 +39,6 @@ fn duration(nanoseconds: u64) -> String {
     }
 }
 
-fn indented(text: &str) -> String {
-    text.lines().map(|line| format!("  {line}\n")).collect()
+fn more(rows: usize) -> String {
+    if rows == 0 { String::new() } else { format!("and {rows} more; --top=0 shows all\n") }
 }

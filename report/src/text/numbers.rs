@@ -7,6 +7,11 @@ pub fn grouped(number: u64) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
+/// `1 core` or `2 cores`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
 /// `+1,234`, `-5` or `0`.
 pub fn signed(number: i128) -> String {
     let sign = ["-", "", "+"][(number.signum() + 1) as usize];

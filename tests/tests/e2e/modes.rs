@@ -22,6 +22,7 @@ pub(crate) const MODES: &[&[&str]] = &[
         "--dump-instr=yes",
         "--separate-threads=yes",
     ],
+    &["--tool=callgrind", "--cores=2", "--data=yes", "--timeline=yes"],
 ];
 
 pub(crate) const TOOLS: [&str; 2] = ["cachegrind", "callgrind"];

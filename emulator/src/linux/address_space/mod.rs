@@ -83,6 +83,19 @@ impl AddressSpace {
         self.mappings.at(address.0).is_some() || self.vdso.contains(&address.0)
     }
 
+    /// The room for a stack that starts at `pointer`. A thread's may share a mapping with others.
+    pub(crate) fn stack_around(&self, pointer: GuestAddr) -> Range<GuestAddr> {
+        match self.mappings.at(pointer.0.wrapping_sub(1)) {
+            Some((range, mapping)) if mapping.backing == Backing::Stack => guest_range(&range),
+            Some((range, _))
+                if self.mappings.at(range.start - 1).is_some_and(|it| it.1.protection == 0) =>
+            {
+                GuestAddr(range.start)..pointer
+            }
+            _ => pointer..pointer,
+        }
+    }
+
     /// Whether another process may see the same memory.
     pub(super) fn is_shared(&self, address: GuestAddr) -> bool {
         self.mappings.at(address.0).is_some_and(|(_, mapping)| mapping.shared)

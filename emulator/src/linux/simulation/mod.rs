@@ -22,9 +22,6 @@ use super::host::FileStatus;
 use super::kernel::Kernel;
 use crate::ThreadId;
 
-/// How many CPUs the guest is shown, unless the launch says.
-pub(super) const DEFAULT_CORES: u32 = 4;
-
 #[derive(Default)]
 pub(super) struct Simulation {
     timers: timers::Timers,

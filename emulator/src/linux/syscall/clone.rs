@@ -257,6 +257,7 @@ impl Kernel<'_> {
         others.into_iter().for_each(|other| drop(self.threads.remove(other)));
         self.carriers.after_fork();
         self.scheduler = Scheduler::default();
+        self.reseat_after_fork();
         self.futexes = FutexQueues::default();
         self.borrowers.clear();
         self.spare = None;

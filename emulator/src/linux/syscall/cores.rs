@@ -12,6 +12,9 @@ use crate::linux::kernel::Kernel;
 impl Kernel<'_> {
     /// The CPU that the current thread is said to run on.
     pub(in crate::linux) fn current_core(&self) -> u32 {
+        if let Some(core) = self.threads.current().pace.core {
+            return core;
+        }
         let allowed = self.allowed_cores(self.threads.current);
         allowed[(self.threads.current.0 as usize - 1) % allowed.len()]
     }
@@ -67,6 +70,9 @@ pub(super) fn affinity(kernel: &mut Kernel, call: &Call) -> SysResult {
         return Err(Errno::EINVAL);
     }
     kernel.threads[id].affinity = Some(allowed.into());
+    if kernel.multicore.is_some() {
+        kernel.scheduler.end_turn();
+    }
     Ok(0)
 }
 
@@ -84,6 +90,12 @@ pub(super) fn file_contents(path: &Path, cores: u32) -> Option<Vec<u8>> {
             let first = host.split("\n\n").next()?;
             (0..cores).map(|core| describe_core(first, core, cores)).collect()
         }
+        // Rust, Java and Go take a container's quota for its number of CPUs.
+        name if name.starts_with("/sys/fs/cgroup/") => match name.rsplit('/').next()? {
+            "cpu.max" => "max 100000\n".to_owned(),
+            "cpu.cfs_quota_us" => "-1\n".to_owned(),
+            _ => return None,
+        },
         _ => return None,
     };
     Some(text.into())

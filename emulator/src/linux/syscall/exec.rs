@@ -271,6 +271,7 @@ impl Kernel<'_> {
             if let Err(error) = set_host_mask(carrier, SignalSet::ALL) {
                 return error;
             }
+            self.report_open_waits();
             self.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
             self.dismiss_borrowers();
             // What arrived meanwhile goes to the new program. Handling it here and starting again

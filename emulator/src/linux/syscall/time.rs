@@ -18,7 +18,8 @@ pub(super) fn sleep(kernel: &mut Kernel, call: &Call) -> Outcome {
             (call.int(0), call.int(1) & libc::TIMER_ABSTIME != 0, call.address(2), call.address(3))
         }
     };
-    let is_alone = kernel.threads.count() == 1 && !kernel.clock.is_simulated();
+    let is_alone =
+        kernel.threads.count() == 1 && !kernel.clock.is_simulated() && kernel.multicore.is_none();
     if is_alone || ![CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_BOOTTIME, CLOCK_TAI].contains(&clock) {
         return kernel.forward(call);
     }

@@ -34,6 +34,7 @@ impl Emitter<'_, '_> {
                 self.free_flags(self.live_before(index));
                 self.count();
             }
+            self.probe_sharing(instruction);
             self.probe_accesses(stretch, &mut run);
             if index + 1 < stretch.instructions.len() {
                 if self.cache.mode.calls && loads_stack_pointer(instruction, &mut near_stack) {

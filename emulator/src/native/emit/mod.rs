@@ -15,6 +15,7 @@ mod liveness;
 mod predictors;
 mod probes;
 mod relocate;
+mod sharing;
 mod state;
 
 use emul_cachesim::{AccessKind, CodeRecords};

@@ -6,7 +6,7 @@ use emul_cachesim::{AccessKind, TableLayout};
 use iced_x86::{Code, Register};
 
 use super::Emitter;
-use crate::native::accesses::{Address, DataAccess};
+use crate::native::accesses::{Address, DataAccess, Direction};
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::decode::{GuestInstruction, Stretch};
 use crate::native::header::{CLOCK, T0, T1, slot};
@@ -170,6 +170,8 @@ impl Emitter<'_, '_> {
         // In a cache of one line, the two lines of a straddle evict each other.
         self.block.last_access.is_some_and(is_same)
             && layout.d1.lines() > 1
+            // A watched line has to show that it is written.
+            && (!self.cache.mode.cores || access.direction == Direction::Read)
             && self.cache.mode.uses(Optimisation::RepeatedAccesses)
     }
 
@@ -211,7 +213,8 @@ impl Emitter<'_, '_> {
             return self.call_routine(None, request);
         };
 
-        let request = Request { routine: self.cache.routines.misses.data, ..request };
+        let [routine, upper_line] = self.data_routines(access.direction);
+        let request = Request { routine, ..request };
         let constant = access.address.constant();
         let fits = (access.address.displacement as i32).checked_add(request.size.into()).is_some();
         if request.size < WIDE_ACCESS
@@ -227,7 +230,7 @@ impl Emitter<'_, '_> {
         self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before + 1);
         let last_byte = self.operand(access.address).plus(usize::from(request.size) - 1);
         self.cache.hot.lea(Size::Qword, T0, last_byte);
-        let upper = Request { routine: self.cache.routines.misses.upper_line, ..request };
+        let upper = Request { routine: upper_line, ..request };
         self.probe_line(layout, None, 1, upper, 0);
         self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
     }

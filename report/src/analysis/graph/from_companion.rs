@@ -7,10 +7,10 @@ use emul_profile::{Table, add_costs};
 use rustc_hash::FxHashMap;
 
 use super::{Call, Context, Graph, Location, Origin, Run, inlining};
-use crate::analysis::ownership::Ownership;
 use crate::analysis::stacks::has_cost;
 use crate::analysis::{FrameId, Frames, Inlined};
 use crate::metric::Projection;
+use emul_profile::Ownership;
 
 impl Graph {
     pub(in crate::analysis) fn from_companion(

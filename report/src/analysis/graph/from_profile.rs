@@ -4,9 +4,9 @@ use emul_profile::{NameId, Profile, Site};
 
 use super::{Call, Context, Graph, Location, Origin, Run};
 use crate::analysis::frames::Votes;
-use crate::analysis::ownership::Ownership;
 use crate::analysis::{FrameId, Frames, Line};
 use crate::metric::Projection;
+use emul_profile::Ownership;
 
 /// A profile's functions and files, in the terms of [`Frames`].
 #[derive(Debug)]

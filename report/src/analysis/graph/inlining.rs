@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Location, Scope};
 use crate::analysis::frames::Votes;
-use crate::analysis::ownership::Ownership;
 use crate::analysis::{FrameId, Frames, Inlined, Line};
+use emul_profile::Ownership;
 
 const CLOSURE_MARKS: &[&str] = &["{{closure}}", "{closure", "{lambda", "'lambda"];
 

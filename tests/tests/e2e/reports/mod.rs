@@ -5,6 +5,7 @@ mod compare;
 mod diagnosis;
 mod exports;
 mod page;
+mod threads;
 mod valgrind_files;
 
 use std::path::Path;

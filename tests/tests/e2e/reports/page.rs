@@ -1,6 +1,6 @@
 //! The HTML page, used in headless Chromium.
 
-use emul_tests::{Run, Scratch, require};
+use emul_tests::{ParallelSample, Run, Scratch, require};
 use serde_json::{Value, json};
 
 use super::{awkward_profile, emul, profiled_expr};
@@ -17,7 +17,10 @@ document.body.textContent = `RESULT ${JSON.stringify(steps()).replace(/[<>&]/g, 
 </script>"#;
 
 fn use_page(dir: &Scratch, options: &str, steps: &str) -> Value {
-    let page = emul(dir, &format!("export out --format=html{options}")).stdout;
+    drive(dir, &emul(dir, &format!("export out --format=html{options}")).stdout, steps)
+}
+
+fn drive(dir: &Scratch, page: &str, steps: &str) -> Value {
     let page = dir.write(
         "page.html",
         format!("{page}<script>const steps = () => {{ {steps} }};</script>{DRIVER}"),
@@ -27,7 +30,7 @@ fn use_page(dir: &Scratch, options: &str, steps: &str) -> Value {
     chromium.args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]);
     let run = chromium.args(["--enable-logging=stderr", "--dump-dom"]).arg(page).succeed();
     assert!(!run.stderr.contains(":CONSOLE"), "{run}");
-    let result = run.stdout.split_once("<body>RESULT ").expect("the steps ran").1;
+    let result = run.stdout.split_once(">RESULT ").expect("the steps ran").1;
     serde_json::from_str(result.split('<').next().unwrap()).unwrap()
 }
 
@@ -62,6 +65,35 @@ fn it_can_be_searched_sorted_zoomed_and_followed() {
         "hasThemes": true,
     });
     assert_eq!(use_page(&profiled_expr(), "", steps), expected);
+}
+
+#[test]
+fn a_scaling_study_has_findings_a_timeline_and_a_plot() {
+    require!("chromium", "chromium");
+    let (Some(sim), dir) = (ParallelSample::build("sim-gcc"), Scratch::new()) else { return };
+    let options = ["scale", "--cores=1,2,4", "--html=scale.html"];
+    dir.emul().args(options).arg(&sim.executable).arg("imbalance").succeed();
+    let steps = r##"
+        const canvas = byId("timeline");
+        const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+        const colours = new Set(new Uint32Array(pixels.buffer));
+        const isDrawn = (colour) => colours.has(parseInt(`ff${colour.match(/\w\w/g).reverse().join("")}`, 16));
+        const height = canvas.height;
+        byId("calls").click();
+        return {
+            findings: texts("#findings b"),
+            drawn: [WORK_COLOUR, WAIT_COLOURS.barrier, WAIT_COLOURS.lock].map(isDrawn),
+            showsCalls: canvas.height > height,
+            points: all("#scaling circle").length,
+        };"##;
+    let site = sim.position_of("FAULT:imbalance");
+    let expected = json!({
+        "findings": [format!("Load imbalance in the parallel region at {site} in abm::interact")],
+        "drawn": [true, true, false],
+        "showsCalls": true,
+        "points": 6,
+    });
+    assert_eq!(drive(&dir, &dir.read("scale.html"), steps), expected);
 }
 
 #[test]

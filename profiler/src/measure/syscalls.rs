@@ -1,0 +1,51 @@
+//! `--syscalls`: the guest's system calls, by thread and by the function that caused them.
+
+use emul_callgraph::FunctionId;
+use emul_emulator::{Guest, SyscallRecord, ThreadId};
+use emul_profile::companion::SystemCalls;
+use rustc_hash::FxHashMap;
+
+use super::io::cause;
+use crate::code::{BELOW_MAIN, Code};
+
+/// Results from this up to -1 are errors.
+const LAST_ERROR: i64 = -4095;
+
+#[derive(Default)]
+pub(super) struct SyscallMeter {
+    totals: FxHashMap<(ThreadId, &'static str, Option<FunctionId>), SystemCalls>,
+}
+
+impl SyscallMeter {
+    pub(super) fn returned(&mut self, call: &SyscallRecord, code: &mut Code, guest: &dyn Guest) {
+        if !guest.is_collecting(guest.thread()) {
+            return;
+        }
+        let innermost = guest.backtrace(1).first().map(|frame| frame.0);
+        let caller = match cause(code, guest) {
+            (library_call, Some(user)) if code.name(user) == BELOW_MAIN => library_call,
+            (_, None) => innermost.filter(|&function| !code.is_in_loader(function)),
+            (_, user) => user,
+        };
+        let totals = self.totals.entry((guest.thread(), call.name, caller)).or_default();
+        totals.calls += 1;
+        totals.errors += u64::from((LAST_ERROR..0).contains(&call.result));
+        totals.nanoseconds += call.elapsed.as_nanos() as u64;
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.totals.clear();
+    }
+
+    pub(super) fn take(&mut self, code: &mut Code) -> Vec<SystemCalls> {
+        let mut totals: Vec<_> = self.totals.drain().collect();
+        totals.sort_unstable_by_key(|&(key, _)| key);
+        let rows = totals.into_iter().map(|((thread, name, caller), totals)| SystemCalls {
+            thread: thread.0,
+            name: name.to_owned(),
+            caller: caller.map_or("(start-up)", |caller| code.name(caller)).to_owned(),
+            ..totals
+        });
+        rows.collect()
+    }
+}

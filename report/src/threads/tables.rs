@@ -1,0 +1,197 @@
+//! The tables under the findings.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use emul_profile::companion::{Sharing, Study, WaitKind, Waits};
+
+use super::findings::lock_name;
+use super::{sum, words};
+use crate::text::{Cell, Column, Style, TextTable, compact, grouped, percent};
+
+/// Rows that cost less than one part in this many of the elapsed time are left to `--top=0`.
+const NOTICEABLE: u64 = 10_000;
+const USES_SHOWN: usize = 8;
+
+pub(super) struct Tables<'a> {
+    pub study: &'a Study,
+    pub top: Option<usize>,
+}
+
+impl Tables<'_> {
+    /// Fills a table from rows that come with their cost, and says how many it leaves out.
+    fn table(
+        &self,
+        columns: Vec<Column>,
+        rows: impl IntoIterator<Item = (u64, Vec<Vec<Cell>>)>,
+    ) -> TextTable {
+        let (mut table, mut shown, mut left_out) = (TextTable::new(columns), 0, 0);
+        for (cost, lines) in rows {
+            if self.top.is_some_and(|top| shown == top || cost < self.study.elapsed / NOTICEABLE) {
+                left_out += 1;
+            } else {
+                shown += 1;
+                lines.into_iter().for_each(|line| table.push(line));
+            }
+        }
+        if shown > 0 && left_out > 0 {
+            table.push(vec![Cell::styled(format!("{left_out} more"), Style::Faint)]);
+        }
+        table
+    }
+
+    pub(super) fn threads(&self) -> TextTable {
+        let mut waiting = BTreeMap::<u32, [u64; WaitKind::ALL.len()]>::new();
+        for wait in &self.study.waits {
+            let cycles = &mut waiting.entry(wait.thread).or_default()[wait.kind as usize];
+            *cycles = cycles.saturating_add(wait.cycles);
+        }
+        let rows = self.study.threads.iter().map(|thread| {
+            let (life, kinds) = (thread.end - thread.start, waiting.get(&thread.number));
+            let kinds = kinds.copied().unwrap_or_default();
+            let mut row: Vec<Cell> = vec![
+                thread.number.to_string().into(),
+                grouped(thread.work).into(),
+                grouped(sum(kinds)).into(),
+                percent(thread.work, life).into(),
+            ];
+            let share =
+                |cycles| if cycles > life / 2000 { percent(cycles, life) } else { String::new() };
+            row.extend(kinds.map(share).map(Cell::from));
+            row.push(
+                thread.busiest.first().map(|it| words::site(&it.0)).unwrap_or_default().into(),
+            );
+            (u64::MAX, vec![row])
+        });
+        let kinds = WaitKind::ALL.map(|kind| Column::number(kind.name()));
+        let columns = ["Thread", "Work", "Waiting", "working"].map(Column::number).into_iter();
+        self.table(
+            columns.chain(kinds).chain([Column::code("Mostly at").optional(1)]).collect(),
+            rows,
+        )
+    }
+
+    pub(super) fn waits(&self) -> TextTable {
+        let mut by_site = BTreeMap::<_, Vec<&Waits>>::new();
+        for wait in &self.study.waits {
+            by_site.entry((wait.kind, wait.site.frames.first())).or_default().push(wait);
+        }
+        let rows = by_site.into_values().map(|waits| {
+            let total = |of: fn(&Waits) -> u64| sum(waits.iter().copied().map(of));
+            let cycles = total(|it| it.cycles);
+            let row = [
+                grouped(cycles),
+                grouped(total(|it| it.count)),
+                percent(total(|it| it.spinning), cycles),
+                waits[0].kind.name().to_owned(),
+                words::threads(waits.iter().map(|it| it.thread)),
+                words::site(&waits[0].site),
+            ];
+            (cycles, vec![row.map(Cell::from).into()])
+        });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by_key(|row| Reverse(row.0));
+        let numbers = ["Cycles", "Waits", "Spinning"].map(Column::number).into_iter();
+        self.table(
+            numbers
+                .chain([Column::label("For"), Column::code("Who"), Column::code("Where")])
+                .collect(),
+            rows,
+        )
+    }
+
+    pub(super) fn regions(&self) -> TextTable {
+        let rows = self.study.regions.iter().map(|region| {
+            let row = [
+                grouped(region.elapsed),
+                percent(region.elapsed, self.study.elapsed),
+                grouped(region.visits),
+                grouped(region.elapsed / region.visits.max(1)),
+                region.work.len().to_string(),
+                percent(region.imbalance, region.elapsed),
+                words::site(&region.site),
+            ];
+            (region.elapsed, vec![row.map(Cell::from).into()])
+        });
+        let numbers =
+            ["Cycles", "Share", "Visits", "Per visit", "Threads", "Imbalance"].map(Column::number);
+        self.table(numbers.into_iter().chain([Column::code("Region")]).collect(), rows)
+    }
+
+    pub(super) fn locks(&self) -> TextTable {
+        let rows = self.study.locks.iter().map(|lock| {
+            let row = [
+                grouped(lock.waiting),
+                lock.holding.map_or("unknown".to_owned(), grouped),
+                grouped(lock.acquisitions),
+                grouped(lock.waits),
+                lock_name(lock),
+                lock.sites.first().map(|it| words::site(&it.0)).unwrap_or_default(),
+            ];
+            (lock.waiting, vec![row.map(Cell::from).into()])
+        });
+        let numbers =
+            ["Waiting", "Holding", "Acquisitions", "Waits"].map(Column::number).into_iter();
+        self.table(numbers.chain(["Lock", "Waited for at"].map(Column::code)).collect(), rows)
+    }
+
+    pub(super) fn lines(&self) -> TextTable {
+        let shown = self.study.sharing.iter().filter(|it| self.top.is_none() || !it.is_internal);
+        let rows = shown.map(|sharing| (sharing.cycles, self.sharing_rows(sharing)));
+        let columns = vec![
+            Column::number("Cycles"),
+            Column::number("Misses"),
+            Column::label("Sharing"),
+            Column::number("Thread"),
+            Column::label("Bytes"),
+            Column::code("Of"),
+            Column::code("At"),
+        ];
+        self.table(columns, rows)
+    }
+
+    fn sharing_rows(&self, sharing: &Sharing) -> Vec<Vec<Cell>> {
+        let (verdict, style) =
+            if sharing.is_false { ("false", Style::Hot) } else { ("true", Style::Plain) };
+        let mut rows: Vec<Vec<Cell>> = Vec::new();
+        let examples =
+            &sharing.examples[..sharing.examples.len().min(self.top.map_or(usize::MAX, |_| 2))];
+        for line in examples {
+            let mut uses: Vec<_> =
+                line.uses.iter().take(self.top.map_or(usize::MAX, |_| USES_SHOWN)).collect();
+            uses.sort_by_key(|usage| (usage.thread, &usage.bytes));
+            let mut start = [
+                grouped(line.cycles).into(),
+                grouped(line.misses).into(),
+                Cell::styled(verdict, style),
+            ];
+            for usage in uses {
+                let verb = if usage.writes { "writes" } else { "reads" };
+                let rest = [
+                    usage.thread.to_string(),
+                    format!("{verb} {}", words::bytes(&usage.bytes)),
+                    words::object(&usage.object),
+                    usage.site.position(),
+                ];
+                rows.push(
+                    std::mem::take(&mut start).into_iter().chain(rest.map(Cell::from)).collect(),
+                );
+            }
+        }
+        if let more @ 1.. = sharing.lines.saturating_sub(examples.len() as u64) {
+            let cycles = sharing.cycles.saturating_sub(sum(examples.iter().map(|it| it.cycles)));
+            let misses = sharing.misses.saturating_sub(sum(examples.iter().map(|it| it.misses)));
+            let note = format!("{} more such lines", compact(more));
+            let row = [
+                grouped(cycles),
+                grouped(misses),
+                verdict.to_owned(),
+                String::new(),
+                String::new(),
+                note,
+            ];
+            rows.push(row.map(|text| Cell::styled(text, Style::Faint)).into());
+        }
+        rows
+    }
+}
