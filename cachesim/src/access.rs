@@ -15,16 +15,6 @@ impl AccessKind {
     pub fn reference(self) -> Event {
         [Event::Ir, Event::Dr, Event::Dw][self as usize]
     }
-
-    #[inline]
-    pub fn first_level_miss(self) -> Event {
-        [Event::I1mr, Event::D1mr, Event::D1mw][self as usize]
-    }
-
-    #[inline]
-    pub fn last_level_miss(self) -> Event {
-        [Event::ILmr, Event::DLmr, Event::DLmw][self as usize]
-    }
 }
 
 /// An access is one reference, and at most one miss per level, however many lines it spans.

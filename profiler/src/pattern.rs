@@ -29,7 +29,7 @@ impl Pattern {
     }
 
     /// Also accepts a name without its parameter list or symbol version.
-    pub fn matches_loosely(&self, name: &str) -> bool {
+    pub(crate) fn matches_loosely(&self, name: &str) -> bool {
         self.matches(name) || self.matches(bare_name(name))
     }
 

@@ -217,13 +217,20 @@ impl Accounting<'_, '_> {
         }
     }
 
-    fn access(&mut self, address: u64, size: usize, kind: AccessKind) {
+    fn access_each(
+        &mut self,
+        addresses: impl IntoIterator<Item = u64>,
+        size: usize,
+        kind: AccessKind,
+    ) {
         let at = self.occurrence(self.bulk.block);
-        self.context.meter.access(
-            at,
-            Access { address, size: (size as u32).min(self.mode.longest_access), kind },
-        );
-        self.context.meter.charge(at.instruction, kind.reference(), 1);
+        let meter = &mut *self.context.meter;
+        let (size, mut count) = ((size as u32).min(self.mode.longest_access), 0);
+        for address in addresses {
+            meter.access(at, Access { address, size, kind });
+            count += 1;
+        }
+        meter.charge(at.instruction, kind.reference(), count);
     }
 
     fn bit_string(&mut self) {
@@ -237,7 +244,8 @@ impl Accounting<'_, '_> {
         } else {
             self.mode.modify_counts_as
         };
-        self.access(Address::of(&decoded).evaluate(self.registers, (bit >> 3) as u64), 1, kind);
+        let address = Address::of(&decoded).evaluate(self.registers, (bit >> 3) as u64);
+        self.access_each([address], 1, kind);
     }
 
     /// One access for each 64 bytes of the components that were asked for.
@@ -267,15 +275,9 @@ impl Accounting<'_, '_> {
                 pieces.push((if compact { packed } else { offset }, size));
             }
         }
-        for offset in
-            pieces.into_iter().flat_map(|(offset, size)| (offset..offset + size).step_by(64))
-        {
-            self.access(
-                start + offset as u64,
-                64,
-                if restores { AccessKind::Read } else { AccessKind::Write },
-            );
-        }
+        let offsets = pieces.into_iter().flat_map(|(at, size)| (at..at + size).step_by(64));
+        let kind = if restores { AccessKind::Read } else { AccessKind::Write };
+        self.access_each(offsets.map(|offset| start + offset as u64), 64, kind);
     }
 
     /// One access for each lane that was enabled and no longer is.
@@ -295,24 +297,22 @@ impl Accounting<'_, '_> {
         let left = match decoded.op_mask() {
             Register::None => vector(state, decoded.op2_register()),
             mask => {
-                std::array::from_fn(|byte| component_byte(state, 5, mask.number() * 8 + byte % 8))
+                let mut bytes = [0; 64];
+                copy_component(state, 5, mask.number() * 8, &mut bytes[..8]);
+                bytes
             }
         };
-        for lane in (0..lanes)
-            .filter(|&lane| enabled(&self.header.before_gather, lane) && !enabled(&left, lane))
-            .collect::<Vec<_>>()
-        {
-            let index = indices[lane * index_size..][..index_size].iter().rev();
-            let sign = i64::from(indices[(lane + 1) * index_size - 1] as i8 >> 7);
-            let index = index.fold(sign, |value, &byte| value << 8 | i64::from(byte));
-            let offset = (index as u64).wrapping_mul(decoded.memory_index_scale().into());
-            let address = Address::of(&decoded).evaluate(self.registers, offset);
-            self.access(
-                address,
-                element,
-                if scatters { AccessKind::Write } else { AccessKind::Read },
-            );
-        }
+        let (header, registers, base) = (self.header, self.registers, Address::of(&decoded));
+        let done = |&lane: &usize| enabled(&header.before_gather, lane) && !enabled(&left, lane);
+        let addresses = (0..lanes).filter(done).map(|lane| {
+            let index = match index_size {
+                4 => i32::from_le_bytes(indices.as_chunks().0[lane]).into(),
+                _ => i64::from_le_bytes(indices.as_chunks().0[lane]),
+            };
+            base.evaluate(registers, (index as u64).wrapping_mul(base.scale.into()))
+        });
+        let kind = if scatters { AccessKind::Write } else { AccessKind::Read };
+        self.access_each(addresses, element, kind);
     }
 }
 
@@ -339,19 +339,24 @@ fn predict_rounds(
 
 fn vector(state: &XsaveArea, register: Register) -> [u8; 64] {
     let number = register.number();
-    std::array::from_fn(|byte| match byte {
-        _ if number >= 16 => component_byte(state, 7, (number - 16) * 64 + byte),
-        0..16 => component_byte(state, 1, number * 16 + byte),
-        16..32 => component_byte(state, 2, number * 16 + byte - 16),
-        _ => component_byte(state, 6, number * 32 + byte - 32),
-    })
+    let mut bytes = [0; 64];
+    if number >= 16 {
+        copy_component(state, 7, (number - 16) * 64, &mut bytes);
+    } else {
+        copy_component(state, 1, number * 16, &mut bytes[..16]);
+        copy_component(state, 2, number * 16, &mut bytes[16..32]);
+        copy_component(state, 6, number * 32, &mut bytes[32..]);
+    }
+    bytes
 }
 
 /// A component that the header marks as unused is all zeros, whatever its bytes say.
-fn component_byte(state: &XsaveArea, component: u32, offset: usize) -> u8 {
+fn copy_component(state: &XsaveArea, component: u32, offset: usize, zeros: &mut [u8]) {
     let start = COMPONENTS
         .iter()
         .find(|known| known.0 == component)
         .map_or(XsaveArea::XMM, |known| known.1);
-    if state.0[XsaveArea::HEADER] >> component & 1 != 0 { state.0[start + offset] } else { 0 }
+    if state.0[XsaveArea::HEADER] >> component & 1 != 0 {
+        zeros.copy_from_slice(&state.0[start + offset..][..zeros.len()]);
+    }
 }

@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Whether a part came without totals, as those of some other profilers do.
-    pub fn had_unchecked_part(&self) -> bool {
+    pub(crate) fn had_unchecked_part(&self) -> bool {
         self.parser.had_unchecked_part()
     }
 
