@@ -1,6 +1,9 @@
 //! Instructions whose accesses depend on the values in registers. They run natively, alone in
 //! their stretch, and afterwards the engine works out what they did, even if a fault stopped them.
 
+use std::arch::x86_64::__cpuid_count;
+use std::sync::LazyLock;
+
 use emul_cachesim::{Access, AccessKind, Event};
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
@@ -18,7 +21,9 @@ const DIRECTION_FLAG: u64 = 1 << 10;
 const ZERO_FLAG: u64 = 1 << 6;
 /// After this many equal outcomes, Cachegrind's history and its counter are both saturated.
 const PREDICTOR_SETTLES: u64 = 16;
-/// The offset in the standard format and size of each state component from AVX on.
+const XSAVE_LEAF: u32 = 0xd;
+/// The offset and size of each state component from AVX on. Accesses are modelled in Intel's
+/// standard format on every host.
 const COMPONENTS: [(u32, usize, usize); 4] =
     [(2, 576, 256), (5, 1088, 64), (6, 1152, 512), (7, 1664, 1024)];
 
@@ -352,10 +357,14 @@ fn vector(state: &XsaveArea, register: Register) -> [u8; 64] {
 
 /// A component that the header marks as unused is all zeros, whatever its bytes say.
 fn copy_component(state: &XsaveArea, component: u32, offset: usize, zeros: &mut [u8]) {
-    let start = COMPONENTS
-        .iter()
-        .find(|known| known.0 == component)
-        .map_or(XsaveArea::XMM, |known| known.1);
+    /// AMD leaves no room for MPX, so its AVX-512 components are not where Intel's are.
+    static HOST_OFFSETS: LazyLock<[usize; 8]> = LazyLock::new(|| {
+        std::array::from_fn(|component| match component {
+            ..2 => XsaveArea::XMM,
+            _ => __cpuid_count(XSAVE_LEAF, component as u32).ebx as usize,
+        })
+    });
+    let start = HOST_OFFSETS[component as usize];
     if state.0[XsaveArea::HEADER] >> component & 1 != 0 {
         zeros.copy_from_slice(&state.0[start + offset..][..zeros.len()]);
     }

@@ -19,7 +19,9 @@ enum { PAGE = 4096, DATA_PAGES = 8, PAGES = 10, REACH = 512, STACK_BOUNDARY = 4 
 enum { STATUS_FLAGS = 0x8d5, DIRECTION_FLAG = 0x400, SA_RESTORER = 0x04000000 };
 
 _Alignas(PAGE) uint64_t arena[PAGES * PAGE / 8];
-struct { uint64_t general[16], flags, vector[64]; } state;
+// With AVX-512, 32 vectors are followed by 8 masks.
+enum { VECTOR_WORDS = 32 * 8 + 8 };
+struct { uint64_t general[16], flags, vector[VECTOR_WORDS]; } state;
 extern void *const sequences[];
 extern char fs_base[], gs_base[];
 void run(void *sequence), return_from_signal(void);
@@ -36,13 +38,24 @@ __asm__(
     "    .set n, n + 1\n"
     "  .endr\n"
     ".endm\n"
+#ifdef AVX512
+    ".macro each_vector op\n"
+    "  .irp v, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22,"
+    "          23, 24, 25, 26, 27, 28, 29, 30, 31\n"
+    "    \\op vmovdqu64, %zmm\\v, state+136+64*\\v\n"
+    "  .endr\n"
+    "  .irp k, 0, 1, 2, 3, 4, 5, 6, 7; \\op kmovq, %k\\k, state+136+2048+8*\\k; .endr\n"
+    ".endm\n"
+#else
     ".macro each_vector op\n"
     "  .irp v, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
-    "    \\op %ymm\\v, state+136+32*\\v\n"
+    "    \\op vmovdqu, %ymm\\v, state+136+32*\\v\n"
     "  .endr\n"
     ".endm\n"
+#endif
     ".macro load register, place; mov \\place, \\register; .endm\n"
-    ".macro load_vector register, place; vmovdqu \\place, \\register; .endm\n"
+    ".macro load_vector move, register, place; \\move \\place, \\register; .endm\n"
+    ".macro store_vector move, register, place; \\move \\register, \\place; .endm\n"
     ".data\n"
     "three_lanes: .long -1, 0, 0, -1, 0, 0, -1, 0\n"
     "own_stack: .quad 0\n"
@@ -59,7 +72,7 @@ __asm__(
     "  jmp *target\n"
     "sequence_end:\n"
     "  each_general mov\n"
-    "  each_vector vmovdqu\n"
+    "  each_vector store_vector\n"
     "  mov own_stack, %rsp\n"
     "  pushf; pop state + 128\n"
     "  .irp r, 15, 14, 13, 12, bp, bx; pop %r\\r; .endr\n"
@@ -134,7 +147,7 @@ static void handle(int signal, void (*handler)(int, siginfo_t *, void *)) {
 static void randomise_state(void) {
     for (int i = 0; i < 16; i++)
         state.general[i] = next_random();
-    for (int i = 0; i < 64; i++)
+    for (int i = 0; i < VECTOR_WORDS; i++)
         state.vector[i] = next_random();
     state.general[4] = (uint64_t)arena + STACK_BOUNDARY * PAGE + next_random() % 8 * 8 - 24;
     state.flags = next_random() & STATUS_FLAGS;
@@ -145,7 +158,7 @@ static void print_state(void) {
     for (int i = 0; i < 16; i++)
         words[i] = state.general[i];
     words[16] = state.flags;
-    words[17] = hash(0, state.vector, 64);
+    words[17] = hash(0, state.vector, VECTOR_WORDS);
     for (int page = 1; page < DATA_PAGES; page++)
         words[18] = hash(words[18], arena + (page * PAGE - REACH) / 8, 2 * REACH / 8);
     print('S', words, 19);

@@ -41,11 +41,18 @@ pub(super) struct Form {
 pub(super) fn forms() -> Vec<Form> {
     let lines = TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines
+        .filter(|line| has_avx512() || !(line.contains("zmm") || line.contains("%k")))
         .map(|line| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
             [accesses, sizes, text] => Form { accesses: parse_accesses(accesses), sizes, text },
             _ => panic!("not a form: {line}"),
         })
         .collect()
+}
+
+pub(super) fn has_avx512() -> bool {
+    is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
 }
 
 fn parse_accesses(text: &str) -> Option<Accesses> {
@@ -131,10 +138,12 @@ impl<'a> Filler<'a> {
                 text = text.replace(&format!("<{placeholder}.{size}>"), &name(register, size));
             }
         }
-        let mut vectors: Vec<u8> = (0..16).collect();
-        self.random.shuffle(&mut vectors);
-        for (placeholder, number) in ["<X>", "<Y>", "<Z>"].iter().zip(vectors) {
-            text = text.replace(placeholder, &number.to_string());
+        for (placeholders, count) in [(&["<X>", "<Y>", "<Z>"][..], 16), (&["<V>", "<W>"], 32)] {
+            let mut vectors: Vec<u8> = (0..count).collect();
+            self.random.shuffle(&mut vectors);
+            for (placeholder, number) in placeholders.iter().zip(vectors) {
+                text = text.replace(placeholder, &number.to_string());
+            }
         }
         text = replace_each(&text, "<addr>", || format!("arena + {}", self.offset(1)));
         text = replace_each(&text, "<imm>", || self.random.i8(..).to_string());
@@ -149,7 +158,7 @@ impl<'a> Filler<'a> {
             let word = pick(self.random, &words).to_owned();
             text.replace_range(open..=close, &word);
         }
-        text
+        text.replace('[', "{").replace(']', "}")
     }
 
     /// Puts the instructions that prepare the operand first. They leave the flags alone.

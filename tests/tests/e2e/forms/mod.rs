@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use crate::modes::{MODES, TOOLS, optimisation_choices, tool_options};
 use crate::seeds::{pick, seeds};
-use form::{Sequence, forms};
+use form::{Sequence, forms, has_avx512};
 
 const COLUMNS: [&str; 18] = [
     "kind", "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11",
@@ -62,7 +62,9 @@ impl Batch {
             writeln!(assembly, ".size s{n}, . - s{n}").unwrap();
         }
         let source = Source::text("forms.c", &format!("{driver}__asm__({assembly:?});\n"));
-        let executable = source.command(&format!("cc {FLAGS} {link_flags} $SRC -o $OUT")).build();
+        let wide = if has_avx512() { "-DAVX512" } else { "" };
+        let command = format!("cc {FLAGS} {wide} {link_flags} $SRC -o $OUT");
+        let executable = source.command(&command).build();
         Self { seed, sequences, executable }
     }
 
