@@ -77,7 +77,7 @@ fn read_options_file(path: &Path) -> Option<Vec<u8>> {
     }
     let mut text = Vec::new();
     File::open(path).ok()?.take(LARGEST_OPTIONS_FILE).read_to_end(&mut text).ok()?;
-    Some(text)
+    Some(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
 }
 
 pub(super) fn tool_in(options: &[OsString]) -> Option<&str> {

@@ -3,6 +3,10 @@
 use super::{Companion, ContextId, FunctionId, InstructionId, Origin, Study};
 use crate::{Events, NameId};
 
+/// More than an engine makes. Blocks may overlap, so longer ones would let a small file ask for
+/// time and memory that grow with the square of its size.
+const LONGEST_BLOCK: u32 = 256;
+
 pub(super) fn is_consistent(companion: &Companion) -> bool {
     has_consistent_events(companion)
         && has_consistent_code(companion)
@@ -41,7 +45,9 @@ fn has_consistent_code(companion: &Companion) -> bool {
                 && is_name(instruction.file)
                 && instruction.inlined.is_none_or(|call| call.index() < inlined_calls.len())
         })
-        && blocks.iter().all(|block| block.rows().end <= instructions.len())
+        && blocks
+            .iter()
+            .all(|block| block.length <= LONGEST_BLOCK && block.rows().end <= instructions.len())
 }
 
 fn has_consistent_counts(companion: &Companion) -> bool {

@@ -62,7 +62,7 @@ impl Filter {
     }
 
     fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Self, Fault> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let mut lines = (1..).zip(text.lines().map(str::trim));
         match lines.find(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             None => Ok(Self::default()),
@@ -136,6 +136,11 @@ mod tests {
     #[test]
     fn a_tau_include_list_excludes_the_rest() {
         check("BEGIN_INCLUDE_LIST\nint main(int, char **)\nEND_INCLUDE_LIST", &["main", "-other"]);
+    }
+
+    #[test]
+    fn a_carriage_return_ends_a_comment() {
+        check("# comment\rBEGIN_EXCLUDE_LIST\rf\rEND_EXCLUDE_LIST\r", &["-f", "main"]);
     }
 
     #[test]

@@ -183,7 +183,7 @@ impl Body {
             b"cfi" | b"cfl" | b"jfi" => self.target.file = Some(name(Kind::File)?),
             b"cfn" | b"jfn" => self.target.name = Some(name(Kind::Function)?),
             b"calls" => self.transfer = Some(self.call(Fields::new(value))?),
-            b"jump" | b"jcnd" => self.transfer = Some(self.jump(Fields::new(value), key)?),
+            b"jump" | b"jcnd" => self.transfer = Some(self.jump(key, value)?),
             _ => return Err(Problem::Malformed(format!("{} is not a known key", excerpt(key)))),
         }
         /// About what a name takes in the tables that hold it.
@@ -210,15 +210,21 @@ impl Body {
         Ok(Transfer::Call { to: self.site(callee, Position { file, ..position }), count })
     }
 
-    fn jump(&mut self, mut fields: Fields, key: &[u8]) -> Result<Transfer, Problem> {
+    fn jump(&mut self, key: &[u8], value: &[u8]) -> Result<Transfer, Problem> {
+        let mut fields = Fields::new(value);
         let Target { file, name, .. } = std::mem::take(&mut self.target);
         let (object, file) = (self.object, file.unwrap_or(self.base.file));
         let function = match name {
             Some(name) => self.profile.intern_function(Function { object, file, name }),
             None => self.function()?,
         };
-        let taken = fields.number()?;
-        let executed = if key == b"jcnd" { Some(fields.number()?) } else { None };
+        let first = fields.number()?;
+        // Callgrind writes `taken/executed`, and its manual has `executed taken`.
+        let (taken, executed) = match key {
+            b"jcnd" if value.contains(&b'/') => (first, Some(fields.number()?)),
+            b"jcnd" => (fields.number()?, Some(first)),
+            _ => (first, None),
+        };
         let position = Position { file, ..self.position(&mut fields)? };
         Ok(Transfer::Jump { to: self.site(function, position), taken, executed })
     }

@@ -325,7 +325,8 @@ impl<'a, W: Write> Body<'a, W> {
         let bytes = self.profile.names.bytes(name);
         let bytes = if bytes.trim_ascii().is_empty() { b"???" } else { bytes };
         self.text.put(key);
-        if self.compression.names {
+        // A name that looks like an id can only be written after a real one.
+        if self.compression.names || matches!(bytes, [b'(', b'0'..=b'9', ..]) {
             let ids = &mut self.ids[kind];
             let unused = ids.len() as u64 + 1;
             let id = *ids.entry(named).or_insert(unused);

@@ -42,6 +42,21 @@ fn an_id_that_leads_nowhere_is_damage() {
 }
 
 #[test]
+fn a_block_longer_than_any_that_is_run_is_damage() {
+    let (mut parts, checksum) =
+        companion::decode(&fs::read(sample("emul.fib.callgrind")).unwrap()).unwrap();
+    let instructions = &mut parts[0].instructions;
+    let (instruction, costs) = (instructions.keys()[0], instructions.row(0).to_vec());
+    (0..300).for_each(|_| instructions.push(instruction, &costs));
+    for (length, is_whole) in [(256, true), (257, false)] {
+        parts[0].blocks[0].length = length;
+        let mut bytes = Vec::new();
+        companion::write(&mut bytes, &parts, checksum).unwrap();
+        assert_eq!(companion::decode(&bytes).is_ok(), is_whole);
+    }
+}
+
+#[test]
 fn an_unknown_section_is_skipped_and_a_later_version_refused() {
     let mut bytes = fs::read(sample("emul.fib.callgrind")).unwrap();
     bytes.truncate(bytes.len() - 4);

@@ -106,3 +106,18 @@ fn other_profilers_may_leave_out_totals() {
     let profile = &read(text).unwrap()[0];
     assert_eq!((profile.totals(), profile.calls.keys()[0].count), (vec![40, 4], 2));
 }
+
+#[test]
+fn both_spellings_of_a_conditional_jump_mean_the_same() {
+    for counts in ["2/5", "5 2"] {
+        let jump = read(format!("events: Ir\nfn=f\njcnd={counts} 9\n1\n")).unwrap()[0].jumps[0];
+        assert_eq!((jump.taken, jump.executed), (2, Some(5)), "{counts}");
+    }
+}
+
+#[test]
+fn a_name_that_looks_compressed_survives_without_compression() {
+    let parts = read("events: Ir\nfl=(1) (2) copy.c\nfn=f\n1 1\n").unwrap();
+    let again = &read(write(&parts, Compression { names: false, positions: false })).unwrap()[0];
+    assert_eq!(again.names.text(again.functions()[0].file), "(2) copy.c");
+}

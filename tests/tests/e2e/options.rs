@@ -53,7 +53,7 @@ fn the_name_valgrind_changes_the_defaults() {
 fn only_the_name_valgrind_reads_stored_options() {
     let dir = Scratch::new();
     dir.write("home/.valgrindrc", "--tool=cachegrind\n--cachegrind-out-file=home --memcheck:x=y");
-    dir.write(".valgrindrc", "--cachegrind:branch-sim=yes\r\n");
+    dir.write(".valgrindrc", "\u{feff}--cachegrind:branch-sim=yes\r\n");
     for program in [&*valgrind_link(), emul_tests::emul_path()] {
         let mut command = dir.command(program);
         command.env("HOME", dir.path().join("home"));
