@@ -5,6 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use emul_tests::{Run, Scratch, Source};
 
+use crate::seeds::{pick, seeds};
+
 const MACHINE_OFFSET: usize = 18;
 
 fn write_executable(dir: &Scratch, name: &str, contents: impl AsRef<[u8]>) {
@@ -66,6 +68,31 @@ fn a_program_that_cannot_run_gets_one_line_that_says_why() {
         );
     }
     assert_eq!(dir.files("callgrind"), [""; 0]);
+}
+
+#[test]
+fn damaged_headers_are_refused_or_run_but_never_crash_emul() {
+    const HEADERS: std::ops::Range<usize> = 16..64 + 3 * 56;
+    let text =
+        r#"char data[9000], one = 1; void _start(void) { asm("syscall" :: "a"(60), "D"(0)); }"#;
+    let dir = Scratch::new();
+    for link in ["-static", "-static-pie"] {
+        let source = Source::text("exit.c", text).flags("-nostdlib -Wl,-z,noseparate-code");
+        let elf = fs::read(source.flags(link).build()).unwrap();
+        let is_refused = |&seed: &u64| {
+            let (mut random, mut damaged) = (fastrand::Rng::with_seed(seed), elf.clone());
+            let at = random.usize(HEADERS);
+            damaged[at..at + random.usize(1..=8)].fill(pick(&mut random, &[0, 0x6f, 0x80, 0xff]));
+            write_executable(&dir, "damaged", damaged);
+            // The summary shows that emul outlived the guest, however that ended.
+            let run = dir.emul().args(["--tool=cachegrind", "./damaged"]).finish();
+            let is_refused = matches!(run.status.code(), Some(126 | 127));
+            assert!(is_refused || run.stderr.contains("refs:"), "{link}, seed {seed}: {run}");
+            is_refused
+        };
+        let refused = seeds(60).filter(is_refused).count();
+        assert!(0 < refused && refused < seeds(60).count());
+    }
 }
 
 #[test]

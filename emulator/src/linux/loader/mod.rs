@@ -121,6 +121,18 @@ pub(super) fn load(
     Ok((memory, registers, Image { executable, executed_as, code: main.extent, stack, sysroot }))
 }
 
+#[cfg(fuzzing)]
+impl Launch {
+    /// Checks and maps the program, and unmaps it again.
+    pub fn can_be_mapped(&self) -> bool {
+        let Ok((_, program)) = find(self, None) else { return false };
+        let mut memory = AddressSpace::new(MemoryPlan::new(self.layout));
+        let base = memory.plan().program_base;
+        let mapped = program.main.map(&mut memory, Some(base));
+        memory.unmap(0..u64::MAX).is_ok() && mapped.is_ok()
+    }
+}
+
 fn link_to(file: &HiddenFile) -> PathBuf {
     format!("/proc/self/fd/{}", file.number()).into()
 }
