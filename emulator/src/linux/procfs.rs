@@ -14,7 +14,9 @@ use super::AddressSpace;
 use super::host::{HostCall, pointer};
 use super::kernel::Kernel;
 use super::loader::Image;
+use super::signal::SignalSet;
 use crate::GuestAddr;
+use crate::address::PAGE_SIZE;
 
 /// The column at which a line of `maps` has its name.
 const NAME_COLUMN: usize = 73;
@@ -43,9 +45,10 @@ impl OwnFile {
             _ => return None,
         };
         let parent = base_folder(None, folder).join(path).parent()?.canonicalize().ok()?;
-        let own = Path::new("/proc").join(std::fs::read_link("/proc/self").ok()?);
-        let rest = parent.strip_prefix(own).ok()?;
-        matches!(rest.components().count(), 0 | 2).then_some(file)
+        let rest = parent.strip_prefix("/proc").ok()?;
+        // A thread has a folder of its own beside its process's, though none is listed.
+        let is_own = Path::new("/proc/self/task").join(rest.iter().next()?).exists();
+        (is_own && matches!(rest.components().count(), 1 | 3)).then_some(file)
     }
 
     /// What the guest is to read, unless that is what the kernel says.
@@ -57,11 +60,7 @@ impl OwnFile {
             Self::Executable | Self::Memory => None,
             Self::Maps => maps("/proc/self/maps"),
             Self::DetailedMaps => maps("/proc/self/smaps"),
-            Self::CommandLine => {
-                let range = &image.stack.arguments;
-                let mut bytes = vec![0; (range.end - range.start) as usize];
-                memory.read(GuestAddr(range.start), &mut bytes).ok().map(|()| bytes)
-            }
+            Self::CommandLine => command_line(image, memory),
             Self::AuxiliaryVector => {
                 Some(image.stack.auxiliary_vector.iter().flat_map(|it| it.to_le_bytes()).collect())
             }
@@ -69,10 +68,43 @@ impl OwnFile {
     }
 }
 
+/// A title that has overwritten the end of the arguments runs on into the environment.
+fn command_line(image: &Image, memory: &AddressSpace) -> Option<Vec<u8>> {
+    let (arguments, environment) = (&image.stack.arguments, &image.stack.environment);
+    let mut bytes = vec![0; (arguments.end - arguments.start) as usize];
+    memory.read(GuestAddr(arguments.start), &mut bytes).ok()?;
+    if bytes.last().is_some_and(|&last| last != 0) {
+        bytes.resize((environment.end - arguments.start).min(PAGE_SIZE) as usize, 0);
+        memory.read(GuestAddr(arguments.start), &mut bytes).ok()?;
+        bytes.truncate(bytes.iter().position(|&byte| byte == 0).map_or(usize::MAX, |at| at + 1));
+    }
+    Some(bytes)
+}
+
 /// The letter for what the kernel is doing with a thread, such as `R` for running it.
 pub(super) fn task_state(tid: i32) -> Option<u8> {
     let status = std::fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
     status.rsplit(|&byte| byte == b')').next()?.get(1).copied()
+}
+
+/// The signals that the kernel has queued for a thread, or else for the process.
+pub(super) fn pending_signals(tid: Option<i32>) -> SignalSet {
+    let pending = match tid {
+        Some(tid) => field(format!("/proc/self/task/{tid}/status"), "SigPnd:", 16),
+        None => field("/proc/self/status", "ShdPnd:", 16),
+    };
+    SignalSet(pending.unwrap_or(0))
+}
+
+/// How often a timer descriptor has expired since it was read; `None` for any other descriptor.
+pub(super) fn unread_expirations(descriptor: RawFd) -> Option<u64> {
+    field(folder_of(None).join(format!("fdinfo/{descriptor}")), "ticks:", 10)
+}
+
+fn field(path: impl AsRef<Path>, name: &str, radix: u32) -> Option<u64> {
+    let text = std::fs::read(path).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    u64::from_str_radix(text.lines().find_map(|line| line.strip_prefix(name))?.trim(), radix).ok()
 }
 
 /// Whether a file has figures that differ each time that it is read.

@@ -1,7 +1,8 @@
 //! The programs in `programs/transparency` print the same and end the same way as natively.
 //!
-//! A case's `build:` and `run:` comments say how to make and start it. It prints `FAIL` when a
-//! check of its own fails, and exits with 77 when the CPU or the kernel lacks a feature.
+//! A case's `build:` and `run:` comments say how to make and start it, and `also:` gives the
+//! options of one more run. It prints `FAIL` when a check of its own fails, and exits with 77 when
+//! the CPU or the kernel lacks a feature.
 
 use std::ffi::OsString;
 
@@ -47,15 +48,17 @@ fn prepare(source: &Source) -> Option<Vec<OsString>> {
 
 fn check(case: &str) {
     let (_, file) = files().find(|(stem, _)| stem == case).expect("the case has a file");
-    let Some(command) = prepare(&Source::file(format!("{FOLDER}/{file}"))) else { return };
+    let source = Source::file(format!("{FOLDER}/{file}"));
+    let Some(command) = prepare(&source) else { return };
     let native = Scratch::new().command(&command[0]).args(&command[1..]).finish();
     if native.status.code() == Some(UNSUPPORTED) {
         return skip("needs a CPU or kernel feature that is missing");
     }
     assert!(!native.stdout.is_empty() && !native.stdout.contains("FAIL"), "natively: {native}");
-    for mode in MODES {
+    let own_mode = source.directive("also").map(|options| Vec::from_iter(options.split(' ')));
+    for mode in MODES.iter().copied().chain(own_mode.as_deref()) {
         let dir = Scratch::new();
-        let emulated = dir.emul().args(*mode).arg("-q").args(&command).finish();
+        let emulated = dir.emul().args(mode).arg("-q").args(&command).finish();
         let same = emulated.status == native.status && emulated.stdout == native.stdout;
         assert!(same, "{emulated}\n=== natively: {native}");
     }
@@ -102,12 +105,14 @@ cases! {
     sig_nested_wait
     sig_restart
     sig_stack_overflow
+    sys_arguments
     sys_descriptors
     sys_identity
     sys_io_uring
     sys_memory
     sys_rseq
     sys_seccomp
+    sys_timers
     thread_cpu_timers
     thread_exit_group
     thread_futexes

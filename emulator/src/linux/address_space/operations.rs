@@ -325,6 +325,16 @@ impl AddressSpace {
         Ok(())
     }
 
+    /// How much of `range` is in mappings that `counts` accepts.
+    pub(in crate::linux) fn bytes_within(
+        &self,
+        range: Range<u64>,
+        counts: fn(&Mapping) -> bool,
+    ) -> u64 {
+        let parts = self.mappings.within(range).filter(|(_, mapping)| counts(mapping));
+        parts.map(|(part, _)| part.end - part.start).sum()
+    }
+
     /// The start of `range`, up to the first page that is not the guest's.
     fn owned_prefix(&self, range: &Range<u64>) -> Range<u64> {
         let first = self.owned_parts(range.clone()).into_iter().next();

@@ -1,7 +1,9 @@
 //! Takes what varies between runs out of the kernel's answers.
 
+use std::mem::offset_of;
 use std::os::fd::RawFd;
 
+use libc::signalfd_siginfo;
 use syscalls::Sysno::*;
 
 use super::clocks::USAGE_WORDS;
@@ -34,10 +36,6 @@ impl Kernel<'_> {
                 self.rewrite_signal_info(call.address(2))?;
             }
             rt_sigtimedwait => self.rewrite_signal_info(call.address(1))?,
-            ioctl if call.int(1) as u64 == libc::TIOCGPGRP => self.rewrite_id(call.address(2))?,
-            getsockopt if [call.int(1), call.int(2)] == [libc::SOL_SOCKET, libc::SO_PEERCRED] => {
-                self.rewrite_id(call.address(3))?;
-            }
             getrandom => self.write_random(call.address(0), result)?,
             read | pread64 | readv | preadv | preadv2 | recvfrom | recvmsg | recvmmsg => {
                 self.received(call, result)?;
@@ -82,9 +80,12 @@ impl Kernel<'_> {
         self.memory.write_words(address, info.0)
     }
 
-    /// Translates the sender's id, and drops a child's CPU times.
+    /// Translates the sender's id, drops a child's CPU times, and counts a timer's overruns.
     pub(in crate::linux) fn repeatable_signal_info(&mut self, mut info: SignalInfo) -> SignalInfo {
         let code = info.0[1] as i32;
+        if code == libc::SI_TIMER {
+            return self.simulation.timers.complete_signal(info);
+        }
         let is_from_child = info.signal() == libc::SIGCHLD && code > 0;
         if is_from_child {
             info.0[4..6].fill(0);
@@ -128,14 +129,24 @@ impl Kernel<'_> {
                 })
             }
             _ if call.name == Some(read) && is_signal_descriptor(call.int(0), length) => {
-                const SENDER: u64 = std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid) as u64;
-                for record in (0..length).step_by(size_of::<libc::signalfd_siginfo>()) {
-                    self.rewrite_id(call.address(1) + record + SENDER)?;
+                for record in (0..length).step_by(size_of::<signalfd_siginfo>()) {
+                    self.rewrite_signal_record(call.address(1) + record)?;
                 }
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn rewrite_signal_record(&mut self, record: GuestAddr) -> SysResult<()> {
+        let field = |offset: usize| record + offset as u64;
+        let code = self.memory.read_u32(field(offset_of!(signalfd_siginfo, ssi_code)))?;
+        if code as i32 != libc::SI_TIMER {
+            return self.rewrite_id(field(offset_of!(signalfd_siginfo, ssi_pid)));
+        }
+        let id = self.memory.read_u32(field(offset_of!(signalfd_siginfo, ssi_tid)))?;
+        let overruns = self.simulation.timers.signal_taken(id as i32);
+        self.memory.write_u32(field(offset_of!(signalfd_siginfo, ssi_overrun)), overruns)
     }
 
     /// Where a read has put its `length` bytes.
@@ -162,7 +173,7 @@ impl Kernel<'_> {
 }
 
 fn is_signal_descriptor(descriptor: RawFd, length_read: u64) -> bool {
-    const RECORD_SIZE: u64 = size_of::<libc::signalfd_siginfo>() as u64;
+    const RECORD_SIZE: u64 = size_of::<signalfd_siginfo>() as u64;
     (1..=32).contains(&(length_read / RECORD_SIZE))
         && length_read.is_multiple_of(RECORD_SIZE)
         && std::fs::read_link(procfs::base_folder(None, descriptor))

@@ -12,7 +12,12 @@ use crate::linux::clock::{
 };
 use crate::linux::host::{HostCall, SysResult, pointer, pointer_mut};
 use crate::linux::kernel::Kernel;
+use crate::linux::procfs;
 use crate::linux::signal::{SignalInfo, SignalSet};
+
+/// Stands for a timer's id in the signal of an interval timer.
+const NO_ID: i32 = -1;
+const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
@@ -29,6 +34,10 @@ struct Timer {
     /// What `clock` will say when it next expires.
     expiry: Option<u64>,
     period: u64,
+    /// While its signal is on the way, how often it has expired again.
+    overruns: Option<u64>,
+    /// What that had come to when its last signal was taken.
+    last_overruns: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +48,7 @@ enum Notice {
         value: u64,
         thread: Option<i32>,
     },
-    /// The host's timer is made to expire at once.
+    /// The host's timer is told that it has expired.
     Readable(RawFd),
 }
 
@@ -53,7 +62,25 @@ impl Timers {
     fn create(&mut self, key: Key, clock: i32, notice: Notice) {
         let is_cpu_time = !Clock::is_wall_clock(clock);
         let clock = if is_cpu_time { libc::CLOCK_PROCESS_CPUTIME_ID } else { clock };
-        self.0.insert(key, Timer { clock, notice, expiry: None, period: 0 });
+        let (expiry, overruns) = (None, None);
+        self.0.insert(key, Timer { clock, notice, expiry, period: 0, overruns, last_overruns: 0 });
+    }
+
+    /// Notes that a POSIX timer's signal has reached the guest, and gives its count of overruns.
+    pub(super) fn signal_taken(&mut self, id: i32) -> u32 {
+        let Some(timer) = self.0.get_mut(&Key::Posix(id)) else { return 0 };
+        timer.last_overruns = timer.overruns.take().unwrap_or(0).min(i32::MAX as u64);
+        timer.last_overruns as u32
+    }
+
+    /// What the kernel would have put in a timer's signal.
+    pub(super) fn complete_signal(&mut self, mut info: SignalInfo) -> SignalInfo {
+        let id = info.0[2] as i32;
+        if id == NO_ID {
+            return SignalInfo::new(info.signal(), libc::SI_KERNEL, &[]);
+        }
+        info.0[2] = u64::from(id as u32) | u64::from(self.signal_taken(id)) << 32;
+        info
     }
 
     pub(super) fn create_descriptor(&mut self, descriptor: RawFd, clock: i32) {
@@ -81,26 +108,33 @@ impl Kernel<'_> {
             let missed = (now - expiry).checked_div(timer.period);
             let expiry = missed
                 .map(|missed| expiry.saturating_add((missed + 1).saturating_mul(timer.period)));
-            self.simulation.timers.0.insert(key, Timer { expiry, ..timer });
-            self.give_notice(key, timer.notice, missed.unwrap_or(0));
+            let missed = missed.unwrap_or(0);
+            let overruns = match timer.overruns {
+                Some(earlier) if self.is_queued(timer.notice) => earlier.saturating_add(missed + 1),
+                _ => {
+                    self.give_notice(key, timer.notice, missed);
+                    missed
+                }
+            };
+            let overruns = matches!(key, Key::Posix(_)).then_some(overruns);
+            self.simulation.timers.0.insert(key, Timer { expiry, overruns, ..timer });
             self.settle();
         }
     }
 
-    fn give_notice(&mut self, key: Key, notice: Notice, overruns: u64) {
+    /// A signal that was sent may have been discarded since.
+    fn is_queued(&self, notice: Notice) -> bool {
+        let Notice::Signal { signal, thread, .. } = notice else { return false };
+        procfs::pending_signals(thread.map(|tid| self.identities.to_host(tid))).contains(signal)
+    }
+
+    fn give_notice(&mut self, key: Key, notice: Notice, missed: u64) {
         match notice {
             Notice::None => {}
-            Notice::Readable(descriptor) => {
-                let at_once = [0, 0, 0, 1_u64];
-                let arm = [descriptor as u64, 0, pointer(&at_once)];
-                if HostCall::new(Sysno::timerfd_settime, arm).run().is_ok() {
-                    let mut entry = descriptor as u64 | (libc::POLLIN as u64) << 32;
-                    let _ = HostCall::new(Sysno::poll, [pointer_mut(&mut entry), 1, 100]).run();
-                }
-            }
+            Notice::Readable(descriptor) => add_expirations(descriptor, missed + 1),
             Notice::Signal { signal, value, thread } => {
-                let id = if let Key::Posix(id) = key { id as u64 } else { 0 };
-                let info = SignalInfo::new(signal, libc::SI_TIMER, &[id | overruns << 32, value]);
+                let id = if let Key::Posix(id) = key { id } else { NO_ID };
+                let info = SignalInfo::new(signal, libc::SI_TIMER, &[(id as u32).into(), value]);
                 let (pid, number) = (std::process::id(), signal as u64);
                 let call = match thread.map(|tid| self.identities.to_host(tid) as u64) {
                     Some(tid) => HostCall::new(
@@ -189,6 +223,22 @@ impl Kernel<'_> {
     }
 }
 
+fn add_expirations(descriptor: RawFd, count: u64) {
+    let Some(unread) = procfs::unread_expirations(descriptor) else { return };
+    let total = unread.saturating_add(count);
+    let set = [descriptor as u64, TFD_IOC_SET_TICKS, pointer(&total)];
+    if HostCall::new(Sysno::ioctl, set).run().is_ok() {
+        return;
+    }
+    // A kernel without checkpoint support can only be made to count one.
+    let at_once = [0, 0, 0, 1_u64];
+    let arm = [descriptor as u64, 0, pointer(&at_once)];
+    if HostCall::new(Sysno::timerfd_settime, arm).run().is_ok() {
+        let mut entry = descriptor as u64 | (libc::POLLIN as u64) << 32;
+        let _ = HostCall::new(Sysno::poll, [pointer_mut(&mut entry), 1, 100]).run();
+    }
+}
+
 pub(in crate::linux) fn alarm(kernel: &mut Kernel, call: &Call) -> SysResult {
     let [_, left] = kernel.set_alarm([0, u64::from(call.int(0) as u32) * NANOSECONDS])?;
     Ok(((left + NANOSECONDS / 2) / NANOSECONDS).max((left > 0).into()))
@@ -220,7 +270,8 @@ pub(in crate::linux) fn timer_create(kernel: &mut Kernel, call: &Call) -> SysRes
         libc::SIGEV_NONE => Notice::None,
         _ if !SignalSet::ALL.contains(signal) => return Err(Errno::EINVAL),
         libc::SIGEV_THREAD_ID => Notice::Signal { signal, value, thread: Some(thread as i32) },
-        _ => Notice::Signal { signal, value, thread: None },
+        libc::SIGEV_SIGNAL | libc::SIGEV_THREAD => Notice::Signal { signal, value, thread: None },
+        _ => return Err(Errno::EINVAL),
     };
     kernel.memory.write_u32(call.address(2), id as u32)?;
     kernel.simulation.timers.create(Key::Posix(id), call.int(0), notice);
@@ -236,17 +287,16 @@ fn key_of(call: &Call) -> Key {
 
 /// `timer_settime` and `timerfd_settime`.
 pub(in crate::linux) fn settime(kernel: &mut Kernel, call: &Call) -> SysResult {
-    let key = key_of(call);
+    let (key, setting) = (key_of(call), kernel.read_setting(call.address(2), from_timespec)?);
     if let Key::Descriptor(_) = key {
         if kernel.timer_setting(key).is_err() {
             kernel.note_leak("an inherited or duplicated timer descriptor");
             return kernel.call_nearby(call);
         }
-        // Forget earlier expirations.
-        HostCall::new(Sysno::timerfd_settime, [call.arguments[0], 0, pointer(&[0_u64; 4])])
-            .run()?;
+        // Checks the flags, and forgets earlier expirations.
+        let [descriptor, flags, ..] = call.arguments;
+        HostCall::new(Sysno::timerfd_settime, [descriptor, flags, pointer(&[0_u64; 4])]).run()?;
     }
-    let setting = kernel.read_setting(call.address(2), from_timespec)?;
     let old = kernel.set_timer(key, setting, call.int(1) & libc::TIMER_ABSTIME != 0)?;
     kernel.write_setting(call.address(3), old, to_timespec)
 }
@@ -260,7 +310,7 @@ pub(in crate::linux) fn gettime(kernel: &mut Kernel, call: &Call) -> SysResult {
 }
 
 pub(in crate::linux) fn timer_getoverrun(kernel: &mut Kernel, call: &Call) -> SysResult {
-    kernel.timer_setting(key_of(call)).map(|_| 0)
+    kernel.simulation.timers.0.get(&key_of(call)).map(|it| it.last_overruns).ok_or(Errno::EINVAL)
 }
 
 pub(in crate::linux) fn timer_delete(kernel: &mut Kernel, call: &Call) -> SysResult {

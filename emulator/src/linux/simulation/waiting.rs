@@ -56,7 +56,14 @@ impl Timeout {
             Self::Timespec(index) | Self::UpdatedTimespec(index) => {
                 read(index)?.map(from_timespec).transpose()
             }
-            Self::UpdatedTimeval(index) => read(index)?.map(from_timeval).transpose(),
+            // `select` alone allows a million microseconds or more.
+            Self::UpdatedTimeval(index) => {
+                let carried = |[seconds, part]: [u64; 2]| match part as i64 {
+                    ..0 => [seconds, part],
+                    _ => [seconds.saturating_add(part / 1_000_000), part % 1_000_000],
+                };
+                read(index)?.map(carried).map(from_timeval).transpose()
+            }
         }
     }
 }
@@ -71,6 +78,10 @@ pub(in crate::linux) fn poll(kernel: &mut Kernel, call: &Call) -> Outcome {
     }
     let id = kernel.threads.current;
     let temporary_mask = kernel.threads[id].signals.temporary_mask;
+    if timeout == Some(0) && temporary_mask.is_some() {
+        // The mask may let a pending signal in.
+        return kernel.carrier().call_unless_signalled(&kernel.host_call(call)).map(Progress::Done);
+    }
     if let Some(result) = kernel.attempt(id, timeout == Some(0)) {
         return result.map(Progress::Done);
     }

@@ -77,6 +77,7 @@ impl Request {
             }
             all => all,
         };
+        let flags = u64::from(flags as u32);
         if flags & !((libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) as u64) != 0 {
             return Err(Errno::EINVAL);
         }

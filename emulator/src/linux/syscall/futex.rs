@@ -36,8 +36,12 @@ pub(super) fn futex(kernel: &mut Kernel, call: &Call) -> Outcome {
     let (value, other, last) = (call.int(2) as u32, call.address(4), call.int(5) as u32);
     let bitset =
         if matches!(operation, FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET) { last } else { ANY_BITS };
-    if !address.0.is_multiple_of(4) || bitset == 0 {
+    if bitset == 0 {
         return Err(Errno::EINVAL);
+    }
+    check_address(kernel, address, flags)?;
+    if let FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP = operation {
+        check_address(kernel, other, flags)?;
     }
     let count = |index| call.int(index).max(1) as usize;
     let done = match operation {
@@ -75,6 +79,14 @@ pub(super) fn futex(kernel: &mut Kernel, call: &Call) -> Outcome {
         _ => return Err(Errno::ENOSYS),
     };
     Ok(Progress::Done(done))
+}
+
+/// A futex that is not private is known by its page, so it must have one.
+fn check_address(kernel: &Kernel, address: GuestAddr, flags: i32) -> SysResult<()> {
+    if !address.0.is_multiple_of(4) {
+        return Err(Errno::EINVAL);
+    }
+    if flags & FUTEX_PRIVATE_FLAG == 0 { kernel.memory.read_u32(address).map(drop) } else { Ok(()) }
 }
 
 fn deadline(kernel: &Kernel, call: &Call, operation: i32) -> SysResult<Option<Instant>> {
@@ -159,14 +171,16 @@ fn modify(kernel: &Kernel, address: GuestAddr, encoded: u32) -> SysResult<bool> 
 
 /// `futex_wait`, `futex_wake` and `futex_requeue`, each of which is an operation of `futex`.
 pub(super) fn futex2(kernel: &mut Kernel, call: &Call) -> Outcome {
+    // As an argument, the flags have 32 bits. In a struct, the word after them must be zero.
+    let flags = u64::from(call.int(3) as u32);
     let (flags, arguments) = match (call.name, call.arguments) {
-        (Some(Sysno::futex_wake), [address, bits, count, flags, ..]) => {
+        (Some(Sysno::futex_wake), [address, bits, count, ..]) => {
             if count as i32 <= 0 {
                 return operation_flags(flags).map(|_| Progress::Done(0));
             }
             (flags, [address, FUTEX_WAKE_BITSET as u64, count, 0, 0, bits])
         }
-        (Some(Sysno::futex_wait), [address, value, bits, flags, timeout, _]) => {
+        (Some(Sysno::futex_wait), [address, value, bits, _, timeout, _]) => {
             let operation = FUTEX_WAIT_BITSET | clock_flag(timeout, call.int(5))?;
             (flags, [address, operation as u64, value, timeout, 0, bits])
         }
@@ -181,8 +195,8 @@ pub(super) fn futex2(kernel: &mut Kernel, call: &Call) -> Outcome {
 
 pub(super) fn futex_waitv(kernel: &mut Kernel, call: &Call) -> Outcome {
     const MOST_FUTEXES: u64 = 128;
-    let [vector, count, flags, timeout, ..] = call.arguments;
-    if flags != 0 || vector == 0 || !(1..=MOST_FUTEXES).contains(&count) {
+    let ([vector, _, _, timeout, ..], count) = (call.arguments, u64::from(call.int(1) as u32));
+    if call.int(2) != 0 || vector == 0 || !(1..=MOST_FUTEXES).contains(&count) {
         return Err(Errno::EINVAL);
     }
     let operation = FUTEX_WAIT_BITSET | clock_flag(timeout, call.int(4))?;
@@ -190,9 +204,10 @@ pub(super) fn futex_waitv(kernel: &mut Kernel, call: &Call) -> Outcome {
     let (mut addresses, mut shared) = (Vec::new(), 0);
     for index in 0..count {
         let [value, address, flags] = kernel.memory.read_words(GuestAddr(vector) + index * 24)?;
-        let address = GuestAddr(address);
-        shared += u64::from(operation_flags(flags)? == 0 && kernel.memory.is_shared(address));
-        expect(kernel, address, value as u32)?;
+        let (address, flags) = (GuestAddr(address), operation_flags(flags)?);
+        check_address(kernel, address, flags)?;
+        shared += u64::from(flags == 0 && kernel.memory.is_shared(address));
+        expect(kernel, address, value.try_into().map_err(|_| Errno::EINVAL)?)?;
         addresses.push(address);
     }
     if shared == count {

@@ -1,5 +1,6 @@
 //! Calls that change the address space.
 
+use libc::{RLIMIT_AS, RLIMIT_DATA};
 use syscalls::{Errno, Sysno};
 
 use crate::linux::address_space::{MapRequest, Mapping, page_range, round_to_pages};
@@ -56,6 +57,10 @@ pub(super) fn mprotect(kernel: &mut Kernel, call: &Call) -> SysResult {
         return Err(Errno::EINVAL);
     }
     let range = page_range(call.arguments[0], call.arguments[1])?;
+    if call.int(2) & libc::PROT_WRITE != 0 {
+        let becomes_data = |mapping: &Mapping| !mapping.is_writable() && !mapping.shared;
+        check_limit(kernel, RLIMIT_DATA, kernel.memory.bytes_within(range.clone(), becomes_data))?;
+    }
     kernel.memory.protect(range, call.int(2)).map(|()| 0)
 }
 
@@ -63,7 +68,8 @@ pub(super) fn mremap(kernel: &mut Kernel, call: &Call) -> SysResult {
     let [address, old_length, new_length, _, destination, _] = call.arguments;
     let old = page_range(address, old_length).map_err(|_| Errno::EINVAL)?;
     let new_length = round_to_pages(new_length).map_err(|_| Errno::EINVAL)?;
-    check_limits(kernel, new_length.saturating_sub(old_length), true)?;
+    let grows_data = kernel.memory.bytes_within(old.clone(), is_data) > 0;
+    check_limits(kernel, new_length.saturating_sub(old_length), grows_data)?;
     kernel.memory.remap(old, new_length, call.int(3), destination)
 }
 
@@ -126,17 +132,19 @@ pub(super) fn mlockall(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 /// Whether the guest's own limits allow it `growth` more bytes.
 fn check_limits(kernel: &Kernel, growth: u64, is_data: bool) -> SysResult<()> {
-    let limits = kernel.threads.current().process.limits.borrow();
-    let exceeds = |resource, counts: fn(&Mapping) -> bool| {
-        limits.on_memory(resource).is_some_and(|limit| {
-            growth > 0 && kernel.memory.mapped_bytes(counts).saturating_add(growth) > limit
-        })
-    };
-    if exceeds(libc::RLIMIT_AS, |_| true)
-        || (is_data
-            && exceeds(libc::RLIMIT_DATA, |mapping| mapping.is_writable() && !mapping.shared))
-    {
-        return Err(Errno::ENOMEM);
+    check_limit(kernel, RLIMIT_AS, growth)?;
+    if is_data { check_limit(kernel, RLIMIT_DATA, growth) } else { Ok(()) }
+}
+
+fn check_limit(kernel: &Kernel, resource: u32, growth: u64) -> SysResult<()> {
+    let limit = kernel.threads.current().process.limits.borrow().on_memory(resource);
+    let used = || kernel.memory.mapped_bytes(|mapping| resource == RLIMIT_AS || is_data(mapping));
+    match limit {
+        Some(limit) if growth > 0 && used().saturating_add(growth) > limit => Err(Errno::ENOMEM),
+        _ => Ok(()),
     }
-    Ok(())
+}
+
+fn is_data(mapping: &Mapping) -> bool {
+    mapping.is_writable() && !mapping.shared
 }

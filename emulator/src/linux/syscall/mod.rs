@@ -11,6 +11,7 @@ mod paths;
 mod process;
 mod sandbox;
 mod signals;
+mod stored_ids;
 mod table;
 mod time;
 mod tracing;
@@ -116,6 +117,9 @@ impl Kernel<'_> {
         let first_argument = call.arguments[0];
         self.notify(ProcessEvent::SyscallStarting { name: name.name(), first_argument });
         descriptors::refuse_hidden(call, table::descriptor_arguments(name))?;
+        if self.is_deterministic() {
+            self.lend_host_ids(call);
+        }
         let simulated = self.is_deterministic().then(|| table::simulated_route(name)).flatten();
         match simulated.unwrap_or_else(|| table::route(name)) {
             Route::Anywhere => self.call_nearby(call).map(Progress::Done),
@@ -168,6 +172,7 @@ impl Kernel<'_> {
         if self.is_deterministic() {
             self.account_for_deadline(id, result);
             let call = self.threads[id].call;
+            self.restore_guest_ids(&call, result);
             result = result.and_then(|value| self.make_repeatable(&call, value));
         }
         let thread = &mut self.threads[id];

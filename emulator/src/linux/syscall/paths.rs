@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use syscalls::Sysno;
+use syscalls::{Errno, Sysno};
 
 use super::{Outcome, Progress, cores};
 use crate::linux::arch::Call;
@@ -26,10 +26,12 @@ struct PathArgument {
 impl PathArgument {
     /// An unreadable path is empty here, and the kernel then gives the error.
     fn of(kernel: &Kernel, call: &Call) -> Self {
+        use Sysno::*;
         let (index, folder) = match call.name {
-            Some(Sysno::open | Sysno::stat | Sysno::readlink | Sysno::lstat | Sysno::access) => {
-                (0, libc::AT_FDCWD)
-            }
+            Some(
+                open | stat | readlink | lstat | access | chdir | statfs | chmod | chown | getxattr
+                | setxattr | listxattr,
+            ) => (0, libc::AT_FDCWD),
             _ => (1, call.int(0)),
         };
         let path = kernel.memory.read_path(call.address(index)).unwrap_or_default();
@@ -85,6 +87,9 @@ pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
     let only_reads = flags & libc::O_ACCMODE == libc::O_RDONLY;
     match argument.own_file() {
         Some(OwnFile::Executable) if flags & libc::O_NOFOLLOW == 0 => {
+            if !only_reads {
+                return Err(Errno::ETXTBSY);
+            }
             return argument
                 .call_with(kernel, call, &kernel.image.executable_link())
                 .map(Progress::Done);
@@ -147,4 +152,22 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
         return argument.call_with(kernel, call, &kernel.image.executable_link());
     }
     argument.call(kernel, call)
+}
+
+/// The other calls that follow a link, which must not lead them to emul's own binary.
+pub(super) fn follow(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let argument = PathArgument::of(kernel, call);
+    let follows = match call.name {
+        Some(Sysno::linkat) => call.int(4) & libc::AT_SYMLINK_FOLLOW != 0,
+        Some(Sysno::fchownat) => call.int(4) & libc::AT_SYMLINK_NOFOLLOW == 0,
+        Some(Sysno::utimensat) => call.int(3) & libc::AT_SYMLINK_NOFOLLOW == 0,
+        _ => true,
+    };
+    if follows && argument.own_file() == Some(OwnFile::Executable) {
+        argument.call_with(kernel, call, &kernel.image.executable_link())
+    } else if argument.path.starts_with("/proc") {
+        argument.call(kernel, call)
+    } else {
+        kernel.call_nearby(call)
+    }
 }

@@ -1,5 +1,7 @@
 //! Calls about a thread's identity, privileges, limits and end.
 
+use std::rc::Rc;
+
 use syscalls::{Errno, Sysno};
 
 use super::{Outcome, Progress, sandbox};
@@ -100,10 +102,12 @@ pub(super) fn change_privileges(kernel: &mut Kernel, call: &Call) -> SysResult {
 pub(super) fn limit(kernel: &mut Kernel, call: &Call) -> SysResult {
     let none = GuestAddr(0);
     let process = kernel.threads.current().process.clone();
+    let is_own = |id| {
+        [0, process.pid.get()].contains(&id)
+            || kernel.threads.with_tid(id).is_some_and(|it| Rc::ptr_eq(&it.process, &process))
+    };
     let (resource, new, old) = match call.name {
-        Some(Sysno::prlimit64) if ![0, process.pid.get()].contains(&call.int(0)) => {
-            return kernel.call_nearby(call);
-        }
+        Some(Sysno::prlimit64) if !is_own(call.int(0)) => return kernel.call_nearby(call),
         Some(Sysno::prlimit64) => (call.int(1), call.address(2), call.address(3)),
         _ if call.address(1) == none => return Err(Errno::EFAULT),
         Some(Sysno::getrlimit) => (call.int(0), none, call.address(1)),

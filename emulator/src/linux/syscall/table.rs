@@ -90,6 +90,8 @@ pub(super) fn route(name: Sysno) -> Route {
         open | openat | openat2 => MayBlock(paths::open),
         readlink | readlinkat => Handled(paths::readlink),
         stat | lstat | newfstatat | statx | access | faccessat | faccessat2 => Handled(paths::stat),
+        chdir | statfs | linkat | chmod | fchmodat | chown | fchownat | utimensat | getxattr
+        | setxattr | listxattr => Handled(paths::follow),
         getdents64 => Handled(descriptors::getdents64),
         dup2 | dup3 => Handled(descriptors::dup_onto),
         close_range => Handled(descriptors::close_range),
@@ -141,10 +143,8 @@ pub(super) fn route(name: Sysno) -> Route {
         | pipe2
         | lseek
         | fstat
-        | statfs
         | fstatfs
         | getcwd
-        | chdir
         | fchdir
         | umask
         | mkdir
@@ -156,17 +156,11 @@ pub(super) fn route(name: Sysno) -> Route {
         | renameat
         | renameat2
         | link
-        | linkat
         | symlink
         | symlinkat
-        | chmod
         | fchmod
-        | fchmodat
-        | chown
         | fchown
         | lchown
-        | fchownat
-        | utimensat
         | fadvise64
         | memfd_create
         | eventfd
