@@ -135,6 +135,8 @@ pub struct Sharing {
     /// It is how a runtime's barrier or the like works.
     pub is_internal: bool,
     pub lines: u64,
+    /// Those that lost time on them.
+    pub threads: u32,
     pub misses: u64,
     pub cycles: u64,
     /// The costliest of them.

@@ -110,7 +110,7 @@ structs! {
     Waits { thread, kind, site, count, cycles, spinning }
     ParallelRegion { site, visits, elapsed, imbalance, work, lock_waiting, sharing }
     ContendedLock { object, offset, locks, threads, acquisitions, waits, waiting, holding, sites }
-    Sharing { is_false, is_internal, lines, misses, cycles, examples }
+    Sharing { is_false, is_internal, lines, threads, misses, cycles, examples }
     SharedLine { address, misses, cycles, uses }
     LineUse { thread, object, offset, bytes, writes, site, cycles }
     Timeline { resolution, labels, spans }

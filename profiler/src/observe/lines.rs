@@ -44,6 +44,8 @@ type Line = Vec<(Touch, Tally)>;
 #[derive(Default)]
 struct Group {
     lines: u64,
+    /// The cycles of each.
+    threads: BTreeMap<u32, u64>,
     misses: u64,
     cycles: u64,
     examples: Vec<Line>,
@@ -98,6 +100,9 @@ impl Lines {
             let owners = line.iter().map(|(_, it)| (it.block.owner, it.cycles + it.samples));
             let group = self.groups.entry((largest(owners, 1)[0].0, is_false(line))).or_default();
             group.lines += 1;
+            line.iter().for_each(|(touch, it)| {
+                *group.threads.entry(touch.thread).or_default() += it.cycles
+            });
             group.misses += total(line, |it| it.misses);
             group.cycles += total(line, |it| it.cycles);
             group.examples.push(line.to_vec());
@@ -119,6 +124,10 @@ impl Lines {
             is_false,
             is_internal: is_internal(&group.examples[0], namer),
             lines: group.lines,
+            threads: {
+                let most = group.threads.values().max().copied().unwrap_or(0);
+                group.threads.values().filter(|&&cycles| cycles >= most / INCIDENTAL).count() as u32
+            },
             misses: group.misses,
             cycles: group.cycles,
             examples: group.examples.iter().map(|line| self.describe(line, namer)).collect(),

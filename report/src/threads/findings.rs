@@ -83,7 +83,7 @@ fn uses(sharing: &Sharing) -> impl Iterator<Item = &LineUse> {
 }
 
 /// Those that only clear the line or add it up are beside the point.
-fn main_uses(line: &SharedLine) -> impl Iterator<Item = &LineUse> {
+pub(super) fn main_uses(line: &SharedLine) -> impl Iterator<Item = &LineUse> {
     let costliest = line.uses.first().map_or(0, |usage| usage.cycles);
     line.uses.iter().filter(move |usage| usage.cycles >= costliest / 16)
 }
@@ -223,17 +223,13 @@ fn in_line(study: &Study, sharing: &Sharing) -> Finding {
              them at the end.",
         ),
     };
-    let mut threads: Vec<_> =
-        sharing.examples.iter().flat_map(self::main_uses).map(|it| it.thread).collect();
-    threads.sort_unstable();
-    threads.dedup();
     let objects = match is_schedule {
         true => "the counter that hands out a loop's iterations".to_owned(),
         false => words::list(&objects(main_uses.iter().copied()), 3),
     };
     Finding {
         fault,
-        cycles: sharing.cycles / at_once(study, threads.len()),
+        cycles: sharing.cycles / at_once(study, sharing.threads as usize),
         title: format!("{} sharing of {objects}, at {}", what[0], words::site(&site)),
         explanation: format!(
             "Threads use {} {lines}: {}{}. That caused {} coherence misses.",

@@ -98,6 +98,7 @@ pub(super) fn study(study: &Study) -> Value {
             "kind": if sharing.is_false { "false" } else { "true" },
             "internal": sharing.is_internal,
             "lines": sharing.lines,
+            "threads": sharing.threads,
             "misses": sharing.misses,
             "cycles": sharing.cycles,
             "costliest": sharing.examples.iter().map(line).collect::<Value>(),

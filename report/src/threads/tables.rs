@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use emul_profile::companion::{Sharing, Study, WaitKind, Waits};
 
-use super::findings::lock_name;
+use super::findings::{lock_name, main_uses};
 use super::{sum, words};
 use crate::text::{Cell, Column, Style, TextTable, compact, grouped, percent};
 
@@ -157,8 +157,10 @@ impl Tables<'_> {
         let examples =
             &sharing.examples[..sharing.examples.len().min(self.top.map_or(usize::MAX, |_| 2))];
         for line in examples {
-            let mut uses: Vec<_> =
-                line.uses.iter().take(self.top.map_or(usize::MAX, |_| USES_SHOWN)).collect();
+            let mut uses: Vec<_> = match self.top {
+                Some(_) => main_uses(line).take(USES_SHOWN).collect(),
+                None => line.uses.iter().collect(),
+            };
             uses.sort_by_key(|usage| (usage.thread, &usage.bytes));
             let mut start = [
                 grouped(line.cycles).into(),

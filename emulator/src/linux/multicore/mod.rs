@@ -92,8 +92,8 @@ impl Kernel<'_> {
 
     fn take_turn_on_core(&mut self) {
         self.scheduler.turn_is_over = false;
-        let turn = self.multicore().next_turn().max(self.instructions_to_spare().min(LONGEST_TURN));
-        let end = self.threads.current().work.instructions + turn;
+        let turn = self.multicore().next_turn();
+        let end = self.threads.current().work.instructions + self.fit_turn(turn);
         loop {
             self.deliver_signals();
             if !self.current_is_runnable() {

@@ -10,7 +10,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use syscalls::Sysno;
 
-use super::SHORTEST_TURN;
+use super::{LONGEST_TURN, SHORTEST_TURN};
 use crate::linux::kernel::Kernel;
 use crate::processor::{SliceReport, Stop};
 use crate::registers::{Registers, XsaveArea};
@@ -42,6 +42,8 @@ pub(super) struct Spin {
     rounds: u32,
     /// Its instructions.
     last_round: u64,
+    /// The instructions since it last waited or woke another thread.
+    streak: u64,
     /// The registers after the last slice, if that wrote nothing.
     fingerprint: Option<u64>,
     is_on_trial: bool,
@@ -97,9 +99,11 @@ impl Kernel<'_> {
         let since = if is_round { before.since.or(Some(from)) } else { None };
         let since = since.or(is_hint.then_some(thread.clock));
         let rounds = if is_round { before.rounds.saturating_add(1) } else { 0 };
+        let has_met = is_hint || !report.disturbed.is_empty();
+        let streak = if has_met { 0 } else { before.streak + instructions };
         let last_round = if is_round { instructions } else { 0 };
         thread.pace.spin =
-            Spin { since, rounds, last_round, fingerprint, is_on_trial, ..Spin::default() };
+            Spin { since, rounds, last_round, streak, fingerprint, is_on_trial, ..Spin::default() };
         if yields {
             self.yield_core();
         }
@@ -158,12 +162,15 @@ impl Kernel<'_> {
         thread.clock = thread.clock.max(thread.pace.due.unwrap_or(0).min(horizon));
     }
 
-    /// A thread may run on until the next is due, unless one that spins has to see what it does.
-    pub(super) fn instructions_to_spare(&self) -> u64 {
+    /// A thread may run on until the next is due. But one that others spin for must not get as far
+    /// as its next wait before they have seen it end theirs, so its turn is a part of its work so far.
+    pub(super) fn fit_turn(&self, turn: u64) -> u64 {
+        let thread = self.threads.current();
+        if self.scheduler.queue.iter().any(|&(.., id)| self.threads[id].pace.spin.is_parked) {
+            return turn.min((thread.pace.spin.streak / 2).max(2 * SHORTEST_TURN));
+        }
         let next = self.scheduler.queue.first().map_or(u64::MAX, |&(due, ..)| due);
-        let spare = next.saturating_sub(self.threads.current().clock) / SLOW_INSTRUCTION;
-        let is_parked = |&(.., id): &(u64, u64, _)| self.threads[id].pace.spin.is_parked;
-        if spare > 0 && self.scheduler.queue.iter().any(is_parked) { 0 } else { spare }
+        (next.saturating_sub(thread.clock) / SLOW_INSTRUCTION).min(LONGEST_TURN).max(turn)
     }
 
     /// Whether a thread other than the current one can run, and has more to do than spin.
