@@ -21,6 +21,9 @@ struct Options {
     /// The samples' own SCALE
     #[arg(long, default_value_t = 8)]
     scale: u32,
+    /// Give the native runs real-time priority with `chrt`, on a busy machine
+    #[arg(long)]
+    real_time: bool,
 }
 
 struct Case<'a> {
@@ -41,6 +44,10 @@ impl Case<'_> {
     fn native_seconds(&self, threads: u32) -> f64 {
         let time = |_| {
             let mut command = self.dir.command(&self.sample.executable);
+            if self.options.real_time {
+                command = self.dir.command("chrt");
+                command.args(["--fifo", "1"]).arg(&self.sample.executable);
+            }
             self.complete(&mut command, threads);
             let start = Instant::now();
             assert!(command.output().is_ok_and(|it| it.status.success()), "{command:?} failed");
