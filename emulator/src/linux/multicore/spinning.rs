@@ -44,6 +44,7 @@ pub(super) struct Spin {
     last_round: u64,
     /// The instructions since it last waited or woke another thread.
     streak: u64,
+    has_woken: bool,
     /// The registers after the last slice, if that wrote nothing.
     fingerprint: Option<u64>,
     is_on_trial: bool,
@@ -99,11 +100,21 @@ impl Kernel<'_> {
         let since = if is_round { before.since.or(Some(from)) } else { None };
         let since = since.or(is_hint.then_some(thread.clock));
         let rounds = if is_round { before.rounds.saturating_add(1) } else { 0 };
-        let has_met = is_hint || !report.disturbed.is_empty();
+        // One that wakes others in every slice is passing a lock, and has no wait to come to.
+        let has_woken = !report.disturbed.is_empty();
+        let has_met = is_hint || has_woken && !before.has_woken;
         let streak = if has_met { 0 } else { before.streak + instructions };
         let last_round = if is_round { instructions } else { 0 };
-        thread.pace.spin =
-            Spin { since, rounds, last_round, streak, fingerprint, is_on_trial, ..Spin::default() };
+        thread.pace.spin = Spin {
+            since,
+            rounds,
+            last_round,
+            streak,
+            has_woken,
+            fingerprint,
+            is_on_trial,
+            ..Spin::default()
+        };
         if yields {
             self.yield_core();
         }
