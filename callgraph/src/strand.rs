@@ -139,6 +139,12 @@ impl Strand {
         self.top().return_slot()
     }
 
+    /// Whether a return from the top frame leaves any.
+    #[inline]
+    pub fn has_caller(&self) -> bool {
+        self.frames[1].return_slot() != self.return_slot()
+    }
+
     pub(crate) fn top(&self) -> Frame {
         self.frames[self.depth]
     }

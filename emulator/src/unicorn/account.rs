@@ -20,7 +20,7 @@ impl Run<'_, '_> {
         if !meter.instrumenting {
             return;
         }
-        match meter.function() {
+        match self.owner {
             None => meter.add_flat_executions(block.id, 1),
             Some(owner) => {
                 let known = stretch
@@ -33,15 +33,22 @@ impl Run<'_, '_> {
                 meter.graph.count(&meter.thread.strand, counter);
             }
         }
-        let mut totals = block.totals;
-        totals
-            .iter_mut()
-            .zip(meter.thread.strand.totals())
-            .for_each(|(sum, so_far)| *sum += *so_far);
-        meter.store_totals(&totals);
+        for (sum, cost) in self.unsettled.iter_mut().zip(&block.totals) {
+            *sum += cost;
+        }
         if !stretch.probes.is_empty() {
             self.simulate(stretch, block.first, block.length);
         }
+    }
+
+    /// Brings the thread's running totals up to date, as they must be when a frame opens or closes.
+    #[inline]
+    pub(super) fn settle_totals(&mut self) {
+        let (meter, mut totals) = (&mut *self.context.meter, std::mem::take(&mut self.unsettled));
+        for (sum, so_far) in totals.iter_mut().zip(meter.thread.strand.totals()) {
+            *sum += *so_far;
+        }
+        meter.store_totals(&totals);
     }
 
     /// An execution that stopped at the instruction at `pc`, which was fetched and did not run.
@@ -67,30 +74,24 @@ impl Run<'_, '_> {
     /// Runs the caches for the first `count` instructions.
     #[inline(always)]
     fn simulate(&mut self, stretch: &Stretch, first: InstructionId, count: u32) {
-        let meter = &mut *self.context.meter;
-        let Some(caches) = &meter.plan.caches else { return };
-        let (line_bits, sees_every_fetch) = (caches.i1.line_bits(), caches.extras.line_use);
-        let (now, mut addresses) = (meter.now(first), self.addresses.iter());
+        let (meter, mut addresses) = (&mut *self.context.meter, self.addresses.iter());
+        let mut now = None;
         for probe in stretch.probes.iter().take_while(|probe| probe.index < count) {
-            let at = Occurrence { instruction: InstructionId(first.0 + probe.index), ..now };
-            let access = Access { address: probe.address, size: probe.size, kind: probe.kind };
-            if probe.kind == AccessKind::Fetch {
-                let lines =
-                    [0, probe.size - 1].map(|it| (probe.address + u64::from(it)) >> line_bits);
-                let last = self.fetched.replace(lines[1]);
-                if sees_every_fetch || lines[0] != lines[1] || last != Some(lines[0]) {
-                    meter.access(at, access);
+            let address = match probe.kind {
+                AccessKind::Fetch => probe.address,
+                _ => match addresses.next() {
+                    Some(Some(address)) => address & probe.address,
+                    _ => continue,
+                },
+            };
+            let mut access = Access { address, size: probe.size, kind: probe.kind };
+            for _ in 0..probe.pieces {
+                if self.recent.is_news(access) {
+                    let now = *now.get_or_insert_with(|| meter.now(first));
+                    let instruction = InstructionId(first.0 + probe.index);
+                    meter.access(Occurrence { instruction, ..now }, access);
                 }
-            } else if let Some(Some(address)) = addresses.next() {
-                for piece in 0..u64::from(probe.pieces) {
-                    meter.access(
-                        at,
-                        Access {
-                            address: (address & probe.address) + piece * u64::from(PIECE),
-                            ..access
-                        },
-                    );
-                }
+                access.address += u64::from(PIECE);
             }
         }
     }

@@ -3,13 +3,13 @@
 //! The graph knows a frame by where its return address is. With a link register that is taken to
 //! be the word below the stack pointer at the call, as if the call had pushed it.
 
-use emul_callgraph::Site;
+use emul_callgraph::{FunctionId, Site};
 
 use super::decode::End;
 use super::run::{Halt, Run};
 use super::stretch::Stretch;
 use crate::abi::RETURN_SLOT;
-use crate::engine::Outcome;
+use crate::engine::{Outcome, RunContext};
 use crate::meter::{Position, Transfer};
 use crate::{Architecture, GuestAddr, JumpKind};
 
@@ -20,36 +20,29 @@ const NESTING: u64 = 2;
 impl Run<'_, '_> {
     #[inline(always)]
     pub(super) fn follow(&mut self, stretch: &Stretch, taken: bool, to: u64) {
-        let meter = &*self.context.meter;
-        let is_direct = matches!(stretch.end, End::Jump(_) | End::Branch(_));
-        let owner = meter.function();
-        let is_known = is_direct && stretch.stays_within[usize::from(taken)].get() == owner;
-        if meter.plan.jumps || owner.is_some() && (!is_known || stretch.loads_stack_pointer) {
-            self.follow_closely(stretch, taken, to);
+        let Some(owner) = self.owner else { return };
+        if stretch.stays_within[usize::from(taken)].get() != Some(owner) {
+            self.follow_closely(stretch, owner, taken, to);
         }
     }
 
-    fn follow_closely(&mut self, stretch: &Stretch, taken: bool, to: u64) {
-        let Some(owner) = self.context.meter.function() else { return };
+    fn follow_closely(&mut self, stretch: &Stretch, owner: FunctionId, taken: bool, to: u64) {
         let has_link_register = self.file.architecture != Architecture::X86_64;
         let stack_pointer = self.cpu.read(self.file.stack_pointer);
-        let site = Site(stretch.last_instruction().0);
         if stretch.loads_stack_pointer {
             self.watch_stack_switch(stretch, stack_pointer, has_link_register);
         }
-        let (meter, tool) = (&mut *self.context.meter, &mut *self.context.tool);
-        let top = meter.thread.strand.return_slot();
+        let (site, top) =
+            (Site(stretch.last_instruction().0), self.context.meter.thread.strand.return_slot());
         // The graph keeps a flag in a slot's lowest bit.
         let mut slot =
             stack_pointer.wrapping_sub(if has_link_register { RETURN_SLOT } else { 0 }) & !1;
         let is_at_top = has_link_register && slot.wrapping_sub(top) < RETURN_SLOT;
         let transfer = match stretch.end {
             End::Call(_) | End::IndirectCall => {
-                slot = if is_at_top && slot - top + NESTING < RETURN_SLOT {
-                    top - NESTING
-                } else {
-                    slot
-                };
+                if is_at_top && slot - top + NESTING < RETURN_SLOT {
+                    slot = top - NESTING;
+                }
                 Transfer::Call { site }
             }
             End::Return { .. } if is_at_top => Transfer::Return { site, return_slot: top },
@@ -57,37 +50,85 @@ impl Run<'_, '_> {
                 Transfer::Return { site, return_slot: slot.wrapping_sub(popped.into()) }
             }
             End::Jump(_) | End::Branch(_) | End::IndirectJump => {
-                let is_direct = !matches!(stretch.end, End::IndirectJump);
-                let known = &stretch.stays_within[usize::from(taken)];
-                let stays = is_direct
-                    && (known.get() == Some(owner)
-                        || tool.classify_jump(owner, GuestAddr(to)) == JumpKind::Within);
-                if meter.plan.jumps && taken && (stays || !is_direct) {
-                    let at = meter.now(stretch.last_instruction());
-                    meter.jumped(at, GuestAddr(to), 1);
-                }
-                if stays {
-                    return known.set(Some(owner));
+                if self.jump_stays(stretch, owner, taken, to, is_at_top || slot <= top) {
+                    return;
                 }
                 // A jump out of the top frame, as in `longjmp`, has left the frame that was called
                 // with this stack pointer too.
-                slot = if is_at_top {
-                    top
-                } else if top < slot {
-                    stack_pointer
-                } else {
-                    slot
-                };
+                if top < slot {
+                    slot = if is_at_top { top } else { stack_pointer & !1 };
+                }
                 Transfer::Jump { site }
             }
             _ => return,
         };
+        self.settle_totals();
         let at = Position { pc: GuestAddr(to), stack_pointer: slot, has_link_register };
-        let entered = meter.follow(transfer, at, tool, self.context.memory);
+        let unusual = self.follow_if_usual(transfer, at, top);
+        let RunContext { meter, tool, memory } = self.context;
+        let entered = unusual.and_then(|transfer| meter.follow(transfer, at, *tool, memory));
         if entered.is_some() || meter.graph.has_left() {
             return self.halt(to, Halt::Outcome(Outcome::Hooked(entered)));
         }
-        meter.ensure_frame(at, tool);
+        meter.ensure_frame(at, *tool);
+        self.owner = meter.function();
+    }
+
+    /// Counts a jump if that is wanted, and says whether it leaves the frames as they are.
+    fn jump_stays(
+        &mut self,
+        stretch: &Stretch,
+        owner: FunctionId,
+        taken: bool,
+        to: u64,
+        is_in_frame: bool,
+    ) -> bool {
+        let (is_direct, is_inner) =
+            (!matches!(stretch.end, End::IndirectJump), self.is_inner(owner, to));
+        let RunContext { meter, tool, .. } = self.context;
+        let is_counted = meter.plan.jumps && taken && (is_inner || !is_direct);
+        if is_counted {
+            let at = meter.now(stretch.last_instruction());
+            meter.jumped(at, GuestAddr(to), 1);
+        } else if is_direct && is_inner && !stretch.loads_stack_pointer {
+            stretch.stays_within[usize::from(taken)].set(Some(owner));
+        }
+        is_inner && (is_direct || is_in_frame && !meter.traits(owner, *tool).leaves_by_jump)
+    }
+
+    #[inline]
+    fn is_inner(&mut self, owner: FunctionId, to: u64) -> bool {
+        let known = &mut self.stretches.inner_targets;
+        known.contains(&(owner, to))
+            || self.context.tool.classify_jump(owner, GuestAddr(to)) == JumpKind::Within
+                && known.insert((owner, to))
+    }
+
+    /// Makes the usual call or return without asking the tool again. Gives what is left to follow.
+    #[inline]
+    fn follow_if_usual(&mut self, transfer: Transfer, at: Position, top: u64) -> Option<Transfer> {
+        let RunContext { meter, tool, .. } = self.context;
+        match transfer {
+            Transfer::Call { site } if at.stack_pointer < top => {
+                let Some(&callee) = self.stretches.callees.get(&at.pc.0) else {
+                    let callee = meter.function_at(at.pc, *tool);
+                    if !meter.traits(callee, *tool).hooked {
+                        self.stretches.callees.insert(at.pc.0, callee);
+                    }
+                    return Some(transfer);
+                };
+                meter.graph.call(&mut meter.thread.strand, site, callee, at.stack_pointer);
+                None
+            }
+            Transfer::Return { site, return_slot }
+                if return_slot == top && meter.thread.strand.has_caller() =>
+            {
+                meter.graph.return_from(&mut meter.thread.strand, return_slot);
+                let caller = meter.function()?;
+                (!self.is_inner(caller, at.pc.0)).then_some(Transfer::Jump { site })
+            }
+            _ => Some(transfer),
+        }
     }
 
     /// Unless loading the stack pointer only freed part of the top frame, the graph is told.

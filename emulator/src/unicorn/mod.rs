@@ -15,6 +15,7 @@ mod calls;
 mod decode;
 mod faults;
 mod machine;
+mod recent;
 mod run;
 mod state;
 mod stretch;
@@ -85,6 +86,7 @@ impl Engine for UnicornEngine {
                 Halt::Prepare => run.stretches.prepare(machine),
             }
         };
+        run.settle_totals();
         file.store(cpu, registers, GuestAddr(pc));
         match (outcome, registers) {
             (Outcome::Stop(Stop::Syscall), Registers::X86(registers)) => {

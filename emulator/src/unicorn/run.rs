@@ -6,14 +6,17 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use emul_callgraph::FunctionId;
 use unicorn_engine_sys::uc_error;
 
 use super::atomics::Place;
 use super::decode::{Emulation, End};
 use super::machine::{Cpu, Hooks};
+use super::recent::RecentLines;
 use super::state::{RegisterFile, x86_count};
 use super::stretch::{Stretch, Stretches};
 use crate::engine::{Budget, Outcome, RunContext};
+use crate::meter::MOST_FIXED_EVENTS;
 use crate::processor::{Fault, Stop};
 
 const ATOMIC_LENGTH: u64 = 4;
@@ -48,8 +51,11 @@ pub(super) struct Run<'a, 'c> {
     pub addresses: Vec<Option<u64>>,
     /// When the stretch began, if it loads the stack pointer.
     pub old_stack_pointer: u64,
-    /// The line of code that was fetched last.
-    pub fetched: Option<u64>,
+    pub recent: RecentLines,
+    /// The function with the top frame, if calls are tracked.
+    pub owner: Option<FunctionId>,
+    /// Fixed costs that are not yet in the thread's running totals.
+    pub unsettled: [u64; MOST_FIXED_EVENTS],
     /// Those of the repeat in progress.
     pub rounds: u64,
     /// Its count was not zero when this round began.
@@ -71,6 +77,9 @@ impl<'a, 'c> Run<'a, 'c> {
         context: &'a mut RunContext<'c>,
     ) -> Self {
         Self {
+            recent: RecentLines::new(context.meter.plan.caches.unwrap_or_default()),
+            owner: context.meter.function(),
+            unsettled: [0; _],
             cpu,
             file,
             stretches,
@@ -80,7 +89,6 @@ impl<'a, 'c> Run<'a, 'c> {
             translation_end: 0,
             addresses: Vec::new(),
             old_stack_pointer: 0,
-            fetched: None,
             rounds: 0,
             had_element: false,
             denied: None,

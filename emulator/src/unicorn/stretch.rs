@@ -72,16 +72,24 @@ impl Stretch {
         InstructionId(self.block.first.0 + self.block.length - 1)
     }
 
+    #[inline]
     pub(super) fn has_changed(&self, memory: &AddressSpace) -> bool {
-        self.volatile.as_ref().is_some_and(|bytes| {
-            let mut now = vec![0; bytes.len()];
-            memory.read(GuestAddr(self.code.start), &mut now).is_err() || now != *bytes
-        })
+        self.volatile.as_ref().is_some_and(|bytes| differ(self.code.start, bytes, memory))
     }
+}
+
+#[inline(never)]
+fn differ(address: u64, bytes: &[u8], memory: &AddressSpace) -> bool {
+    let mut now = vec![0; bytes.len()];
+    memory.read(GuestAddr(address), &mut now).is_err() || now != bytes
 }
 
 pub(super) struct Stretches {
     pub decoder: Box<dyn Decoder>,
+    /// The tool's answers: the function that a call enters, if it is not hooked, and the targets
+    /// of jumps and returns that stay within a function.
+    pub callees: FxHashMap<u64, FunctionId>,
+    pub inner_targets: FxHashSet<(FunctionId, u64)>,
     architecture: Architecture,
     watches_atomics: bool,
     by_start: FxHashMap<u64, Rc<Stretch>>,
@@ -96,6 +104,8 @@ impl Stretches {
     pub(super) fn new(architecture: Architecture, plan: &Plan) -> Result<Self, String> {
         Ok(Self {
             decoder: decode::for_architecture(architecture, plan.cycles.as_ref())?,
+            callees: FxHashMap::default(),
+            inner_targets: FxHashSet::default(),
             architecture,
             watches_atomics: false,
             by_start: FxHashMap::default(),
@@ -196,6 +206,8 @@ impl Stretches {
     }
 
     pub(super) fn discard(&mut self, range: Range<u64>) {
+        self.callees.clear();
+        self.inner_targets.clear();
         let near = self.starts.range(range.start.saturating_sub(MOST_BYTES as u64)..range.end);
         let overlapping = near
             .map(|start| self.by_start[start].code.clone())
