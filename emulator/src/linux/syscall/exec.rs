@@ -65,6 +65,10 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
             kernel.replace_image(&request.call(0), true)
         }
     };
+    if error == Errno::ENOEXEC && kernel.cpu.foreign().is_some() && !kernel.carrier().is_gone() {
+        let name = quoted(request.path());
+        kernel.note(&format!("{name} was not followed, and this machine cannot run it by itself"));
+    }
     // A borrower whose `exec` succeeded has left our memory.
     if kernel.carrier().is_gone() { Ok(Progress::NoReturn) } else { Err(error) }
 }
