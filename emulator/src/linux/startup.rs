@@ -16,9 +16,11 @@ pub(super) const HANDOVER_PREFIX: &str = "--continue-after-exec=";
 #[macro_export]
 macro_rules! entry_point {
     ($main:path) => {
+        /// # Safety
+        /// Only the C library may call it.
         #[allow(unsafe_code)]
         #[cfg_attr(not(test), unsafe(export_name = "main"))]
-        pub extern "C" fn emul_entry_point(
+        pub unsafe extern "C" fn emul_entry_point(
             _count: ::std::ffi::c_int,
             arguments: *const *const ::std::ffi::c_char,
             environment: *const *const ::std::ffi::c_char,

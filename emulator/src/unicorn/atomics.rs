@@ -76,7 +76,7 @@ impl Run<'_, '_> {
         let is_shared = self.context.memory.rights(GuestAddr(address))?.is_shared;
         if !is_shared
             || !address.is_multiple_of(bytes.into())
-            || self.rights_for(address, libc::PROT_WRITE).is_none()
+            || self.pages.rights(address, libc::PROT_WRITE, self.context.memory).is_none()
         {
             return None;
         }

@@ -36,19 +36,9 @@ impl Run<'_, '_> {
         if is_arm { address & UNTAGGED } else { address }
     }
 
-    /// All the rights to a page, if they include `wanted`. Reading a byte of it grows the stack,
-    /// and finds what the host would not supply, such as a page past the end of a file.
-    pub(super) fn rights_for(&self, address: u64, wanted: i32) -> Option<i32> {
-        let memory = self.context.memory;
-        let rights = memory.rights(GuestAddr(address)).filter(|it| it.protection != 0)?.protection
-            | PROT_READ;
-        (rights & wanted != 0 && memory.read(GuestAddr(address), &mut [0]).is_ok())
-            .then_some(rights)
-    }
-
     pub(super) fn look_up(&mut self, address: u64, wanted: i32) -> Option<(u64, i32)> {
         let address = if wanted == PROT_EXEC { address } else { self.untagged(address) };
-        let rights = self.rights_for(address, wanted);
+        let rights = self.pages.rights(address, wanted, self.context.memory);
         if rights.is_none() {
             self.denied = Some((self.page_fault(address, wanted), wanted));
         }

@@ -13,7 +13,7 @@ use unicorn_engine_sys::{ControlType, HookType, MemType, Prot, uc_engine, uc_err
 use crate::address::PAGE_SIZE;
 use crate::{Architecture, Foreign};
 
-const USER_SPACE_END: u64 = 1 << 47;
+pub(super) const USER_SPACE_END: u64 = 1 << 47;
 /// A range that ends before it starts means every address.
 const EVERYWHERE: (u64, u64) = (1, 0);
 /// The first release with the virtual TLB as it is used here.

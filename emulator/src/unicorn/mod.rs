@@ -15,6 +15,7 @@ mod calls;
 mod decode;
 mod faults;
 mod machine;
+mod pages;
 mod recent;
 mod run;
 mod state;
@@ -23,6 +24,7 @@ mod stretch;
 use std::ops::Range;
 
 use self::machine::Machine;
+use self::pages::Pages;
 use self::run::{Halt, Run};
 use self::state::RegisterFile;
 use self::stretch::Stretches;
@@ -42,8 +44,7 @@ pub(crate) struct UnicornEngine {
     machine: Machine,
     file: RegisterFile,
     stretches: Stretches,
-    /// The address space's count of alterations when the TLB was last emptied.
-    alterations: u64,
+    pages: Pages,
 }
 
 impl UnicornEngine {
@@ -52,7 +53,7 @@ impl UnicornEngine {
             machine: Machine::new(architecture, meter.plan.caches.is_some())?,
             file: RegisterFile::of(architecture),
             stretches: Stretches::new(architecture, &meter.plan)?,
-            alterations: 0,
+            pages: Pages::new(),
         })
     }
 }
@@ -64,8 +65,8 @@ impl Engine for UnicornEngine {
         budget: Budget,
         context: &mut RunContext<'_>,
     ) -> Outcome {
-        let Self { machine, file, stretches, alterations } = self;
-        if std::mem::replace(alterations, context.memory.alterations()) != *alterations {
+        let Self { machine, file, stretches, pages } = self;
+        if pages.refresh(context.memory) {
             machine.forget_pages();
         }
         if context.memory.has_shared_memory() {
@@ -74,7 +75,7 @@ impl Engine for UnicornEngine {
         }
         let cpu = machine.cpu();
         file.load(cpu, registers);
-        let mut run = Run::new(cpu, file, stretches, budget, context);
+        let mut run = Run::new(cpu, file, stretches, pages, budget, context);
         let mut pc = registers.program_counter().0;
         let outcome = loop {
             let result = machine.start(pc, &mut run);

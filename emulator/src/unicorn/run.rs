@@ -12,6 +12,7 @@ use unicorn_engine_sys::uc_error;
 use super::atomics::Place;
 use super::decode::{Emulation, End};
 use super::machine::{Cpu, Hooks};
+use super::pages::Pages;
 use super::recent::RecentLines;
 use super::state::{RegisterFile, x86_count};
 use super::stretch::{Stretch, Stretches};
@@ -41,6 +42,7 @@ pub(super) struct Run<'a, 'c> {
     pub cpu: Cpu,
     pub file: &'a RegisterFile,
     pub stretches: &'a mut Stretches,
+    pub pages: &'a mut Pages,
     pub context: &'a mut RunContext<'c>,
     budget: Budget,
     /// The stretch that is running.
@@ -73,6 +75,7 @@ impl<'a, 'c> Run<'a, 'c> {
         cpu: Cpu,
         file: &'a RegisterFile,
         stretches: &'a mut Stretches,
+        pages: &'a mut Pages,
         budget: Budget,
         context: &'a mut RunContext<'c>,
     ) -> Self {
@@ -83,6 +86,7 @@ impl<'a, 'c> Run<'a, 'c> {
             cpu,
             file,
             stretches,
+            pages,
             context,
             budget,
             current: None,

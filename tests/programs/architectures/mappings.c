@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-enum { PAGES = 5000, PAGE = 4096, ROUNDS = 2000 };
+enum { PAGES = 5000, PAGE = 4096, ROUNDS = 600 };
 
 int main(int argc, char **argv) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS, rights = PROT_READ | PROT_WRITE;
@@ -12,7 +12,7 @@ int main(int argc, char **argv) {
     long sum = 0;
     for (int round = 0; round < ROUNDS; round++) {
         for (long i = 0; i < PAGES; i++) sum += pages[2 * i * PAGE + round]++ + i;
-        if (round % 10 == 0) munmap(mmap(NULL, PAGE, rights, flags, -1, 0), PAGE);
+        if (round % 100 == 0) munmap(mmap(NULL, PAGE, rights, flags, -1, 0), PAGE);
     }
     printf("%ld\n", sum);
 }

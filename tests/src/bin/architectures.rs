@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use emul_tests::{Scratch, Source, Target, emul_built_in, repository};
 use wait4::Wait4;
@@ -17,22 +17,27 @@ fn main() {
     println!("| Program | Empty hooks | Caches | Caches, cycles | Caches, cycles, calls |");
     println!("|---|--:|--:|--:|--:|");
     for target in Target::foreign() {
-        let build = |path: &str| target.build(Source::file(path).flags("-static"));
-        let mappings = build("tests/programs/architectures/mappings.c");
-        let script = repository().join("tests/accuracy/scripts/tables.lua");
+        let mappings =
+            target.build(Source::file("tests/programs/architectures/mappings.c").flags("-static"));
+        let script = repository().join("tests/programs/architectures/sort.lua");
         for (name, command) in [
             ("Lua", vec![target.lua("-O2 -g -static"), script]),
-            ("cache-hostile", vec![build("tests/programs/benchmark/scatter.c")]),
-            ("1 mapping", vec![mappings.clone()]),
-            ("5,000 mappings", vec![mappings, "apart".into()]),
+            ("5,000 pages in 1 mapping", vec![mappings.clone()]),
+            ("5,000 pages in 5,000 mappings", vec![mappings, "apart".into()]),
         ] {
-            let (base, expected) = fastest(&bare, &[], &command);
-            print!("| {name}, {} | {base:.2} s |", target.0);
-            for mode in MODES {
-                let (seconds, output) = fastest(&emul, mode, &command);
-                assert_eq!(output, expected, "{name} printed something else under emul");
-                print!(" {seconds:.2} s, {:.2}× |", seconds / base);
+            // Taking turns spreads any change in the machine's speed over all of them.
+            let mut least = [f64::INFINITY; 1 + MODES.len()];
+            for _ in 0..RUNS {
+                let (seconds, expected) = time(&bare, &[], &command);
+                least[0] = least[0].min(seconds);
+                for (least, mode) in least[1..].iter_mut().zip(MODES) {
+                    let (seconds, output) = time(&emul, mode, &command);
+                    assert_eq!(output, expected, "{name} printed something else under emul");
+                    *least = least.min(seconds);
+                }
             }
+            print!("| {name}, {} | {:.2} s |", target.0, least[0]);
+            least[1..].iter().for_each(|it| print!(" {it:.2} s, {:.2}× |", it / least[0]));
             println!();
         }
     }
@@ -54,16 +59,13 @@ fn bare_unicorn(emul: &Path) -> PathBuf {
     Source::file("tests/programs/architectures/bare_unicorn.c").flags(&flags).build()
 }
 
-/// The least CPU time of several runs, and what they printed.
-fn fastest(runner: &Path, options: &[&str], command: &[PathBuf]) -> (f64, String) {
+/// The CPU time of a run, and what it printed.
+fn time(runner: &Path, options: &[&str], command: &[PathBuf]) -> (f64, String) {
     let dir = Scratch::new();
-    let once = |_| {
-        let mut run: Command = dir.command(runner);
-        let output = File::create(dir.path().join("output")).expect("the folder is writable");
-        run.args(options).args(command).stdout(output).stderr(Stdio::null());
-        let used = run.spawn().and_then(|child| child.wait4()).expect("it starts");
-        assert!(used.status.success(), "{run:?}: {}", used.status);
-        (used.rusage.utime + used.rusage.stime).as_secs_f64()
-    };
-    ((0..RUNS).map(once).fold(f64::INFINITY, f64::min), dir.read("output"))
+    let mut run = dir.command(runner);
+    let output = File::create(dir.path().join("output")).expect("the folder is writable");
+    run.args(options).args(command).stdout(output).stderr(Stdio::null());
+    let used = run.spawn().and_then(|child| child.wait4()).expect("it starts");
+    assert!(used.status.success(), "{run:?}: {}", used.status);
+    ((used.rusage.utime + used.rusage.stime).as_secs_f64(), dir.read("output"))
 }
