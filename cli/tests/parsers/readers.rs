@@ -163,10 +163,9 @@ fn show(loaded: &Loaded, choice: usize) {
 }
 
 fn export_all(loaded: &Loaded, view: &View) {
-    use export::Format::{Dot, Flamegraph, Folded, Html, Pprof, Speedscope};
-    for format in [Pprof, Folded, Flamegraph, Speedscope, Dot, Html] {
-        let search = annotate::Search::default();
-        let options = export::Options { format, view: view.clone(), search, event: None };
+    use export::Format::{Dot, Flamegraph, Folded, Html, Perfetto, Pprof, Speedscope};
+    for format in [Pprof, Folded, Flamegraph, Speedscope, Dot, Html, Perfetto] {
+        let options = export::Options { view: view.clone(), ..export::Options::new(format) };
         let _ = export::export(loaded, (format == Flamegraph).then_some(loaded), &options);
     }
 }
