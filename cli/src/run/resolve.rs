@@ -357,8 +357,11 @@ fn check_observations(settings: &Settings) -> Result<()> {
     if simulation.cores.is_some() {
         ensure!(simulation.cycles.is_some(), "{cores} needs --cache-sim=yes and --cycles=yes");
         ensure!(
-            simulation.caches.as_ref().is_some_and(TableLayout::suits)
-                && !simulation.disabled.contains(&Optimisation::InlineCaches),
+            !simulation.disabled.contains(&Optimisation::InlineCaches),
+            "{cores} cannot be used with --disable-optimisation=inline-caches"
+        );
+        ensure!(
+            simulation.caches.as_ref().is_some_and(TableLayout::suits),
             "{cores} cannot be used with --simulate-wb or --cacheuse, and needs an I1 and a D1 with \
              a power of two of sets, at most 32 ways and at most 2,048 lines"
         );

@@ -4,13 +4,14 @@ use std::sync::LazyLock;
 
 use emul_tests::{Run, Scratch};
 
-/// One of each kind of code that the translator emits.
+/// One of each kind of code that the translator emits. The last counts the most.
 pub(crate) const MODES: &[&[&str]] = &[
     &["--tool=none"],
     &["--tool=cachegrind", "--cache-sim=no"],
     &["--tool=cachegrind", "--cache-sim=yes", "--branch-sim=yes", "--cycles=no"],
     &["--tool=callgrind", "--cache-sim=no"],
     &["--tool=callgrind", "--instr-atstart=no"],
+    &["--tool=callgrind", "--cores=2", "--data=yes", "--timeline=yes"],
     &[
         "--tool=callgrind",
         "--cache-sim=yes",
@@ -22,7 +23,6 @@ pub(crate) const MODES: &[&[&str]] = &[
         "--dump-instr=yes",
         "--separate-threads=yes",
     ],
-    &["--tool=callgrind", "--cores=2", "--data=yes", "--timeline=yes"],
 ];
 
 pub(crate) const TOOLS: [&str; 2] = ["cachegrind", "callgrind"];
