@@ -42,7 +42,7 @@ pub(crate) const PROGRAMS: &[Program] = &[
     long("bzip2", command![installed("bzip2", "bzip2")?, "-c", text(5000)]),
     long("xz", command![installed("xz", "xz-utils")?, "-T1", "-c", text(1100)]),
     long("sqlite3", command![installed("sqlite3", "sqlite3")?, ":memory:", read("queries.sql")]),
-    long("python3", command![interpreter()?, "-S", own("objects.py")]),
+    long("python3", command![interpreter()?, "-S", own("interpreter.py")]),
     long("perl", command![installed("perl", "perl")?, own("words.pl"), text(2500)]),
     long("cc1", command![cc1()?, "-quiet", "-O3", "-fpreprocessed", preprocessed()?, "-o", "-"]),
     long("rust", command![built("index.rs"), text(2500)]),
