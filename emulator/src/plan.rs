@@ -58,6 +58,8 @@ pub enum Optimisation {
     WideProbes,
     /// Replay the log one model at a time.
     StagedReplay,
+    /// Probe the rounds of a short `rep movs` or `rep stos` in generated code.
+    ShortRepeats,
 }
 
 impl Optimisation {
@@ -70,6 +72,7 @@ impl Optimisation {
         ("repeated-accesses", Self::RepeatedAccesses),
         ("wide-probes", Self::WideProbes),
         ("staged-replay", Self::StagedReplay),
+        ("short-repeats", Self::ShortRepeats),
     ];
 }
 

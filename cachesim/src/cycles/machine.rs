@@ -120,6 +120,10 @@ impl Machine {
         u64::from(self.core.string_start) + bytes / u64::from(self.core.string_bytes)
     }
 
+    pub fn string_bytes_per_cycle(&self) -> u32 {
+        self.core.string_bytes
+    }
+
     pub(super) fn cost(&self, class: Class) -> ClassCost {
         self.costs[class as usize]
     }

@@ -55,6 +55,11 @@ impl Address {
         }
     }
 
+    pub(super) fn in_register(base: Gpr) -> Self {
+        let (base, index, segment) = (Some(base), None, None);
+        Self { base, index, scale: 1, displacement: 0, segment, narrow: false, byte_index: false }
+    }
+
     /// Its value, if that depends on no register.
     pub(super) fn constant(self) -> Option<u64> {
         (self.base.is_none() && self.index.is_none() && self.segment.is_none())

@@ -114,10 +114,14 @@ impl Pricer {
         Self::with(machine, Lowering::new())
     }
 
+    pub(crate) fn machine(&self) -> &Machine {
+        self.core.machine()
+    }
+
     /// The cycles of a whole repeated string instruction.
     pub(crate) fn price_repeat(&self, instruction: &Instruction, rounds: u64) -> u64 {
         use Mnemonic::*;
-        let machine = self.core.machine();
+        let machine = self.machine();
         match instruction.mnemonic() {
             Movsb | Movsw | Movsd | Movsq | Stosb | Stosw | Stosd | Stosq => {
                 let element = instruction.memory_size().size() as u64;

@@ -7,14 +7,13 @@ use emul_callgraph::layout::Frame;
 use iced_x86::OpKind;
 
 use super::{Emitter, Next};
-use crate::meter::TICKS_PER_INSTRUCTION;
 use crate::native::accesses::Address;
 use crate::native::asm::{Alu, Condition, Mem, Size};
-use crate::native::bulk::{BulkKind, Round};
+use crate::native::bulk::BulkKind;
 use crate::native::decode::{self, End, GuestInstruction, Stretch};
 use crate::native::exits::{Exit, Reason};
 use crate::native::flags::ALL_FLAGS;
-use crate::native::header::{CLOCK, T0, T1, slot};
+use crate::native::header::{T0, T1, slot};
 use crate::native::map::{self, Arrival, Key, Lookup};
 use crate::native::routines;
 use crate::registers::Gpr::{self, Rsp};
@@ -97,7 +96,7 @@ impl Emitter<'_, '_> {
     }
 
     /// Running into another function without a jump opens no frame.
-    fn fall(&mut self, last: &GuestInstruction) -> Next {
+    pub(super) fn fall(&mut self, last: &GuestInstruction) -> Next {
         let live = self.translator.liveness.not_taken;
         self.follow(
             Edge {
@@ -381,32 +380,5 @@ impl Emitter<'_, '_> {
         } else {
             self.fall(last)
         }
-    }
-
-    /// Where only instructions are counted, a repeat that must run out needs no help.
-    fn repeat(&mut self, stretch: &Stretch, last: &GuestInstruction) -> Next {
-        for (index, register) in [Gpr::Rcx, Gpr::Rsi, Gpr::Rdi].into_iter().enumerate() {
-            self.cache.hot.save(slot!(before_repeat).plus(index * 8), register);
-        }
-        self.restore_flags();
-        self.relocate(stretch, last);
-        let (mode, round) = (&self.cache.mode, Round::of(&last.decoded));
-        if mode.logs() || round.compares || round.narrow {
-            return self.stop(last.next(), Reason::Bulk(self.block.id));
-        }
-        self.borrow_all();
-        self.free_flags(self.translator.liveness.not_taken);
-        self.cache.hot.mov(T0, slot!(before_repeat));
-        self.cache.hot.lea(
-            Size::Qword,
-            CLOCK,
-            Mem::at(CLOCK, 0).indexed(T0, TICKS_PER_INSTRUCTION as u8),
-        );
-        if self.cache.mode.counts {
-            let (size, counter) = self.counter(self.cache.bulk[&self.block.id].round, true);
-            self.cache.hot.alu_memory(Alu::Add, size, counter, T0);
-        }
-        self.complete_block();
-        self.fall(last)
     }
 }

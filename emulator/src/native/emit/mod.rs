@@ -15,6 +15,7 @@ mod liveness;
 mod predictors;
 mod probes;
 mod relocate;
+mod repeat;
 mod sharing;
 mod state;
 

@@ -13,15 +13,16 @@ use crate::native::log::ProbeKind;
 
 impl Emitter<'_, '_> {
     pub(super) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {
-        if self.cache.mode.branches {
-            self.cachegrind_direction(branch, taken);
-        }
+        self.cachegrind_direction(branch, taken);
         if self.cache.mode.cycles {
             self.modelled_direction(branch, taken);
         }
     }
 
-    fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
+    pub(super) fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
+        if !self.cache.mode.branches {
+            return;
+        }
         let (hot, row) = (&mut self.cache.hot, TableLayout::counter_row(branch.0));
         let saturated = if taken { 3 } else { 0 };
         hot.load(Size::Dword, T1, slot!(history));

@@ -195,7 +195,7 @@ impl Emitter<'_, '_> {
             && self.cache.mode.uses(Optimisation::StackRuns)
     }
 
-    fn probe_data(&mut self, access: &DataAccess, skipped: u8) {
+    pub(super) fn probe_data(&mut self, access: &DataAccess, skipped: u8) {
         let mode = &self.cache.mode;
         let is_read = super::kind(access.direction, mode.modify_counts_as) == AccessKind::Read;
         // The tick between two stamps is for the lower line of a straddle.
