@@ -233,6 +233,12 @@ impl Object {
         }
     }
 
+    /// Those of `addresses`, which must ascend, that are in no compilation unit. This reads no
+    /// line table.
+    pub fn without_debug_info(&self, addresses: &[u64]) -> Vec<u64> {
+        self.debug_info(addresses).map_or(addresses.to_vec(), |info| info.outside_units(addresses))
+    }
+
     /// Whether the DWARF is in a distribution's debug package.
     pub fn has_system_debug_file(&self) -> bool {
         self.files().debug.is_some_and(|file| file.path().starts_with(SYSTEM_DEBUG_FOLDER))

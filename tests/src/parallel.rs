@@ -22,11 +22,12 @@ const USUAL_PHASES: &[(&str, &str)] =
     &[("share", "false sharing"), ("imbalance", "imbalance"), ("lock", "lock")];
 
 impl ParallelSample {
-    pub const NAMES: [&str; 9] = [
+    pub const NAMES: [&str; 10] = [
         "sim-gcc",
         "sim-clang",
         "openmp-gcc",
         "openmp-clang",
+        "openmp-static",
         "pthreads-gcc",
         "pthreads-clang",
         "threads-gcc",
@@ -82,12 +83,13 @@ impl ParallelSample {
                 false
             }
         };
+        let link = if family == "static" { "-static" } else { "" };
         let is_buildable = available(compiler, if family == "clang" { "clang" } else { "g++" })
             && (!is_openmp || has_headers("omp.h", "libomp-dev"))
             && (program != "sim" || has_headers("Eigen/Core", "libeigen3-dev"));
         is_buildable.then(|| {
             let source = Source::file(format!("sample-programs/{file}"))
-                .command(&format!("{compiler} -O2 -g {flags} $SRC -o $OUT"));
+                .command(&format!("{compiler} -O2 -g {flags} {link} $SRC -o $OUT"));
             let (executable, source) = (source.build(), source.path().to_owned());
             Self { name: name.to_owned(), executable, phases, source, is_openmp }
         })

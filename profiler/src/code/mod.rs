@@ -3,6 +3,7 @@
 mod binaries;
 mod functions;
 mod names;
+mod ownership;
 mod sources;
 
 pub(crate) use binaries::{Binaries, BinaryId, Location};
@@ -17,6 +18,7 @@ use std::path::Path;
 use emul_callgraph::FunctionId;
 use emul_emulator::{GuestAddr, JumpKind};
 use emul_profile::{Candidate, Filter};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Naming, Unnamed};
 
@@ -32,26 +34,13 @@ const RESOLVER_PROLOGUES: [&[u8]; 3] = [
 /// `endbr64`, or `bti c` or the `nop` in its place, which may come first.
 const LANDING_PADS: [&[u8]; 3] = [b"\x1f\x20\x03\xd5", b"\xf3\x0f\x1e\xfa", b"\x5f\x24\x03\xd5"];
 
-const LIBRARY_FOLDERS: &[&str] = &["/usr", "/lib", "/lib64", "/opt", "/nix"];
-/// How the functions of runtimes that are linked statically begin.
-const RUNTIME_PREFIXES: &[&str] = &[
-    "_",
-    "std::",
-    "core::",
-    "alloc::",
-    "runtime.",
-    "syscall.",
-    "internal/",
-    "os.",
-    "bufio.",
-    "fmt.",
-];
-
 pub(crate) struct Code {
     pub binaries: Binaries,
     pub functions: Functions,
     pub names: FunctionNames,
     pub sources: Sources,
+    /// Where the functions of each binary's static libraries start.
+    linked_in: FxHashMap<BinaryId, FxHashSet<u64>>,
 }
 
 impl Code {
@@ -61,6 +50,7 @@ impl Code {
             functions: Functions::new(naming.unnamed == Unnamed::ByBinary),
             sources: Sources::new(naming.inlined_calls),
             names: FunctionNames::new(naming),
+            linked_in: FxHashMap::default(),
         }
     }
 
@@ -121,17 +111,6 @@ impl Code {
         let function = self.functions[function];
         let known = self.binaries.object(function.start.binary).zip(function.symbol);
         known.map(|(object, symbol)| object.aliases_of(symbol)).unwrap_or_default()
-    }
-
-    /// Whether it is the user's code, not an installed library's or a language's runtime.
-    pub(crate) fn is_users(&mut self, function: FunctionId) -> bool {
-        let path = self.binaries.path(self.functions[function].start.binary);
-        let is_installed = path.is_some_and(|path| {
-            let is_shared = path.file_name().is_some_and(|it| it.to_string_lossy().contains(".so"));
-            is_shared && LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
-        });
-        let name = self.name(function).trim_start_matches(['<', '&']);
-        !is_installed && !RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     }
 
     pub(crate) fn is_excluded_by(&mut self, filter: &Filter, function: FunctionId) -> bool {

@@ -90,7 +90,7 @@ impl Roles {
     }
 
     fn role_of(&self, name: &str, library: &str) -> Option<Role> {
-        let is_llvm = is_openmp(library) && !library.starts_with("libgomp");
+        let is_llvm = library.starts_with("libomp") || library.starts_with("libiomp");
         let is_lock = |prefix| name.strip_prefix(prefix).is_some_and(|it| it.ends_with("lock"));
         Some(match name {
             "malloc" if self.engine_follows_malloc => Role::Malloc { is_entry: true },
@@ -125,10 +125,6 @@ impl Roles {
             _ => return None,
         })
     }
-}
-
-pub(super) fn is_openmp(library: &str) -> bool {
-    ["libgomp", "libomp", "libiomp"].iter().any(|prefix| library.starts_with(prefix))
 }
 
 /// What a thread waits for inside a library function whose name has one of these in it.

@@ -10,7 +10,7 @@ use emul_symbols::SourceLine;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::objects::Owner;
-use super::roles::{is_openmp, kind_of_wait};
+use super::roles::kind_of_wait;
 use crate::code::{BELOW_MAIN, Code, Location, Source};
 
 /// The most frames of the user's that a site keeps.
@@ -180,8 +180,7 @@ impl<'a> Namer<'a> {
     fn add_frames(&mut self, function: FunctionId, location: Location, frames: &mut Vec<Frame>) {
         let Source { mut line, mut inlined } = self.code.sources.known(location);
         let path = self.code.binaries.path(location.binary).map(|it| it.display().to_string());
-        let is_in_openmp = is_openmp(&self.code.binaries.file_name(location.binary));
-        let has_users_name = self.code.is_users(function);
+        let is_in_openmp = self.code.is_in_openmp(function);
         loop {
             let call = inlined.map(|id| self.code.sources.frames[id.0 as usize]);
             let name = match call {
@@ -196,7 +195,7 @@ impl<'a> Namer<'a> {
                 Some(_) => {
                     Ownership { my_folders: &[] }.is_my_source(path.as_deref(), &source.file)
                 }
-                None => has_users_name && source.function != BELOW_MAIN,
+                None => source.function != BELOW_MAIN && self.code.is_users(function),
             };
             frames.push(Frame { source, is_users, is_in_openmp });
             let Some(call) = call else { return };

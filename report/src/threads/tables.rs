@@ -7,7 +7,7 @@ use emul_profile::companion::{Sharing, Study, WaitKind, Waits};
 
 use super::findings::{lock_name, main_uses};
 use super::{sum, words};
-use crate::text::{Cell, Column, Style, TextTable, compact, grouped, percent};
+use crate::text::{Cell, Column, Style, TextTable, counted, grouped, percent};
 
 /// Rows that cost less than one part in this many of the elapsed time are left to `--top=0`.
 const NOTICEABLE: u64 = 10_000;
@@ -183,7 +183,7 @@ impl Tables<'_> {
         if let more @ 1.. = sharing.lines.saturating_sub(examples.len() as u64) {
             let cycles = sharing.cycles.saturating_sub(sum(examples.iter().map(|it| it.cycles)));
             let misses = sharing.misses.saturating_sub(sum(examples.iter().map(|it| it.misses)));
-            let note = format!("{} more such lines", compact(more));
+            let note = counted(more, "other such line");
             let row = [
                 grouped(cycles),
                 grouped(misses),

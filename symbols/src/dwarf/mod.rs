@@ -104,6 +104,20 @@ impl DebugInfo<'_> {
         finder.finish()
     }
 
+    pub(crate) fn outside_units(&self, addresses: &[u64]) -> Vec<u64> {
+        let query = Query { addresses, code: self.code };
+        let coverage = Coverage::read(self.image, query);
+        let sections = Sections::load(self.image, coverage.info_needed());
+        let (dwarf, mut outside) =
+            (sections.dwarf(None), Vec::from_iter(addresses.iter().map(Some)));
+        for unit in units::holding(&dwarf, self.image, &coverage, query) {
+            for range in dwarf.unit_ranges(&unit).into_iter().flatten().map_while(Result::ok) {
+                outside[query.within(range)].fill(None);
+            }
+        }
+        outside.into_iter().flatten().copied().collect()
+    }
+
     pub(crate) fn inline_frames(&self, addresses: &[u64], names: &mut Names) -> InlineFrames {
         let query = Query { addresses, code: self.code };
         let coverage = Coverage::read(self.image, query);

@@ -56,6 +56,7 @@ diagnoses! {
     sim_with_libomp_is_diagnosed: "sim-clang" on [4],
     openmp_with_libgomp_is_diagnosed: "openmp-gcc" on [4],
     openmp_with_libomp_is_diagnosed: "openmp-clang" on [2],
+    openmp_linked_statically_is_diagnosed: "openmp-static" on [2],
     pthreads_from_gcc_are_diagnosed: "pthreads-gcc" on [2],
     pthreads_from_clang_are_diagnosed: "pthreads-clang" on [4],
     cpp_threads_from_gcc_are_diagnosed: "threads-gcc" on [4],
@@ -257,6 +258,16 @@ int main(void) {
     probe((void *)6);
     return pthread_join(other, 0);
 }";
+
+#[test]
+fn a_static_c_library_is_not_taken_for_the_caller() {
+    let (program, dir) =
+        (Source::text("caller.c", CALLER).flags("-static").build(), Scratch::new());
+    dir.emul().args(["-q", "--syscalls", "-o", "out"]).arg(&program).succeed();
+    let report = json(&dir, "report out --syscalls");
+    let rows = items(&report["by_thread_and_caller"]).iter().filter(|it| it["name"] == "access");
+    assert_eq!(Vec::from_iter(rows.map(|it| &it["caller"])), ["probe", "probe"]);
+}
 
 #[test]
 fn system_calls_are_those_that_strace_counts() {
