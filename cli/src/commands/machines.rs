@@ -1,11 +1,11 @@
 //! `emul machines`: the machines that cycles can be estimated for.
 
 use std::ffi::OsString;
-use std::fmt::Write as _;
 use std::io::{ErrorKind, Write, stdout};
 
 use anyhow::Result;
 use emul_cachesim::{Geometry, Machine};
+use emul_report::text::{Cell, Column, Terminal, TextTable};
 
 use crate::machine;
 
@@ -30,12 +30,14 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn list() -> Result<String> {
-    let mut text = format!("{:<12}{:>8}{:>10}{:>8}  Core\n", "Name", "D1", "L2", "LL");
+    let [d1, l2, ll] = ["D1", "L2", "LL"].map(Column::number);
+    let mut table = TextTable::new(vec![Column::label("Name"), d1, l2, ll, Column::label("Core")]);
     for name in Machine::preset_names().chain([machine::HOST]) {
         let Machine { caches, l2, description, .. } = machine::load(name.as_ref())?;
         let [d1, l2, ll] = [caches.d1, l2, caches.ll].map(size);
-        writeln!(text, "{name:<12}{d1:>8}{l2:>10}{ll:>8}  {description}")?;
+        table.push([name, &d1, &l2, &ll, &description].map(Cell::from).into());
     }
+    let text = table.render(Terminal { width: None, has_colour: false });
     Ok(
         text + "\nChoose one with --machine=NAME. `emul machines NAME` prints it as a file to edit.\n"
     )
