@@ -7,6 +7,7 @@ mod check;
 mod counting;
 mod cycles;
 mod determinism;
+mod formats;
 mod forms;
 mod generate;
 mod gungraun;
