@@ -100,6 +100,7 @@ fn gcc() {
     for flags in ["-g", "-gdwarf-4", "-g -gdwarf64", "-g -ffunction-sections -Wl,--gc-sections"] {
         agrees_with_llvm(source("inlined.c"), &format!("gcc -O2 {flags} $SRC -o $OUT"));
     }
+    require!("g++", "g++");
     agrees_with_llvm(containers(), "g++ -O2 -g $SRC -o $OUT");
 }
 
@@ -140,6 +141,7 @@ fn other_architectures() {
 
 #[test]
 fn link_time_optimisation() {
+    require!("g++", "g++");
     let build = "g++ -O2 -g -flto $SRC -o $OUT";
     agrees_with_llvm(containers(), build);
     same_answers(build, &format!("{build} -gz"));
@@ -147,6 +149,7 @@ fn link_time_optimisation() {
 
 #[test]
 fn compressed_sections() {
+    require!("g++", "g++");
     let knows_zstd =
         Scratch::new().command("objcopy").arg("--help").succeed().stdout.contains("zstd");
     for version in [4, 5] {
@@ -164,6 +167,7 @@ fn compressed_sections() {
 
 #[test]
 fn split_units() {
+    require!("g++", "g++");
     require!("llvm-dwp", "llvm");
     require!("clang++", "clang");
     for compiler in ["g++ -gdwarf-4", "g++ -gdwarf-5", "clang++ -std=c++17 -gdwarf-5"] {
@@ -183,6 +187,7 @@ const SEPARATE: &str = "objcopy --only-keep-debug $OUT kept && strip $OUT";
 
 #[test]
 fn debug_link() {
+    require!("g++", "g++");
     let link = "objcopy --add-gnu-debuglink=kept $OUT";
     let anonymous = format!("{PLAIN} -Wl,--build-id=none");
     same_answers(
@@ -199,6 +204,7 @@ fn debug_link() {
 
 #[test]
 fn build_id() {
+    require!("g++", "g++");
     let build = format!("{PLAIN} -Wl,--build-id=0xabcdef01");
     let install = "mkdir -p debug/.build-id/ab && mv kept debug/.build-id/ab/cdef01.debug";
     let stripped = containers().command(&format!("{build} && {SEPARATE} && {install}")).build();
@@ -213,6 +219,7 @@ fn build_id() {
 
 #[test]
 fn dwz_supplement() {
+    require!("g++", "g++");
     require!("dwz", "dwz");
     for flags in ["", "--dwarf-5"] {
         same_answers(PLAIN, &format!("{PLAIN} && cp $OUT twin && dwz {flags} -m common $OUT twin"));

@@ -86,7 +86,10 @@ fn no_call_lacks_a_count_in_a_child_or_when_collection_starts_late() {
 
 #[test]
 fn inclusive_cost_is_own_cost_plus_calls() {
-    for name in ["shapes.c", "exceptions.cpp", "coroutines.c"] {
+    for name in ["shapes.c", "coroutines.c", "exceptions.cpp"] {
+        if name.ends_with(".cpp") {
+            require!("c++", "g++");
+        }
         let profile = profile(&program(name), &[]);
         let calls = profile.calls();
         let sum = |side: fn(&(String, String)) -> &String, name: &String| {
@@ -112,6 +115,7 @@ fn a_stub_is_its_callers_unless_asked_for() {
 
 #[test]
 fn cost_returns_to_a_function_after_an_exception_or_a_cold_part() {
+    require!("c++", "g++");
     let profile = profile(&program("exceptions.cpp"), &[]);
     assert_eq!(profile.call("my_catcher", "my_middle").count, 6);
     assert_eq!(profile.call("my_catcher", "my_work").count, 6);

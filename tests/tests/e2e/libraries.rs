@@ -169,7 +169,8 @@ fn measuring_changes_no_count() {
     let calls = report(&dir, "--calls out");
     assert_eq!(measured(&calls, "my_send"), json!([30, 3480, "main"]));
     assert_eq!(measured(&calls, "fputs"), json!([30, 90, "my_send"]));
-    assert_eq!(measured(&calls, "main"), json!([1, null, "(below main)"]));
+    // Its caller has a name only where the C library's symbols are installed.
+    assert_eq!(measured(&calls, "main").as_array().unwrap()[..2], [json!(1), json!(null)]);
     assert!(dir.emul().args(["report", "--calls", "out"]).succeed().stdout.contains("unknown"));
     let files = report(&dir, "--io out");
     let written =

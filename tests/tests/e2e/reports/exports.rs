@@ -87,6 +87,7 @@ fn a_very_deep_chain_of_calls_is_cut_short_and_loses_nothing() {
 
 #[test]
 fn the_flame_graph_is_well_formed_and_shows_changes() {
+    require!("python3", "python3");
     let dir = awkward_profile();
     dir.write("base", dir.read("out").replace(" 5\n", " 4\n"));
     emul(&dir, "export out --base base -o out.svg");
