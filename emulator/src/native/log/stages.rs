@@ -57,27 +57,50 @@ fn access_of(record: &Record) -> Access {
     Access { address: record.value, size: description.size(), kind }
 }
 
+/// Picks out the accesses and the surprises, and counts the mispredictions, which need no model.
+#[inline(never)]
+fn sort(batch: &[Record], stages: &mut Stages) -> [Selection; 2] {
+    let [mut accesses, mut surprises] = [Selection::new(), Selection::new()];
+    for (position, (record, amounts)) in batch.iter().zip(&mut stages.amounts).enumerate() {
+        let description = record.probe.description;
+        let is = |kind| description.is(kind);
+        let is_direction = is(ProbeKind::SurprisinglyTaken) | is(ProbeKind::SurprisinglyNotTaken);
+        accesses.add_if(description.is_access(), position);
+        surprises.add_if(is_direction | is(ProbeKind::SurprisingTarget), position);
+        *amounts = [is(ProbeKind::WrongDirection).into(), is(ProbeKind::WrongTarget).into(), 0];
+    }
+    [accesses, surprises]
+}
+
 impl<const CALLS: bool> Replay<'_, CALLS> {
     /// Takes only misses of inline caches, mispredictions, surprises and new frames.
     pub(super) fn in_stages(&mut self, records: &mut [Record], stages: &mut Stages, line: u64) {
         stages.previous = Record::default();
         for batch in records.chunks_mut(MOST_RECORDS) {
-            let misses = self.last_level(batch, stages, line);
+            let [accesses, surprises] = sort(batch, stages);
+            let misses = self.last_level(batch, &accesses, stages, line);
             if self.meter.plan.cycles.is_some() {
-                self.price(batch, &misses, stages);
+                self.price(batch, &misses, &surprises, stages);
             }
             self.charge(batch, stages);
         }
     }
 
     #[inline(never)]
-    fn last_level(&mut self, batch: &mut [Record], stages: &mut Stages, line: u64) -> Selection {
+    fn last_level(
+        &mut self,
+        batch: &mut [Record],
+        accesses: &Selection,
+        stages: &mut Stages,
+        line: u64,
+    ) -> Selection {
         let (mut misses, mut previous) = (Selection::new(), stages.previous);
         let last_level = self.meter.models.last_level();
         let (line_bits, mut lines) = (last_level.line_bits(), 0);
-        for (position, (record, amounts)) in batch.iter_mut().zip(&mut stages.amounts).enumerate() {
-            let description = record.probe.description;
-            let is_miss = description.is_access() & !is_same_access(record, &previous);
+        for position in accesses.iter() {
+            let record = &mut batch[position];
+            let (description, is_miss) =
+                (record.probe.description, !is_same_access(record, &previous));
             previous = *record;
             if description.skipped() != 0 {
                 record.move_to_first_in_line(line);
@@ -89,8 +112,7 @@ impl<const CALLS: bool> Replay<'_, CALLS> {
                 stages.lines[lines % MOST_LINES] = (line, position as u8);
                 lines += usize::from(is_touched);
             }
-            let first = is_miss | description.is(ProbeKind::WrongDirection);
-            *amounts = [first.into(), description.is(ProbeKind::WrongTarget).into(), 0];
+            stages.amounts[position][0] = is_miss.into();
         }
         stages.previous = previous;
         last_level.touch_all(&mut stages.lines[..lines], |position, missed| {
@@ -100,16 +122,15 @@ impl<const CALLS: bool> Replay<'_, CALLS> {
     }
 
     #[inline(never)]
-    fn price(&mut self, batch: &[Record], misses: &Selection, stages: &mut Stages) {
-        let (mut surprises, mut fetched) = (Selection::new(), 0);
-        for (position, record) in batch.iter().enumerate() {
-            let is = |kind| record.probe.description.is(kind);
-            let is_direction =
-                is(ProbeKind::SurprisinglyTaken) | is(ProbeKind::SurprisinglyNotTaken);
-            surprises.add_if(is_direction | is(ProbeKind::SurprisingTarget), position);
-            fetched ^= self.meter.code.instruction(record.instruction()).length;
-        }
-        std::hint::black_box(fetched);
+    fn price(
+        &mut self,
+        batch: &[Record],
+        misses: &Selection,
+        surprises: &Selection,
+        stages: &mut Stages,
+    ) {
+        let length = |record: &Record| self.meter.code.instruction(record.instruction()).length;
+        std::hint::black_box(batch.iter().map(length).fold(0, u8::wrapping_add));
         for position in misses.iter() {
             let (record, amounts) = (&batch[position], &mut stages.amounts[position]);
             let at = self.occurrence(record);
@@ -124,15 +145,17 @@ impl<const CALLS: bool> Replay<'_, CALLS> {
 
     #[inline(never)]
     fn charge(&mut self, batch: &[Record], stages: &Stages) {
-        let (mut costly, mut fetched) = (Selection::new(), 0);
+        let mut costly = Selection::new();
         for (position, (record, amounts)) in batch.iter().zip(&stages.amounts).enumerate() {
             let is_frame = CALLS && record.probe.description.is_new_frame();
             costly.add_if(is_frame | (amounts[0] | amounts[1] | amounts[2] != 0), position);
-            if CALLS {
-                fetched ^= self.meter.peek_ledger(self.context(record), record.instruction());
-            }
         }
-        std::hint::black_box(fetched);
+        if CALLS {
+            let peek = |it: &Record| self.meter.peek_ledger(self.context(it), it.instruction());
+            std::hint::black_box(
+                costly.iter().map(|it| peek(&batch[it])).fold(0, u32::wrapping_add),
+            );
+        }
         for position in costly.iter() {
             let record = &batch[position];
             let (at, description) = (self.occurrence(record), record.probe.description);
