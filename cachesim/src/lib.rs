@@ -24,5 +24,5 @@ pub use event::Event;
 pub use geometry::{CacheExtras, Caches, Geometry, GeometryError};
 pub use hierarchy::{Hierarchy, Misses};
 pub use line_use::UseCharge;
-pub use packed::{NumberedLine, PackedCache};
+pub use packed::{Batch, PackedCache};
 pub use tables::{CodeRecords, CoreTables, TableLayout};

@@ -16,6 +16,7 @@ const MOST_WAYS: u32 = 16;
 const MOST_SETS: u32 = 1 << 17;
 /// With this many bits of an address in the set and the offset, the rest fit a tag.
 const FEWEST_INDEX_BITS: u32 = 16;
+const MOST_SEARCHES: usize = 2 << u8::BITS;
 const NIBBLES: u64 = 0x1111_1111_1111_1111;
 
 /// Each way's tag with its top bit set, or zero.
@@ -29,6 +30,8 @@ pub struct PackedCache {
     tags: Vec<Tags>,
     /// Each set's ways, the most recent in the lowest nibble.
     orders: Vec<u64>,
+    /// Kept only to save clearing it.
+    searches: Box<[Search; MOST_SEARCHES]>,
     sets: Sets,
     line_bits: u32,
     oldest_shift: u32,
@@ -52,8 +55,42 @@ impl Sets {
     }
 }
 
-/// A line, and the caller's number for the access that touches it.
-pub type NumberedLine = (u64, u8);
+/// A line that has to be searched for, and the caller's number for the access that touches it.
+#[derive(Clone, Copy, Default)]
+struct Search {
+    set: u32,
+    tag: i32,
+    number: u8,
+}
+
+/// Lines that are touched in order, and whose misses are found out together.
+pub struct Batch<'a> {
+    sets: Sets,
+    line_bits: u32,
+    most_recent: &'a mut [i32],
+    searches: &'a mut [Search; MOST_SEARCHES],
+    length: usize,
+}
+
+impl Batch<'_> {
+    /// Touches the one or two lines of an access. No two accesses may have the same number.
+    #[inline(always)]
+    pub fn touch(&mut self, address: u64, size: u32, number: u8) {
+        let last_byte = address.wrapping_add(size.into()).wrapping_sub(1);
+        let [lower, upper] = [address, last_byte].map(|address| address >> self.line_bits);
+        self.touch_line(lower, number);
+        if upper != lower {
+            self.touch_line(upper, number);
+        }
+    }
+
+    #[inline(always)]
+    fn touch_line(&mut self, line: u64, number: u8) {
+        let (set, tag) = self.sets.split(line);
+        self.searches[self.length % MOST_SEARCHES] = Search { set: set as u32, tag, number };
+        self.length += usize::from(std::mem::replace(&mut self.most_recent[set], tag) != tag);
+    }
+}
 
 impl PackedCache {
     /// `None` for a shape that does not fit.
@@ -67,6 +104,7 @@ impl PackedCache {
             line_bits: geometry.line_bits(),
             tags: vec![Tags::default(); sets as usize],
             orders: vec![0xfedc_ba98_7654_3210; sets as usize],
+            searches: Box::new([Search::default(); _]),
             sets: Sets {
                 count: sets.into(),
                 bits: sets.is_power_of_two().then(|| sets.ilog2() as u8),
@@ -75,26 +113,20 @@ impl PackedCache {
         })
     }
 
-    pub fn line_bits(&self) -> u32 {
-        self.line_bits
-    }
-
-    /// Touches the lines in order, and tells whether each missed, unless it was the most recent of
-    /// its set. `lines` is used up.
+    /// Tells whether each line that `fill` touches missed, unless it was the most recent of its set.
     #[inline(always)]
-    pub fn touch_all(&mut self, lines: &mut [NumberedLine], mut tell: impl FnMut(u8, bool)) {
-        let (sets, most_recent, mut kept) = (self.sets, &mut self.most_recent[..], 0);
-        for index in 0..lines.len() {
-            let (set, tag) = sets.split(lines[index].0);
-            lines[kept] = lines[index];
-            kept += usize::from(std::mem::replace(&mut most_recent[set], tag) != tag);
-        }
-        let places = lines[..kept].iter().map(|&(line, number)| (sets.split(line), number));
+    pub fn touch_all(&mut self, fill: impl FnOnce(&mut Batch), mut tell: impl FnMut(u8, bool)) {
+        let Self { sets, line_bits, ref mut most_recent, ref mut searches, .. } = *self;
+        let mut batch = Batch { sets, line_bits, most_recent, searches, length: 0 };
+        fill(&mut batch);
+        let length = batch.length;
         // Reading every set first lets the host's own misses overlap.
-        let read = |((set, _), _): ((usize, _), _)| self.tags[set].0[0] ^ self.orders[set] as i32;
-        std::hint::black_box(places.clone().map(read).fold(0, i32::wrapping_add));
-        for ((set, tag), number) in places {
-            tell(number, self.search(set, tag));
+        let sets = self.searches[..length].iter().map(|search| search.set as usize);
+        let read = |set: usize| self.tags[set].0[0] ^ self.orders[set] as i32;
+        std::hint::black_box(sets.map(read).fold(0, i32::wrapping_add));
+        for index in 0..length {
+            let Search { set, tag, number } = self.searches[index];
+            tell(number, self.search(set as usize, tag));
         }
     }
 

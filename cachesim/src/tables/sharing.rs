@@ -38,7 +38,7 @@ const WATCHED: u64 = 1 << 63;
 
 /// A `line` is the address of a line's first byte.
 impl CoreTables {
-    pub fn allow_watching(&mut self, accesses: u32) {
+    pub(crate) fn allow_watching(&mut self, accesses: u32) {
         self.set(self.layout.watch_mark(), WATCHED.to_le_bytes());
         self.set(self.layout.watch_allowance(), u64::from(accesses).to_le_bytes());
     }

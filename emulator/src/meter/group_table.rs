@@ -45,6 +45,11 @@ impl Entry {
     }
 }
 
+/// Both can then be compared at once.
+fn joined(context: u32, key: u32) -> u64 {
+    u64::from(key) << 32 | u64::from(context)
+}
+
 pub(super) struct GroupTable {
     entries: Vec<Entry>,
     used: usize,
@@ -73,16 +78,26 @@ impl GroupTable {
         instruction: InstructionId,
         group: Group,
     ) -> &mut [u32; 3] {
-        let wanted = Entry {
-            context: context.0,
-            key: (instruction.0 + 1) << 2 | group as u32,
-            sums: [0; 3],
-        };
-        let mut position = self.position(wanted);
-        if self.entries[position].key == 0 {
-            position = self.insert(wanted);
+        let key = (instruction.0 + 1) << 2 | group as u32;
+        let mut position = self.home(context.0, instruction);
+        if joined(self.entries[position].context, self.entries[position].key)
+            != joined(context.0, key)
+        {
+            position = self.find_or_insert(context.0, key);
         }
         &mut self.entries[position].sums
+    }
+
+    /// An entry that is found is moved to its home. That keeps the other one within its run.
+    #[inline(never)]
+    fn find_or_insert(&mut self, context: u32, key: u32) -> usize {
+        let wanted = Entry { context, key, sums: [0; 3] };
+        let (home, position) = (self.home(context, wanted.instruction()), self.position(wanted));
+        if self.entries[position].key == 0 {
+            return self.insert(wanted);
+        }
+        self.entries.swap(home, position);
+        home
     }
 
     /// Removes the entries of the `wanted` contexts.
@@ -123,8 +138,9 @@ impl GroupTable {
         let mut position = self.home(wanted.context, wanted.instruction());
         loop {
             let entry = &self.entries[position];
-            let joined = |entry: &Entry| u64::from(entry.key) << 32 | u64::from(entry.context);
-            if joined(entry) == joined(&wanted) || entry.key == 0 {
+            if joined(entry.context, entry.key) == joined(wanted.context, wanted.key)
+                || entry.key == 0
+            {
                 return position;
             }
             position = if position + 1 == self.entries.len() { 0 } else { position + 1 };

@@ -39,9 +39,15 @@ impl Ledger {
         let sums = self.groups.sums(context, instruction, group);
         *sums = [sums[0] + amounts[0], sums[1] + amounts[1], sums[2] + amounts[2]];
         if (sums[0] | sums[2] | sums[1]) >> 31 != 0 {
-            for (event, sum) in group.events().into_iter().zip(std::mem::take(sums)) {
-                self.add(context, instruction, event, sum.into());
-            }
+            self.empty_group(context, instruction, group);
+        }
+    }
+
+    #[cold]
+    fn empty_group(&mut self, context: ContextId, instruction: InstructionId, group: Group) {
+        let sums = std::mem::take(self.groups.sums(context, instruction, group));
+        for (event, sum) in group.events().into_iter().zip(sums) {
+            self.add(context, instruction, event, sum.into());
         }
     }
 

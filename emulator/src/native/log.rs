@@ -15,7 +15,7 @@ pub(super) use self::sharing::Sharing;
 use self::stages::Stages;
 use super::header::Header;
 use super::mode::{Caches, Mode};
-use crate::meter::{Meter, Occurrence, TICKS_PER_INSTRUCTION};
+use crate::meter::{Group, Meter, Occurrence, TICKS_PER_INSTRUCTION};
 use crate::{GuestAddr, InstructionId, Optimisation};
 
 /// Enough to pay for an exit, and little enough to leave the host's caches to the guest.
@@ -101,6 +101,19 @@ impl Description {
 
     fn is(self, kind: ProbeKind) -> bool {
         self.kind_number() == kind as usize
+    }
+
+    fn is_any(self, kinds: &[ProbeKind]) -> bool {
+        kinds.iter().map(|&kind| 1 << kind as u32).sum::<u32>() >> self.kind_number() & 1 != 0
+    }
+
+    fn group(self) -> Group {
+        match self.kind_number() {
+            0 => Group::Fetch,
+            1 => Group::Read,
+            2 => Group::Write,
+            _ => Group::Branch,
+        }
     }
 
     fn is_access(self) -> bool {

@@ -223,10 +223,9 @@ impl Builder<'_> {
         self.asm.alu(Alu::Xor, Size::Dword, chosen, chosen);
         for way in 1..ways {
             let stamp = stamp_of(self.asm, way);
-            self.asm.mov(Rcx, stamp);
-            self.asm.alu(Alu::Cmp, Size::Qword, Rcx, oldest);
-            self.asm.move_if(Condition::BELOW, Size::Qword, oldest, Rcx);
-            self.asm.move_if(Condition::BELOW, Size::Dword, chosen, offsets.plus(way as usize * 4));
+            self.asm.alu(Alu::Cmp, Size::Qword, oldest, stamp);
+            self.asm.move_if(Condition::ABOVE, Size::Qword, oldest, stamp);
+            self.asm.move_if(Condition::ABOVE, Size::Dword, chosen, offsets.plus(way as usize * 4));
         }
         self.asm.alu(Alu::Add, Size::Qword, T1, chosen);
     }

@@ -4,15 +4,14 @@
 //! record by record therefore costs the host several mispredictions for each. But no model depends
 //! on a later one, so each can take its own records in a loop that has almost no branches.
 
-use emul_cachesim::{Access, AccessKind, NumberedLine};
+use std::cell::Cell;
+
+use emul_cachesim::{Access, AccessKind, Batch};
 
 use super::{ProbeKind, Record, Replay, is_same_access};
-use crate::meter::Group;
 
 /// A record's position fits a byte, and so needs no check against the arrays below.
 pub(super) const MOST_RECORDS: usize = u8::MAX as usize;
-
-const MOST_LINES: usize = 2 * (MOST_RECORDS + 1);
 
 /// Some of a batch's records.
 struct Selection {
@@ -32,22 +31,22 @@ impl Selection {
     }
 
     #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = usize> {
+    fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.positions[..self.length.into()].iter().map(|&position| position.into())
     }
 }
 
 /// What the stages hand on to each other. It is kept only to save clearing it.
 pub(super) struct Stages {
-    lines: [NumberedLine; MOST_LINES],
     /// What each record adds to the events of its group.
     amounts: [[u32; 3]; MOST_RECORDS + 1],
+    /// The last of the batch before.
     previous: Record,
 }
 
 impl Default for Stages {
     fn default() -> Self {
-        Self { lines: [(0, 0); _], amounts: [[0; 3]; _], previous: Record::default() }
+        Self { amounts: [[0; 3]; _], previous: Record::default() }
     }
 }
 
@@ -57,19 +56,30 @@ fn access_of(record: &Record) -> Access {
     Access { address: record.value, size: description.size(), kind }
 }
 
-/// Picks out the accesses and the surprises, and counts the mispredictions, which need no model.
+/// Picks out the accesses and the surprises, and counts what needs no model.
 #[inline(never)]
 fn sort(batch: &[Record], stages: &mut Stages) -> [Selection; 2] {
     let [mut accesses, mut surprises] = [Selection::new(), Selection::new()];
     for (position, (record, amounts)) in batch.iter().zip(&mut stages.amounts).enumerate() {
-        let description = record.probe.description;
-        let is = |kind| description.is(kind);
-        let is_direction = is(ProbeKind::SurprisinglyTaken) | is(ProbeKind::SurprisinglyNotTaken);
-        accesses.add_if(description.is_access(), position);
-        surprises.add_if(is_direction | is(ProbeKind::SurprisingTarget), position);
-        *amounts = [is(ProbeKind::WrongDirection).into(), is(ProbeKind::WrongTarget).into(), 0];
+        use ProbeKind::*;
+        let is = |kinds: &[ProbeKind]| record.probe.description.is_any(kinds);
+        accesses.add_if(is(&[Fetch, Read, Write]), position);
+        surprises
+            .add_if(is(&[SurprisinglyTaken, SurprisinglyNotTaken, SurprisingTarget]), position);
+        *amounts = [is(&[Fetch, Read, Write, WrongDirection]).into(), is(&[WrongTarget]).into(), 0];
     }
     [accesses, surprises]
+}
+
+/// Picks out the new frames, and the records that have cost something.
+#[inline(never)]
+fn costly(batch: &[Record], stages: &Stages) -> Selection {
+    let mut costly = Selection::new();
+    for (position, (record, amounts)) in batch.iter().zip(&stages.amounts).enumerate() {
+        let is_frame = record.probe.description.is_new_frame();
+        costly.add_if(is_frame | (amounts[0] | amounts[1] | amounts[2] != 0), position);
+    }
+    costly
 }
 
 impl<const CALLS: bool> Replay<'_, CALLS> {
@@ -78,11 +88,14 @@ impl<const CALLS: bool> Replay<'_, CALLS> {
         stages.previous = Record::default();
         for batch in records.chunks_mut(MOST_RECORDS) {
             let [accesses, surprises] = sort(batch, stages);
-            let misses = self.last_level(batch, &accesses, stages, line);
+            self.last_level(batch, &accesses, stages, line);
             if self.meter.plan.cycles.is_some() {
-                self.price(batch, &misses, &surprises, stages);
+                self.price(batch, &accesses, &surprises, stages);
+                self.charge(batch, costly(batch, stages).iter(), stages);
+            } else {
+                self.charge(batch, 0..batch.len(), stages);
             }
-            self.charge(batch, stages);
+            stages.previous = batch[batch.len() - 1];
         }
     }
 
@@ -93,48 +106,47 @@ impl<const CALLS: bool> Replay<'_, CALLS> {
         accesses: &Selection,
         stages: &mut Stages,
         line: u64,
-    ) -> Selection {
-        let (mut misses, mut previous) = (Selection::new(), stages.previous);
-        let last_level = self.meter.models.last_level();
-        let (line_bits, mut lines) = (last_level.line_bits(), 0);
-        for position in accesses.iter() {
-            let record = &mut batch[position];
-            let (description, is_miss) =
-                (record.probe.description, !is_same_access(record, &previous));
-            previous = *record;
-            if description.skipped() != 0 {
-                record.move_to_first_in_line(line);
+    ) {
+        let amounts = Cell::from_mut(&mut stages.amounts).as_array_of_cells();
+        let fill = |lines: &mut Batch| {
+            let mut last_address = stages.previous.value;
+            for position in accesses.iter() {
+                if batch[position].probe.description.skipped() != 0 {
+                    batch[position].move_to_first_in_line(line);
+                }
+                let (record, previous) = (&batch[position], || batch[..position].last());
+                // An access that missed on two lines has two records, and is one miss.
+                if std::mem::replace(&mut last_address, record.value) == record.value
+                    && is_same_access(record, previous().unwrap_or(&stages.previous))
+                {
+                    amounts[position].set([0; 3]);
+                } else {
+                    lines.touch(record.value, record.probe.description.size(), position as u8);
+                }
             }
-            misses.add_if(is_miss, position);
-            let last_byte = record.value.wrapping_add(description.size().into()).wrapping_sub(1);
-            let [lower, upper] = [record.value, last_byte].map(|address| address >> line_bits);
-            for (line, is_touched) in [(lower, is_miss), (upper, is_miss & (upper != lower))] {
-                stages.lines[lines % MOST_LINES] = (line, position as u8);
-                lines += usize::from(is_touched);
-            }
-            stages.amounts[position][0] = is_miss.into();
-        }
-        stages.previous = previous;
-        last_level.touch_all(&mut stages.lines[..lines], |position, missed| {
-            stages.amounts[usize::from(position)][1] |= u32::from(missed);
+        };
+        self.meter.models.last_level().touch_all(fill, |position, missed| {
+            let of_last_level = &amounts[usize::from(position)].as_array_of_cells()[1];
+            of_last_level.update(|amount| amount | u32::from(missed));
         });
-        misses
     }
 
     #[inline(never)]
     fn price(
         &mut self,
         batch: &[Record],
-        misses: &Selection,
+        accesses: &Selection,
         surprises: &Selection,
         stages: &mut Stages,
     ) {
         let length = |record: &Record| self.meter.code.instruction(record.instruction()).length;
         std::hint::black_box(batch.iter().map(length).fold(0, u8::wrapping_add));
-        for position in misses.iter() {
+        for position in accesses.iter() {
             let (record, amounts) = (&batch[position], &mut stages.amounts[position]);
-            let at = self.occurrence(record);
-            amounts[2] = self.meter.memory_cycles(at, access_of(record), amounts[1] != 0);
+            if amounts[0] != 0 {
+                let at = self.occurrence(record);
+                amounts[2] = self.meter.memory_cycles(at, access_of(record), amounts[1] != 0);
+            }
         }
         for position in surprises.iter() {
             let record = &batch[position];
@@ -144,26 +156,23 @@ impl<const CALLS: bool> Replay<'_, CALLS> {
     }
 
     #[inline(never)]
-    fn charge(&mut self, batch: &[Record], stages: &Stages) {
-        let mut costly = Selection::new();
-        for (position, (record, amounts)) in batch.iter().zip(&stages.amounts).enumerate() {
-            let is_frame = CALLS && record.probe.description.is_new_frame();
-            costly.add_if(is_frame | (amounts[0] | amounts[1] | amounts[2] != 0), position);
-        }
+    fn charge(
+        &mut self,
+        batch: &[Record],
+        positions: impl Iterator<Item = usize> + Clone,
+        stages: &Stages,
+    ) {
+        let records = positions.map(|it| (&batch[it], stages.amounts[usize::from(it as u8)]));
         if CALLS {
             let peek = |it: &Record| self.meter.peek_ledger(self.context(it), it.instruction());
-            std::hint::black_box(
-                costly.iter().map(|it| peek(&batch[it])).fold(0, u32::wrapping_add),
-            );
+            std::hint::black_box(records.clone().map(|it| peek(it.0)).fold(0, u32::wrapping_add));
         }
-        for position in costly.iter() {
-            let record = &batch[position];
+        for (record, amounts) in records {
             let (at, description) = (self.occurrence(record), record.probe.description);
             if CALLS && description.is_new_frame() {
                 self.meter.thread.strand.announce(at.depth as usize, record.probe.instruction);
             } else {
-                let group = Group::ALL[description.kind_number().min(Group::Branch as usize)];
-                self.meter.charge_group(at, group, stages.amounts[position]);
+                self.meter.charge_group(at, description.group(), amounts);
             }
         }
     }
