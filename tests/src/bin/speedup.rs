@@ -1,11 +1,14 @@
-//! Compares the predicted speed-up on two threads with the native one, for the parallel samples.
+//! Compares the predicted speed-up on two threads with the native one, for the parallel samples,
+//! and measures what simulating cores costs.
 
-use std::process::ExitCode;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
 use clap::Parser;
 use emul_tests::{ParallelSample, Run, Scratch, emul_built_in};
 use serde_json::Value;
+use wait4::Wait4;
 
 const TOLERANCE: f64 = 0.25;
 
@@ -35,7 +38,7 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn complete(&self, command: &mut std::process::Command, threads: u32) {
+    fn complete(&self, command: &mut Command, threads: u32) {
         self.sample.add_arguments(command, self.phase, threads, self.is_fixed);
         command.arg(self.options.scale.to_string());
     }
@@ -58,7 +61,7 @@ impl Case<'_> {
         times[times.len() / 2]
     }
 
-    fn predicted_cycles(&self, emul: &std::path::Path, threads: u32) -> f64 {
+    fn predicted_cycles(&self, emul: &Path, threads: u32) -> f64 {
         let mut command = self.dir.command(emul);
         command.args(["-q", "--deterministic", "-o", "out", &format!("--cores={threads}")]);
         self.complete(command.arg(&self.sample.executable), threads);
@@ -68,14 +71,28 @@ impl Case<'_> {
         let report: Value = serde_json::from_str(&report.stdout).expect("the report is JSON");
         report["processes"][0]["elapsed"].as_f64().expect("the report has the elapsed time")
     }
+
+    /// The CPU time of four threads with `--cores=4`, over that without.
+    fn cost_of_cores(&self, emul: &Path) -> f64 {
+        let seconds = |options: &[&str]| {
+            let mut command = self.dir.command(emul);
+            command.args(["-q", "-o", "out"]).args(options).arg(&self.sample.executable);
+            self.complete(command.stdout(Stdio::null()), 4);
+            let ended = command.spawn().and_then(Wait4::wait4).expect("emul starts");
+            assert!(ended.status.success(), "{command:?} failed");
+            (ended.rusage.utime + ended.rusage.stime).as_secs_f64()
+        };
+        seconds(&["--cores=4"]) / seconds(&[])
+    }
 }
 
 fn main() -> ExitCode {
     let (options, dir, emul) = (Options::parse(), Scratch::new(), emul_built_in("release"));
     let is_wanted =
         |name: &&str| options.names.is_empty() || options.names.iter().any(|it| name.contains(it));
-    let (mut errors, mut misranked) = (Vec::new(), 0);
-    println!("| Program | Phase | Native | Predicted | Error |\n|---|---|--:|--:|--:|");
+    let (mut errors, mut costs, mut misranked) = (Vec::new(), Vec::new(), 0);
+    println!("| Program | Phase | Native | Predicted | Error | Cost of cores |");
+    println!("|---|---|--:|--:|--:|--:|");
     for sample in
         ParallelSample::NAMES.into_iter().filter(is_wanted).filter_map(ParallelSample::build)
     {
@@ -86,12 +103,13 @@ fn main() -> ExitCode {
                 let [one, two] = [1, 2].map(|threads| case.predicted_cycles(&emul, threads));
                 let (predicted, twin) = (one / two, if is_fixed { " fixed" } else { "" });
                 let error = predicted / native - 1.0;
-                let name = &sample.name;
+                let (name, cost) = (&sample.name, case.cost_of_cores(&emul));
                 println!(
-                    "| {name} | {phase}{twin} | {native:.2} | {predicted:.2} | {:+.0}% |",
+                    "| {name} | {phase}{twin} | {native:.2} | {predicted:.2} | {:+.0}% | {cost:.2}× |",
                     100.0 * error
                 );
                 errors.push(error.abs());
+                costs.push(cost);
                 two
             });
             misranked += usize::from(faulty <= fixed);
@@ -102,5 +120,9 @@ fn main() -> ExitCode {
     let median = 100.0 * errors.get(errors.len() / 2).unwrap_or(&0.0);
     println!("\n{close} of {} are within 25%; the median error is {median:.0}%.", errors.len());
     println!("{misranked} faults are predicted to be no slower than their fixes.");
+    costs.sort_by(f64::total_cmp);
+    if let (Some(median), Some(most)) = (costs.get(costs.len() / 2), costs.last()) {
+        println!("The median cost of cores is {median:.2}×, and the greatest {most:.2}×.");
+    }
     ExitCode::from(u8::from(misranked > 0))
 }

@@ -18,6 +18,11 @@ pub(crate) const MODES: &[Mode] = &[
         emul: Some(""),
     },
     Mode {
+        name: "cachegrind-defaults",
+        valgrind: "--tool=cachegrind --cache-sim=yes --branch-sim=yes",
+        emul: Some("--tool=cachegrind"),
+    },
+    Mode {
         name: "cycles",
         valgrind: "--tool=cachegrind --cache-sim=yes --branch-sim=yes",
         emul: Some("--tool=cachegrind --cache-sim=yes --branch-sim=yes --cycles=yes"),
