@@ -8,6 +8,7 @@ mod machine;
 mod run;
 
 use emul_emulator::Startup;
+use emul_harness::supervisor;
 
 use run::Personality;
 
@@ -20,6 +21,10 @@ fn start(mut startup: Startup) -> u8 {
         Some("run") => _ = startup.arguments.remove(1),
         Some(word) if commands::exists(word) => {
             return commands::dispatch(&startup.without_guest());
+        }
+        Some(supervisor::OPTION) => {
+            let supervised = supervisor::supervise(&startup.without_guest()[2..]);
+            return supervised.inspect_err(|error| eprintln!("emul: {error}")).map_or(1, |()| 0);
         }
         _ => {}
     }

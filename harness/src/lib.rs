@@ -6,8 +6,8 @@
 
 pub mod check;
 mod files;
-mod process;
 pub mod scale;
+pub mod supervisor;
 mod toml_file;
 
 pub use toml_file::FileError;

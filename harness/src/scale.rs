@@ -6,7 +6,7 @@ use std::io;
 use std::num::NonZeroU32;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use emul_profile::{Detail, LoadError, Loaded};
 use emul_report::threads::{Scaling, studies};
 
 use crate::files::{files_in, per_process_file};
-use crate::process::{self, Ending};
+use crate::supervisor::{self, Ending};
 
 const PLACEHOLDER: &[u8] = b"{cores}";
 const PROFILE_PREFIX: &str = "callgrind.out.";
@@ -93,7 +93,7 @@ impl Scale<'_> {
             [PROFILE_PREFIX, "emul.callgrind.out."].map(|prefix| files_in(folder, prefix));
         earlier.iter().flatten().try_for_each(fs::remove_file).map_err(unwritable)?;
         let profiles = std::path::absolute(folder.join(PROFILE_PREFIX)).map_err(unwritable)?;
-        let mut command = Command::new(self.emul);
+        let mut command = supervisor::supervised(self.emul);
         command
             .args(["run", "--deterministic", "-q"])
             .args(self.options)
@@ -102,9 +102,8 @@ impl Scale<'_> {
             .arg("--")
             .args(self.command.iter().map(|word| with_cores(word, cores)))
             .env("OMP_NUM_THREADS", cores.to_string())
-            .stdin(self.stdin()?)
-            .stdout(Stdio::null());
-        let ending = process::run(&mut command, Duration::MAX, self.stop)
+            .stdin(self.stdin()?);
+        let ending = supervisor::run(command, Duration::MAX, self.stop)
             .map_err(|error| ScaleError::File("start", self.emul.to_owned(), error))?;
         match ending {
             Ending::Exited(status) if status.success() => {}

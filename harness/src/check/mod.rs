@@ -7,6 +7,7 @@ mod formats;
 mod measurement;
 mod outcome;
 mod runner;
+mod store;
 #[cfg(test)]
 mod testing;
 
@@ -18,8 +19,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
-use emul_profile::AtomicFile;
-
 use crate::toml_file::{FileError, TomlFile};
 use baseline::{Baseline, Record};
 use config::Bench;
@@ -27,6 +26,7 @@ pub use formats::Format;
 use outcome::BenchOutcome;
 pub use outcome::{Outcome, Status};
 use runner::{Failure, Measured, Runner};
+use store::{ListingWatch, Purpose, Store};
 
 /// What keeps a check from having any outcome.
 #[derive(Debug, thiserror::Error)]
@@ -89,31 +89,55 @@ impl Check<'_> {
     pub fn run(&self) -> Result<Outcome, Error> {
         let benches = self.read_config()?;
         let chosen = self.choose(&benches)?;
-        let path =
-            self.baseline.map_or(self.config.with_extension("baseline.toml"), Path::to_owned);
-        let mut baseline = self.read_baseline(&path)?;
-        let placeholder = self.update.then(|| Placeholder::create(&path));
-        let measured = self.measure(&chosen)?;
-        drop(placeholder);
-
-        let judge = |(bench, measured): (&&Bench, _)| {
-            BenchOutcome::new(bench, baseline.records.get(&bench.name), measured, self.update)
+        let store = self.open_store()?;
+        let old = store.read()?;
+        let pass = || self.pass(&benches, &chosen, &store, &old);
+        let is_first = self.update && store.path.symlink_metadata().is_err();
+        let watch = is_first.then(|| ListingWatch::beside(&store.path));
+        let (outcome, written) = pass()?;
+        // A benchmark that lists the baseline's folder, as Python does, will find one more file
+        // there in every later check. So it is measured again, now that the file exists.
+        let Some(written) = written.filter(|_| watch.is_some_and(|it| it.may_have_been_listed()))
+        else {
+            return Ok(outcome);
         };
-        let mut outcomes: Vec<_> = chosen.iter().zip(&measured).map(judge).collect();
-        if self.names.is_empty() {
-            let is_gone = |name: &String| benches.iter().all(|bench| bench.name != *name);
-            let gone = baseline.records.extract_if(.., |name, _| is_gone(name));
-            outcomes.extend(gone.map(|(name, _)| BenchOutcome::removed(name, self.update)));
+        let again = pass();
+        if !matches!(again, Ok((_, Some(_)))) {
+            store.remove_if_it_is(&written)?;
         }
-        let mut outcome = Outcome { benches: outcomes, baseline: path, is_update: self.update };
-        outcome.benches.sort_by_key(|bench| std::cmp::Reverse(bench.status()));
-        if self.update && outcome.status() == Status::Passed {
+        again.map(|(outcome, _)| outcome)
+    }
+
+    /// Measures and judges the chosen benchmarks. After an update, also gives what it wrote.
+    fn pass(
+        &self,
+        benches: &[Bench],
+        chosen: &[&Bench],
+        store: &Store,
+        old: &Baseline,
+    ) -> Result<(Outcome, Option<Baseline>), Error> {
+        let measured = self.measure(chosen)?;
+        let judge = |(bench, measured): (&&Bench, _)| {
+            BenchOutcome::new(bench, old.records.get(&bench.name), measured, self.update)
+        };
+        let is_gone =
+            |name: &String| self.names.is_empty() && benches.iter().all(|it| it.name != *name);
+        let gone = old.records.keys().filter(|name| is_gone(name));
+        let gone = gone.map(|name| BenchOutcome::removed(name.clone(), self.update));
+        let mut outcomes: Vec<_> = chosen.iter().zip(&measured).map(judge).chain(gone).collect();
+        outcomes.sort_by_key(|bench| std::cmp::Reverse(bench.status()));
+        let outcome =
+            Outcome { benches: outcomes, baseline: store.path.clone(), is_update: self.update };
+        if !self.update || outcome.status() != Status::Passed {
+            return Ok((outcome, None));
+        }
+        let written = store.update(|baseline| {
+            baseline.records.retain(|name, _| !is_gone(name));
             for (bench, run) in chosen.iter().zip(measured.iter().flatten()) {
                 baseline.records.insert(bench.name.clone(), Record::of(&run.measurement));
             }
-            write_baseline(&outcome.baseline, &baseline).map_err(unwritable(&outcome.baseline))?;
-        }
-        Ok(outcome)
+        })?;
+        Ok((outcome, Some(written)))
     }
 
     fn read_config(&self) -> Result<Vec<Bench>, Error> {
@@ -137,24 +161,18 @@ impl Check<'_> {
             .collect())
     }
 
-    fn read_baseline(&self, path: &Path) -> Result<Baseline, Error> {
+    fn open_store(&self) -> Result<Store, Error> {
+        let path =
+            self.baseline.map_or(self.config.with_extension("baseline.toml"), Path::to_owned);
         if path.canonicalize().is_ok_and(|it| self.config.canonicalize().ok() == Some(it)) {
-            return Err(Error::BaselineIsConfig(path.to_owned()));
+            return Err(Error::BaselineIsConfig(path));
         }
-        if self.update {
-            // Found out now, and not after the runs.
-            let folder = folder_of(path).map_err(unwritable(path))?;
-            tempfile::tempfile_in(folder).map_err(unwritable(path))?;
-        }
-        match TomlFile::read(path).and_then(|file| Baseline::read(&file)) {
-            Ok(baseline) => Ok(baseline),
-            // Replacing all of it is the way out of a merge conflict.
-            Err(error) if self.update && (error.is_missing() || self.names.is_empty()) => {
-                Ok(Baseline::default())
-            }
-            Err(error) if error.is_missing() => Err(Error::NoBaseline(path.to_owned())),
-            Err(error) => Err(Error::Baseline(error)),
-        }
+        let purpose = match (self.update, self.names) {
+            (false, _) => Purpose::Compare,
+            (true, []) => Purpose::UpdateAll,
+            (true, _) => Purpose::UpdateSome,
+        };
+        Store::open(path, purpose)
     }
 
     /// In the order of `benches`.
@@ -187,29 +205,6 @@ impl Check<'_> {
         let results: Option<Vec<_>> = results.into_iter().map(OnceLock::into_inner).collect();
         results.filter(|_| !self.stop.load(Ordering::Relaxed)).ok_or(Error::Interrupted)
     }
-}
-
-/// Holds the name of a first baseline while the benchmarks run. One that lists its folder, as
-/// Python does, would otherwise cost more in every later check, for the one more file.
-struct Placeholder(PathBuf);
-
-impl Placeholder {
-    fn create(path: &Path) -> Option<Self> {
-        File::create_new(path).ok().map(|_| Self(path.to_owned()))
-    }
-}
-
-impl Drop for Placeholder {
-    fn drop(&mut self) {
-        // An empty file that stays is replaced by the next update.
-        let _ = fs::remove_file(&self.0);
-    }
-}
-
-fn write_baseline(path: &Path, baseline: &Baseline) -> io::Result<()> {
-    let mut file = AtomicFile::create(path)?;
-    file.write_all(baseline.to_string().as_bytes())?;
-    file.commit()
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {

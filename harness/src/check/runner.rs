@@ -14,7 +14,7 @@ use rustix::fs::{Access, access};
 use super::config::Bench;
 use super::measurement::Measurement;
 use crate::files::{files_in, per_process_file};
-use crate::process::{self, Ending};
+use crate::supervisor::{self, Ending};
 
 const FIXED_ENVIRONMENT: [(&str, &str); 5] = [
     ("HOME", "/nonexistent"),
@@ -82,8 +82,8 @@ impl Runner<'_> {
     }
 
     fn profile(&self, bench: &Bench, seed: u32, output: &Path) -> Result<Loaded, String> {
-        let mut command = self.command(bench, seed, output)?;
-        let ending = process::run(&mut command, bench.timeout, self.stop);
+        let command = self.command(bench, seed, output)?;
+        let ending = supervisor::run(command, bench.timeout, self.stop);
         expect_success(
             ending.map_err(|error| format!("it could not be started: {error}"))?,
             bench,
@@ -117,7 +117,7 @@ impl Runner<'_> {
         let stderr = stderr.map_err(|error| cannot("write in", output, error))?;
         let passed = bench.passed_variables.iter();
 
-        let mut command = Command::new(self.emul);
+        let mut command = supervisor::supervised(self.emul);
         command
             .args(["run", "--tool=callgrind", "--deterministic", "--collect-systime=yes", "-q"])
             .arg("--branch-sim=yes")
@@ -134,7 +134,6 @@ impl Runner<'_> {
             .envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?))))
             .envs(&bench.environment)
             .stdin(stdin)
-            .stdout(Stdio::null())
             .stderr(stderr);
         Ok(command)
     }

@@ -1,7 +1,8 @@
 //! `emul check`, as a project and its CI would use it.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use emul_tests::{Finished, Run, Scratch, Source};
 use serde_json::Value;
@@ -125,6 +126,8 @@ fn costs_cover_children_that_outlive_their_parent() {
     let one = instructions("./worker 9000000");
     let three = instructions("./worker 9000000; ./worker 9000000; ./worker 9000000 &");
     assert!((2.9..3.1).contains(&(three / one)), "{one} and {three}");
+    let with_daemon = instructions("./worker 9000000; setsid --fork ./worker 9000000");
+    assert!((1.9..2.1).contains(&(with_daemon / one)), "{one} and {with_daemon}");
 }
 
 #[test]
@@ -220,4 +223,67 @@ fn a_benchmark_that_lists_its_folder_sees_the_same_files_every_time() {
     let config = bench("list", "ls -a") + "limits = { Ir = 0 }";
     update(&dir, &config);
     expect(&check(&dir, &config).arg("--save=junit=report.xml").finish(), 0, &[]);
+}
+
+/// Says that it runs, by a file of the name given, and goes on until there is a file `go`. It holds
+/// a lock on its file for as long as it lives.
+const WAITER: &str = r#"
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    if (argc > 2 && fork() == 0) {
+        setsid();
+        if (fork()) return 0;
+        argv[1] = argv[2];
+    }
+    char name[100];
+    sprintf(name, "%s.new", argv[1]);
+    if (flock(creat(name, 0600), LOCK_EX) || rename(name, argv[1])) return 1;
+    while (access("go", F_OK)) usleep(1000);
+}
+"#;
+
+#[track_caller]
+fn wait_until(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never came about");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn a_killed_check_leaves_no_baseline_and_no_process() {
+    let dir = Scratch::new();
+    link(&dir, Source::text("waiter.c", WAITER).build());
+    let mut check = check(&dir, &bench("w", "./waiter first daemon"));
+    let mut check = check.arg("--update").env("TMPDIR", dir.path()).spawn().unwrap();
+    let files = ["first", "daemon"].map(|name| dir.path().join(name));
+    wait_until(|| files.iter().all(|file| file.exists()));
+    let has_ended = |file| std::fs::File::open(file).unwrap().try_lock().is_ok();
+    assert!(!files.iter().any(has_ended));
+
+    check.kill().unwrap();
+    check.wait().unwrap();
+    wait_until(|| files.iter().all(has_ended));
+    assert_eq!(dir.files(BASELINE), [""; 0]);
+}
+
+#[test]
+fn two_updates_at_once_lose_neither() {
+    let dir = Scratch::new();
+    link(&dir, Source::text("waiter.c", WAITER).build());
+    let config = ["a", "b"].map(|it| bench(it, &format!("./waiter {it}"))).concat();
+    dir.write("emul.toml", config);
+    let start = |name| dir.emul().args(["check", "--update", name]).stdout(Stdio::null()).spawn();
+    let updates = ["a", "b"].map(|name| start(name).unwrap());
+    // Both have read the baseline by now.
+    wait_until(|| ["a", "b"].iter().all(|name| dir.path().join(name).exists()));
+    dir.write("go", "");
+    assert!(updates.into_iter().all(|mut update| update.wait().unwrap().success()));
+    let baseline = dir.read(BASELINE);
+    assert!(baseline.contains("[bench.a.") && baseline.contains("[bench.b."), "{baseline}");
 }
