@@ -1,7 +1,7 @@
 //! Repeatable random numbers. They are no use for keys.
 
 /// The SplitMix64 generator.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Random(u64);
 
 impl Random {

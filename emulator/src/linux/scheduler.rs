@@ -12,6 +12,7 @@ use super::arch::{self, Call, x86_64};
 use super::clock::{CYCLES_PER_NANOSECOND, Clock, Instant, to_timespec};
 use super::host::{self, Carrier, HostCall, HostClone, RESTART, SysResult};
 use super::kernel::Kernel;
+use super::random::Random;
 use super::signal::SignalSet;
 use super::thread::{Cause, State, Wait};
 use crate::ThreadId;
@@ -36,6 +37,11 @@ pub(super) struct Scheduler {
     pub turn_is_over: bool,
     /// The guest relies on which kernel thread executes its code, so each runs on its own carrier.
     stays_home: bool,
+    /// The thread whose turn it is. It joins the queue when that ends, even if it was woken in it.
+    pub running: Option<ThreadId>,
+    /// How many more system calls the turn may have.
+    calls_left: u64,
+    variation: Random,
 }
 
 impl Scheduler {
@@ -46,12 +52,32 @@ impl Scheduler {
     pub(super) fn end_turn(&mut self) {
         self.turn_is_over = true;
     }
+
+    /// Returns the turn's length in instructions. Turns of one length can keep step with a loop,
+    /// and always stop a thread while it holds a lock that others wait for. So with several
+    /// threads the length varies, and so does the number of system calls, around which programs
+    /// release their locks.
+    pub(super) fn begin_turn(&mut self, id: ThreadId, is_alone: bool) -> u64 {
+        (self.running, self.turn_is_over, self.calls_left) = (Some(id), false, u64::MAX);
+        if is_alone {
+            return TURN;
+        }
+        let scale = 1 << (self.variation.next() % 12);
+        self.calls_left = 1 + self.variation.next() % scale;
+        TURN - self.variation.next() % (TURN / 4)
+    }
+
+    pub(super) fn count_call(&mut self) {
+        self.calls_left = self.calls_left.saturating_sub(1);
+        self.turn_is_over |= self.calls_left == 0;
+    }
 }
 
 impl Kernel<'_> {
     pub(super) fn schedule(&mut self) -> ! {
         loop {
             self.take_turn();
+            self.scheduler.running = None;
             if self.current_is_runnable() {
                 self.enqueue(self.threads.current);
             }
@@ -64,8 +90,8 @@ impl Kernel<'_> {
     }
 
     fn take_turn(&mut self) {
-        self.scheduler.turn_is_over = false;
-        let end = self.threads.current().work.instructions + TURN;
+        let turn = self.scheduler.begin_turn(self.threads.current, self.threads.count() == 1);
+        let end = self.threads.current().work.instructions + turn;
         loop {
             self.deliver_signals();
             if !self.current_is_runnable() {
@@ -246,6 +272,7 @@ impl Kernel<'_> {
         }
         let id = thread.id;
         match thread.state {
+            State::Runnable if carrier.caught_signal().is_some() => self.cut_timeout_short(id),
             State::Runnable => {}
             State::InKernel => {
                 if let Some(result) = carrier.take_result() {
@@ -330,8 +357,12 @@ impl Kernel<'_> {
         let thread = &mut self.threads[id];
         thread.state = State::Runnable;
         thread.clock = thread.clock.max(self.scheduler.present);
-        self.add_wake_latency(id);
-        self.enqueue(id);
+        if self.scheduler.running != Some(id) {
+            self.add_wake_latency(id);
+            if self.scheduler.calls_left > 0 || !self.preempt_for(id) {
+                self.enqueue(id);
+            }
+        }
     }
 
     /// Keeps a thread other than the current one from running, until [`Self::resume`].

@@ -20,6 +20,7 @@ mod output_files;
 mod parts;
 mod reports;
 mod samples;
+mod scheduler;
 mod seeds;
 mod traces;
 mod transparency;

@@ -62,6 +62,8 @@ pub(super) struct Pace {
     stopped: Option<(Activity, u64)>,
     /// When its timed wait ends on the simulated clock.
     timeout: Option<u64>,
+    /// Its wait has timed out in real time, and the other threads have yet to get that far.
+    is_ahead: bool,
     is_queued: bool,
     /// It has let the others catch up before the call that it is about to make.
     has_deferred: bool,
@@ -74,6 +76,7 @@ impl Kernel<'_> {
             if self.take_seat() {
                 self.end_wait();
                 self.take_turn_on_core();
+                self.scheduler.running = None;
                 self.begin_wait();
                 self.leave_seat();
             }
@@ -91,7 +94,7 @@ impl Kernel<'_> {
     }
 
     fn take_turn_on_core(&mut self) {
-        self.scheduler.turn_is_over = false;
+        self.scheduler.begin_turn(self.threads.current, self.threads.count() == 1);
         let turn = self.multicore().next_turn();
         let end = self.threads.current().work.instructions + self.fit_turn(turn);
         loop {
@@ -172,9 +175,10 @@ impl Kernel<'_> {
                 return;
             }
         }
-        let (queued, threads) = (self.scheduler.queue.len(), self.threads.count());
+        let ready = |it: &mut Self| it.scheduler.queue.len() + it.multicore().seating.queued();
+        let (queued, threads) = (ready(self), self.threads.count());
         self.system_call(call);
-        if self.scheduler.queue.len() > queued && self.current_is_runnable() {
+        if ready(self) > queued && self.current_is_runnable() {
             self.limit_turns(CONTENDED_TURN);
             self.scheduler.end_turn();
             if is_futex {
@@ -235,7 +239,7 @@ impl Kernel<'_> {
     fn end_wait(&mut self) {
         self.end_parking();
         let pace = &mut self.threads.current_mut().pace;
-        pace.due = None;
+        (pace.due, pace.is_ahead) = (None, false);
         if let Some((activity, from)) = pace.stopped.take() {
             self.report_span(from, activity);
         }
@@ -259,6 +263,18 @@ impl Kernel<'_> {
         let thread = &mut self.threads[id];
         if is_alone || matches!(thread.pace.stopped, Some((Activity::Sleeping, _))) {
             thread.clock = thread.clock.max(thread.pace.timeout.take().unwrap_or(0));
+            thread.pace.is_ahead = true;
+        }
+    }
+
+    /// A signal has come for a thread that is still waiting in simulated time.
+    pub(super) fn cut_timeout_short(&mut self, id: ThreadId) {
+        let thread = &mut self.threads[id];
+        if let (true, Some((_, from))) = (thread.pace.is_ahead, thread.pace.stopped) {
+            thread.clock = thread.clock.min(self.scheduler.present.max(from));
+            thread.pace.is_ahead = false;
+            self.unschedule(id);
+            self.enqueue(id);
         }
     }
 

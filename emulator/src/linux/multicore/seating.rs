@@ -32,6 +32,10 @@ impl Seating {
         self.seats.len() as u64
     }
 
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
     pub(super) fn has_queue(&self) -> bool {
         !self.queue.is_empty()
     }
@@ -95,6 +99,20 @@ impl Kernel<'_> {
         }
     }
 
+    /// Gives the running thread's core to one that it has woken, if that finds no other. Without
+    /// this, a thread that only blocks while it holds a lock would keep the lock for ever.
+    pub(in crate::linux) fn preempt_for(&mut self, id: ThreadId) -> bool {
+        let waker = self.scheduler.running.and_then(|waker| self.threads.get(waker));
+        let Some(core) = waker.and_then(|waker| waker.pace.core) else { return false };
+        if self.free_core(id).is_some() || !self.may_use(id, core) {
+            return false;
+        }
+        self.threads[id].pace.is_queued = true;
+        self.multicore().seating.queue.push_front(id);
+        self.multicore().seating.cut_short(core);
+        true
+    }
+
     fn seat_queued_threads(&mut self) {
         let mut queue = std::mem::take(&mut self.multicore().seating.queue);
         let mut is_full = false;
@@ -122,8 +140,8 @@ impl Kernel<'_> {
     }
 
     /// A thread goes back to its last core if that is free, and otherwise to the longest idle.
-    fn seat(&mut self, id: ThreadId) -> bool {
-        let Some(multicore) = &self.multicore else { return false };
+    fn free_core(&self, id: ThreadId) -> Option<(u32, u64)> {
+        let multicore = self.multicore.as_ref()?;
         let (last, clock) = (self.threads[id].pace.core, self.threads[id].clock);
         let is_using = |other: ThreadId, core| {
             self.threads.get(other).is_some_and(|it| {
@@ -135,8 +153,11 @@ impl Kernel<'_> {
         });
         let best = free
             .min_by_key(|&(seat, core)| (seat.clock.max(clock), Some(core) != last, seat.clock));
-        let Some((&Seat { clock: free_at, .. }, core)) = best else { return false };
-        let clock = clock.max(free_at);
+        best.map(|(seat, core)| (core, seat.clock.max(clock)))
+    }
+
+    fn seat(&mut self, id: ThreadId) -> bool {
+        let Some((core, clock)) = self.free_core(id) else { return false };
         self.multicore().seating.seats[core as usize] =
             Seat { thread: Some(id), taken_at: clock.max(1), clock };
         let thread = &mut self.threads[id];

@@ -6,8 +6,9 @@ use syscalls::{Errno, Sysno};
 use crate::ThreadId;
 use crate::linux::arch::Call;
 use crate::linux::clock::{Clock, Instant, from_timespec, host_clock, to_timespec};
-use crate::linux::host::{SysResult, pointer};
+use crate::linux::host::{RESTART, SysResult, pointer};
 use crate::linux::kernel::Kernel;
+use crate::linux::thread::{State, Thread};
 
 pub(super) struct Deadline {
     simulated: Instant,
@@ -45,13 +46,23 @@ impl Kernel<'_> {
         Ok(call.with_argument(index, pointer(&*entry.get().real)))
     }
 
-    /// If such a call has timed out, so much simulated time has passed too.
-    pub(in crate::linux) fn account_for_deadline(&mut self, id: ThreadId, result: SysResult) {
+    /// If such a call has timed out, so much simulated time has passed too. But the clock must not
+    /// leave behind threads that can run, so while there are any, the call waits again.
+    pub(in crate::linux) fn account_for_deadline(
+        &mut self,
+        id: ThreadId,
+        result: SysResult,
+    ) -> SysResult {
         let deadline = self.simulation.deadlines.remove(&id);
         if let Some(deadline) = deadline.filter(|_| result == Err(Errno::ETIMEDOUT)) {
+            let can_run = |other: &Thread| other.id != id && other.state == State::Runnable;
+            if self.clock.now() < deadline.simulated && self.threads.iter().any(can_run) {
+                return Err(RESTART);
+            }
             let thread = &mut self.threads[id];
             thread.clock = thread.clock.max(Clock::cycles_at(deadline.simulated));
             self.clock.advance_to(thread.clock);
         }
+        result
     }
 }

@@ -66,6 +66,7 @@ impl Kernel<'_> {
         if self.launch.time_syscalls {
             thread.call_started = call_times();
         }
+        self.scheduler.count_call();
         let outcome = self.dispatch(&call);
         if self.threads.get(id).is_some() {
             self.conclude(outcome);
@@ -170,7 +171,7 @@ impl Kernel<'_> {
             result = result.and_then(|value| foreign::finish(self, &self.threads[id].call, value));
         }
         if self.is_deterministic() {
-            self.account_for_deadline(id, result);
+            result = self.account_for_deadline(id, result);
             let call = self.threads[id].call;
             self.restore_guest_ids(&call, result);
             result = result.and_then(|value| self.make_repeatable(&call, value));
