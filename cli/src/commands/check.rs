@@ -1,5 +1,6 @@
 //! `emul check`: the regression gate for CI.
 
+use std::fs::File;
 use std::io::{IsTerminal, Write, stderr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -40,7 +41,7 @@ pub(crate) struct Arguments {
     /// The costs to compare with [default: emul.baseline.toml, beside emul.toml]
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// What to print: table, markdown, json or junit
+    /// What to print: table, markdown, json, junit or bencher
     #[arg(long, default_value = "table")]
     format: Format,
     /// Write the result to a file too; may be given several times
@@ -62,6 +63,18 @@ struct Saved {
     path: PathBuf,
 }
 
+impl Saved {
+    fn create(&self) -> Result<AtomicFile> {
+        AtomicFile::create(&self.path)
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Other commands of the same step write to it too, so it is added to and not replaced.
+    fn is_step_summary(&self) -> bool {
+        std::env::var_os("GITHUB_STEP_SUMMARY").is_some_and(|summary| summary == self.path)
+    }
+}
+
 impl FromStr for Saved {
     type Err = &'static str;
 
@@ -79,11 +92,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         return output::print(&format!("Wrote {}. {advice}\n", printable(&config))).map(|()| 0);
     }
     let stop = stop_flag()?;
-    let create = |Saved { path, .. }: &Saved| {
-        AtomicFile::create(path).with_context(|| format!("cannot write {}", path.display()))
-    };
     // A bad path is refused before the runs, but a benchmark must not see our temporary files.
-    let try_out = |saved| create(saved).map(|file| Some(file).filter(AtomicFile::is_stream));
+    let try_out =
+        |saved: &Saved| saved.create().map(|file| Some(file).filter(AtomicFile::is_stream));
     let streams = arguments.save.iter().map(try_out).collect::<Result<Vec<_>>>()?;
     let cpus = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let outcome = Check {
@@ -100,9 +111,15 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     .run()?;
 
     for (saved, stream) in arguments.save.iter().zip(streams) {
-        let mut file = stream.map_or_else(|| create(saved), Ok)?;
         let text = outcome.render(saved.format, Terminal { width: None, has_colour: false });
-        let written = file.write_all(text.as_bytes()).and_then(|()| file.commit());
+        let written = if saved.is_step_summary() {
+            let file = File::options().append(true).create(true).open(&saved.path);
+            // The empty line ends whatever block the summary had come to.
+            file.and_then(|mut file| file.write_all(format!("\n{text}").as_bytes()))
+        } else {
+            let mut file = stream.map_or_else(|| saved.create(), Ok)?;
+            file.write_all(text.as_bytes()).and_then(|()| file.commit())
+        };
         output::check_written(&saved.path, written)?;
     }
     output::print(&outcome.render(arguments.format, arguments.appearance.terminal()))?;

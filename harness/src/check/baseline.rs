@@ -31,6 +31,8 @@ pub(super) struct Baseline {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Record {
+    /// For a case of a suite, how many iterations all costs here are the sum of.
+    pub(super) iterations: Option<u64>,
     model: BTreeMap<String, String>,
     /// Means over the seeds.
     totals: Costs,
@@ -81,6 +83,7 @@ impl Record {
             rest.map(|(_, cost)| cost).max().unwrap_or(0)
         };
         Self {
+            iterations: measurement.iterations,
             model: measurement.model.iter().map(|it| (it.key.clone(), it.value.clone())).collect(),
             totals: totals.iter().map(|(event, it)| (event.clone(), it.mean)).collect(),
             ranges: (totals.iter().filter(|(_, it)| it.varies()))
@@ -91,6 +94,18 @@ impl Record {
                 .map(|&name| (name.to_owned(), costs(&|event| measurement.cost(name, event))))
                 .collect(),
         }
+    }
+
+    /// What it would be for another number of iterations.
+    pub(super) fn scaled_to(&self, iterations: Option<u64>) -> Self {
+        let mut scaled = Self { iterations, ..self.clone() };
+        let [from, to] = [self.iterations, iterations].map(|it| u128::from(it.unwrap_or(1).max(1)));
+        let functions = scaled.functions.values_mut().flat_map(Costs::values_mut);
+        let costs = scaled.totals.values_mut().chain(scaled.unlisted.values_mut()).chain(functions);
+        for cost in costs.chain(scaled.ranges.values_mut().flatten()) {
+            *cost = ((u128::from(*cost) * to + from / 2) / from).try_into().unwrap_or(u64::MAX);
+        }
+        scaled
     }
 
     pub(super) fn model(&self) -> Vec<Description> {
@@ -119,6 +134,9 @@ impl fmt::Display for Baseline {
         writeln!(out, "version = {VERSION}")?;
         for (name, record) in &self.records {
             let bench = format!("bench.{}", name.to_toml_key());
+            if let Some(iterations) = record.iterations {
+                writeln!(out, "\n[{bench}]\niterations = {iterations}")?;
+            }
             write_table(out, &bench, "model", &record.model, ToTomlValue::to_toml_value)?;
             write_table(out, &bench, "totals", &record.totals, u64::to_string)?;
             if !record.ranges.is_empty() {

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use emul_profile::diff::{Allowance, Change};
+use emul_profile::diff::Change;
 
 use super::baseline::Record;
-use super::measurement::{Measurement, Spread};
+use super::limit::Limit;
+use super::measurement::{ELAPSED, Measurement, Spread, USUAL_EVENTS};
 
 const MOST_CULPRITS: usize = 8;
 /// A function is named if it has at least one part in this many of the largest function's rise.
@@ -16,7 +17,9 @@ pub(super) struct Comparison {
     pub(super) event: String,
     pub(super) old: Option<Spread>,
     pub(super) new: Spread,
-    pub(super) limit: Option<Allowance>,
+    /// Costs here are sums over this many iterations, and the limit is for one.
+    pub(super) iterations: u64,
+    pub(super) limit: Option<Limit>,
     pub(super) verdict: Verdict,
     /// After a regression, the functions whose own cost rose most.
     pub(super) culprits: Vec<Culprit>,
@@ -47,21 +50,36 @@ pub(super) struct Culprit {
 impl Comparison {
     pub(super) fn new(
         (event, new): (String, Spread),
-        limit: Option<Allowance>,
+        limit: Option<Limit>,
         record: Option<&Record>,
         measurement: &Measurement,
     ) -> Self {
         let old = record.and_then(|record| record.total(&event));
-        let verdict = old.zip(limit).map_or(Verdict::Unjudged, |(old, it)| judge(old, new, it));
+        let iterations = measurement.iterations.unwrap_or(1);
+        let judged = old.zip(limit).map(|(old, limit)| judge(old, new, limit.times(iterations)));
+        let verdict = judged.unwrap_or(Verdict::Unjudged);
         let culprits = match (verdict, record) {
             (Verdict::Regressed, Some(record)) => find_culprits(&event, record, measurement),
             _ => Vec::new(),
         };
-        Self { event, old, new, limit, verdict, culprits }
+        Self { event, old, new, iterations, limit, verdict, culprits }
     }
 
     pub(super) fn unjudged(self) -> Self {
         Self { verdict: Verdict::Unjudged, culprits: Vec::new(), ..self }
+    }
+
+    /// Whether people want to see it among the totals.
+    pub(super) fn is_shown(&self) -> bool {
+        self.limit.is_some() || USUAL_EVENTS.contains(&&*self.event) || self.event == ELAPSED
+    }
+
+    pub(super) fn per_iteration(&self, cost: u64) -> f64 {
+        cost as f64 / self.iterations as f64
+    }
+
+    pub(super) fn is_over_cap(&self) -> bool {
+        self.limit.is_some_and(|limit| limit.times(self.iterations).forbids_total(self.new.mean))
     }
 
     pub(super) fn change(&self) -> Option<Change> {
@@ -76,10 +94,12 @@ impl Culprit {
     }
 }
 
-fn judge(old: Spread, new: Spread, limit: Allowance) -> Verdict {
-    if limit.is_exceeded_by(Change { old: old.mean, new: new.mean }) {
+fn judge(old: Spread, new: Spread, limit: Limit) -> Verdict {
+    if limit.forbids_total(new.mean) {
+        Verdict::Regressed
+    } else if limit.forbids_rise(Change { old: old.mean, new: new.mean }) {
         if new.least > old.greatest { Verdict::Regressed } else { Verdict::WithinSpread }
-    } else if limit.is_exceeded_by(Change { old: new.mean, new: old.mean })
+    } else if limit.forbids_rise(Change { old: new.mean, new: old.mean })
         && new.greatest < old.least
     {
         Verdict::Improved
@@ -116,7 +136,7 @@ mod tests {
     fn compare(old: &[Run<'_>], new: &[Run<'_>]) -> Comparison {
         let (record, new) = (Record::of(&measurement(old)), measurement(new));
         let total = new.totals().pop_first().unwrap();
-        Comparison::new(total, "1%".parse().ok(), Some(&record), &new)
+        Comparison::new(total, "1%".parse().ok().map(Limit::rise), Some(&record), &new)
     }
 
     fn verdict(old: &[u64], new: &[u64]) -> Verdict {

@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use emul_profile::diff::Allowance;
+use emul_profile::diff::{Allowance, LimitError};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 use toml_writer::ToTomlValue;
 
+use super::limit::Limit;
+use super::measurement::ELAPSED;
 use crate::toml_file::{FileError, TomlFile};
 
-const DEFAULT_LIMIT: (&str, &str) = ("Cy", "1%");
+const DEFAULT_RISE: &str = "1%";
+/// More than one further line of code or data from RAM can cost, so that a tiny benchmark passes.
+const DEFAULT_FLOOR: u64 = 1000;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const MOST_SEEDS: u32 = 1000;
 
@@ -38,9 +42,16 @@ pub(super) struct Bench {
     pub(super) passed_variables: Vec<String>,
     /// For `emul run`.
     pub(super) options: Vec<String>,
-    pub(super) limits: BTreeMap<String, Allowance>,
+    pub(super) limits: BTreeMap<String, Limit>,
     pub(super) timeout: Duration,
     pub(super) seeds: u32,
+}
+
+impl Bench {
+    /// Those on which the user has set a limit.
+    pub(super) fn required_events(&self) -> impl Iterator<Item = &String> {
+        self.limits.iter().filter(|(_, limit)| !limit.is_default).map(|(event, _)| event)
+    }
 }
 
 #[derive(Deserialize)]
@@ -122,12 +133,20 @@ impl RawConfig {
     }
 
     /// A benchmark's own limits replace the file's event by event.
-    fn limits_of(&self, raw: &RawBench) -> BTreeMap<String, Allowance> {
+    fn limits_of(&self, raw: &RawBench) -> BTreeMap<String, Limit> {
         let event = |name: &str| if name == "syscalls" { "sysCount" } else { name }.to_owned();
         let given = self.limits.iter().chain(&raw.limits);
         let mut limits: BTreeMap<_, _> = given.map(|(name, it)| (event(name), it.0)).collect();
+        let usual = Limit {
+            rise: DEFAULT_RISE.parse().ok(),
+            floor: Some(DEFAULT_FLOOR),
+            ..Limit::default()
+        };
         if limits.is_empty() {
-            limits.insert(DEFAULT_LIMIT.0.to_owned(), DEFAULT_LIMIT.1.parse().ok());
+            limits.insert("Cy".to_owned(), Some(usual));
+        }
+        if self.options.iter().chain(&raw.options).any(|it| it.0.starts_with("--cores=")) {
+            limits.entry(ELAPSED.to_owned()).or_insert(Some(Limit { is_default: true, ..usual }));
         }
         limits.into_iter().filter_map(|(event, limit)| Some((event, limit?))).collect()
     }
@@ -139,12 +158,11 @@ pub(super) fn template(command: &[String], folder: Option<&str>) -> String {
     let name = program.unwrap_or("bench").to_toml_value();
     let command: Vec<String> = command.iter().map(ToTomlValue::to_toml_value).collect();
     let folder = folder.map(|it| format!("cwd = {}\n", it.to_toml_value())).unwrap_or_default();
-    let (event, allowance) = DEFAULT_LIMIT;
     format!(
         "# Benchmarks for `emul check`. Paths are relative to this file.\n\
          \n\
          # How much each event may rise: a percentage, or an amount as in `syscalls = 0`.\n\
-         limits = {{ {event} = \"{allowance}\" }}\n\
+         # limits = {{ Cy = {{ rise = \"{DEFAULT_RISE}\", floor = {DEFAULT_FLOOR} }} }}\n\
          \n\
          [[bench]]\n\
          name = {name}\n\
@@ -162,14 +180,50 @@ pub(super) fn template(command: &[String], folder: Option<&str>) -> String {
 
 /// `None` lifts a limit that the file sets.
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "Scalar")]
-struct RawLimit(Option<Allowance>);
+#[serde(try_from = "Value")]
+struct RawLimit(Option<Limit>);
 
-impl TryFrom<Scalar> for RawLimit {
-    type Error = emul_profile::diff::LimitError;
+impl TryFrom<Value> for RawLimit {
+    type Error = String;
 
-    fn try_from(text: Scalar) -> Result<Self, Self::Error> {
-        (text.0 != "none").then(|| text.0.parse()).transpose().map(Self)
+    fn try_from(value: Value) -> Result<Self, String> {
+        let allowance = |value| -> Result<Allowance, String> {
+            Scalar::try_from(value)?.0.parse().map_err(|error: LimitError| error.to_string())
+        };
+        let table = match value {
+            Value::Table(table) => table,
+            Value::String(text) if text == "none" => return Ok(Self(None)),
+            value => return Ok(Self(Some(Limit::rise(allowance(value)?)))),
+        };
+        let mut limit = Limit::default();
+        for (key, value) in table {
+            let bound = match &*key {
+                "rise" => {
+                    limit.rise = Some(allowance(value)?);
+                    continue;
+                }
+                "floor" => &mut limit.floor,
+                "ceiling" => &mut limit.ceiling,
+                "cap" => &mut limit.cap,
+                _ => {
+                    return Err(format!(
+                        "a limit has `rise`, `floor`, `ceiling` and `cap`, not `{key}`"
+                    ));
+                }
+            };
+            let Allowance::Absolute(amount) = allowance(value)? else {
+                return Err(format!("`{key}` is an amount like 200 or \"2M\", not a percentage"));
+            };
+            *bound = Some(amount);
+        }
+        match limit {
+            Limit { rise: None, floor: Some(_), .. } => Err("a `floor` needs a `rise`".into()),
+            Limit { rise: None, ceiling: None, cap: None, .. } => Err("this limit is empty".into()),
+            Limit { floor: Some(floor), ceiling: Some(ceiling), .. } if floor > ceiling => {
+                Err("this limit's `floor` is above its `ceiling`".into())
+            }
+            _ => Ok(Self(Some(limit))),
+        }
     }
 }
 
@@ -279,7 +333,10 @@ mod tests {
 
     #[test]
     fn a_benchmarks_limits_refine_the_files() {
-        assert_eq!(limits(BENCH), ["Cy=1%"]);
+        assert_eq!(limits(BENCH), ["Cy=1%, floor 1,000"]);
+        let parallel = "options = ['--cores=4']\nlimits = { Ir = { rise = '1%', cap = '2M' } }";
+        let expected = ["Ir=1%, cap 2,000,000", "elapsed=1%, floor 1,000"];
+        assert_eq!(limits(&format!("{BENCH}{parallel}")), expected);
         let top = "limits = { Cy = '2%', Ir = '1%', Dr = '1%' }";
         let own = "limits = { Ir = '5k', Dr = 'none', syscalls = 0 }";
         assert_eq!(limits(&format!("{top}\n{BENCH}{own}")), ["Cy=2%", "Ir=5000", "sysCount=0"]);
@@ -308,6 +365,9 @@ mod tests {
             ("regoin = 'f'", ":4: unknown key `regoin`, expected one of `name`"),
             ("limits = { Cy = 0.5 }", ":4: expected a whole number, or text in quotes"),
             ("limits = { Cy = 'fast' }", ":4: `fast` is neither a percentage"),
+            ("limits = { Cy = { flor = 5 } }", ":4: a limit has `rise`, `floor`"),
+            ("limits = { Cy = { floor = 5 } }", ":4: a `floor` needs a `rise`"),
+            ("limits = { Cy = { cap = '5%' } }", ":4: `cap` is an amount"),
             ("timeout = '10s'", ":4: `timeout` is a number of seconds"),
             ("seeds\u{a0}= 2", "a space that is not a plain one"),
             ("region = “f”", "curly quotes"),

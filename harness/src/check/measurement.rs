@@ -6,9 +6,12 @@ use emul_profile::diff::Summary;
 use emul_profile::{Description, Profile, split_context, stable_name};
 
 /// Their functions are always recorded, so that a limit on one can be added later.
-const USUAL_EVENTS: [&str; 2] = ["Cy", "Ir"];
+pub(super) const USUAL_EVENTS: [&str; 2] = ["Cy", "Ir"];
 /// Comes with the count of system calls, but is the host's time and not the program's work.
 const UNREPEATABLE_EVENT: &str = "sysTime";
+
+/// The predicted length of the run in cycles, which belongs to no function.
+pub(super) const ELAPSED: &str = "elapsed";
 
 /// An amount for each event, by its name.
 pub(super) type Costs = BTreeMap<String, u64>;
@@ -42,6 +45,8 @@ pub(super) struct Measurement {
     functions: BTreeMap<String, Costs>,
     /// Who calls each function most often.
     pub(super) callers: BTreeMap<String, String>,
+    /// For a case of a suite, how many iterations all costs here are the sum of.
+    pub(super) iterations: Option<u64>,
     runs: u64,
 }
 
@@ -75,6 +80,10 @@ impl Measurement {
                 }
             }
         }
+    }
+
+    pub(super) fn add_elapsed(&mut self, cycles: u64) {
+        self.samples.entry(ELAPSED.to_owned()).or_default().push(cycles);
     }
 
     pub(super) fn totals(&self) -> BTreeMap<String, Spread> {

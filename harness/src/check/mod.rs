@@ -4,6 +4,7 @@ mod baseline;
 mod comparison;
 mod config;
 mod formats;
+mod limit;
 mod measurement;
 mod outcome;
 mod runner;

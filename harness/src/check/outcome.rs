@@ -7,7 +7,7 @@ use emul_profile::model_difference;
 use super::baseline::Record;
 use super::comparison::{Comparison, Verdict};
 use super::config::Bench;
-use super::measurement::Measurement;
+use super::measurement::{ELAPSED, Measurement};
 use super::runner::{Failure, Measured};
 
 /// From best to worst; the value is the exit status.
@@ -30,6 +30,8 @@ pub struct Outcome {
 #[derive(Clone, Debug, Default)]
 pub(super) struct BenchOutcome {
     pub(super) name: String,
+    /// For a case of a suite, how many iterations were measured.
+    pub(super) iterations: Option<u64>,
     /// One for each event, unless it did not run through.
     pub(super) comparisons: Vec<Comparison>,
     pub(super) failure: Option<Failure>,
@@ -60,20 +62,26 @@ impl BenchOutcome {
         };
         let mismatch = find_mismatch(bench, record, measurement);
         let record = record.filter(|_| mismatch.is_none());
+        let record = record.map(|record| record.scaled_to(measurement.iterations));
         let comparisons = measurement.totals().into_iter().map(|total| {
             let limit = bench.limits.get(&total.0).copied();
-            let comparison = Comparison::new(total, limit, record, measurement);
+            let comparison = Comparison::new(total, limit, record.as_ref(), measurement);
             if is_update { comparison.unjudged() } else { comparison }
         });
         let advice =
             |problem| format!("{problem}; run `emul check --update` and commit the baseline");
         let cause =
             find_unknown_event(bench, measurement).or(mismatch.filter(|_| !is_update).map(advice));
+        let comparisons: Vec<_> = comparisons.collect();
+        let is_new = |it: &&Comparison| it.limit.is_some() && it.old.is_none();
+        let unjudged = comparisons.iter().filter(is_new).filter(|_| !is_update && cause.is_none());
+        let unjudged = unjudged.map(|it| advice(format!("the baseline has no {}", it.event)));
         Self {
             name,
-            comparisons: comparisons.collect(),
+            iterations: measurement.iterations,
+            notes: notes.iter().cloned().chain(unjudged).collect(),
+            comparisons,
             failure: cause.map(Failure::from),
-            notes: notes.iter().cloned().collect(),
         }
     }
 
@@ -103,7 +111,10 @@ impl BenchOutcome {
 
 fn find_unknown_event(bench: &Bench, measurement: &Measurement) -> Option<String> {
     let totals = measurement.totals();
-    let unknown = bench.limits.keys().find(|event| !totals.contains_key(*event))?;
+    let unknown = bench.required_events().find(|event| !totals.contains_key(*event))?;
+    if unknown == ELAPSED {
+        return Some(format!("a limit on `{ELAPSED}` needs `--cores=N` among the `options`"));
+    }
     let known = totals.into_keys().collect::<Vec<_>>().join(", ");
     Some(format!("`limits` has `{unknown}`, which is not one of its events: {known}"))
 }
@@ -114,6 +125,6 @@ fn find_mismatch(bench: &Bench, record: Option<&Record>, new: &Measurement) -> O
     if let Some(difference) = model_difference(&record.model(), &new.model) {
         return Some(format!("the baseline is of another model, in which {difference}"));
     }
-    let missing = bench.limits.keys().find(|event| record.total(event).is_none())?;
+    let missing = bench.required_events().find(|event| record.total(event).is_none())?;
     Some(format!("the baseline has no {missing}"))
 }

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 
 use emul_profile::{Detail, Loaded};
+use emul_report::threads::studies;
 use rustix::fs::{Access, access};
 
 use super::config::Bench;
@@ -74,6 +75,9 @@ impl Runner<'_> {
                     .collect(),
             })?;
             measurement.add_profile(&loaded.profile);
+            if let Some(cycles) = studies(&loaded).iter().map(|it| it.elapsed).max() {
+                measurement.add_elapsed(cycles);
+            }
             notes.extend(logged(&folder));
             notes.extend(loaded.companion.into_iter().flat_map(|companion| companion.notes));
         }

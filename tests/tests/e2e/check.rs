@@ -117,6 +117,58 @@ fn every_format_names_the_culprit() {
 }
 
 #[test]
+fn a_step_summary_is_added_to_and_bencher_gets_the_totals() {
+    let dir = project();
+    let config = bench("w", "./worker 1000");
+    let instructions = measure(&dir, &config)["Ir"]["new"].as_f64();
+    dir.write("summary", "Earlier words\n");
+    let mut check = check(&dir, &config);
+    check.env("GITHUB_STEP_SUMMARY", "summary").arg("--save=markdown=summary");
+    let metrics: Value =
+        serde_json::from_str(&check.arg("--format=bencher").succeed().stdout).unwrap();
+    assert_eq!(metrics["w"]["Ir"]["value"].as_f64(), instructions);
+    assert!(dir.read("summary").starts_with("Earlier words\n\n### emul check"));
+}
+
+#[test]
+fn a_loss_of_parallelism_is_a_regression() {
+    let source = r#"
+        #include <pthread.h>
+        static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+        static void *work(void *is_locked) {
+            if (is_locked) pthread_mutex_lock(&lock);
+            for (volatile long i = 0; i < 1000000; i++) {}
+            if (is_locked) pthread_mutex_unlock(&lock);
+            return 0;
+        }
+        int main(int argc, char **argv) {
+            pthread_t threads[4];
+            for (int i = 0; i < 4; i++) pthread_create(&threads[i], 0, work, argv[1]);
+            for (int i = 0; i < 4; i++) pthread_join(threads[i], 0);
+        }"#;
+    let dir = Scratch::new();
+    link(&dir, Source::text("team.c", source).build());
+    let config = |command| bench("t", command) + "options = ['--cores=4']";
+    let baseline = update(&dir, &config("./team"));
+    let locked = check(&dir, &config("./team locked")).finish();
+    expect(&locked, 1, &["t: elapsed rose"]);
+    assert!(!locked.stdout.contains("Cy rose"), "{locked}");
+
+    let older: Vec<_> = baseline.lines().filter(|line| !line.starts_with("elapsed")).collect();
+    dir.write(BASELINE, older.join("\n"));
+    expect(&check(&dir, &config("./team")).finish(), 0, &["the baseline has no elapsed"]);
+}
+
+#[test]
+fn a_cap_holds_whatever_the_baseline_says() {
+    let dir = project();
+    let config = |cap| bench("w", "./worker 100000") + &format!("limits.Ir = {{ cap = '{cap}' }}");
+    update(&dir, &config("1k"));
+    expect(&check(&dir, &config("1k")).finish(), 1, &["its limit is cap 1,000"]);
+    expect(&check(&dir, &config("1G")).finish(), 0, &[]);
+}
+
+#[test]
 fn costs_cover_children_that_outlive_their_parent() {
     let dir = project();
     let instructions = |script| {

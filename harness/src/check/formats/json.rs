@@ -23,16 +23,17 @@ fn bench(bench: &BenchOutcome) -> Value {
         "name": bench.name,
         "status": status(bench.status()),
         "error": bench.failure.as_ref().map(|it| json!({ "cause": it.cause, "stderr": it.stderr })),
+        "iterations": bench.iterations,
         "events": events.collect::<Map<_, _>>(),
         "notes": bench.notes,
     })
 }
 
 fn comparison(comparison: &Comparison) -> Value {
-    let range = |spread: Spread| [spread.least, spread.greatest];
+    let range = |spread: Spread| [spread.least, spread.greatest].map(|it| amount(comparison, it));
     json!({
-        "old": comparison.old.map(|old| old.mean),
-        "new": comparison.new.mean,
+        "old": comparison.old.map(|old| amount(comparison, old.mean)),
+        "new": amount(comparison, comparison.new.mean),
         "old_range": comparison.old.map(range),
         "new_range": range(comparison.new),
         "limit": comparison.limit.map(|limit| limit.to_string()),
@@ -43,16 +44,20 @@ fn comparison(comparison: &Comparison) -> Value {
             Verdict::Improved => Some("improved"),
             Verdict::Regressed => Some("regressed"),
         },
-        "culprits": comparison.culprits.iter().map(culprit).collect::<Value>(),
+        "culprits": comparison.culprits.iter().map(|it| culprit(comparison, it)).collect::<Value>(),
     })
 }
 
-fn culprit(culprit: &Culprit) -> Value {
+fn amount(comparison: &Comparison, cost: u64) -> Value {
+    if comparison.iterations == 1 { cost.into() } else { comparison.per_iteration(cost).into() }
+}
+
+fn culprit(comparison: &Comparison, culprit: &Culprit) -> Value {
     json!({
         "name": culprit.function,
-        "old": culprit.cost.old,
+        "old": amount(comparison, culprit.cost.old),
         "old_is_upper_bound": !culprit.was_listed,
-        "new": culprit.cost.new,
+        "new": amount(comparison, culprit.cost.new),
         "caller": culprit.caller,
     })
 }

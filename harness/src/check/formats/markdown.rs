@@ -10,9 +10,45 @@ use crate::check::outcome::{BenchOutcome, Outcome, Status};
 
 const LONGEST_FUNCTION: usize = 100;
 
+/// GitHub takes 65,536 characters in a comment.
+const MOST_BYTES: usize = 60_000;
+/// More benchmarks than this that passed are folded away.
+const MOST_UNFOLDED: usize = 10;
+
+/// The worst benchmarks come first, so those that are left out for lack of room matter least.
 pub(super) fn render(outcome: &Outcome) -> String {
+    let mut shown = outcome.benches.len();
+    loop {
+        let text = render_first(outcome, shown);
+        if text.len() <= MOST_BYTES || shown == 0 {
+            return text;
+        }
+        shown = (shown * MOST_BYTES / text.len()).min(shown - 1);
+    }
+}
+
+fn render_first(outcome: &Outcome, count: usize) -> String {
     let mut out = format!("### emul check\n\n{}\n\n", prose(&wording::conclusion(outcome)));
-    let rows = outcome.benches.iter().flat_map(wording::rows).map(|Row { mut cells, status }| {
+    let (shown, left_out) = outcome.benches.split_at(count);
+    let (bad, passed) = shown.split_at(shown.partition_point(|it| it.status() != Status::Passed));
+    if passed.len() <= MOST_UNFOLDED {
+        out += &section(shown);
+    } else {
+        let (bad, number, passed) = (section(bad), passed.len(), section(passed));
+        out += &format!(
+            "{bad}\n<details><summary>{number} passed</summary>\n\n{passed}\n</details>\n"
+        );
+    }
+    if !left_out.is_empty() {
+        let number = left_out.len();
+        out +=
+            &format!("\n{number} more benchmarks are left out; the other formats have them all.\n");
+    }
+    out
+}
+
+fn section(benches: &[BenchOutcome]) -> String {
+    let rows = benches.iter().flat_map(wording::rows).map(|Row { mut cells, status }| {
         let [name, .., result] = &mut cells;
         *name = code(name);
         if status != Status::Passed {
@@ -20,9 +56,7 @@ pub(super) fn render(outcome: &Outcome) -> String {
         }
         cells
     });
-    out += &table(TOTALS_TITLES, 2..7, rows.collect());
-    out.extend(outcome.benches.iter().map(details));
-    out
+    table(TOTALS_TITLES, 2..7, rows.collect()) + &String::from_iter(benches.iter().map(details))
 }
 
 fn details(bench: &BenchOutcome) -> String {
@@ -38,7 +72,7 @@ fn details(bench: &BenchOutcome) -> String {
         }
     }
     for comparison in bench.with_verdict(Verdict::Regressed) {
-        let rows = comparison.culprits.iter().map(wording::culprit).map(|mut cells| {
+        let rows = wording::culprits(comparison).map(|mut cells| {
             cells[3..].iter_mut().for_each(|name| *name = code(&shorten(name, LONGEST_FUNCTION)));
             cells
         });

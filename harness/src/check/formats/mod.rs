@@ -1,5 +1,6 @@
 //! An outcome in each of the forms that people and CI systems read.
 
+mod bencher;
 mod json;
 mod junit;
 mod markdown;
@@ -18,6 +19,7 @@ pub enum Format {
     Markdown,
     Json,
     Junit,
+    Bencher,
 }
 
 impl FromStr for Format {
@@ -29,7 +31,8 @@ impl FromStr for Format {
             "markdown" => Ok(Self::Markdown),
             "json" => Ok(Self::Json),
             "junit" => Ok(Self::Junit),
-            _ => Err("the formats are table, markdown, json and junit"),
+            "bencher" => Ok(Self::Bencher),
+            _ => Err("the formats are table, markdown, json, junit and bencher"),
         }
     }
 }
@@ -42,6 +45,7 @@ impl Outcome {
             Format::Markdown => markdown::render(self),
             Format::Json => format!("{:#}\n", json::render(self)),
             Format::Junit => junit::render(self),
+            Format::Bencher => format!("{:#}\n", bencher::render(self)),
         }
     }
 }
@@ -60,6 +64,21 @@ mod tests {
             vec![BenchOutcome { name, failure: Some(failure), ..BenchOutcome::default() }];
         let outcome = Outcome { benches, baseline: "baseline".into(), is_update: false };
         outcome.render(format, Terminal { width: None, has_colour: false })
+    }
+
+    #[test]
+    fn markdown_fits_a_comment_and_keeps_the_worst() {
+        let bench = |number, stderr: &str| BenchOutcome {
+            name: format!("bench{number}"),
+            failure: Some(Failure { cause: "it failed".to_owned(), stderr: stderr.to_owned() }),
+            ..BenchOutcome::default()
+        };
+        let benches = (0..5000).map(|number| bench(number, &"noise\n".repeat(600))).collect();
+        let outcome = Outcome { benches, baseline: "baseline".into(), is_update: false };
+        let text = outcome.render(Format::Markdown, Terminal { width: None, has_colour: false });
+        assert!(text.len() <= 65_536, "{}", text.len());
+        assert!(text.contains("5000 with an error") && text.contains("`bench0`: it failed"));
+        assert!(text.contains("more benchmarks are left out"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use emul_report::text::{Cell, Column, Style, Terminal, TextTable, printable};
 
 use super::wording::{self, CULPRIT_TITLES, Row, TOTALS_TITLES};
-use crate::check::comparison::{Culprit, Verdict};
+use crate::check::comparison::{Comparison, Verdict};
 use crate::check::outcome::{BenchOutcome, Outcome, Status};
 
 pub(super) fn render(outcome: &Outcome, terminal: Terminal) -> String {
@@ -49,20 +49,18 @@ pub(super) fn details(bench: &BenchOutcome, terminal: Terminal) -> String {
     }
     for comparison in bench.with_verdict(Verdict::Regressed) {
         out += &heading(Style::Strong, &wording::regression(comparison));
-        out += &culprits(&comparison.culprits).render(terminal);
+        out += &culprits(comparison).render(terminal);
     }
     out.extend(bench.notes.iter().map(|note| heading(Style::Faint, note)));
     out
 }
 
-fn culprits(culprits: &[Culprit]) -> TextTable {
+fn culprits(comparison: &Comparison) -> TextTable {
     let [rise, old, new, function, caller] = CULPRIT_TITLES;
     let mut columns = Vec::from([rise, old, new].map(Column::number));
     columns.extend([function, caller].map(Column::function));
     let mut table = TextTable::new(columns);
-    for culprit in culprits {
-        table.push(wording::culprit(culprit).map(Cell::from).into());
-    }
+    wording::culprits(comparison).for_each(|cells| table.push(cells.map(Cell::from).into()));
     table
 }
 

@@ -2,12 +2,9 @@
 
 use emul_report::text::{grouped, signed_percent};
 
-use crate::check::comparison::{Comparison, Culprit, Verdict};
-use crate::check::measurement::Spread;
+use crate::check::comparison::{Comparison, Verdict};
+use crate::check::measurement::{ELAPSED, Spread};
 use crate::check::outcome::{BenchOutcome, Outcome, Status};
-
-/// Shown even without a limit.
-const USUAL_EVENTS: [&str; 2] = ["Cy", "Ir"];
 
 pub(super) const TOTALS_TITLES: [&str; 8] =
     ["Benchmark", "Event", "Baseline", "Now", "Change", "Range", "Limit", "Result"];
@@ -21,8 +18,7 @@ pub(super) struct Row {
 }
 
 pub(super) fn rows(bench: &BenchOutcome) -> Vec<Row> {
-    let is_shown = |it: &&Comparison| it.limit.is_some() || USUAL_EVENTS.contains(&&*it.event);
-    let mut rows: Vec<_> = bench.comparisons.iter().filter(is_shown).map(row).collect();
+    let mut rows: Vec<_> = bench.comparisons.iter().filter(|it| it.is_shown()).map(row).collect();
     if bench.failure.is_some() {
         if rows.is_empty() {
             rows.push(Row { cells: Default::default(), status: Status::Failed });
@@ -47,14 +43,23 @@ fn row(comparison: &Comparison) -> Row {
     let cells = [
         String::new(),
         comparison.event.clone(),
-        comparison.old.map(|old| grouped(old.mean)).unwrap_or_default(),
-        grouped(comparison.new.mean),
+        comparison.old.map(|old| amount(comparison, old.mean)).unwrap_or_default(),
+        amount(comparison, comparison.new.mean),
         change(comparison),
         range(comparison.new),
         comparison.limit.map(|limit| limit.to_string()).unwrap_or_default(),
         result.to_owned(),
     ];
     Row { cells, status }
+}
+
+/// A cost for one iteration, with decimals where a small change would not show without.
+fn amount(comparison: &Comparison, cost: u64) -> String {
+    match comparison.per_iteration(cost) {
+        _ if comparison.iterations == 1 => grouped(cost),
+        small @ ..999.0 => format!("{small:.2}"),
+        large => grouped(large.round() as u64),
+    }
 }
 
 fn change(comparison: &Comparison) -> String {
@@ -74,23 +79,32 @@ fn range(spread: Spread) -> String {
 pub(super) fn regression(comparison: &Comparison) -> String {
     let rise = comparison.change().map_or(0, |change| change.new.saturating_sub(change.old));
     let limit = comparison.limit.map(|limit| limit.to_string()).unwrap_or_default();
-    let (event, rise, change) = (&comparison.event, grouped(rise), change(comparison));
+    let (event, rise, change) = (&comparison.event, amount(comparison, rise), change(comparison));
+    if comparison.is_over_cap() {
+        let total = amount(comparison, comparison.new.mean);
+        return format!("{event} is {total} ({change}), and its limit is {limit}");
+    }
     let found = format!("{event} rose by {rise} ({change}), and its limit is {limit}");
     match comparison.culprits.is_empty() {
+        true if event == ELAPSED => format!(
+            "{found}. With `--keep DIR`, `emul report --threads` shows what the threads wait for"
+        ),
         true => format!("{found}. The baseline does not show in which functions"),
         false => found,
     }
 }
 
-pub(super) fn culprit(culprit: &Culprit) -> [String; 5] {
-    let (at_least, at_most) = if culprit.was_listed { ("", "") } else { (">= ", "<= ") };
-    [
-        format!("{at_least}+{}", grouped(culprit.rise())),
-        format!("{at_most}{}", grouped(culprit.cost.old)),
-        grouped(culprit.cost.new),
-        culprit.function.clone(),
-        culprit.caller.clone().unwrap_or_default(),
-    ]
+pub(super) fn culprits(comparison: &Comparison) -> impl Iterator<Item = [String; 5]> {
+    comparison.culprits.iter().map(|culprit| {
+        let (at_least, at_most) = if culprit.was_listed { ("", "") } else { (">= ", "<= ") };
+        [
+            format!("{at_least}+{}", amount(comparison, culprit.rise())),
+            format!("{at_most}{}", amount(comparison, culprit.cost.old)),
+            amount(comparison, culprit.cost.new),
+            culprit.function.clone(),
+            culprit.caller.clone().unwrap_or_default(),
+        ]
+    })
 }
 
 /// The last word.
