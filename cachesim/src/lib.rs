@@ -13,6 +13,7 @@ mod lru;
 mod packed;
 mod predictors;
 mod tables;
+mod units;
 
 pub use access::{Access, AccessKind};
 pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Transfers, Use};
@@ -26,3 +27,4 @@ pub use hierarchy::{Hierarchy, Misses};
 pub use line_use::UseCharge;
 pub use packed::{Batch, PackedCache};
 pub use tables::{CodeRecords, CoreTables, TableLayout};
+pub use units::{Cycles, Instructions, Ticks};

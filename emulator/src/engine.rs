@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use emul_cachesim::Instructions;
+
 use crate::linux::AddressSpace;
 use crate::meter::{Meter, Transfer};
 use crate::processor::Stop;
@@ -35,8 +37,8 @@ pub(crate) struct RunContext<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
-    /// The value of [`Meter::instructions`] from which the slice may end.
-    pub until: u64,
+    /// The slice may end once all threads have executed this many.
+    pub until: Instructions,
     pub stop_at_pause: bool,
 }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
-use emul_cachesim::Event;
+use emul_cachesim::{Event, Instructions};
 use emul_callgraph::{FunctionId, Site};
 
 use crate::engine::{Budget, Engine, Outcome, RunContext};
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Tools hear of progress after about this many instructions.
-const PROGRESS_INTERVAL: u64 = 100_000;
+const PROGRESS_INTERVAL: Instructions = Instructions(100_000);
 
 /// Runs a program in place of this process, which ends as the program does. Returns only if the
 /// program cannot be started.
@@ -51,7 +51,7 @@ struct Session<'t> {
     engine: Box<dyn Engine>,
     meter: Meter,
     tool: &'t mut dyn Tool,
-    next_progress: u64,
+    next_progress: Instructions,
     /// The thread that the current core's models last ran, and what that slice showed.
     last_slice: (ThreadId, SliceReport),
 }
@@ -60,10 +60,11 @@ impl Processor for Session<'_> {
     fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop {
         self.meter.switch_to(slice.thread);
         self.meter.prevent_overflow();
+        let length = Instructions(slice.instructions);
         if let Some(placement) = slice.placement {
-            self.meter.begin_on_core(placement, slice.instructions);
+            self.meter.begin_on_core(placement, length);
         }
-        let until = self.meter.instructions + slice.instructions;
+        let until = self.meter.clock().instructions() + length;
         let stop = self.run_until(
             Budget { until, stop_at_pause: slice.others_runnable },
             registers,
@@ -78,9 +79,9 @@ impl Processor for Session<'_> {
                 tool.on_process_event(ProcessEvent::Note(&note), guest)
             });
         }
-        if self.meter.instructions >= self.next_progress {
-            self.next_progress = self.meter.instructions + PROGRESS_INTERVAL;
-            self.meter.end_slice();
+        if self.meter.clock().instructions() >= self.next_progress {
+            self.next_progress = self.meter.clock().instructions() + PROGRESS_INTERVAL;
+            self.meter.sample_stack();
             self.show(registers, memory, |tool, guest| {
                 tool.on_code_event(CodeEvent::Progress, guest)
             });
@@ -124,12 +125,13 @@ impl Processor for Session<'_> {
         match event {
             ProcessEvent::SignalDelivered { interrupted_stack } if self.meter.tracks_calls() => {
                 let stack = interrupted_stack - registers.return_slot_offset();
-                entered = self.meter.enter_handler(stack.0, position(registers), self.tool);
+                entered =
+                    self.meter.calls_mut().enter_handler(stack.0, position(registers), self.tool);
             }
             ProcessEvent::SignalReturned if self.meter.tracks_calls() => {
                 self.meter.leave_handler(position(registers), memory);
             }
-            ProcessEvent::ThreadEnded => self.meter.graph.close_all(&mut self.meter.thread.strand),
+            ProcessEvent::ThreadEnded => self.meter.calls_mut().close_frames(),
             ProcessEvent::Forked => self.meter.end_other_threads(),
             ProcessEvent::Ending(_) | ProcessEvent::Replacing { .. } => {
                 self.meter.finish_line_use()
@@ -179,7 +181,7 @@ impl Session<'_> {
             if let Some(value) = self.report_hooks(entered, registers, memory) {
                 self.return_at_once(value, registers, memory);
             }
-            if self.meter.instructions >= budget.until {
+            if self.meter.clock().instructions() >= budget.until {
                 return Stop::SliceOver;
             }
         }
@@ -215,7 +217,7 @@ impl Session<'_> {
         registers: &Registers,
         memory: &AddressSpace,
     ) -> Option<u64> {
-        for left in self.meter.graph.take_left() {
+        for left in self.meter.calls_mut().take_left() {
             let event = CodeEvent::Left {
                 function: left.function,
                 outermost: left.outermost,
@@ -232,10 +234,7 @@ impl Session<'_> {
     }
 
     fn hand_over_observations(&mut self) {
-        if !self.meter.observations.is_empty() {
-            self.tool.observe(self.meter.thread.id, &self.meter.observations);
-            self.meter.observations.clear();
-        }
+        self.meter.take_observations(|thread, seen| self.tool.observe(thread, seen));
     }
 
     fn show<T>(
@@ -285,13 +284,11 @@ impl Guest for View<'_> {
     }
 
     fn thread(&self) -> ThreadId {
-        self.meter.thread.id
+        self.meter.thread()
     }
 
     fn threads(&self) -> Vec<ThreadId> {
-        let mut threads: Vec<_> = self.meter.threads().map(|thread| thread.id).collect();
-        threads.sort_unstable();
-        threads
+        self.meter.threads()
     }
 
     fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> bool {
@@ -315,14 +312,15 @@ impl Guest for View<'_> {
 
     fn backtrace(&self, depth: usize) -> Vec<(FunctionId, Option<GuestAddr>)> {
         let address = |site: Site| {
-            (site != Site::NONE).then(|| self.meter.code.instruction(InstructionId(site.0)).address)
+            (site != Site::NONE)
+                .then(|| self.meter.blocks().instruction(InstructionId(site.0)).address)
         };
-        let frames = self.meter.graph.backtrace(&self.meter.thread.strand);
+        let frames = self.meter.calls().backtrace();
         frames.take(depth).map(|(function, site)| (function, address(site))).collect()
     }
 
     fn instructions(&self) -> u64 {
-        self.meter.instructions
+        self.meter.clock().instructions().0
     }
 
     fn cycles(&self) -> u64 {
@@ -330,11 +328,11 @@ impl Guest for View<'_> {
     }
 
     fn clock(&self) -> u64 {
-        self.meter.shared_clock()
+        self.meter.shared_clock().0
     }
 
     fn place(&self) -> Place {
-        let context = self.meter.graph.context(&self.meter.thread.strand);
+        let context = self.meter.calls().context();
         Place { context, address: self.registers.program_counter() }
     }
 
@@ -348,34 +346,28 @@ impl Guest for View<'_> {
 
     fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
         self.engine.flush_counts(self.meter);
-        let is_deferred =
-            self.just_entered && self.meter.graph.uncount_top(&self.meter.thread.strand);
-        let counts = self.meter.take_counts(thread);
-        if is_deferred {
-            self.meter.graph.count_top(&self.meter.thread.strand);
-        }
-        counts
+        self.meter.take_counts(thread, self.just_entered)
     }
 
     fn count_open_calls(&mut self) {
-        self.meter.graph.count_open(&self.meter.thread.strand);
+        self.meter.calls_mut().count_open();
     }
 
     fn discard_counts(&mut self) {
         self.engine.flush_counts(self.meter);
-        self.meter.take_counts(None);
+        self.meter.take_counts(None, false);
     }
 
     fn is_collecting(&self, thread: ThreadId) -> bool {
-        self.meter.is_collecting(thread)
+        self.meter.calls().is_collecting(thread)
     }
 
     fn set_collecting(&mut self, thread: ThreadId, on: bool) {
-        self.meter.set_collecting(thread, on, self.just_entered);
+        self.meter.calls_mut().set_collecting(thread, on, self.just_entered);
     }
 
     fn is_instrumenting(&self) -> bool {
-        self.meter.instrumenting
+        self.meter.is_instrumenting()
     }
 
     fn set_instrumenting(&mut self, on: bool) {
@@ -387,10 +379,6 @@ impl Guest for View<'_> {
     }
 
     fn charge(&mut self, event: Event, amount: u64) {
-        if let Some(instruction) =
-            self.meter.thread.last_syscall.filter(|_| self.meter.instrumenting)
-        {
-            self.meter.charge(instruction, event, amount);
-        }
+        self.meter.charge_last_syscall(event, amount);
     }
 }

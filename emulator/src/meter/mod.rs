@@ -1,219 +1,224 @@
 //! Keeps a run's counts and drives the models, whichever engine runs the guest.
 //!
 //! Most events are constants of a block, so only the block's executions are counted. The others
-//! reach the meter one by one, in program order, each with the depth of the shadow stack at which
-//! it happened.
+//! (misses, mispredictions) reach the meter in program order, one by one or through a [`Log`].
+//!
+//! | Part | Owns |
+//! |---|---|
+//! | [`Blocks`] | The guest code that has been seen, and its fixed costs. |
+//! | [`Calls`] | The call graph and every thread's shadow stack: inclusive costs. |
+//! | [`SimulatedMachine`] | Caches, predictors and cores. It says what an event costs. |
+//! | [`Ledger`] | Self costs, by context and instruction. |
+//!
+//! The parts never change each other. [`Meter`] asks the machine for a cost, and charges it to the
+//! ledger, the calls and the thread. All state is in the meter, so a process can have several.
 
+mod blocks;
 mod calls;
-mod code;
-mod cores;
-mod group_table;
+mod clock;
+mod columns;
+mod events;
 mod ledger;
-mod models;
+mod locks;
+mod log;
+mod machine;
+mod record;
+mod sharing;
 mod snapshot;
+mod threads;
 
-use emul_cachesim::Event;
-use emul_callgraph::{CallGraph, Limits, Mode, Strand};
+use emul_cachesim::{Cycles, Event, Instructions, Ticks};
 
-pub(crate) use calls::{Position, Transfer};
-use code::CodeTable;
-use cores::Cores;
-pub(crate) use cores::Exchange;
-pub(crate) use group_table::Group;
-use ledger::Ledger;
-use models::Models;
-pub(crate) use models::Occurrence;
-
+pub(crate) use self::blocks::Blocks;
+pub(crate) use self::calls::{Calls, Position, Transfer};
+pub(crate) use self::clock::Clock;
+use self::columns::Columns;
+pub(crate) use self::columns::MOST_FIXED_EVENTS;
+pub(crate) use self::events::Occurrence;
+use self::ledger::Ledger;
+use self::locks::LockDetector;
+pub(crate) use self::log::{Log, Sharing};
+pub(crate) use self::machine::SimulatedMachine;
+pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD};
+use self::threads::{PerThread, Thread};
+use crate::linux::AddressSpace;
 use crate::processor::Work;
-use crate::{BlockId, GuestAddr, InstructionId, Observation, Plan, ThreadId};
+use crate::{BlockId, CodeEvent, InstructionId, Observation, Plan, ThreadId, Tool};
 
-/// The clock that stamps cache lines runs this much faster than instructions: each can make two
-/// accesses of two lines.
-pub(crate) const TICKS_PER_INSTRUCTION: u64 = 4;
-/// The most events that are constants of a block.
-pub(crate) const MOST_FIXED_EVENTS: usize = 7;
-
-/// Memory for the calling contexts that come first. The larger the program, the more it gets.
-const CONTEXT_BYTES: usize = 6 << 20;
-const CONTEXT_BYTES_PER_BLOCK: usize = 48;
-const DEFAULT_DEPTH_LIMIT: u32 = 512;
 /// Block counters have 32 bits; those past a quarter of that are emptied this often.
-const SWEEP_INTERVAL: u64 = 1 << 31;
+const SWEEP_INTERVAL: Instructions = Instructions(1 << 31);
 
 pub(crate) struct Meter {
-    pub plan: Plan,
-    pub code: CodeTable,
-    pub graph: CallGraph,
-    pub thread: ThreadMeter,
-    pub models: Models,
-    cores: Option<Box<Cores>>,
-    /// Whether a data miss takes more than counting.
-    observes_misses: bool,
-    /// The current thread's, not yet told to the tool.
-    pub observations: Vec<Observation>,
-    /// Executed by all threads.
-    pub instructions: u64,
-    /// In ticks.
-    pub clock: u64,
-    pub instrumenting: bool,
-    /// Those that are constants of a block come first, from Ir on.
-    events: Vec<Event>,
-    fixed_events: usize,
-    /// Each event's place in `events`.
-    columns: [Option<u8>; Event::COUNT],
-    /// The same for each group's events; those not counted go to the spare total after the last.
-    group_columns: [[u8; 3]; Group::ALL.len()],
-    /// The threads other than the current one, by number.
-    waiting: Vec<Option<ThreadMeter>>,
+    plan: Plan,
+    columns: Columns,
+    blocks: Blocks,
+    calls: Calls,
+    machine: SimulatedMachine,
     ledger: Ledger,
-    /// Executions by block, where there are no contexts.
-    flat_executions: Vec<u64>,
-    next_sweep: u64,
+    clock: Clock,
+    threads: PerThread<Thread>,
+    locks: LockDetector,
+    is_instrumenting: bool,
+    next_sweep: Instructions,
+    /// The current thread's, not yet told to the tool.
+    observations: Vec<Observation>,
     /// Approximations not yet told to the tool.
     notes: Vec<String>,
 }
 
-pub(crate) struct ThreadMeter {
-    pub id: ThreadId,
-    /// Its totals hold Ir in ticks.
-    pub strand: Strand,
-    pub last_syscall: Option<InstructionId>,
-    /// What it last had to get from another core.
-    last_shared: GuestAddr,
-    work: Work,
-    ended: bool,
-}
-
 impl Meter {
     pub(crate) fn new(plan: Plan) -> Self {
-        let (mut events, varying) = plan.events();
-        let fixed_events = events.len();
-        events.extend(varying);
-        let mut columns = [None; Event::COUNT];
-        for (column, &event) in events.iter().enumerate() {
-            columns[event as usize] = Some(column as u8);
-        }
-        let column = |event: Event| columns[event as usize].unwrap_or(events.len() as u8);
-        let group_columns = Group::ALL.map(|group| group.events().map(column));
-        let depth = plan.calls.and_then(|calls| calls.depth_limit).unwrap_or(DEFAULT_DEPTH_LIMIT);
-        let mut graph =
-            CallGraph::new(events.len(), fixed_events, Limits { depth, bytes: CONTEXT_BYTES });
+        let columns = Columns::new(&plan);
         Self {
-            thread: ThreadMeter::new(ThreadId(1), &plan, &mut graph),
-            models: Models::new(&plan),
-            cores: Cores::new(&plan),
-            observes_misses: plan.cores || plan.data_misses,
-            observations: Vec::new(),
-            instrumenting: plan.instrument_at_start,
-            plan,
-            code: CodeTable::default(),
-            graph,
-            instructions: 0,
-            // Leaves room below the first stamp for undoing misses.
-            clock: 1 << 32,
-            events,
-            fixed_events,
-            columns,
-            group_columns,
-            waiting: Vec::new(),
+            blocks: Blocks::default(),
+            calls: Calls::new(&plan, &columns),
+            machine: SimulatedMachine::new(&plan),
             ledger: Ledger::default(),
-            flat_executions: Vec::new(),
+            clock: Clock::new(),
+            threads: PerThread::new(Thread::default()),
+            locks: LockDetector::default(),
+            is_instrumenting: plan.instrument_at_start,
             next_sweep: SWEEP_INTERVAL,
+            observations: Vec::new(),
             notes: Vec::new(),
+            columns,
+            plan,
+        }
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub(crate) fn blocks(&self) -> &Blocks {
+        &self.blocks
+    }
+
+    pub(crate) fn blocks_mut(&mut self) -> &mut Blocks {
+        &mut self.blocks
+    }
+
+    pub(crate) fn calls(&self) -> &Calls {
+        &self.calls
+    }
+
+    pub(crate) fn calls_mut(&mut self) -> &mut Calls {
+        &mut self.calls
+    }
+
+    pub(crate) fn machine(&self) -> &SimulatedMachine {
+        &self.machine
+    }
+
+    pub(crate) fn machine_mut(&mut self) -> &mut SimulatedMachine {
+        &mut self.machine
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    /// The events that are constants of a block, in the order of the running totals.
+    pub(crate) fn fixed_events(&self) -> &[Event] {
+        self.columns.fixed()
+    }
+
+    pub(crate) fn is_instrumenting(&self) -> bool {
+        self.is_instrumenting
+    }
+
+    /// Stopping closes all frames.
+    pub(crate) fn set_instrumenting(&mut self, on: bool) {
+        self.is_instrumenting = on;
+        if !on {
+            self.calls.close_frames_of_all_threads();
         }
     }
 
     pub(crate) fn tracks_calls(&self) -> bool {
-        self.instrumenting && self.plan.calls.is_some()
-    }
-
-    /// The events that are constants of a block, in the order of a strand's totals.
-    pub(crate) fn fixed_events(&self) -> &[Event] {
-        &self.events[..self.fixed_events]
+        self.is_instrumenting && self.plan.calls.is_some()
     }
 
     /// Makes `id` the current thread, which starts it if it is new.
     pub(crate) fn switch_to(&mut self, id: ThreadId) {
-        if self.thread.id == id && !self.thread.ended {
-            return;
-        }
-        let next = self.waiting.get_mut(id.0 as usize).and_then(Option::take);
-        let next = next.unwrap_or_else(|| ThreadMeter::new(id, &self.plan, &mut self.graph));
-        let previous = std::mem::replace(&mut self.thread, next);
-        if !previous.ended {
-            let index = previous.id.0 as usize;
-            if self.waiting.len() <= index {
-                self.waiting.resize_with(index + 1, || None);
-            }
-            self.waiting[index] = Some(previous);
-        }
+        self.threads.switch_to(id, Thread::default);
+        self.calls.switch_to(id);
     }
 
     pub(crate) fn end_thread(&mut self) {
-        self.graph.close_all(&mut self.thread.strand);
-        self.graph.settle(&mut self.thread.strand);
-        self.thread.ended = true;
+        self.threads.end_current();
+        self.calls.end_thread();
     }
 
-    pub(crate) fn threads(&self) -> impl Iterator<Item = &ThreadMeter> {
-        self.waiting.iter().flatten().chain([&self.thread]).filter(|thread| !thread.ended)
+    /// After a fork, in the child.
+    pub(crate) fn end_other_threads(&mut self) {
+        self.threads.take_others().for_each(drop);
+        self.calls.end_other_threads();
     }
 
-    fn find_thread(&self, id: ThreadId) -> Option<&ThreadMeter> {
-        if id == self.thread.id {
-            Some(&self.thread)
-        } else {
-            self.waiting.get(id.0 as usize)?.as_ref()
-        }
+    pub(crate) fn thread(&self) -> ThreadId {
+        self.threads.current_id()
+    }
+
+    /// Those that have not ended, in order.
+    pub(crate) fn threads(&self) -> Vec<ThreadId> {
+        self.threads.live_ids()
     }
 
     pub(crate) fn work(&self, id: ThreadId) -> Work {
-        self.find_thread(id)
-            .filter(|thread| !thread.ended)
-            .map(|thread| thread.work)
-            .unwrap_or_default()
+        self.threads.live(id).map_or_else(Work::default, |thread| Work {
+            instructions: thread.instructions.0,
+            cycles: thread.cycles.0,
+        })
     }
 
-    pub(crate) fn is_collecting(&self, id: ThreadId) -> bool {
-        self.find_thread(id).is_some_and(|thread| thread.strand.is_collecting())
+    /// The current thread makes a system call from this instruction.
+    pub(crate) fn enter_syscall(&mut self, instruction: InstructionId) {
+        self.threads.current_mut().last_syscall = Some(instruction);
+    }
+
+    pub(crate) fn charge_last_syscall(&mut self, event: Event, amount: u64) {
+        let last_syscall = self.threads.current().last_syscall;
+        if let Some(instruction) = last_syscall.filter(|_| self.is_instrumenting) {
+            self.charge(instruction, event, amount);
+        }
     }
 
     /// The current thread has executed more instructions.
-    pub(crate) fn advance(&mut self, instructions: u64) {
-        self.instructions += instructions;
-        self.clock += instructions * TICKS_PER_INSTRUCTION;
-        self.thread.strand.totals()[0] += instructions * TICKS_PER_INSTRUCTION;
-        self.thread.work.instructions += instructions;
-        if self.plan.cycles.is_none() || !self.instrumenting {
-            self.thread.work.cycles += instructions;
+    #[inline]
+    pub(crate) fn advance(&mut self, instructions: Instructions) {
+        self.clock.advance(instructions);
+        self.calls.advance(instructions.ticks());
+        let thread = self.threads.current_mut();
+        thread.instructions += instructions;
+        if self.plan.cycles.is_none() || !self.is_instrumenting {
+            thread.cycles += Cycles(instructions.0);
         }
     }
 
+    /// Moves the clock past stamps that an engine used for instructions that then did not run.
+    pub(crate) fn skip_stamps(&mut self, ticks: Ticks) {
+        self.clock.skip(ticks);
+    }
+
     /// Takes the running totals of the fixed events after Ir from an engine that keeps them.
+    #[inline]
     pub(crate) fn store_totals(&mut self, totals: &[u64; MOST_FIXED_EVENTS]) {
-        let kept = self.thread.strand.totals();
-        if let Some(column) = self.columns[Event::CyExec as usize].map(usize::from) {
-            self.thread.work.cycles += totals[column] - kept[column];
+        if let Some(column) = self.columns.of(Event::CyExec) {
+            self.threads.current_mut().cycles += Cycles(totals[column] - self.calls.total(column));
         }
-        for (kept, total) in kept.iter_mut().zip(totals).take(self.fixed_events).skip(1) {
-            *kept = *total;
-        }
+        self.calls.set_fixed_totals(totals);
     }
 
     /// Changes a block's executions in the current context, and the running totals other than
     /// Ir with them.
     pub(crate) fn add_executions(&mut self, block: BlockId, count: i64) {
-        let context = self.graph.context(&self.thread.strand);
-        *self.ledger.executions.entry((context, block)).or_default() += count;
-        for column in 1..self.fixed_events {
-            let event = self.events[column];
-            let cost: u64 = self
-                .code
-                .instructions_of(block)
-                .iter()
-                .map(|instruction| instruction.fixed_cost(event))
-                .sum();
-            self.thread.add_to_total(column, event, cost.wrapping_mul(count as u64));
+        self.ledger.add_executions(self.calls.context(), block, count);
+        for (column, &event) in self.columns.fixed().iter().enumerate().skip(1) {
+            // This wraps, so that a negative count takes the cost back.
+            let amount = self.blocks.fixed_cost(block, event).wrapping_mul(count as u64);
+            self.calls.add_to_total(column, amount);
+            self.threads.current_mut().spend(event, amount);
         }
     }
 
@@ -224,60 +229,59 @@ impl Meter {
             self.add_executions(block, -1);
         }
         if executed > 0 {
-            let prefix = self.code.prefix(block, executed);
+            let prefix = self.blocks.prefix(block, executed);
             self.add_executions(prefix, 1);
         }
     }
 
     /// Executions that an engine counted without contexts.
+    #[inline]
     pub(crate) fn add_flat_executions(&mut self, block: BlockId, count: u64) {
-        self.flat_executions.resize(self.code.blocks.len(), 0);
-        self.flat_executions[block.0 as usize] += count;
+        self.ledger.add_flat_executions(block, count);
     }
 
-    /// Charges an event that happens now. One that is not being counted is ignored.
-    pub(crate) fn charge(&mut self, instruction: InstructionId, event: Event, amount: u64) {
-        if let Some(column) = self.columns[event as usize].filter(|_| amount != 0) {
-            let context = self.now(instruction).context;
-            self.thread.add_to_total(column.into(), event, amount);
-            self.ledger.add(context, instruction, event, amount);
+    /// Follows a transfer to `to`, and gives the hooked function that it entered, if any.
+    pub(crate) fn follow(
+        &mut self,
+        transfer: Transfer,
+        to: Position,
+        tool: &mut dyn Tool,
+        memory: &AddressSpace,
+    ) -> Option<CodeEvent> {
+        self.calls.follow(transfer, to, tool, &to.stack(&self.blocks, memory))
+    }
+
+    /// Gives a thread with no frames one for the function that it is in.
+    pub(crate) fn ensure_frame(&mut self, at: Position, tool: &mut dyn Tool) {
+        self.calls.ensure_frame(at, self.clock.instructions() == Instructions(0), tool);
+    }
+
+    pub(crate) fn leave_handler(&mut self, at: Position, memory: &AddressSpace) {
+        self.calls.leave_handler(at, &at.stack(&self.blocks, memory));
+    }
+
+    /// Upkeep, to be done at regular intervals of work.
+    pub(crate) fn sample_stack(&mut self) {
+        if self.tracks_calls() {
+            self.calls.sample(self.blocks.len(), self.ledger.bytes());
         }
-    }
-
-    /// An execution of an instruction that has just happened.
-    pub(crate) fn now(&mut self, instruction: InstructionId) -> Occurrence {
-        let strand = &mut self.thread.strand;
-        self.graph.prepare_current_charge(strand);
-        Occurrence {
-            instruction,
-            context: self.graph.context(strand),
-            depth: strand.depth() as u32,
-            time: self.instructions,
-        }
-    }
-
-    pub(crate) fn jumped(&mut self, at: Occurrence, to: GuestAddr, times: u64) {
-        self.ledger.add_jump(at.context, at.instruction, to, times);
-    }
-
-    /// Upkeep between slices.
-    pub(crate) fn end_slice(&mut self) {
-        if !self.tracks_calls() {
-            return;
-        }
-        let allowance = self.code.blocks.len() * CONTEXT_BYTES_PER_BLOCK;
-        self.graph.set_memory(CONTEXT_BYTES + allowance, self.ledger.bytes());
-        self.graph.sample(&mut self.thread.strand);
     }
 
     /// Must be called at least once a slice.
     pub(crate) fn prevent_overflow(&mut self) {
-        if self.instructions >= self.next_sweep {
-            self.next_sweep = self.instructions + SWEEP_INTERVAL;
-            self.graph.take_block_counts(1 << 30, |context, block, count| {
-                *self.ledger.executions.entry((context, BlockId(block))).or_default() +=
-                    count as i64;
+        if self.clock.instructions() >= self.next_sweep {
+            self.next_sweep = self.clock.instructions() + SWEEP_INTERVAL;
+            self.calls.take_block_counts(1 << 30, |context, block, count| {
+                self.ledger.add_executions(context, block, count as i64);
             });
+        }
+    }
+
+    /// Gives `take` what the current thread has been seen to do since the last time, if anything.
+    pub(crate) fn take_observations(&mut self, take: impl FnOnce(ThreadId, &[Observation])) {
+        if !self.observations.is_empty() {
+            take(self.thread(), &self.observations);
+            self.observations.clear();
         }
     }
 
@@ -289,43 +293,5 @@ impl Meter {
 
     pub(crate) fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
-    }
-
-    #[inline(always)]
-    pub(crate) fn charge_group(&mut self, at: Occurrence, group: Group, amounts: [u32; 3]) {
-        self.ledger.add_group(at.context, at.instruction, group, amounts);
-        self.thread.work.cycles += u64::from(amounts[2]);
-        if self.plan.calls.is_some() {
-            self.graph.prepare_charge(&mut self.thread.strand, at.depth as usize);
-            let totals = self.thread.strand.totals();
-            for (column, amount) in self.group_columns[group as usize].into_iter().zip(amounts) {
-                totals[usize::from(column)] += u64::from(amount);
-            }
-        }
-    }
-}
-
-impl ThreadMeter {
-    fn new(id: ThreadId, plan: &Plan, graph: &mut CallGraph) -> Self {
-        let separate = plan.calls.is_some_and(|calls| calls.separate_threads);
-        let collecting = plan.collect_at_start || plan.calls.is_none();
-        let strand = graph.new_strand(Mode { collecting, thread: separate.then_some(id.0) });
-        Self {
-            id,
-            strand,
-            last_syscall: None,
-            last_shared: GuestAddr(0),
-            work: Work::default(),
-            ended: false,
-        }
-    }
-
-    /// Wraps, so that an amount can be taken back.
-    fn add_to_total(&mut self, column: usize, event: Event, amount: u64) {
-        let total = &mut self.strand.totals()[column];
-        *total = total.wrapping_add(amount);
-        if event == Event::CyExec {
-            self.work.cycles = self.work.cycles.wrapping_add(amount);
-        }
     }
 }

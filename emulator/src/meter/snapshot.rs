@@ -1,12 +1,11 @@
 //! Turns the meter's state into [`Counts`].
 
+use emul_cachesim::Ticks;
 use emul_callgraph::{ContextId, ContextInfo, Origin, Site};
 use rustc_hash::FxHashMap;
 
-use super::{Meter, TICKS_PER_INSTRUCTION};
-use crate::{
-    BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, InstructionId, ThreadId,
-};
+use super::Meter;
+use crate::{CallCounts, Context, ContextOrigin, Counts, Executions, InstructionId, ThreadId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -18,10 +17,18 @@ enum Fate {
 }
 
 impl Meter {
-    pub(crate) fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
-        for thread in self.waiting.iter_mut().flatten().chain([&mut self.thread]) {
-            self.graph.settle(&mut thread.strand);
+    /// Takes the collected costs of one thread's contexts, or of all. With `just_entered`, the call
+    /// that opened the top frame is left for the next time.
+    pub(crate) fn take_counts(&mut self, thread: Option<ThreadId>, just_entered: bool) -> Counts {
+        let is_deferred = just_entered && self.calls.uncount_top();
+        let counts = self.take_all_counts(thread);
+        if is_deferred {
+            self.calls.count_top();
         }
+        counts
+    }
+
+    fn take_all_counts(&mut self, thread: Option<ThreadId>) -> Counts {
         let fate_of = |context: &ContextInfo| match context.mode {
             mode if !mode.collecting => Fate::Dropped,
             mode if thread.zip(mode.thread).is_some_and(|(wanted, own)| wanted.0 != own) => {
@@ -29,7 +36,7 @@ impl Meter {
             }
             _ => Fate::Reported,
         };
-        let fates: Vec<Fate> = self.graph.contexts().iter().map(fate_of).collect();
+        let fates: Vec<Fate> = self.calls.contexts().iter().map(fate_of).collect();
         let fate = |context: ContextId| fates[context.0 as usize];
         let taken = |context| fate(context) != Fate::Kept;
 
@@ -38,12 +45,12 @@ impl Meter {
         let mut jumps = self.ledger.take_jumps(taken);
         jumps.retain(|jump| fate(jump.context) == Fate::Reported);
         let (mut calls, mut uncollected) = (Vec::new(), Vec::new());
-        self.graph.take_edges(taken, |edge| {
+        self.calls.take_edges(taken, |edge| {
             if fate(edge.caller) == Fate::Dropped {
                 uncollected.push((edge.caller, instruction(edge.site), edge.callee, edge.calls));
             } else {
                 let mut inclusive = edge.inclusive.to_vec();
-                inclusive[0] /= TICKS_PER_INSTRUCTION;
+                inclusive[0] = Ticks(inclusive[0]).instructions().0;
                 let site = instruction(edge.site);
                 calls.push(CallCounts {
                     caller: edge.caller,
@@ -55,11 +62,12 @@ impl Meter {
             }
         });
         self.count_calls_that_were_open(&mut calls, &uncollected);
+        let (blocks, instructions) = self.blocks.share();
         Counts {
-            events: self.events.clone(),
-            blocks: self.code.blocks.clone(),
-            instructions: self.code.instructions.clone(),
-            contexts: self.graph.contexts().iter().map(context).collect(),
+            events: self.columns.events().to_vec(),
+            blocks,
+            instructions,
+            contexts: self.calls.contexts().iter().map(context).collect(),
             executions: self.take_executions(fate),
             extras,
             calls,
@@ -78,7 +86,7 @@ impl Meter {
             return;
         }
         let name = |context: ContextId| {
-            let info = &self.graph.contexts()[context.0 as usize];
+            let info = &self.calls.contexts()[context.0 as usize];
             (info.function, info.recursion, &*info.callers, info.mode.thread)
         };
         let key = |call: &CallCounts| (name(call.caller), call.site, name(call.callee));
@@ -96,32 +104,19 @@ impl Meter {
 
     fn take_executions(&mut self, fate: impl Fn(ContextId) -> Fate) -> Vec<Executions> {
         let mut executions = Vec::new();
-        let root = self.graph.context(&self.thread.strand);
-        let corrections = &mut self.ledger.executions;
+        let (root, flat) = (self.calls.context(), self.ledger.take_flat_executions());
         let mut add = |context, block, count: u64| match fate(context) {
             Fate::Reported => {
-                let count =
-                    count.wrapping_add_signed(corrections.remove(&(context, block)).unwrap_or(0));
+                let count = count.wrapping_add_signed(self.ledger.take_correction(context, block));
                 executions.extend((count != 0).then_some(Executions { context, block, count }));
             }
-            Fate::Kept => *corrections.entry((context, block)).or_default() += count as i64,
+            Fate::Kept => self.ledger.add_executions(context, block, count as i64),
             Fate::Dropped => {}
         };
-        self.graph
-            .take_block_counts(1, |context, block, count| add(context, BlockId(block), count));
-        for (block, count) in std::mem::take(&mut self.flat_executions).into_iter().enumerate() {
-            if count != 0 {
-                add(root, BlockId(block as u32), count);
-            }
-        }
-        let mut rest: Vec<_> = corrections.extract_if(|key, _| fate(key.0) != Fate::Kept).collect();
-        rest.retain(|&((context, _), count)| count != 0 && fate(context) == Fate::Reported);
-        rest.sort_unstable();
-        executions.extend(rest.into_iter().map(|((context, block), count)| Executions {
-            context,
-            block,
-            count: count as u64,
-        }));
+        self.calls.take_block_counts(1, &mut add);
+        flat.for_each(|(block, count)| add(root, block, count));
+        let rest = self.ledger.take_executions(|context| fate(context) != Fate::Kept);
+        executions.extend(rest.into_iter().filter(|it| fate(it.context) == Fate::Reported));
         executions
     }
 }

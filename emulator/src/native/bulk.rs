@@ -4,7 +4,7 @@
 use std::arch::x86_64::__cpuid_count;
 use std::sync::LazyLock;
 
-use emul_cachesim::{Access, AccessKind, Event};
+use emul_cachesim::{Access, AccessKind, Event, Instructions};
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::accesses::{self, Address};
@@ -137,7 +137,7 @@ impl Accounting<'_, '_> {
 
     fn occurrence(&mut self, block: BlockId) -> Occurrence {
         let meter = &mut *self.context.meter;
-        meter.now(meter.code.block(block).first)
+        meter.now(meter.blocks().block(block).first)
     }
 
     fn repeat(&mut self) {
@@ -169,12 +169,14 @@ impl Accounting<'_, '_> {
 
     /// Generated code has clocked one round, unless a fault took that back.
     fn advance(&mut self, rounds: u64, ran_out: bool) {
-        self.context.meter.advance(rounds + u64::from(ran_out) - u64::from(!self.faulted));
+        self.context
+            .meter
+            .advance(Instructions(rounds + u64::from(ran_out) - u64::from(!self.faulted)));
     }
 
     fn repeat_accesses(&mut self, at: Occurrence, round: Round, rounds: u64, ran_out: bool) {
         let meter = &mut *self.context.meter;
-        let Some(caches) = meter.plan.caches else { return };
+        let Some(caches) = meter.plan().caches else { return };
         let decoded = &self.bulk.decoded;
         let (size, line) = (decoded.memory_size().size() as u64, u64::from(caches.d1.line()));
         let backwards = self.registers.rflags & DIRECTION_FLAG != 0;
@@ -205,7 +207,7 @@ impl Accounting<'_, '_> {
 
         let mut element = 0;
         while element < rounds {
-            let at = Occurrence { time: at.time + element, ..at };
+            let at = Occurrence { time: at.time + Instructions(element), ..at };
             let (mut missed, mut more) = (false, u64::MAX);
             for &(register, kind) in round.accesses {
                 let address = address(register, element);
@@ -330,15 +332,12 @@ fn predict_rounds(
     ran_out: bool,
     faulted: bool,
 ) {
-    let address = meter.code.instruction(at.instruction).address.0;
     let tests = rounds * (1 + u64::from(round.compares)) + u64::from(ran_out);
     let taken = tests - u64::from(!faulted);
     let outcomes =
         (0..taken.min(PREDICTOR_SETTLES)).map(|_| true).chain((!faulted).then_some(false));
     for outcome in outcomes {
-        if meter.models.tables.mispredicts(address, outcome) {
-            meter.mispredicted(at, false);
-        }
+        meter.repeat_tested(at.instruction, outcome);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Why generated code has handed control back, and where the guest's registers are when it does.
 
+use emul_cachesim::Ticks;
+
 use super::asm::{Branch, CodeAddr};
 use super::header::{CLOCK, Header};
 use super::map::{Key, Lookup};
@@ -88,20 +90,20 @@ impl Places {
     pub(super) const INDIRECT: Self =
         Self { borrowed: 0b111, flags_saved: true, lent: None, rebased: None };
 
-    pub(super) fn clock(self, header: &Header) -> u64 {
-        if self.borrowed & 0b100 != 0 {
+    pub(super) fn clock(self, header: &Header) -> Ticks {
+        Ticks(if self.borrowed & 0b100 != 0 {
             header.registers[CLOCK as usize]
         } else {
             header.parked_clock
-        }
+        })
     }
 
-    pub(super) fn set_clock(self, header: &mut Header, clock: u64) {
+    pub(super) fn set_clock(self, header: &mut Header, clock: Ticks) {
         *(if self.borrowed & 0b100 != 0 {
             &mut header.registers[CLOCK as usize]
         } else {
             &mut header.parked_clock
-        }) = clock;
+        }) = clock.0;
     }
 
     pub(super) fn recover(self, header: &Header, guest: &mut X86Registers) {

@@ -1,8 +1,9 @@
 //! The variables that generated code shares with the engine. They lie at the start of the arena,
 //! and hold the running thread's values: only one guest thread runs at a time.
 
-use super::log::Probe;
-use crate::meter::MOST_FIXED_EVENTS;
+use emul_cachesim::Ticks;
+
+use crate::meter::{MOST_FIXED_EVENTS, Probe};
 use crate::processor::Fault;
 use crate::registers::Gpr;
 
@@ -11,6 +12,7 @@ pub(super) const T0: Gpr = Gpr::R10;
 pub(super) const T1: Gpr = Gpr::R9;
 /// The ticks that all threads have executed.
 pub(super) const CLOCK: Gpr = Gpr::R11;
+pub(super) const TICKS_PER_INSTRUCTION: i32 = Ticks::PER_INSTRUCTION.0 as i32;
 
 /// A header field as a memory operand.
 macro_rules! slot {
@@ -31,7 +33,7 @@ pub(super) struct Header {
     /// The guest's arithmetic flags, as `lahf` and `seto` leave them in `ax`.
     pub flags: u64,
     /// The clock at which the slice is over.
-    pub limit: u64,
+    pub limit: Ticks,
     /// The clock, while the guest has r11.
     pub parked_clock: u64,
     /// What an indirect call is about to push.
@@ -49,7 +51,7 @@ pub(super) struct Header {
     pub site_slot: u32,
     pub bucket_mask: u32,
     /// The clock at which this thread's Ir total would be zero.
-    pub clock_origin: u64,
+    pub clock_origin: Ticks,
     pub totals: [u64; MOST_FIXED_EVENTS],
     pub page: u64,
     pub top_frame: u64,

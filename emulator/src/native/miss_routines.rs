@@ -11,9 +11,9 @@ use emul_callgraph::layout::Frame;
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use super::exits::Exit;
 use super::header::{CLOCK, T0, T1, slot};
-use super::log::{Description, Probe, ProbeKind, Record};
 use super::mode::{Caches, Mode};
 use super::routines::{emit_exit, spill, unspill};
+use crate::meter::{Description, Probe, ProbeKind, Record};
 use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx};
 
 const SPILLED: usize = 4;

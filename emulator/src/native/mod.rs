@@ -17,7 +17,6 @@ mod flags;
 mod header;
 #[cfg(test)]
 mod listings;
-mod log;
 mod map;
 mod miss_routines;
 mod mode;
@@ -26,7 +25,7 @@ mod run;
 
 use std::ops::Range;
 
-use emul_cachesim::{CodeRecords, TableLayout};
+use emul_cachesim::{Caches, CodeRecords, TableLayout};
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
 use self::arena::{ARENA_SIZE, Arena, Host};
@@ -34,12 +33,11 @@ use self::asm::{Asm, CodeAddr};
 use self::cache::{CodeCache, Region};
 use self::emit::Translator;
 pub(crate) use self::fault::intercept_fault;
-use self::log::Log;
 use self::mode::Mode;
 use self::run::Run;
 use crate::GuestAddr;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
-use crate::meter::Meter;
+use crate::meter::{Log, Meter};
 use crate::pricing::Pricer;
 use crate::processor::EngineSetup;
 use crate::registers::Registers;
@@ -80,8 +78,9 @@ impl NativeEngine {
         (header.host_fs, header.engine_rflags, header.engine_mxcsr) =
             (host.fs_base, DEFAULT_RFLAGS, DEFAULT_MXCSR);
 
-        let code_records = CodeRecords::new(meter.models.tables.layout().i1);
-        let translator = Translator::new(meter.plan.cycles.as_ref().map(Pricer::new), code_records);
+        let code_records = code_records(meter);
+        let translator =
+            Translator::new(meter.plan().cycles.as_ref().map(Pricer::new), code_records);
         Ok(Self {
             arena,
             setup,
@@ -89,9 +88,16 @@ impl NativeEngine {
             entry_routine,
             caches: [None, None],
             translator,
-            log: Log::default(),
+            log: Log::new(),
         })
     }
+}
+
+/// Fresh records for the inline I1, which go unused if there is none.
+fn code_records(meter: &Meter) -> CodeRecords {
+    CodeRecords::new(
+        meter.machine().inline_layout().map_or(Caches::default().i1, |layout| layout.i1),
+    )
 }
 
 /// The first cache to be needed is usually the only one. Its tables and counters share the
@@ -123,7 +129,7 @@ impl Engine for NativeEngine {
     ) -> Outcome {
         let registers = registers.x86();
         let (instrumented, first) =
-            (context.meter.instrumenting, self.caches.iter().all(Option::is_none));
+            (context.meter.is_instrumenting(), self.caches.iter().all(Option::is_none));
         let cache = self.caches[usize::from(instrumented)].get_or_insert_with(|| {
             CodeCache::new(
                 Mode::new(context.meter, &self.setup, self.host),

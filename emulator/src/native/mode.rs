@@ -39,7 +39,7 @@ pub(super) struct Mode {
 
 impl Mode {
     pub(super) fn new(meter: &Meter, setup: &EngineSetup, host: Host) -> Self {
-        let (plan, on): (&Plan, bool) = (&meter.plan, meter.instrumenting);
+        let (plan, on): (&Plan, bool) = (meter.plan(), meter.is_instrumenting());
         // Without contexts, totals are needed only for the scheduler's clock.
         let kept =
             |&(_, event): &(usize, Event)| on && (plan.calls.is_some() || event == Event::CyExec);
@@ -48,10 +48,7 @@ impl Mode {
             calls: meter.tracks_calls(),
             caches: match plan.caches.filter(|_| on) {
                 None => Caches::None,
-                Some(_) if meter.models.inline_caches => {
-                    Caches::Inline(meter.models.tables.layout())
-                }
-                Some(_) => Caches::Logged,
+                Some(_) => meter.machine().inline_layout().map_or(Caches::Logged, Caches::Inline),
             },
             longest_access: plan
                 .caches

@@ -1,7 +1,7 @@
 //! One run of one thread: into generated code, through the exits that only want a service, and
 //! out with the guest's own registers.
 
-use emul_cachesim::CodeRecords;
+use emul_cachesim::Instructions;
 use emul_callgraph::Site;
 use emul_callgraph::layout::Frame;
 
@@ -12,10 +12,9 @@ use super::cache::CodeCache;
 use super::emit::Translator;
 use super::exits::{Exit, Places, Point, Reason};
 use super::header::{CLOCK, T0, T1};
-use super::log::Log;
 use super::map::{Arrival, Key, Lookup};
 use crate::engine::{Budget, Outcome, RunContext};
-use crate::meter::{TICKS_PER_INSTRUCTION, Transfer};
+use crate::meter::{Log, Transfer};
 use crate::processor::{Fault, Stop};
 use crate::registers::{Gpr, X86Registers};
 use crate::{BlockId, GuestAddr, InstructionId};
@@ -69,25 +68,23 @@ impl Run<'_, '_> {
             (self.arena.header(), &mut *self.registers, &mut *self.context.meter);
         header.registers = guest.general;
         header.borrowed = [guest[T1], guest[T0], guest[CLOCK]];
-        header.registers[CLOCK as usize] = meter.clock;
+        header.registers[CLOCK as usize] = meter.clock().ticks().0;
         header.trap_flag_seen |= u32::from(guest.rflags & TRAP_FLAG != 0);
         header.rflags = guest.rflags & USER_FLAGS | header.engine_rflags;
         (header.guest_fs, header.guest_gs) = (guest.fs_base, guest.gs_base);
         header.xsave_area = guest.extended.0.as_mut_ptr() as u64;
-        header.core_tables = meter.models.tables.base() as u64;
-        [header.history, header.path] = meter.models.tables.histories();
+        header.core_tables = meter.machine_mut().tables_base() as u64;
+        [header.history, header.path] = meter.machine().histories();
         header.lookup_tables = tables;
         header.resume = resume;
-        header.limit =
-            meter.clock + budget.until.saturating_sub(meter.instructions) * TICKS_PER_INSTRUCTION;
+        header.limit = meter.clock().ticks_at(budget.until);
         header.stop_at_pause = budget.stop_at_pause.into();
-        let totals = meter.thread.strand.totals();
-        header.clock_origin = meter.clock.wrapping_sub(totals[0]);
-        header.totals.iter_mut().zip(totals).for_each(|(copy, total)| *copy = *total);
+        header.clock_origin = meter.clock().ticks().wrapping_sub(meter.calls_mut().ticks());
+        header.totals = meter.calls_mut().fixed_totals();
     }
 
     fn owner(&self) -> Option<emul_callgraph::FunctionId> {
-        self.context.meter.function().filter(|_| self.cache.mode.calls)
+        self.context.meter.calls().function().filter(|_| self.cache.mode.calls)
     }
 
     /// Runs generated code until the guest's registers have been recovered. Gives `None` if the
@@ -95,14 +92,13 @@ impl Run<'_, '_> {
     fn serve(&mut self) -> Option<Outcome> {
         loop {
             let exit = self.enter();
-            let mode = &self.cache.mode;
             match exit {
                 Exit::LogFull => {
-                    self.log.drain_completed(mode, self.context.meter);
+                    self.log.drain_completed(self.context.meter);
                     continue;
                 }
                 Exit::Fault => return Some(self.fault()),
-                _ => self.log.drain(mode, self.context.meter),
+                _ => self.log.drain(self.context.meter),
             }
             let header = self.arena.header();
             let (target, site) = (GuestAddr(header.registers[T0 as usize]), Site(header.site));
@@ -127,9 +123,7 @@ impl Run<'_, '_> {
                     retry
                 }
                 Exit::StackSwitch { resume } => {
-                    let meter = &mut *self.context.meter;
-                    meter.graph.note_switch(
-                        &mut meter.thread.strand,
+                    self.context.meter.calls_mut().note_stack_switch(
                         header.old_stack_pointer,
                         header.registers[Gpr::Rsp as usize],
                     );
@@ -163,7 +157,7 @@ impl Run<'_, '_> {
     /// Any table may have moved since generated code last ran, so it is given them all afresh.
     fn enter(&mut self) -> Exit {
         let (header, meter) = (self.arena.header(), &mut *self.context.meter);
-        let bases = meter.graph.bases(&mut meter.thread.strand);
+        let bases = meter.calls_mut().bases();
         header.edges = bases.edges as u64;
         header.buckets = bases.buckets as u64;
         header.bucket_mask = bases.bucket_mask;
@@ -171,19 +165,19 @@ impl Run<'_, '_> {
         header.page_starts = bases.page_starts as u64;
         header.page = bases.current_page as u64;
         header.open_frames = bases.open as u64;
-        header.top_frame = bases.frames.wrapping_add(meter.thread.strand.depth()) as u64;
+        header.top_frame = bases.frames.wrapping_add(meter.calls().depth()) as u64;
         header.frame_limit = bases.frames.wrapping_add(bases.frame_capacity - 2) as u64;
         (header.map, header.map_mask) = (self.cache.map.address(), self.cache.map.mask());
         let announceable = if self.cache.mode.logs() { bases.frame_capacity } else { 0 };
-        self.log.open(header, bases.frames, announceable);
+        let room = self.log.open(bases.frames, announceable);
+        (header.log_cursor, header.log_end) = (room.start as u64, room.end as u64);
 
         self.arena.enter(self.entry_routine);
 
         let header = self.arena.header();
-        self.log.close(header);
+        self.log.close(header.log_cursor);
         meter
-            .thread
-            .strand
+            .calls_mut()
             .set_depth((header.top_frame - bases.frames as u64) as usize / size_of::<Frame>());
         self.cache.exits[header.exit as usize]
     }
@@ -206,9 +200,8 @@ impl Run<'_, '_> {
             }
             let meter = &mut *self.context.meter;
             meter.note("the program ran more distinct code than the I1 model can name, so I1 and D1 were emptied".into());
-            meter.models.tables.empty_caches();
-            meter.empty_other_cores();
-            self.translator.code_records = CodeRecords::new(meter.models.tables.layout().i1);
+            meter.machine_mut().empty_first_levels();
+            self.translator.code_records = super::code_records(meter);
             flushed = true;
         }
     }
@@ -219,20 +212,19 @@ impl Run<'_, '_> {
         places.recover(header, self.registers);
         self.registers.rip = pc;
         meter.store_totals(&header.totals);
-        meter.models.tables.set_histories([header.history, header.path]);
-        meter.advance((places.clock(header) - meter.clock) / TICKS_PER_INSTRUCTION);
+        meter.machine_mut().set_histories([header.history, header.path]);
+        meter.advance((places.clock(header) - meter.clock().ticks()).instructions());
     }
 
     /// Recovers in mid-block, after `executed` of its instructions.
     fn recover_at(&mut self, point: Point, executed: u32) {
-        let instructions = self.context.meter.code.instructions_of(point.block);
+        let instructions = self.context.meter.blocks().instructions_of(point.block);
         let last_begun = instructions[usize::from(point.executed)];
         let pc = last_begun.address
             + u64::from(last_begun.length) * u64::from(executed - u32::from(point.executed));
-        let clocked = instructions.len() as u64;
+        let clocked = Instructions(instructions.len() as u64).ticks();
         let header = self.arena.header();
-        let clock = point.places.clock(header) - clocked * TICKS_PER_INSTRUCTION
-            + u64::from(executed) * TICKS_PER_INSTRUCTION;
+        let clock = point.places.clock(header) - clocked + Instructions(executed.into()).ticks();
         point.places.set_clock(header, clock);
         self.recover(pc, point.places);
         let meter = &mut *self.context.meter;
@@ -240,7 +232,7 @@ impl Run<'_, '_> {
             meter.cut_short(point.block, executed, point.counted);
         }
         // Lines may have been stamped with the clock of the block's end.
-        meter.clock += clocked * TICKS_PER_INSTRUCTION;
+        meter.skip_stamps(clocked);
     }
 
     fn fault(&mut self) -> Outcome {
@@ -261,9 +253,9 @@ impl Run<'_, '_> {
         };
         let meter = &mut *self.context.meter;
         let instruction =
-            InstructionId(meter.code.block(point.block).first.0 + u32::from(point.executed));
+            InstructionId(meter.blocks().block(point.block).first.0 + u32::from(point.executed));
         let clock = point.places.clock(self.arena.header());
-        self.log.drain_to_fault(&self.cache.mode, meter, instruction, clock);
+        self.log.drain_to_fault(meter, instruction, clock);
         self.recover_at(point, u32::from(point.executed) + u32::from(is_trap));
         self.account_bulk(point.block, true);
         if fault.address.0 == address {
@@ -300,7 +292,7 @@ impl Run<'_, '_> {
             Reason::LegacySyscall => Stop::LegacySyscall,
             Reason::Query(query) => Stop::Query(query),
             Reason::Syscall(instruction) => {
-                self.context.meter.thread.last_syscall = Some(instruction);
+                self.context.meter.enter_syscall(instruction);
                 self.registers[Gpr::Rcx] = pc.0;
                 self.registers[Gpr::R11] = self.registers.rflags;
                 Stop::Syscall

@@ -1,6 +1,6 @@
 //! Gives the meter what a stretch did: its execution, its accesses and its branch.
 
-use emul_cachesim::{Access, AccessKind, Event};
+use emul_cachesim::{Access, AccessKind, Event, Instructions};
 
 use super::decode::{End, PIECE};
 use super::run::Run;
@@ -16,8 +16,8 @@ impl Run<'_, '_> {
     #[inline(always)]
     pub(super) fn account(&mut self, stretch: &Stretch, block: &Block) {
         let meter = &mut *self.context.meter;
-        meter.advance(block.length.into());
-        if !meter.instrumenting {
+        meter.advance(Instructions(block.length.into()));
+        if !meter.is_instrumenting() {
             return;
         }
         match self.owner {
@@ -27,10 +27,10 @@ impl Run<'_, '_> {
                     .counter
                     .get()
                     .filter(|it| it.0 == owner && stretch.last_round.is_none());
-                let counter =
-                    known.map_or_else(|| meter.graph.counter(owner, block.id.0, false), |it| it.1);
+                let counter = known
+                    .map_or_else(|| meter.calls_mut().counter(owner, block.id, false), |it| it.1);
                 stretch.counter.set(Some((owner, counter)));
-                meter.graph.count(&meter.thread.strand, counter);
+                meter.calls_mut().count(counter);
             }
         }
         for (sum, cost) in self.unsettled.iter_mut().zip(&block.totals) {
@@ -45,8 +45,8 @@ impl Run<'_, '_> {
     #[inline]
     pub(super) fn settle_totals(&mut self) {
         let (meter, mut totals) = (&mut *self.context.meter, std::mem::take(&mut self.unsettled));
-        for (sum, so_far) in totals.iter_mut().zip(meter.thread.strand.totals()) {
-            *sum += *so_far;
+        for (sum, so_far) in totals.iter_mut().zip(meter.calls_mut().fixed_totals()) {
+            *sum += so_far;
         }
         meter.store_totals(&totals);
     }
@@ -54,10 +54,10 @@ impl Run<'_, '_> {
     /// An execution that stopped at the instruction at `pc`, which was fetched and did not run.
     pub(super) fn account_part(&mut self, stretch: &Stretch, pc: u64) {
         let meter = &mut *self.context.meter;
-        let instructions = meter.code.instructions_of(stretch.block.id);
+        let instructions = meter.blocks().instructions_of(stretch.block.id);
         let executed = instructions.partition_point(|it| it.address.0 < pc) as u32;
-        meter.advance(executed.into());
-        if meter.instrumenting {
+        meter.advance(Instructions(executed.into()));
+        if meter.is_instrumenting() {
             meter.cut_short(stretch.block.id, executed, false);
             self.addresses.truncate(stretch.accessors.partition_point(|&accessor| accessor < pc));
             self.simulate(stretch, stretch.block.first, executed + 1);
@@ -99,28 +99,13 @@ impl Run<'_, '_> {
     /// Runs the branch predictors on the stretch's last instruction.
     #[inline(always)]
     pub(super) fn predict(&mut self, stretch: &Stretch, taken: bool, to: u64) {
-        let meter = &mut *self.context.meter;
-        let (tables, address) = (&mut meter.models.tables, stretch.last);
-        let (branches, cycles) = (meter.plan.branches, meter.plan.cycles.is_some());
-        let (is_indirect, is_wrong, surprise) = match stretch.end {
-            End::Branch(_) => (
-                false,
-                branches && tables.mispredicts(address, taken),
-                cycles.then(|| tables.direction_surprise(address, taken)).flatten(),
-            ),
-            End::IndirectJump | End::IndirectCall => (
-                true,
-                branches && tables.mispredicts_target(address, to),
-                cycles.then(|| tables.target_surprise(address, to)).flatten(),
-            ),
-            _ => return,
-        };
-        if is_wrong || surprise.is_some() {
-            let at = meter.now(stretch.last_instruction());
-            if is_wrong {
-                meter.mispredicted(at, is_indirect);
+        let (meter, branch) = (&mut *self.context.meter, stretch.last_instruction());
+        match stretch.end {
+            End::Branch(_) => meter.branched(branch, taken),
+            End::IndirectJump | End::IndirectCall => {
+                meter.branched_indirectly(branch, GuestAddr(to))
             }
-            surprise.into_iter().for_each(|surprise| meter.surprised(at, surprise));
+            _ => {}
         }
     }
 
@@ -143,7 +128,7 @@ impl Run<'_, '_> {
                 self.test_in_round(stretch, !was_stopped);
             }
             let meter = &mut *self.context.meter;
-            if meter.instrumenting && meter.plan.jumps && !was_stopped {
+            if meter.is_instrumenting() && meter.plan().jumps && !was_stopped {
                 let at = meter.now(stretch.block.first);
                 meter.jumped(at, GuestAddr(stretch.code.start), 1);
             }
@@ -161,18 +146,14 @@ impl Run<'_, '_> {
 
     fn test_in_round(&mut self, stretch: &Stretch, taken: bool) {
         let meter = &mut *self.context.meter;
-        if meter.instrumenting
-            && meter.plan.branches
-            && meter.models.tables.mispredicts(stretch.last, taken)
-        {
-            let at = meter.now(stretch.block.first);
-            meter.mispredicted(at, false);
+        if meter.is_instrumenting() {
+            meter.repeat_tested(stretch.block.first, taken);
         }
     }
 
     fn end_repeat(&mut self, stretch: &Stretch) {
         let rounds = std::mem::take(&mut self.rounds);
-        if stretch.last_round.is_some() && self.context.meter.instrumenting {
+        if stretch.last_round.is_some() && self.context.meter.is_instrumenting() {
             let cycles =
                 self.stretches.decoder.price_repeat(stretch.last, rounds, self.context.memory);
             self.context.meter.charge(stretch.block.first, Event::CyExec, cycles);

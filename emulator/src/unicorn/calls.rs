@@ -33,7 +33,7 @@ impl Run<'_, '_> {
             self.watch_stack_switch(stretch, stack_pointer, has_link_register);
         }
         let (site, top) =
-            (Site(stretch.last_instruction().0), self.context.meter.thread.strand.return_slot());
+            (Site(stretch.last_instruction().0), self.context.meter.calls().return_slot());
         // The graph keeps a flag in a slot's lowest bit.
         let mut slot =
             stack_pointer.wrapping_sub(if has_link_register { RETURN_SLOT } else { 0 }) & !1;
@@ -67,11 +67,11 @@ impl Run<'_, '_> {
         let unusual = self.follow_if_usual(transfer, at, top);
         let RunContext { meter, tool, memory } = self.context;
         let entered = unusual.and_then(|transfer| meter.follow(transfer, at, *tool, memory));
-        if entered.is_some() || meter.graph.has_left() {
+        if entered.is_some() || meter.calls().has_left() {
             return self.halt(to, Halt::Outcome(Outcome::Hooked(entered)));
         }
         meter.ensure_frame(at, *tool);
-        self.owner = meter.function();
+        self.owner = meter.calls().function();
     }
 
     /// Counts a jump if that is wanted, and says whether it leaves the frames as they are.
@@ -86,14 +86,15 @@ impl Run<'_, '_> {
         let (is_direct, is_inner) =
             (!matches!(stretch.end, End::IndirectJump), self.is_inner(owner, to));
         let RunContext { meter, tool, .. } = self.context;
-        let is_counted = meter.plan.jumps && taken && (is_inner || !is_direct);
+        let is_counted = meter.plan().jumps && taken && (is_inner || !is_direct);
         if is_counted {
             let at = meter.now(stretch.last_instruction());
             meter.jumped(at, GuestAddr(to), 1);
         } else if is_direct && is_inner && !stretch.loads_stack_pointer {
             stretch.stays_within[usize::from(taken)].set(Some(owner));
         }
-        is_inner && (is_direct || is_in_frame && !meter.traits(owner, *tool).leaves_by_jump)
+        is_inner
+            && (is_direct || is_in_frame && !meter.calls_mut().traits(owner, *tool).leaves_by_jump)
     }
 
     #[inline]
@@ -111,20 +112,19 @@ impl Run<'_, '_> {
         match transfer {
             Transfer::Call { site } if at.stack_pointer < top => {
                 let Some(&callee) = self.stretches.callees.get(&at.pc.0) else {
-                    let callee = meter.function_at(at.pc, *tool);
-                    if !meter.traits(callee, *tool).hooked {
+                    let callee = meter.calls_mut().function_at(at.pc, *tool);
+                    if !meter.calls_mut().traits(callee, *tool).hooked {
                         self.stretches.callees.insert(at.pc.0, callee);
                     }
                     return Some(transfer);
                 };
-                meter.graph.call(&mut meter.thread.strand, site, callee, at.stack_pointer);
+                meter.calls_mut().call(site, callee, at.stack_pointer);
                 None
             }
             Transfer::Return { site, return_slot }
-                if return_slot == top && meter.thread.strand.has_caller() =>
+                if meter.calls_mut().return_to_caller(return_slot) =>
             {
-                meter.graph.return_from(&mut meter.thread.strand, return_slot);
-                let caller = meter.function()?;
+                let caller = meter.calls().function()?;
                 (!self.is_inner(caller, at.pc.0)).then_some(Transfer::Jump { site })
             }
             _ => Some(transfer),
@@ -152,8 +152,8 @@ impl Run<'_, '_> {
             _ => (self.old_stack_pointer, stack_pointer),
         };
         let meter = &mut *self.context.meter;
-        if new < old || new > meter.thread.strand.return_slot() {
-            meter.graph.note_switch(&mut meter.thread.strand, old, new);
+        if new < old || new > meter.calls().return_slot() {
+            meter.calls_mut().note_stack_switch(old, new);
         }
     }
 }

@@ -50,9 +50,9 @@ pub(crate) struct UnicornEngine {
 impl UnicornEngine {
     pub(crate) fn new(architecture: Architecture, meter: &Meter) -> Result<Self, String> {
         Ok(Self {
-            machine: Machine::new(architecture, meter.plan.caches.is_some())?,
+            machine: Machine::new(architecture, meter.plan().caches.is_some())?,
             file: RegisterFile::of(architecture),
-            stretches: Stretches::new(architecture, &meter.plan)?,
+            stretches: Stretches::new(architecture, meter.plan())?,
             pages: Pages::new(),
         })
     }

@@ -80,8 +80,8 @@ impl<'a, 'c> Run<'a, 'c> {
         context: &'a mut RunContext<'c>,
     ) -> Self {
         Self {
-            recent: RecentLines::new(context.meter.plan.caches.unwrap_or_default()),
-            owner: context.meter.function(),
+            recent: RecentLines::new(context.meter.plan().caches.unwrap_or_default()),
+            owner: context.meter.calls().function(),
             unsettled: [0; _],
             cpu,
             file,
@@ -166,12 +166,12 @@ impl<'a, 'c> Run<'a, 'c> {
             End::Falls | End::Syscall | End::Emulated(_) => false,
             _ => true,
         };
-        if self.context.meter.instrumenting {
+        if self.context.meter.is_instrumenting() {
             self.predict(&stretch, taken, to);
             self.follow(&stretch, taken, to);
         }
         let is_forward = matches!(stretch.end, End::Jump(_) | End::Branch(_)) && to > stretch.last;
-        if taken && !is_forward && self.context.meter.instructions >= self.budget.until {
+        if taken && !is_forward && self.context.meter.clock().instructions() >= self.budget.until {
             self.halt(to, Stop::SliceOver);
         }
     }
@@ -257,7 +257,7 @@ impl Hooks for Run<'_, '_> {
 
     fn system_call(&mut self) {
         if let Some(stretch) = self.current.clone() {
-            self.context.meter.thread.last_syscall = Some(stretch.last_instruction());
+            self.context.meter.enter_syscall(stretch.last_instruction());
             self.leave(stretch.code.end);
             self.halt(stretch.code.end, Stop::Syscall);
         }

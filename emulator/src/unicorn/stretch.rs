@@ -150,7 +150,7 @@ impl Stretches {
 
         let (object, meter) = (context.tool.object_at(GuestAddr(pc)), &mut *context.meter);
         let costs =
-            Vec::from_iter(steps.iter().map(|it| cost(it, object, meter.plan.modify_counts_as)));
+            Vec::from_iter(steps.iter().map(|it| cost(it, object, meter.plan().modify_counts_as)));
         let last_round = matches!(end, End::Repeat { .. }).then(|| {
             intern(
                 &[Instruction { reads: 0, writes: 0, conditional_branches: 1, ..costs[0] }],
@@ -166,9 +166,9 @@ impl Stretches {
             block: intern(&costs, meter),
             last_round,
             probes: meter
-                .plan
+                .plan()
                 .caches
-                .map(|caches| probes(&steps, caches, meter.plan.modify_counts_as))
+                .map(|caches| probes(&steps, caches, meter.plan().modify_counts_as))
                 .unwrap_or_default(),
             accessors: accessors.collect(),
             loads_stack_pointer: steps.iter().any(|(step, _)| step.loads_stack_pointer),
@@ -282,12 +282,12 @@ fn cost(
 }
 
 fn intern(costs: &[Instruction], meter: &mut Meter) -> Block {
-    let id = meter.code.intern(costs);
+    let id = meter.blocks_mut().intern(costs);
     let mut totals = [0; MOST_FIXED_EVENTS];
     for (total, &event) in totals.iter_mut().zip(meter.fixed_events()) {
-        *total = costs.iter().map(|instruction| instruction.fixed_cost(event)).sum();
+        *total = meter.blocks().fixed_cost(id, event);
     }
-    Block { id, first: meter.code.block(id).first, length: costs.len() as u32, totals }
+    Block { id, first: meter.blocks().block(id).first, length: costs.len() as u32, totals }
 }
 
 /// A fetch from the line that has just been fetched changes nothing, unless its use is measured.

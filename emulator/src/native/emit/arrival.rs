@@ -91,7 +91,7 @@ impl Emitter<'_, '_> {
             },
         };
         self.owner = Some(function);
-        let traits = self.context.meter.traits(function, self.context.tool);
+        let traits = self.context.meter.calls_mut().traits(function, self.context.tool);
         if traits.hooked {
             return self.stop(pc, reason).is_some();
         }
@@ -103,7 +103,7 @@ impl Emitter<'_, '_> {
     /// Needs the flags and `T1`.
     pub(super) fn stop_if_open(&mut self, pc: GuestAddr, function: FunctionId) {
         // This gives the function its count of open frames.
-        self.context.meter.traits(function, self.context.tool);
+        self.context.meter.calls_mut().traits(function, self.context.tool);
         let (rejoins, hot) = (self.stop_stub(pc, Reason::Jumped), &mut self.cache.hot);
         hot.mov(T1, slot!(open_frames));
         hot.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, function.0 as i32 * 4), 0);

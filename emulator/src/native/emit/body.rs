@@ -5,13 +5,12 @@ use iced_x86::{Mnemonic, OpKind};
 
 use super::Emitter;
 use crate::BlockId;
-use crate::meter::TICKS_PER_INSTRUCTION;
 use crate::native::accesses::Direction;
 use crate::native::asm::{Alu, Condition, Mem, Size};
 use crate::native::bulk::BulkKind;
 use crate::native::decode::{End, GprSet, GuestInstruction, Stretch};
 use crate::native::exits::Exit;
-use crate::native::header::{CLOCK, T0, T1, slot};
+use crate::native::header::{CLOCK, T0, T1, TICKS_PER_INSTRUCTION, slot};
 use crate::registers::Gpr::{Rbp, Rsp};
 
 impl Emitter<'_, '_> {
@@ -21,7 +20,7 @@ impl Emitter<'_, '_> {
         let (mut verified, mut run, mut near_stack) = (0, 0, GprSet::default());
         near_stack.insert(Rsp);
         near_stack.insert(Rbp);
-        let ticks = self.block.length as i32 * TICKS_PER_INSTRUCTION as i32;
+        let ticks = self.block.length as i32 * TICKS_PER_INSTRUCTION;
         self.cache.hot.lea(Size::Qword, CLOCK, Mem::at(CLOCK, ticks));
         self.plan_stamps(stretch);
         for (index, instruction) in stretch.instructions.iter().enumerate() {
@@ -82,7 +81,7 @@ impl Emitter<'_, '_> {
         let Some(owner) = self.owner else {
             return (Size::Qword, Mem::arena(self.cache.counter(block).0 as i32));
         };
-        let offset = self.context.meter.graph.counter(owner, block.0, wide);
+        let offset = self.context.meter.calls_mut().counter(owner, block, wide);
         self.borrow(T1);
         self.cache.hot.mov(T1, slot!(page));
         (if wide { Size::Qword } else { Size::Dword }, Mem::at(T1, offset as i32))

@@ -207,7 +207,7 @@ impl Emitter<'_, '_> {
     fn note_calling_site(&mut self) {
         self.note_site();
         if let Some(owner) = self.owner {
-            let offset = self.context.meter.graph.last_edge(owner, self.block.id.0);
+            let offset = self.context.meter.calls_mut().last_edge(owner, self.block.id);
             self.cache.hot.store_constant(Size::Dword, slot!(site_slot), offset as i32);
         }
     }
@@ -294,7 +294,7 @@ impl Emitter<'_, '_> {
         }
         if let Some(owner) = self.owner {
             let (hot, unexpected) = (&mut self.cache.hot, self.cache.routines.unexpected_jump);
-            if self.context.meter.traits(owner, self.context.tool).leaves_by_jump {
+            if self.context.meter.calls_mut().traits(owner, self.context.tool).leaves_by_jump {
                 hot.jump(unexpected);
                 return None;
             }

@@ -277,7 +277,7 @@ impl Emitter<'_, '_> {
             _ => {}
         }
         let last = *last;
-        let code = &mut self.context.meter.code;
+        let code = self.context.meter.blocks_mut();
         let id = code.intern(costs);
         self.block = Progress {
             id,
@@ -298,7 +298,7 @@ impl Emitter<'_, '_> {
                 |wanted| round.accesses.iter().filter(|access| access.1 == wanted).count() as u8;
             let (reads, writes) = (count(AccessKind::Read), count(AccessKind::Write));
             let conditional_branches = 1 + u8::from(round.compares);
-            self.context.meter.code.intern(&[Instruction {
+            self.context.meter.blocks_mut().intern(&[Instruction {
                 reads,
                 writes,
                 conditional_branches,

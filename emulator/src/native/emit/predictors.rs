@@ -7,9 +7,9 @@ use emul_callgraph::layout::HASH_MULTIPLIER;
 use super::Emitter;
 use super::probes::Request;
 use crate::GuestAddr;
+use crate::meter::ProbeKind;
 use crate::native::asm::{Alu, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
-use crate::native::log::ProbeKind;
 
 impl Emitter<'_, '_> {
     pub(super) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {

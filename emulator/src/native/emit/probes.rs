@@ -6,11 +6,11 @@ use emul_cachesim::{AccessKind, TableLayout};
 use iced_x86::{Code, Register};
 
 use super::Emitter;
+use crate::meter::{Description, Probe, ProbeKind, STACK_WORD};
 use crate::native::accesses::{Address, DataAccess, Direction};
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::decode::{GuestInstruction, Stretch};
 use crate::native::header::{CLOCK, T0, T1, slot};
-use crate::native::log::{Description, Probe, ProbeKind, STACK_WORD};
 use crate::native::mode::Caches;
 use crate::{GuestAddr, Optimisation};
 

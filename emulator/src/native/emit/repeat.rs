@@ -5,13 +5,12 @@
 use emul_cachesim::{AccessKind, Machine};
 
 use super::{Emitter, Next};
-use crate::meter::TICKS_PER_INSTRUCTION;
 use crate::native::accesses::{self, Address, DataAccess, Direction};
 use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::bulk::Round;
 use crate::native::decode::{GuestInstruction, Stretch};
 use crate::native::exits::Reason;
-use crate::native::header::{CLOCK, T0, T1, slot};
+use crate::native::header::{CLOCK, T0, T1, TICKS_PER_INSTRUCTION, slot};
 use crate::native::mode::Caches;
 use crate::pricing::Pricer;
 use crate::registers::Gpr::{self, Rcx, Rdi, Rsi};
@@ -97,7 +96,7 @@ impl Emitter<'_, '_> {
         }
         self.cachegrind_direction(instruction.address(), true);
         let hot = &mut self.cache.hot;
-        hot.lea(Size::Qword, CLOCK, Mem::at(CLOCK, TICKS_PER_INSTRUCTION as i32));
+        hot.lea(Size::Qword, CLOCK, Mem::at(CLOCK, TICKS_PER_INSTRUCTION));
         hot.alu_constant(Alu::Sub, Size::Dword, Rcx, 1);
         hot.jump_if(Condition::NOT_EQUAL, next_round);
 
@@ -110,7 +109,7 @@ impl Emitter<'_, '_> {
     fn count_rounds(&mut self, instruction: &GuestInstruction) {
         let bulk = self.cache.bulk[&self.block.id];
         let [end, round] =
-            [bulk.block, bulk.round].map(|it| self.context.meter.code.instructions_of(it)[0]);
+            [bulk.block, bulk.round].map(|it| self.context.meter.blocks().instructions_of(it)[0]);
         let machine = self.translator.pricer.as_ref().map(Pricer::machine);
         let cycles = machine.map_or(0, |machine| machine.string_cycles(0) as u16);
         let bytes_per_cycle = machine.map(Machine::string_bytes_per_cycle);
@@ -131,7 +130,7 @@ impl Emitter<'_, '_> {
 
     /// Counts as many executions as `T0` says, and adds them to the running totals.
     fn count_times(&mut self, instruction: Instruction) {
-        let block = self.context.meter.code.intern(&[instruction]);
+        let block = self.context.meter.blocks_mut().intern(&[instruction]);
         let (size, counter) = self.counter(block, true);
         self.cache.hot.alu_memory(Alu::Add, size, counter, T0);
         for &(column, event) in &self.cache.mode.totals {

@@ -6,11 +6,11 @@ use iced_x86::{Mnemonic, OpKind};
 use super::Emitter;
 use super::probes::Request;
 use crate::AllocatorPart;
+use crate::meter::{ProbeKind, Sharing};
 use crate::native::accesses::{self, DataAccess, Direction};
 use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::decode::{self, GuestInstruction};
 use crate::native::header::{T0, T1};
-use crate::native::log::{ProbeKind, Sharing};
 use crate::native::mode::Caches;
 use crate::registers::Gpr;
 

@@ -3,9 +3,9 @@
 use emul_cachesim::{Event, TableLayout, Use};
 
 use super::{Builder, DESCRIPTION, MissRoutines, SPILLED, slot_base};
+use crate::meter::{Description, ProbeKind, Sharing};
 use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
-use crate::native::log::{Description, ProbeKind, Sharing};
 use crate::native::mode::Mode;
 use crate::native::routines::spill;
 use crate::registers::Gpr::{Rax, Rcx, Rdx};

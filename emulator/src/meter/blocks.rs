@@ -3,19 +3,20 @@
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
+use emul_cachesim::Event;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Block, BlockId, Instruction, InstructionId};
 
 #[derive(Default)]
-pub(crate) struct CodeTable {
-    pub(super) blocks: Rc<Vec<Block>>,
-    pub(super) instructions: Rc<Vec<Instruction>>,
+pub(crate) struct Blocks {
+    blocks: Rc<Vec<Block>>,
+    instructions: Rc<Vec<Instruction>>,
     by_hash: FxHashMap<u32, BlockId>,
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
 }
 
-impl CodeTable {
+impl Blocks {
     /// Code that is translated again gets its old block, unless it has changed.
     pub(crate) fn intern(&mut self, instructions: &[Instruction]) -> BlockId {
         let ends = [instructions.first(), instructions.last()]
@@ -55,6 +56,20 @@ impl CodeTable {
     pub(crate) fn instructions_of(&self, block: BlockId) -> &[Instruction] {
         let Block { first, length } = self.block(block);
         &self.instructions[first.0 as usize..][..length as usize]
+    }
+
+    /// What one execution of the block always adds to `event`.
+    pub(crate) fn fixed_cost(&self, block: BlockId, event: Event) -> u64 {
+        self.instructions_of(block).iter().map(|instruction| instruction.fixed_cost(event)).sum()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Both tables as they are now. They are copied only if more code is seen while these live.
+    pub(super) fn share(&self) -> (Rc<Vec<Block>>, Rc<Vec<Instruction>>) {
+        (self.blocks.clone(), self.instructions.clone())
     }
 
     fn add(&mut self, block: Block) -> BlockId {

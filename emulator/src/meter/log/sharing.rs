@@ -1,14 +1,14 @@
 //! The records of a run with several cores. Each has the thread's `CyExec` total as its extra.
 
-use emul_cachesim::{Access, AccessKind, Moment, Use};
+use emul_cachesim::{Access, AccessKind, Cycles, Moment, Use};
 
-use super::{Description, Record};
-use crate::meter::{Exchange, Meter, Occurrence};
-use crate::{GuestAddr, Observation};
+use crate::GuestAddr;
+use crate::meter::locks::Exchange;
+use crate::meter::{Meter, Occurrence, Record};
 
 /// The detail of a record of the kind `Sharing`.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::native) enum Sharing {
+pub(crate) enum Sharing {
     /// A write to a line that the core is not known to own.
     Claim(Use),
     Watched(Use),
@@ -19,12 +19,12 @@ pub(in crate::native) enum Sharing {
 }
 
 impl Sharing {
-    pub(in crate::native) const USES: [Use; 3] = [Use::Read, Use::Modify, Use::Store];
-    pub(in crate::native) const WAS_ZERO: u16 = 1 << 3;
-    pub(in crate::native) const IS_ZERO: u16 = 1 << 4;
-    pub(in crate::native) const HOPED_FOR_ZERO: u16 = 1 << 5;
+    pub(crate) const USES: [Use; 3] = [Use::Read, Use::Modify, Use::Store];
+    pub(crate) const WAS_ZERO: u16 = 1 << 3;
+    pub(crate) const IS_ZERO: u16 = 1 << 4;
+    pub(crate) const HOPED_FOR_ZERO: u16 = 1 << 5;
 
-    pub(in crate::native) fn detail(self) -> u16 {
+    pub(crate) fn detail(self) -> u16 {
         match self {
             Self::Claim(usage) => (usage as u16) << 3,
             Self::Watched(usage) => (usage as u16) << 3 | 1,
@@ -47,33 +47,30 @@ impl Sharing {
 
 #[inline(never)]
 pub(super) fn replay(record: &Record, at: Occurrence, meter: &mut Meter) {
-    let description = record.probe.description;
-    let (detail, executed) = ((description.0 >> Description::DETAIL_SHIFT) as u16, record.extra);
+    let (detail, executed) = (record.detail(), Cycles(record.extra));
     let kinds = [AccessKind::Read, meter.plan.modify_counts_as, AccessKind::Write];
     let access = |usage: Use| Access {
         address: record.value,
-        size: description.size(),
+        size: record.size(),
         kind: kinds[usage as usize],
     };
     match Sharing::of(detail) {
         Sharing::Claim(usage) => meter.claim_for_write(at, access(usage), usage, executed),
-        Sharing::Watched(usage) => {
-            meter.sample_watched(at, access(usage), usage, Moment { stamp: record.clock, executed })
-        }
+        Sharing::Watched(usage) => meter.sample_watched(
+            at,
+            access(usage),
+            usage,
+            Moment { stamp: record.clock.0, executed: executed.0 },
+        ),
         Sharing::Exchange => {
             let exchange = Exchange {
                 was_zero: detail & Sharing::WAS_ZERO != 0,
                 is_zero: detail & Sharing::IS_ZERO != 0,
                 hoped_for_zero: detail & Sharing::HOPED_FOR_ZERO != 0,
             };
-            meter.exchanged(at, record.value, exchange, executed)
+            meter.exchanged(at, GuestAddr(record.value), exchange, executed)
         }
-        Sharing::Allocating => {
-            let place = meter.place(at);
-            meter.observations.push(Observation::Allocating { size: record.value, place })
-        }
-        Sharing::Allocated => {
-            meter.observations.push(Observation::Allocated { address: GuestAddr(record.value) })
-        }
+        Sharing::Allocating => meter.allocating(at, record.value),
+        Sharing::Allocated => meter.allocated(GuestAddr(record.value)),
     }
 }

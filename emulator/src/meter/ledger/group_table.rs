@@ -1,34 +1,13 @@
 //! Misses and mispredictions by context and instruction. Every miss comes here, so it is an open
 //! hash table of its own: one host cache line per look-up, which can be fetched ahead.
 
-use emul_cachesim::Event;
 use emul_callgraph::ContextId;
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
+use crate::meter::record::Group;
 use crate::{Extra, InstructionId};
 
 const SMALL_TABLE: usize = 1 << 16;
-
-/// Events that an instruction usually has together, so that one look-up serves a whole miss.
-/// The first three are in the order of `AccessKind`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Group {
-    Fetch,
-    Read,
-    Write,
-    Branch,
-}
-
-impl Group {
-    pub(crate) const ALL: [Self; 4] = [Self::Fetch, Self::Read, Self::Write, Self::Branch];
-
-    /// The last is a kind of cycles.
-    pub(super) fn events(self) -> [Event; 3] {
-        use Event::*;
-        [[I1mr, ILmr, CyMem], [D1mr, DLmr, CyMem], [D1mw, DLmw, CyMem], [Bcm, Bim, CyBranch]]
-            [self as usize]
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -67,7 +46,7 @@ impl GroupTable {
     }
 
     #[inline(always)]
-    pub(super) fn peek(&self, context: ContextId, instruction: InstructionId) -> u32 {
+    pub(super) fn prefetch(&self, context: ContextId, instruction: InstructionId) -> u32 {
         self.entries[self.home(context.0, instruction)].key
     }
 

@@ -1,11 +1,11 @@
 //! Follows the calls, returns and jumps that an engine does not follow itself.
 
-use emul_callgraph::{FunctionId, FunctionTraits, GuestStack, Site};
+use emul_callgraph::{FunctionId, GuestStack, Site};
 
-use super::Meter;
-use super::code::CodeTable;
+use super::Calls;
 use crate::linux::AddressSpace;
-use crate::{CodeEvent, GuestAddr, InstructionId, JumpKind, ThreadId, Tool};
+use crate::meter::blocks::Blocks;
+use crate::{CodeEvent, GuestAddr, InstructionId, JumpKind, Tool};
 
 /// A transfer of control that the guest has just made.
 #[derive(Clone, Copy, Debug)]
@@ -24,14 +24,14 @@ pub(crate) enum Transfer {
 }
 
 struct ReturnAddresses<'a> {
-    code: &'a CodeTable,
+    blocks: &'a Blocks,
     memory: &'a AddressSpace,
     at: Position,
 }
 
 impl GuestStack for ReturnAddresses<'_> {
     fn returns_to(&self, slot: u64, site: Site) -> bool {
-        let call = self.code.instruction(InstructionId(site.0));
+        let call = self.blocks.instruction(InstructionId(site.0));
         let next = call.address + call.length.into();
         let holds_it = |slot: u64| {
             let mut word = [0; 8];
@@ -55,44 +55,45 @@ pub(crate) struct Position {
     pub has_link_register: bool,
 }
 
-impl Meter {
-    pub(crate) fn traits(&mut self, function: FunctionId, tool: &mut dyn Tool) -> FunctionTraits {
-        self.graph.traits(function, || tool.traits(function))
+impl Position {
+    /// The guest's stack as it is here.
+    pub(in crate::meter) fn stack<'a>(
+        self,
+        blocks: &'a Blocks,
+        memory: &'a AddressSpace,
+    ) -> impl GuestStack + 'a {
+        ReturnAddresses { blocks, memory, at: self }
     }
+}
 
-    /// The function that has the top frame, and so the cost of whatever runs.
-    pub(crate) fn function(&self) -> Option<FunctionId> {
-        self.graph.function(&self.thread.strand)
-    }
-
+impl Calls {
     /// Follows a transfer to `to`, and gives the hooked function that it entered, if any.
-    pub(crate) fn follow(
+    pub(in crate::meter) fn follow(
         &mut self,
         transfer: Transfer,
         to: Position,
         tool: &mut dyn Tool,
-        memory: &AddressSpace,
+        guest_stack: &dyn GuestStack,
     ) -> Option<CodeEvent> {
         let from = self.function()?;
-        let stack = ReturnAddresses { code: &self.code, memory, at: to };
-        let strand = &mut self.thread.strand;
-        self.graph.complete_switch(strand, matches!(transfer, Transfer::Call { .. }), &stack);
+        let stack = self.stacks.current_mut();
+        self.graph.complete_switch(stack, matches!(transfer, Transfer::Call { .. }), guest_stack);
         match transfer {
             Transfer::Call { site } => {
                 let function = self.function_at(to.pc, tool);
-                self.graph.call(&mut self.thread.strand, site, function, to.stack_pointer);
+                self.graph.call(self.stacks.current_mut(), site, function, to.stack_pointer);
                 self.entered(function, tool)
             }
             Transfer::Return { site, return_slot } => {
-                let expected = self.graph.return_from(strand, return_slot);
-                let is_lost = !expected && self.graph.is_at_bottom(strand);
+                let expected = self.graph.return_from(stack, return_slot);
+                let is_lost = !expected && self.graph.is_at_bottom(stack);
                 self.arrive(from, site, to, is_lost, tool)
             }
             Transfer::Jump { site } => {
-                self.graph.unwind(strand, to.stack_pointer);
+                self.graph.unwind(stack, to.stack_pointer);
                 if self.function() == Some(from) && self.traits(from, tool).leaves_by_jump {
                     let function = self.function_at(to.pc, tool);
-                    self.graph.replace_top(&mut self.thread.strand, function);
+                    self.graph.replace_top(self.stacks.current_mut(), function);
                     return self.entered(function, tool);
                 }
                 self.arrive(from, site, to, false, tool)
@@ -100,12 +101,17 @@ impl Meter {
         }
     }
 
-    /// Gives a thread with no frames one for the function that it is in.
-    pub(crate) fn ensure_frame(&mut self, at: Position, tool: &mut dyn Tool) {
-        if self.thread.strand.depth() == 0 {
+    /// Gives a thread with no frames one for the function that it is in. That counts as a call
+    /// only at the start of the run.
+    pub(in crate::meter) fn ensure_frame(
+        &mut self,
+        at: Position,
+        is_start: bool,
+        tool: &mut dyn Tool,
+    ) {
+        if self.depth() == 0 {
             let function = self.function_at(at.pc, tool);
-            let is_start = self.instructions == 0;
-            self.graph.begin(&mut self.thread.strand, function, at.stack_pointer, None, is_start);
+            self.graph.begin(self.stacks.current_mut(), function, at.stack_pointer, None, is_start);
         }
     }
 
@@ -115,50 +121,12 @@ impl Meter {
         at: Position,
         tool: &mut dyn Tool,
     ) -> Option<CodeEvent> {
-        self.graph.interrupt(&mut self.thread.strand, interrupted_stack);
+        self.graph.interrupt(self.stacks.current_mut(), interrupted_stack);
         self.begin_call(at, tool)
     }
 
-    pub(crate) fn leave_handler(&mut self, at: Position, memory: &AddressSpace) {
-        let stack = ReturnAddresses { code: &self.code, memory, at };
-        self.graph.end_interrupt(&mut self.thread.strand, at.stack_pointer, &stack);
-    }
-
-    /// `just_entered` counts the current thread's top frame as a call under the new setting.
-    pub(crate) fn set_collecting(&mut self, id: ThreadId, on: bool, just_entered: bool) {
-        let is_current = id == self.thread.id;
-        let thread = if is_current {
-            Some(&mut self.thread)
-        } else {
-            self.waiting.get_mut(id.0 as usize).and_then(Option::as_mut)
-        };
-        if let Some(thread) = thread.filter(|_| self.plan.calls.is_some()) {
-            self.graph.set_collecting(&mut thread.strand, on, is_current && just_entered);
-        }
-    }
-
-    pub(crate) fn set_instrumenting(&mut self, on: bool) {
-        self.instrumenting = on;
-        if !on {
-            for thread in self.waiting.iter_mut().flatten().chain([&mut self.thread]) {
-                self.graph.close_all(&mut thread.strand);
-            }
-        }
-    }
-
-    /// After a fork, in the child.
-    pub(crate) fn end_other_threads(&mut self) {
-        for mut thread in self.waiting.drain(..).flatten() {
-            self.graph.close_all(&mut thread.strand);
-            self.graph.settle(&mut thread.strand);
-        }
-        self.graph.take_left();
-    }
-
-    pub(crate) fn function_at(&mut self, target: GuestAddr, tool: &mut dyn Tool) -> FunctionId {
-        let function = tool.function_at(target);
-        self.traits(function, tool);
-        function
+    pub(in crate::meter) fn leave_handler(&mut self, at: Position, guest_stack: &dyn GuestStack) {
+        self.graph.end_interrupt(self.stacks.current_mut(), at.stack_pointer, guest_stack);
     }
 
     /// Control has left `from` other than by a call. `is_lost` says that it has returned past
@@ -175,15 +143,15 @@ impl Meter {
         match (top, tool.classify_jump(top.unwrap_or(from), to.pc)) {
             (Some(_), JumpKind::Enters(function)) => {
                 self.traits(function, tool);
-                self.graph.tail_call(&mut self.thread.strand, site, function);
+                self.graph.tail_call(self.stacks.current_mut(), site, function);
                 return self.entered(function, tool);
             }
             (None, JumpKind::Enters(_)) => return self.begin_call(to, tool),
             (Some(_), JumpKind::Rejoins(function)) => {
-                self.graph.rejoin(&mut self.thread.strand, function)
+                self.graph.rejoin(self.stacks.current_mut(), function)
             }
             (Some(top), JumpKind::Within) if is_lost && top != tool.function_at(to.pc) => {
-                self.graph.close_all(&mut self.thread.strand);
+                self.graph.close_all(self.stacks.current_mut());
             }
             _ => {}
         }
@@ -194,7 +162,7 @@ impl Meter {
     fn begin_call(&mut self, at: Position, tool: &mut dyn Tool) -> Option<CodeEvent> {
         let function = self.function_at(at.pc, tool);
         self.graph.begin(
-            &mut self.thread.strand,
+            self.stacks.current_mut(),
             function,
             at.stack_pointer,
             Some(at.stack_pointer),
@@ -204,7 +172,7 @@ impl Meter {
     }
 
     fn entered(&mut self, function: FunctionId, tool: &mut dyn Tool) -> Option<CodeEvent> {
-        let outermost = self.thread.strand.open_frames(function) == 1;
+        let outermost = self.stacks.current().open_frames(function) == 1;
         self.traits(function, tool).hooked.then_some(CodeEvent::Entered { function, outermost })
     }
 }

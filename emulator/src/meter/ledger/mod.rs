@@ -1,16 +1,21 @@
 //! Self costs that generated code does not count: misses, mispredictions and corrections.
 
+mod group_table;
+
 use emul_cachesim::Event;
 use emul_callgraph::ContextId;
 use rustc_hash::FxHashMap;
 
-use super::group_table::{Group, GroupTable};
-use crate::{BlockId, Extra, GuestAddr, InstructionId, JumpCounts};
+use self::group_table::GroupTable;
+use super::record::{Cost, Group};
+use crate::{BlockId, Executions, Extra, GuestAddr, InstructionId, JumpCounts};
 
 #[derive(Default)]
 pub(super) struct Ledger {
     /// Added to what the block counters say.
-    pub executions: FxHashMap<(ContextId, BlockId), i64>,
+    corrections: FxHashMap<(ContextId, BlockId), i64>,
+    /// Executions by block, where there are no contexts.
+    flat_executions: Vec<u64>,
     /// Amounts that outgrow these go to `singles`.
     groups: GroupTable,
     singles: FxHashMap<(ContextId, InstructionId, Event), u64>,
@@ -23,9 +28,10 @@ impl Ledger {
         self.groups.bytes()
     }
 
+    /// See `SimulatedMachine::prefetch`.
     #[inline(always)]
-    pub(super) fn peek(&self, context: ContextId, instruction: InstructionId) -> u32 {
-        self.groups.peek(context, instruction)
+    pub(super) fn prefetch(&self, context: ContextId, instruction: InstructionId) -> u32 {
+        self.groups.prefetch(context, instruction)
     }
 
     #[inline(always)]
@@ -34,10 +40,10 @@ impl Ledger {
         context: ContextId,
         instruction: InstructionId,
         group: Group,
-        amounts: [u32; 3],
+        cost: Cost,
     ) {
         let sums = self.groups.sums(context, instruction, group);
-        *sums = [sums[0] + amounts[0], sums[1] + amounts[1], sums[2] + amounts[2]];
+        *sums = [sums[0] + cost.first, sums[1] + cost.second, sums[2] + cost.cycles];
         if (sums[0] | sums[2] | sums[1]) >> 31 != 0 {
             self.empty_group(context, instruction, group);
         }
@@ -70,6 +76,42 @@ impl Ledger {
         taken: u64,
     ) {
         *self.jumps.entry((context, from, to)).or_default() += taken;
+    }
+
+    pub(super) fn add_executions(&mut self, context: ContextId, block: BlockId, count: i64) {
+        *self.corrections.entry((context, block)).or_default() += count;
+    }
+
+    #[inline]
+    pub(super) fn add_flat_executions(&mut self, block: BlockId, count: u64) {
+        let index = block.0 as usize;
+        if self.flat_executions.len() <= index {
+            self.flat_executions.resize(index + 1, 0);
+        }
+        self.flat_executions[index] += count;
+    }
+
+    pub(super) fn take_flat_executions(&mut self) -> impl Iterator<Item = (BlockId, u64)> + use<> {
+        let counts = (0..).map(BlockId).zip(std::mem::take(&mut self.flat_executions));
+        counts.filter(|&(_, count)| count != 0)
+    }
+
+    /// What is to be added to one block counter.
+    pub(super) fn take_correction(&mut self, context: ContextId, block: BlockId) -> i64 {
+        self.corrections.remove(&(context, block)).unwrap_or(0)
+    }
+
+    /// The corrections that are left, once those of all counters above zero have been taken.
+    pub(super) fn take_executions(
+        &mut self,
+        wanted: impl Fn(ContextId) -> bool,
+    ) -> Vec<Executions> {
+        let taken = self.corrections.extract_if(|key, _| wanted(key.0)).filter(|it| it.1 != 0);
+        let mut executions: Vec<_> = taken
+            .map(|((context, block), count)| Executions { context, block, count: count as u64 })
+            .collect();
+        executions.sort_unstable_by_key(|it| (it.context, it.block));
+        executions
     }
 
     pub(super) fn take_extras(&mut self, wanted: impl Fn(ContextId) -> bool) -> Vec<Extra> {

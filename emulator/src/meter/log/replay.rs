@@ -1,0 +1,154 @@
+//! Has the machine price the log's records, and charges each to its instruction and context.
+//!
+//! Where a record's price depends on what was charged before it, as with several cores, they go one
+//! by one. Otherwise the machine prices them in batches, which is faster and gives the same costs.
+
+use emul_callgraph::ContextId;
+use emul_callgraph::layout::Frame;
+
+use super::sharing;
+use crate::meter::machine::{Costs, MOST_RECORDS, Selection};
+use crate::meter::record::{Cost, ProbeKind, Record};
+use crate::meter::{Meter, Occurrence};
+use crate::{GuestAddr, InstructionId, Optimisation};
+
+pub(super) struct Replay<'a, const CALLS: bool> {
+    meter: &'a mut Meter,
+    /// The low half of the shadow stack's address.
+    frames: u32,
+    /// The only context, without call tracking.
+    root: ContextId,
+}
+
+impl<'a, const CALLS: bool> Replay<'a, CALLS> {
+    pub(super) fn new(frames: u32, meter: &'a mut Meter) -> Self {
+        Self { root: meter.calls.context(), meter, frames }
+    }
+
+    pub(super) fn all(mut self, records: &mut [Record], costs: &mut Costs) {
+        let meter = &mut *self.meter;
+        if !(meter.plan.jumps || meter.observes_misses())
+            && meter.machine.can_price_batches()
+            && meter.plan.uses(Optimisation::StagedReplay)
+        {
+            self.in_batches(records, costs);
+        } else {
+            self.one_by_one(records);
+        }
+    }
+
+    fn in_batches(&mut self, records: &mut [Record], costs: &mut Costs) {
+        let mut previous = Record::default();
+        for batch in records.chunks_mut(MOST_RECORDS) {
+            let Meter { machine, blocks, clock, plan, .. } = &mut *self.meter;
+            machine.price(batch, &previous, (blocks, *clock), costs);
+            // Most surprises cost nothing, and only the cycle model has any.
+            if plan.cycles.is_some() {
+                self.charge_all(batch, costly(batch, costs).iter(), costs);
+            } else {
+                self.charge_all(batch, 0..batch.len(), costs);
+            }
+            previous = batch[batch.len() - 1];
+        }
+    }
+
+    #[inline(never)]
+    fn charge_all(
+        &mut self,
+        batch: &[Record],
+        positions: impl Iterator<Item = usize> + Clone,
+        costs: &Costs,
+    ) {
+        let records = positions.map(|it| (&batch[it], costs[usize::from(it as u8)]));
+        if CALLS {
+            let entries = records.clone().map(|(record, _)| self.prefetch_ledger(record));
+            std::hint::black_box(entries.fold(0, u32::wrapping_add));
+        }
+        for (record, cost) in records {
+            self.charge(record, cost);
+        }
+    }
+
+    #[inline(never)]
+    fn one_by_one(&mut self, records: &[Record]) {
+        std::hint::black_box(records.iter().fold(0, |sum, record| sum ^ self.prefetch(record)));
+        let line = self.meter.machine.inline_layout().map(|layout| layout.d1.line().into());
+        let mut previous = &Record::default();
+        for record in records {
+            match line {
+                _ if !record.is_access() => self.other(record),
+                None => _ = self.meter.access(self.occurrence(record), record.access()),
+                Some(_) if record.repeats(previous) => {}
+                Some(line) => {
+                    let mut record = *record;
+                    record.move_to_first_in_line(line);
+                    self.meter.first_level_missed(self.occurrence(&record), record.access());
+                }
+            }
+            previous = record;
+        }
+    }
+
+    #[inline(always)]
+    fn other(&mut self, record: &Record) {
+        let at = self.occurrence(record);
+        if record.is_surprise() {
+            self.meter.surprised(at, record.surprise());
+        } else if record.is(ProbeKind::Sharing) {
+            sharing::replay(record, at, self.meter);
+        } else if record.is(ProbeKind::Jump) {
+            self.meter.jumped(at, GuestAddr(record.value), 1);
+        } else {
+            self.charge(record, record.known_cost());
+        }
+    }
+
+    #[inline(always)]
+    fn charge(&mut self, record: &Record, cost: Cost) {
+        let at = self.occurrence(record);
+        if CALLS && record.is(ProbeKind::NewFrame) {
+            self.meter.calls.announce(at.depth, record.probe.instruction);
+        } else {
+            self.meter.charge_group(at, record.group(), cost);
+        }
+    }
+
+    /// Doing this for all records first lets the host's own misses overlap.
+    #[inline(always)]
+    fn prefetch(&self, record: &Record) -> u32 {
+        let address = std::hint::select_unpredictable(record.is_access(), record.value, 0);
+        let instruction = self.meter.blocks.instruction(record.instruction());
+        self.meter.machine.prefetch(address, instruction) ^ self.prefetch_ledger(record)
+    }
+
+    #[inline(always)]
+    fn prefetch_ledger(&self, record: &Record) -> u32 {
+        self.meter.ledger.prefetch(self.context(record), record.instruction())
+    }
+
+    #[inline(always)]
+    fn context(&self, record: &Record) -> ContextId {
+        if CALLS { ContextId(record.context) } else { self.root }
+    }
+
+    #[inline(always)]
+    fn occurrence(&self, record: &Record) -> Occurrence {
+        let depth = record.frame.wrapping_sub(self.frames) / size_of::<Frame>() as u32;
+        Occurrence {
+            instruction: InstructionId(record.probe.instruction),
+            context: self.context(record),
+            depth: if CALLS { depth } else { 0 },
+            time: self.meter.clock.instructions_at(record.clock),
+        }
+    }
+}
+
+/// Picks out the new frames, and the records that have cost something.
+#[inline(never)]
+fn costly(batch: &[Record], costs: &Costs) -> Selection {
+    let mut costly = Selection::new();
+    for (position, (record, cost)) in batch.iter().zip(costs).enumerate() {
+        costly.add_if(record.is(ProbeKind::NewFrame) | !cost.is_zero(), position);
+    }
+    costly
+}

@@ -1,0 +1,268 @@
+//! Runs each thread on its own core's models, and prices the lines that move between cores.
+
+use std::mem::swap;
+use std::ops::Range;
+
+use emul_cachesim::{
+    Access, AccessKind, Claim, Coherence, Cycles, Instructions, MemoryTiming, Moment, SliceTimes,
+    Ticks, Transfers, Use,
+};
+
+use super::{SimulatedMachine, Site};
+use crate::Plan;
+use crate::processor::{Placement, SliceReport};
+
+/// One access to a watched line is sampled for so many instructions, within these bounds.
+const INSTRUCTIONS_PER_SAMPLE: u64 = 96;
+const FEWEST_SAMPLES: u64 = 6;
+const MOST_SAMPLES: u64 = 64;
+/// The speed of execution is kept as the cycles for this many instructions.
+const SPEED_UNIT: u64 = 16;
+/// A slice this short says nothing about that speed.
+const SHORT_SLICE: Instructions = Instructions(32);
+
+/// How far the current thread had come when generated code was last entered or left.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::meter) struct Now {
+    /// These two are the whole run's.
+    pub stamp: Ticks,
+    pub instructions: Instructions,
+    /// The thread's `Cy`, and its running total of `CyExec`.
+    pub cycles: Cycles,
+    pub executed: Cycles,
+    /// Its running totals of `Dr` and `Dw`.
+    pub accesses: [u64; 2],
+}
+
+impl Now {
+    pub(in crate::meter) fn moment(self) -> Moment {
+        Moment { stamp: self.stamp.0, executed: self.executed.0 }
+    }
+}
+
+/// A line had to come from another core.
+#[derive(Clone, Debug)]
+pub(in crate::meter) struct CoherenceMiss {
+    pub usage: Use,
+    pub cycles: u32,
+    /// The other core had just used the line.
+    pub was_in_use: bool,
+    /// On the shared clock. Empty unless the thread came too early for the write that it saw.
+    pub wait: Range<Cycles>,
+}
+
+pub(super) struct Cores {
+    coherence: Coherence,
+    /// The shared clock, less the running thread's own cycles. It wraps.
+    origin: Cycles,
+    /// The start of the current slice: for its thread, and on the shared clock.
+    began: Now,
+    start: Cycles,
+    /// `CyExec` for [`SPEED_UNIT`] instructions, in the last slice.
+    speed: u64,
+    /// A write is priced before it is probed, and its miss must not pay for the line again.
+    last_paid: PaidLine,
+    report: SliceReport,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct PaidLine {
+    line: u64,
+    time: Instructions,
+}
+
+/// An access that needs a line which another core has.
+struct Contest<'a> {
+    site: Site<'a>,
+    access: Access,
+    usage: Use,
+    claim: Claim,
+    /// On the shared clock.
+    time: Cycles,
+}
+
+impl Cores {
+    pub(super) fn new(plan: &Plan) -> Option<Self> {
+        let (machine, caches) = plan.cycles.as_ref().zip(plan.caches).filter(|_| plan.cores)?;
+        Some(Self {
+            coherence: Coherence::new(machine, caches),
+            origin: Cycles(0),
+            began: Now::default(),
+            start: Cycles(0),
+            speed: SPEED_UNIT,
+            last_paid: PaidLine::default(),
+            report: SliceReport::default(),
+        })
+    }
+
+    pub(super) fn empty_caches(&mut self) {
+        self.coherence.empty_caches();
+    }
+
+    pub(super) fn prefetch(&self, address: u64) -> u32 {
+        if address == 0 { 0 } else { self.coherence.peek(address) }
+    }
+
+    /// The shared clock when the thread's `CyExec` total was `executed`, which is now or later.
+    fn time_at(&self, now: Now, executed: Cycles) -> Cycles {
+        self.origin.wrapping_add(now.cycles) + executed.saturating_sub(now.executed)
+    }
+
+    /// The kernel's work is part of the thread's time, but not of `Cy`.
+    fn fault_in(&mut self, claim: Claim) {
+        if claim.is_new_page {
+            self.delay(Cycles(self.coherence.costs().page_fault.into()));
+        }
+    }
+
+    fn delay(&mut self, cycles: Cycles) {
+        self.origin = self.origin.wrapping_add(cycles);
+        self.report.delay += cycles.0;
+    }
+
+    /// Claims the one or two lines of an access that has missed.
+    fn claim_lines(&mut self, access: Access) -> Claim {
+        let writes = access.kind == AccessKind::Write;
+        let last_byte = access.address.wrapping_add(u64::from(access.size) - 1);
+        let [first, last] = [access.address, last_byte].map(|byte| self.coherence.line_of(byte));
+        let mut claim = self.coherence.claim(first, writes);
+        if last != first {
+            let upper = self.coherence.claim(last, writes);
+            claim = if claim.is_coherence_miss || claim.is_new_page { claim } else { upper };
+        }
+        self.fault_in(claim);
+        claim
+    }
+
+    fn transfer(&mut self, contest: Contest<'_>, memory: &mut MemoryTiming) -> CoherenceMiss {
+        let Contest { site, access, usage, claim, time } = contest;
+        let latency = self.coherence.costs().line_transfer;
+        let mut cycles = memory.miss_in_other_core(site.miss(access, false), latency);
+        let is_atomic = site.instruction.bus_events != 0;
+        if claim.is_contested || is_atomic {
+            cycles = self.coherence.contested_transfer(usage) as u32;
+        }
+        let wait = time..time.max(Cycles(claim.written_at));
+        self.delay(wait.end - wait.start);
+        let disturbed = self.coherence.take_disturbed();
+        self.report.disturbed.extend(disturbed.map(|core| (core as u32, wait.end.0)));
+        CoherenceMiss { usage, cycles, was_in_use: claim.was_in_use, wait }
+    }
+}
+
+impl SimulatedMachine {
+    /// Swaps in the models of the core that the thread is to run on, for about `length`.
+    pub(in crate::meter) fn begin_slice(&mut self, on: Placement, length: Instructions, now: Now) {
+        let Self { cores: Some(cores), timing: Some(timing), tables, .. } = self else { return };
+        cores.coherence.switch_to(on.core as usize, |other| {
+            swap(tables, &mut other.tables);
+            timing.memory.swap_cores(&mut other.memory);
+            swap(&mut timing.branches, &mut other.branches);
+        });
+        let samples = (length.0 / INSTRUCTIONS_PER_SAMPLE).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
+        cores.coherence.begin_slice(now.stamp.0, samples as u32, tables);
+        (cores.began, cores.start) = (now, Cycles(on.clock));
+        cores.origin = cores.start.wrapping_sub(now.cycles);
+    }
+
+    pub(in crate::meter) fn end_slice(&mut self, now: Now) -> SliceReport {
+        let Some(cores) = &mut self.cores else { return SliceReport::default() };
+        let (began, end) = (cores.began, cores.time_at(now, now.executed));
+        let times = SliceTimes {
+            began: began.moment(),
+            ended: now.moment(),
+            start: cores.start.0,
+            end: end.0,
+        };
+        let is_contended = cores.coherence.end_slice(times, &mut self.tables);
+        let length = (now.stamp - began.stamp).instructions();
+        if length > SHORT_SLICE {
+            cores.speed = (now.executed - began.executed).0 * SPEED_UNIT / length.0;
+        }
+        let [has_read, has_written] = [0, 1].map(|kind| now.accesses[kind] != began.accesses[kind]);
+        SliceReport { is_contended, has_read, has_written, ..std::mem::take(&mut cores.report) }
+    }
+
+    /// The shared clock when the thread's `CyExec` total was `executed`, which is now or later.
+    /// Without cores it is the thread's own.
+    pub(in crate::meter) fn time_at(&self, now: Now, executed: Cycles) -> Cycles {
+        self.cores.as_ref().map_or(now.cycles, |cores| cores.time_at(now, executed))
+    }
+
+    /// The running core waits from this time on, or with `None` works again.
+    pub(in crate::meter) fn set_resting(&mut self, stamp: Ticks, since: Option<Cycles>) {
+        if let Some(cores) = &mut self.cores {
+            cores.coherence.set_resting(stamp.0, since.map(|since| since.0));
+        }
+    }
+
+    /// The core writes a line that it is not known to own.
+    pub(in crate::meter) fn claim_for_write(
+        &mut self,
+        site: Site<'_>,
+        (access, usage): (Access, Use),
+        now: Now,
+        executed: Cycles,
+    ) -> Option<CoherenceMiss> {
+        let (cores, timing) = self.cores.as_mut().zip(self.timing.as_mut())?;
+        let line = cores.coherence.line_of(access.address);
+        let claim = cores.coherence.claim(line, true);
+        cores.report.has_claimed = true;
+        cores.fault_in(claim);
+        claim.is_coherence_miss.then(|| {
+            cores.last_paid = PaidLine { line, time: site.time };
+            let time = cores.time_at(now, executed);
+            cores.transfer(Contest { site, access, usage, claim, time }, &mut timing.memory)
+        })
+    }
+
+    /// [`Self::memory_cycles`] for a data access that may have to get its line from another core.
+    #[inline]
+    pub(in crate::meter) fn shared_memory_cycles(
+        &mut self,
+        site: Site<'_>,
+        access: Access,
+        missed_last_level: bool,
+        now: impl FnOnce() -> Now,
+    ) -> (u32, Option<CoherenceMiss>) {
+        if let Some((cores, timing)) = self.cores.as_mut().zip(self.timing.as_mut()) {
+            let claim = cores.claim_lines(access);
+            if claim.is_coherence_miss {
+                // The record of a miss has no `CyExec` total, so that is estimated.
+                let now = now();
+                let since = site.time.saturating_sub(now.instructions).0 * cores.speed / SPEED_UNIT;
+                let time = cores.time_at(now, now.executed + Cycles(since));
+                let usage = if access.kind == AccessKind::Write { Use::Modify } else { Use::Read };
+                let contest = Contest { site, access, usage, claim, time };
+                let miss = cores.transfer(contest, &mut timing.memory);
+                return (miss.cycles, Some(miss));
+            }
+            let line = cores.coherence.line_of(access.address);
+            if cores.last_paid == (PaidLine { line, time: site.time }) {
+                return (0, None);
+            }
+        }
+        (self.memory_cycles(site, access, missed_last_level), None)
+    }
+
+    pub(in crate::meter) fn has_cores(&self) -> bool {
+        self.cores.is_some()
+    }
+
+    /// Stops watching the line at `address`, and says whether it was watched.
+    pub(in crate::meter) fn unwatch(&mut self, address: u64) -> bool {
+        let Some(cores) = &self.cores else { return false };
+        self.tables.set_watched(cores.coherence.line_of(address), false)
+    }
+
+    /// An access to a watched line. See [`Coherence::sample`].
+    pub(in crate::meter) fn sample_watched(
+        &mut self,
+        address: u64,
+        usage: Use,
+        at: Moment,
+    ) -> Option<(bool, Transfers)> {
+        let coherence = &mut self.cores.as_mut()?.coherence;
+        Some(coherence.sample(coherence.line_of(address), usage, at))
+    }
+}

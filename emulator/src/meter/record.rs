@@ -1,0 +1,256 @@
+//! What generated code writes to the log, and what such an event costs.
+
+use emul_cachesim::{Access, AccessKind, Event, Surprise, Ticks};
+
+use crate::InstructionId;
+
+/// What a push or a pop moves.
+pub(crate) const STACK_WORD: u64 = 8;
+
+/// The first three are in the order of `AccessKind`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProbeKind {
+    Fetch,
+    Read,
+    Write,
+    /// Cachegrind's predictors were wrong.
+    WrongDirection,
+    WrongTarget,
+    /// A branch did not do what it last did on this path. The cycle model says what that costs.
+    SurprisinglyTaken,
+    SurprisinglyNotTaken,
+    SurprisingTarget,
+    Jump,
+    Sharing,
+    /// Announces a frame that has opened since the last record.
+    NewFrame,
+}
+
+/// What a place in generated code tells the routine that it calls, and through it the meter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Probe {
+    pub(super) instruction: u32,
+    pub(super) description: Description,
+}
+
+impl Probe {
+    /// Byte offsets.
+    pub(crate) const INSTRUCTION: usize = std::mem::offset_of!(Self, instruction);
+    pub(crate) const DESCRIPTION: usize = std::mem::offset_of!(Self, description);
+}
+
+/// From the lowest bits: the kind (4), the pushes or pops before this one that were not probed (4),
+/// the size (8), and a detail that the routine needs (16).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Description(pub u32);
+
+impl Description {
+    pub(crate) const SIZE_SHIFT: u32 = 8;
+    pub(crate) const DETAIL_SHIFT: u32 = 16;
+
+    pub(crate) fn new(kind: ProbeKind, skipped: u8, size: u8, detail: u16) -> Self {
+        Self(
+            kind as u32
+                | u32::from(skipped) << 4
+                | u32::from(size) << Self::SIZE_SHIFT
+                | u32::from(detail) << Self::DETAIL_SHIFT,
+        )
+    }
+}
+
+/// One event. Its layout is shared with generated code.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Record {
+    /// For a new frame, its edge takes the place of the instruction.
+    pub(super) probe: Probe,
+    /// The low half of the top frame's address.
+    pub(super) frame: u32,
+    pub(super) context: u32,
+    /// An address: of the code or data, or of a branch's target.
+    pub(super) value: u64,
+    pub(super) clock: Ticks,
+    /// The rest of a [`Surprise`], or the line that a miss evicted with [`Record::UPPER_LINE`].
+    pub(super) extra: u64,
+}
+
+impl Record {
+    pub(crate) const PROBE: i32 = std::mem::offset_of!(Self, probe) as i32;
+    pub(crate) const FRAME: i32 = std::mem::offset_of!(Self, frame) as i32;
+    pub(crate) const CONTEXT: i32 = std::mem::offset_of!(Self, context) as i32;
+    pub(crate) const VALUE: i32 = std::mem::offset_of!(Self, value) as i32;
+    pub(crate) const CLOCK: i32 = std::mem::offset_of!(Self, clock) as i32;
+    pub(crate) const EXTRA: i32 = std::mem::offset_of!(Self, extra) as i32;
+    /// The miss was on the second of two lines.
+    pub(crate) const UPPER_LINE: i32 = 1;
+
+    #[inline(always)]
+    fn kind_number(&self) -> usize {
+        self.probe.description.0 as usize & 15
+    }
+
+    /// Has no branch.
+    #[inline(always)]
+    pub(super) fn is_any(&self, kinds: &[ProbeKind]) -> bool {
+        kinds.iter().map(|&kind| 1 << kind as u32).sum::<u32>() >> self.kind_number() & 1 != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is(&self, kind: ProbeKind) -> bool {
+        self.kind_number() == kind as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn is_access(&self) -> bool {
+        self.kind_number() <= ProbeKind::Write as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn is_surprise(&self) -> bool {
+        use ProbeKind::*;
+        self.is_any(&[SurprisinglyTaken, SurprisinglyNotTaken, SurprisingTarget])
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> u32 {
+        self.probe.description.0 >> Description::SIZE_SHIFT & 0xff
+    }
+
+    pub(super) fn detail(&self) -> u16 {
+        (self.probe.description.0 >> Description::DETAIL_SHIFT) as u16
+    }
+
+    /// A new frame has none, and gives the first.
+    #[inline(always)]
+    pub(super) fn instruction(&self) -> InstructionId {
+        let is_new_frame = self.is(ProbeKind::NewFrame);
+        InstructionId(std::hint::select_unpredictable(is_new_frame, 0, self.probe.instruction))
+    }
+
+    /// Only for an access.
+    #[inline(always)]
+    pub(super) fn access(&self) -> Access {
+        let kinds = [AccessKind::Fetch, AccessKind::Read, AccessKind::Write];
+        let kind = kinds.get(self.kind_number()).copied().unwrap_or(AccessKind::Read);
+        Access { address: self.value, size: self.size(), kind }
+    }
+
+    /// Only for a surprise.
+    #[inline(always)]
+    pub(super) fn surprise(&self) -> Surprise {
+        if self.is(ProbeKind::SurprisingTarget) {
+            return Surprise::Target { path: self.extra, target: self.value };
+        }
+        let taken = self.is(ProbeKind::SurprisinglyTaken);
+        Surprise::Direction { path: self.value, taken, difference: self.extra as u8 }
+    }
+
+    #[inline(always)]
+    pub(super) fn group(&self) -> Group {
+        match self.kind_number() {
+            0 => Group::Fetch,
+            1 => Group::Read,
+            2 => Group::Write,
+            _ => Group::Branch,
+        }
+    }
+
+    /// The part of its cost that needs no model.
+    #[inline(always)]
+    pub(super) fn known_cost(&self) -> Cost {
+        use ProbeKind::*;
+        let first = self.is_any(&[Fetch, Read, Write, WrongDirection]).into();
+        Cost { first, second: self.is(WrongTarget).into(), cycles: 0 }
+    }
+
+    /// An access that missed on two lines has two records, and is one miss.
+    #[inline(always)]
+    pub(super) fn repeats(&self, previous: &Self) -> bool {
+        (self.value == previous.value)
+            & (self.clock == previous.clock)
+            & (self.probe == previous.probe)
+    }
+
+    /// Of a run of pushes or pops, only the first and the last are probed. When the last misses,
+    /// this gives the miss to the one that first reached its line.
+    #[inline(always)]
+    pub(super) fn move_to_first_in_line(&mut self, line: u64) {
+        let skipped = u64::from(self.probe.description.0 >> 4 & 15);
+        if skipped == 0 {
+            return;
+        }
+        let pushes = self.is(ProbeKind::Write);
+        let room = if pushes { !self.value } else { self.value + STACK_WORD - 1 } & (line - 1);
+        let earlier = (room / STACK_WORD).min(skipped);
+        self.probe.instruction -= earlier as u32;
+        self.value = if pushes {
+            self.value + earlier * STACK_WORD
+        } else {
+            self.value - earlier * STACK_WORD
+        };
+    }
+}
+
+/// Events that an instruction usually has together, so that one look-up serves a whole miss.
+/// The first three are in the order of `AccessKind`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Group {
+    Fetch,
+    Read,
+    Write,
+    Branch,
+}
+
+impl Group {
+    pub(super) const ALL: [Self; 4] = [Self::Fetch, Self::Read, Self::Write, Self::Branch];
+
+    #[inline(always)]
+    pub(super) fn of(kind: AccessKind) -> Self {
+        Self::ALL[kind as usize]
+    }
+
+    /// In the order of [`Cost::amounts`].
+    pub(super) fn events(self) -> [Event; 3] {
+        use Event::*;
+        [[I1mr, ILmr, CyMem], [D1mr, DLmr, CyMem], [D1mw, DLmw, CyMem], [Bcm, Bim, CyBranch]]
+            [self as usize]
+    }
+}
+
+/// What one event adds to the three events of its [`Group`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Cost {
+    /// First-level misses, or mispredicted conditional branches.
+    pub first: u32,
+    /// Last-level misses, or mispredicted indirect branches.
+    pub second: u32,
+    pub cycles: u32,
+}
+
+impl Cost {
+    pub(super) const WRONG_DIRECTION: Self = Self { first: 1, second: 0, cycles: 0 };
+    #[cfg(feature = "unicorn")]
+    pub(super) const WRONG_TARGET: Self = Self { first: 0, second: 1, cycles: 0 };
+
+    #[inline(always)]
+    pub(super) fn miss(missed_last_level: bool, cycles: u32) -> Self {
+        Self { first: 1, second: missed_last_level.into(), cycles }
+    }
+
+    #[inline(always)]
+    pub(super) fn cycles(cycles: u32) -> Self {
+        Self { first: 0, second: 0, cycles }
+    }
+
+    #[inline(always)]
+    pub(super) fn amounts(self) -> [u32; 3] {
+        [self.first, self.second, self.cycles]
+    }
+
+    #[inline(always)]
+    pub(super) fn is_zero(self) -> bool {
+        self.first | self.second | self.cycles == 0
+    }
+}
