@@ -44,7 +44,12 @@ pub(crate) trait Processor {
     );
 
     /// How to run the program that the guest is about to `exec`.
-    fn plan_exec(&mut self, program: &Path, arguments: &[std::ffi::OsString]) -> ExecPlan;
+    fn plan_exec(
+        &mut self,
+        program: &Path,
+        arguments: &[std::ffi::OsString],
+        can_follow: bool,
+    ) -> ExecPlan;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -149,8 +149,8 @@ impl Processor for Session<'_> {
         }
     }
 
-    fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {
-        self.tool.plan_exec(program, arguments)
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan {
+        self.tool.plan_exec(program, arguments, can_follow)
     }
 }
 

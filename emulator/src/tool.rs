@@ -37,7 +37,8 @@ pub trait Tool {
     /// Answers one of Valgrind's client requests. `None` leaves the guest's default.
     fn on_client_request(&mut self, words: [u64; 6], guest: &mut dyn Guest) -> Option<u64>;
 
-    fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan;
+    /// Without `can_follow`, the program runs natively whatever the plan.
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan;
 
     /// What a thread has done since the last event, in order.
     fn observe(&mut self, _thread: ThreadId, _observations: &[Observation]) {}

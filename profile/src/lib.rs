@@ -15,25 +15,32 @@ mod merge;
 mod names;
 mod ownership;
 mod profile;
+mod provenance;
 mod rank;
 mod read;
 mod symbol;
 mod table;
 mod write;
 
-pub use atomic::AtomicFile;
+pub use atomic::{AtomicFile, PRIVATE_MODE, overwrite};
 pub use call_graph::{CallGraph, Edge};
 pub use checksum::Checksum;
 pub use companion::Companion;
 pub use event::{DerivedEvent, Event, Events, evaluate};
 pub use filter::{Candidate, Filter, FilterError, bare_name, plain_name};
-pub use load::{LoadError, Loaded, ThreadTotals, load, sum_parts};
+pub use load::{
+    Gap, Inputs, LoadError, Loaded, ThreadTotals, checkpoint_beside, load, remove_leftovers,
+    remove_profile, sum_parts,
+};
 pub use merge::{MergeError, Merger};
 pub use names::{NameId, Names};
 pub use ownership::Ownership;
 pub use profile::{
     Call, Description, Format, Function, FunctionId, Header, Jump, Position, Positions, Profile,
     Site, model_difference,
+};
+pub use provenance::{
+    Ended, FileNames, Job, Ordinal, Provenance, RunId, Unprofiled, describe_signal,
 };
 pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};

@@ -8,19 +8,27 @@ use std::str::FromStr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use emul_emulator::SharedCounters;
+use emul_profile::{Job, Rank, RunId};
+
+use crate::output::own_job;
 
 /// Linux's `PID_MAX_LIMIT`.
 const PIDS: usize = 1 << 22;
 /// Patterns beyond this many are never reported as unmatched.
 const PATTERNS: usize = 1 << 12;
 
-const MATCHED_PATTERNS: usize = 8;
+const ORIGIN: usize = 8;
+const MATCHED_PATTERNS: usize = 16;
 const USED_PIDS: usize = MATCHED_PATTERNS + PATTERNS / 64;
 const COUNTERS: usize = USED_PIDS + PIDS / 64;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
     Processes,
+    /// Programs that have begun, and those that another is known to have started. Either can be
+    /// ahead, as a parent and its child run at once.
+    Begun,
+    Started,
     /// Threads that are inside a `--region`.
     OpenRegions,
     /// Programs whose profile has been written, and their totals.
@@ -47,7 +55,36 @@ pub(crate) struct Identity {
 impl Family {
     pub(crate) fn join(counters: Option<RawFd>) -> io::Result<Self> {
         let adopted = counters.and_then(|number| SharedCounters::adopt(COUNTERS, number).ok());
-        adopted.map_or_else(|| SharedCounters::new(COUNTERS), Ok).map(Self)
+        adopted.map_or_else(Self::found, |counters| Ok(Self(counters)))
+    }
+
+    fn found() -> io::Result<Self> {
+        let (family, run) = (Self(SharedCounters::new(COUNTERS)?), RunId::starting_now());
+        let job = own_job().map_or([0; 3], |job| [job.id, job.rank.number, job.rank.size]);
+        let words = [run.started, run.pid.into()].into_iter().chain(job.map(u64::from));
+        family.0[ORIGIN..].iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        family.add(Counter::Started, 1);
+        Ok(family)
+    }
+
+    pub(crate) fn run(&self) -> RunId {
+        let [started, pid] = [0, 1].map(|index| self.0[ORIGIN + index].load(Relaxed));
+        RunId { started, pid: pid as u32 }
+    }
+
+    pub(crate) fn job(&self) -> Option<Job> {
+        let [id, number, size] = [2, 3, 4].map(|index| self.0[ORIGIN + index].load(Relaxed) as u32);
+        (size > 0).then_some(Job { id, rank: Rank { number, size } })
+    }
+
+    /// Gives a new program its number.
+    pub(crate) fn register_program(&self) -> u64 {
+        self.0[Counter::Begun as usize].fetch_add(1, Relaxed) + 1
+    }
+
+    /// How many programs there have been so far.
+    pub(crate) fn programs(&self) -> u64 {
+        self.get(Counter::Begun).max(self.get(Counter::Started))
     }
 
     pub(crate) fn inherit_across_exec(&self) -> Option<RawFd> {

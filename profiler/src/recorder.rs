@@ -1,14 +1,18 @@
 //! Takes the counts from the emulator, part by part, and has them written.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use emul_cachesim::Event;
-use emul_emulator::{Guest, ThreadId};
-use emul_profile::{Description, Header, Rank, SaveError};
+use emul_emulator::{Ending, Guest, ThreadId};
+use emul_profile::{
+    Description, Ended, FileNames, Header, Ordinal, Provenance, Rank, SaveError, Unprofiled,
+    remove_leftovers,
+};
 
 use crate::code::Code;
 use crate::convert::{Part, Tally, convert};
-use crate::family::Identity;
+use crate::family::{Family, Identity};
 use crate::measure::Meters;
 use crate::messages::{Log, Notes, percentage};
 use crate::observe::CallTree;
@@ -19,20 +23,35 @@ use crate::{Settings, ToolKind};
 /// number of instructions stands for one.
 pub(crate) const INSTRUCTIONS_PER_BLOCK: u64 = 5;
 
+/// How many of the programs that ran natively a header names, of each kind.
+const MOST_UNPROFILED: usize = 16;
+
 /// Why a part is written, as its `Trigger` line says.
 pub(crate) enum Trigger {
-    Termination,
-    Exec,
+    Termination(Ending),
+    Exec {
+        is_followed: bool,
+    },
     /// Dumps only the requesting thread, where threads are separate.
     Request(Option<String>),
     Option(String),
 }
 
 impl Trigger {
+    /// `None` if the program goes on to another part.
+    fn ending(&self) -> Option<Ended> {
+        match *self {
+            Self::Termination(Ending::Exit(status)) => Some(Ended::Exit(status)),
+            Self::Termination(Ending::Signal(signal)) => Some(Ended::Signal(signal)),
+            Self::Exec { .. } => Some(Ended::Exec),
+            Self::Request(_) | Self::Option(_) => None,
+        }
+    }
+
     fn describe(&self) -> String {
         match self {
-            Self::Termination => "Program termination".into(),
-            Self::Exec => "Program replaced by exec".into(),
+            Self::Termination(_) => "Program termination".into(),
+            Self::Exec { .. } => "Program replaced by exec".into(),
             Self::Request(None) => "Client Request".into(),
             Self::Request(Some(label)) => format!("Client Request: {label}"),
             Self::Option(option) => option.clone(),
@@ -44,6 +63,7 @@ impl Trigger {
 pub(crate) struct Surroundings<'a> {
     pub settings: &'a Settings,
     pub command: &'a str,
+    pub family: &'a Family,
     pub code: &'a mut Code,
     pub log: &'a mut Log,
     pub meters: &'a mut Meters,
@@ -58,6 +78,11 @@ pub(crate) struct Recorder {
     pub notes: Notes,
     /// While this is set, it gets a copy of each part.
     pub copies: Option<Vec<Part>>,
+    /// Its number among the run's programs.
+    program: u64,
+    /// The parts that it has written or failed to, counting each thread's.
+    parts: u64,
+    unprofiled: BTreeSet<Unprofiled>,
     highest_thread: ThreadId,
     /// The guest's instruction total when the current part began.
     part_began: u64,
@@ -65,7 +90,7 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(settings: &Settings, identity: Identity) -> Self {
+    pub(crate) fn new(settings: &Settings, identity: Identity, family: &Family) -> Self {
         let rank = own_rank().filter(|_| settings.conventions.disjoint_files);
         Self {
             identity,
@@ -74,6 +99,9 @@ impl Recorder {
             tally: Tally::default(),
             notes: Notes::default(),
             copies: None,
+            program: family.register_program(),
+            parts: 0,
+            unprofiled: BTreeSet::new(),
             highest_thread: ThreadId(1),
             part_began: 0,
             has_failed: false,
@@ -81,11 +109,26 @@ impl Recorder {
     }
 
     /// The record of a forked child.
-    pub(crate) fn of_child(&self, settings: &Settings, identity: Identity) -> Self {
+    pub(crate) fn of_child(&self, settings: &Settings, family: &Family) -> Self {
         let Self { highest_thread, part_began, .. } = *self;
-        let mut child = Self { highest_thread, part_began, ..Self::new(settings, identity) };
+        let fresh = Self::new(settings, family.register_process(), family);
+        let mut child = Self { highest_thread, part_began, ..fresh };
         child.files.share_stream_of(&self.files);
         child
+    }
+
+    /// For what a process does after an `exec` that failed.
+    pub(crate) fn begin_next_program(&mut self, family: &Family) {
+        (self.program, self.parts) = (family.register_program(), 0);
+        self.tally = Tally::default();
+        self.unprofiled.clear();
+    }
+
+    pub(crate) fn note_unprofiled(&mut self, program: Unprofiled) {
+        let alike = self.unprofiled.iter().filter(|it| it.by_request == program.by_request);
+        if alike.count() < MOST_UNPROFILED {
+            self.unprofiled.insert(program);
+        }
     }
 
     pub(crate) fn note_thread(&mut self, thread: ThreadId) {
@@ -97,12 +140,18 @@ impl Recorder {
     }
 
     pub(crate) fn dump(&mut self, trigger: &Trigger, with: Surroundings, guest: &mut dyn Guest) {
-        let Surroundings { settings, command, code, log, meters } = with;
+        let Surroundings { settings, command, family, code, log, meters } = with;
         code.refresh().iter().for_each(|note| self.notes.add(note));
-        let is_last = matches!(trigger, Trigger::Termination | Trigger::Exec);
+        let is_last = trigger.ending().is_some();
+        let makes_way = matches!(trigger, Trigger::Exec { is_followed: true });
+        let exec = makes_way.then_some(self.identity.images + 1);
         let number = self.identity.parts + 1;
         let mut study_of = is_last.then_some(command);
-        for thread in self.threads_to_dump(trigger, settings, guest) {
+        let threads = self.threads_to_dump(trigger, settings, guest);
+        let parts = self.parts + threads.len() as u64;
+        for thread in threads {
+            let slot = Slot { exec, part: (!is_last).then_some(number), thread };
+            self.parts += 1;
             let counts = guest.take_counts(thread);
             let tree = meters.observer.as_ref().map(|_| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
@@ -114,6 +163,16 @@ impl Recorder {
                 descriptions: self.descriptions(trigger, settings, guest),
                 ..Header::default()
             };
+            let is_emul = settings.conventions.disjoint_files;
+            if is_emul {
+                self.provenance(slot, parts, settings, family).record_in(&mut part.profile.header);
+            }
+            // Valgrind's files have no such line, so a usual ending goes without saying there.
+            if let Some(ended) =
+                trigger.ending().filter(|it| is_emul || !matches!(it, Ended::Exit(_)))
+            {
+                ended.record_in(&mut part.profile.header);
+            }
             if let Some(companion) = &mut part.companion {
                 let machine = settings.simulation.cycles.as_ref();
                 companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
@@ -124,21 +183,20 @@ impl Recorder {
                 }
             }
             self.copies.iter_mut().for_each(|copies| copies.push(part.clone()));
-            let slot = Slot { part: (!is_last).then_some(number), thread };
             let result = self.files.write(part, slot);
             self.report(result, log);
         }
         if is_last {
-            self.leave_placeholder(log);
+            self.leave_placeholder(exec, log);
         } else {
             self.identity.parts = number;
         }
         self.part_began = guest.instructions();
     }
 
-    pub(crate) fn leave_placeholder(&mut self, log: &mut Log) {
+    pub(crate) fn leave_placeholder(&mut self, exec: Option<u32>, log: &mut Log) {
         if !self.has_failed {
-            let result = self.files.write_placeholder();
+            let result = self.files.write_placeholder(exec);
             self.report(result, log);
         }
     }
@@ -150,6 +208,18 @@ impl Recorder {
             log.error(&format!("cannot keep the profile of the program before exec: {error}"));
         });
         moved.ok().flatten().filter(|_| !self.has_failed)
+    }
+
+    /// Removes what earlier runs wrote under this run's name, now that its own profile is whole.
+    pub(crate) fn remove_leftovers(&self, settings: &Settings, family: &Family) {
+        let (name, run, job) = (&settings.output.name, family.run(), family.job());
+        let Some(own) = self.written_path() else { return };
+        // If each rank looked at the files of all, that would take the square of their number.
+        let start = match &job {
+            Some(job) if job.rank.number > 0 => own.to_owned(),
+            _ => name.shared_start(run.pid),
+        };
+        remove_leftovers(&name.expand(run.pid, 1), &start, run, job.as_ref());
     }
 
     pub(crate) fn written_path(&self) -> Option<&Path> {
@@ -192,6 +262,26 @@ impl Recorder {
             (false, _) => vec![None],
             (true, Trigger::Request(_)) => vec![Some(guest.thread())],
             (true, _) => (1..=self.highest_thread.0).map(ThreadId).map(Some).collect(),
+        }
+    }
+
+    /// Of the latest part, which is one of `parts` when its dump is over.
+    fn provenance(
+        &self,
+        slot: Slot,
+        parts: u64,
+        settings: &Settings,
+        family: &Family,
+    ) -> Provenance {
+        let run = family.run();
+        let output = settings.output.name.expand(run.pid, 1);
+        Provenance {
+            run,
+            job: family.job(),
+            names: self.files.path_for(slot).map(|file| FileNames::new(&file, &output)),
+            program: Ordinal { number: self.program, of: family.programs() },
+            part: Ordinal { number: self.parts, of: parts },
+            unprofiled: self.unprofiled.iter().cloned().collect(),
         }
     }
 

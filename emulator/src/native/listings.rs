@@ -57,7 +57,7 @@ impl Tool for Nameless {
         None
     }
 
-    fn plan_exec(&mut self, _: &Path, _: &[OsString]) -> ExecPlan {
+    fn plan_exec(&mut self, _: &Path, _: &[OsString], _: bool) -> ExecPlan {
         ExecPlan::Native
     }
 }

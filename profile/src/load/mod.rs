@@ -1,6 +1,9 @@
 //! From the file names that a user gives to one profile: finds threads and companions, reads, and
 //! sums.
 
+mod coverage;
+mod gap;
+mod leftovers;
 mod siblings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,9 +15,13 @@ use std::thread;
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
 use crate::{
-    Checksum, Companion, Detail, Header, MergeError, Merger, Problem, Profile, Rank, ReadError,
-    Reader, add_costs, companion, evaluate,
+    Checksum, Companion, Detail, Header, MergeError, Merger, Problem, Profile, Provenance, Rank,
+    ReadError, Reader, add_costs, companion, evaluate,
 };
+use coverage::Coverage;
+pub use gap::Gap;
+pub use leftovers::{remove_leftovers, remove_profile};
+pub use siblings::checkpoint_beside;
 
 /// Thousands of files could each have the same thing wrong with them.
 const MAX_NOTES: usize = 10;
@@ -31,8 +38,18 @@ pub struct Loaded {
     pub ranks: BTreeSet<Rank>,
     /// How the files' machine models differ, if they do.
     pub model_difference: Option<String>,
-    /// What the user should know about the files, a sentence each.
+    /// How many runs the files are from. The ranks of a job are one.
+    pub runs: usize,
+    pub gaps: Vec<Gap>,
+    /// What the user should know about the files, a sentence each, starting with the gaps.
     pub notes: Vec<String>,
+}
+
+impl Loaded {
+    /// The gaps that make the sum less than what ran.
+    pub fn lost(&self) -> impl Iterator<Item = &Gap> {
+        self.gaps.iter().filter(|gap| gap.loses_costs())
+    }
 }
 
 /// The costs of a thread, or of a process whose threads were counted together.
@@ -61,12 +78,72 @@ pub fn load(
     detail: Detail,
     wants_companion: bool,
 ) -> Result<Loaded, LoadError> {
-    let files = siblings::expand(paths.iter().map(AsRef::as_ref).collect());
-    let mut loader = Loader { detail, wants_companion, ..Loader::default() };
-    for path in &files {
-        loader.add_file(path, &files)?;
+    let mut inputs = Inputs::named(paths);
+    let mut loaded = inputs.load(&inputs.files.clone(), detail, wants_companion)?;
+    if inputs.parts > 1 {
+        inputs.coverage.record_in(&mut loaded.profile.header);
     }
-    loader.finish(files)
+    (loaded.runs, loaded.gaps) = (inputs.runs(), inputs.coverage.gaps());
+    loaded.notes.splice(..0, inputs.notes());
+    Ok(loaded)
+}
+
+/// The files that some names stand for, to be summed in groups and judged together.
+pub struct Inputs {
+    pub files: Vec<PathBuf>,
+    left_over: Vec<PathBuf>,
+    /// Of the parts that have been loaded.
+    coverage: Coverage,
+    parts: usize,
+}
+
+impl Inputs {
+    pub fn named(paths: &[impl AsRef<Path>]) -> Self {
+        let files = siblings::expand(paths.iter().map(AsRef::as_ref).collect());
+        let (files, left_over) = leftovers::partition(files);
+        Self { files, left_over, coverage: Coverage::default(), parts: 0 }
+    }
+
+    /// Sums some of [`Self::files`]. What is missing is left to [`Self::notes`].
+    pub fn load(
+        &mut self,
+        files: &[PathBuf],
+        detail: Detail,
+        wants_companion: bool,
+    ) -> Result<Loaded, LoadError> {
+        let coverage = std::mem::take(&mut self.coverage);
+        let mut loader = Loader { detail, wants_companion, coverage, ..Loader::default() };
+        for path in files {
+            loader.add_file(path, files)?;
+        }
+        self.coverage = std::mem::take(&mut loader.coverage);
+        self.parts += loader.parts;
+        loader.finish(files.to_vec())
+    }
+
+    pub fn runs(&self) -> usize {
+        self.coverage.runs().len()
+    }
+
+    /// About all that has been loaded.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes: Vec<_> = self.coverage.gaps().iter().map(Gap::to_string).collect();
+        if let runs @ 2.. = self.runs() {
+            notes.push(format!("This is the sum of {runs} runs."));
+        }
+        if let [first, others @ ..] = &self.left_over[..] {
+            let others = match others.len() {
+                0 => "is".to_owned(),
+                count => format!("and {count} more are"),
+            };
+            notes.push(format!(
+                "{} {others} left out, as a later run has used the same output name. A copy under \
+                 another name is read.",
+                first.display()
+            ));
+        }
+        notes
+    }
 }
 
 /// Sums parts that are in no file yet. `name` stands for one in messages.
@@ -104,6 +181,8 @@ struct Loader {
     event_names: Vec<String>,
     threads: BTreeMap<(String, Option<u64>), Vec<u64>>,
     ranks: BTreeSet<Rank>,
+    coverage: Coverage,
+    parts: usize,
     notes: Vec<String>,
 }
 
@@ -148,6 +227,14 @@ impl Loader {
         if reader.had_unchecked_part() {
             self.note(path, "states no totals, so nothing shows whether it is whole");
         }
+        if Provenance::of(&last).is_none() {
+            self.guess_at_missing_parts(path, parts, &last, all);
+        }
+        Ok(reader.checksum())
+    }
+
+    /// For a file that does not say what it holds, such as Valgrind's.
+    fn guess_at_missing_parts(&mut self, path: &Path, parts: u64, last: &Header, all: &[PathBuf]) {
         let trigger = last.descriptions.iter().find(|description| description.key == "Trigger");
         if parts > 1 && trigger.is_some_and(|trigger| trigger.value != "Program termination") {
             self.note(
@@ -161,7 +248,6 @@ impl Loader {
             let earlier = earlier.display();
             self.note(path, &format!("is the last part of a run; name {earlier} and the rest too"));
         }
-        Ok(reader.checksum())
     }
 
     fn add_part(&mut self, part: Profile, path: &Path) -> Result<(), MergeError> {
@@ -192,6 +278,8 @@ impl Loader {
             (None, Some(pid)) => format!("pid {pid}"),
             (None, None) => path.display().to_string(),
         };
+        self.coverage.add(&part.header, &process);
+        self.parts += 1;
         let sum = self.threads.entry((process, part.header.thread));
         add_costs(sum.or_insert_with(|| vec![0; totals.len()]), &totals);
     }
@@ -238,9 +326,6 @@ impl Loader {
             }
             agrees
         });
-        if self.ranks.len() > 1 {
-            self.notes.extend(Rank::name_missing(&self.ranks));
-        }
         let threads = self.threads.into_iter();
         let threads =
             threads.map(|((process, thread), totals)| ThreadTotals { process, thread, totals });
@@ -252,6 +337,8 @@ impl Loader {
             threads,
             ranks: self.ranks,
             model_difference,
+            runs: 1,
+            gaps: Vec::new(),
             notes,
         })
     }

@@ -73,7 +73,7 @@ pub fn save(
     compression: Compression,
 ) -> Result<(), SaveError> {
     let write_profile = || {
-        let mut writer = Writer::new(AtomicFile::create(path)?, compression);
+        let mut writer = Writer::new(AtomicFile::create_private(path)?, compression);
         parts.iter().try_for_each(|part| writer.write_part(part))?;
         let (file, checksum) = writer.finish()?;
         let is_stream = file.is_stream();
@@ -84,7 +84,7 @@ pub fn save(
 
     let path = companion::path_for(path);
     let write_companion = || {
-        let mut file = AtomicFile::create(&path)?;
+        let mut file = AtomicFile::create_private(&path)?;
         companion::write(&mut file, companions, checksum)?;
         file.commit()
     };

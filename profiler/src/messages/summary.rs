@@ -4,6 +4,7 @@ use std::path::Path;
 
 use emul_cachesim::Event;
 use emul_emulator::Guest;
+use emul_profile::describe_signal;
 
 use super::statistics::statistics;
 use super::{Totals, grouped, percentage};
@@ -32,11 +33,7 @@ pub(crate) fn banner(settings: &Settings, command: &str) -> Vec<String> {
 }
 
 pub(crate) fn fatal_signal(signal: i32) -> String {
-    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
-                         CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-    let name = NAMES.split(' ').nth((signal as usize).wrapping_sub(1));
-    let name = name.map(|name| format!(" (SIG{name})")).unwrap_or_default();
-    format!("Process terminating with default action of signal {signal}{name}")
+    format!("Process terminating with default action of {}", describe_signal(signal))
 }
 
 /// Empty unless calls are tracked.

@@ -7,11 +7,13 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::RawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use emul_emulator::{HiddenFile, ThreadId};
 use emul_profile::{
-    AtomicFile, Checksum, Companion, Compression, Rank, SaveError, Writer, companion,
+    AtomicFile, Checksum, Companion, Compression, PRIVATE_MODE, Rank, SaveError, Writer, companion,
+    overwrite,
 };
 
 use crate::Settings;
@@ -24,6 +26,8 @@ const MOST_COMBINED_COMPANIONS: usize = 256;
 /// Which of a program's files a part belongs in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Slot {
+    /// Set for the last part of a program that makes way for the next of its process.
+    pub exec: Option<u32>,
     /// `None` for the last.
     pub part: Option<u32>,
     pub thread: Option<ThreadId>,
@@ -82,11 +86,9 @@ impl Files {
     /// Finds out before the guest runs whether its profile can be written. A stream is opened now,
     /// as the guest may close or redirect what `/dev/stdout` leads to.
     pub(crate) fn check(&mut self, named: &Path) -> Result<(), SaveError> {
-        let mut probe = || match AtomicFile::create(named)? {
-            file if file.is_stream() => {
-                HiddenFile::duplicate(file).map(|it| self.held.stream = Some(it))
-            }
-            _ => Ok(()),
+        let mut probe = || {
+            let file = AtomicFile::create_private(named)?;
+            file.stream().map(HiddenFile::duplicate).transpose().map(|it| self.held.stream = it)
         };
         probe().map_err(|source| SaveError { path: named.into(), source })
     }
@@ -95,7 +97,10 @@ impl Files {
     pub(crate) fn reserve(&mut self, with_companion: bool) {
         if self.held.stream.is_none() && self.held.profile.is_none() {
             let open = |path: &Path| {
-                File::options().create(true).append(true).open(path).and_then(HiddenFile::duplicate)
+                let mut options = File::options();
+                let file = options.create(true).write(true).mode(PRIVATE_MODE).open(path)?;
+                _ = file.set_permissions(PermissionsExt::from_mode(PRIVATE_MODE));
+                HiddenFile::duplicate(file)
             };
             self.held.profile = open(&self.base).ok();
             let companion = with_companion.then(|| open(&companion::path_for(&self.base)));
@@ -125,13 +130,23 @@ impl Files {
         self.held.stream.is_none().then_some(&self.base)
     }
 
+    /// `None` for a stream.
+    pub(crate) fn path_for(&self, slot: Slot) -> Option<PathBuf> {
+        self.main_path().map(|base| path_of(base, self.actual(slot)))
+    }
+
+    fn actual(&self, slot: Slot) -> Slot {
+        let exec = slot.exec.filter(|_| self.combined.checksum.is_none());
+        if self.combines { Slot { exec, ..Slot::default() } } else { slot }
+    }
+
     pub(crate) fn has_all_companions(&self) -> bool {
         self.combined.checksum.is_none() || self.combined.companions.is_some()
     }
 
     pub(crate) fn write(&mut self, part: Part, slot: Slot) -> Result<(), SaveError> {
         let is_last = slot.part.is_none();
-        let slot = if self.combines { Slot::default() } else { slot };
+        let slot = self.actual(slot);
         let mut file = std::mem::take(&mut self.combined);
         let path = path_of(&self.base, slot);
         let result = self.add_part(&mut file, part, &path, is_last);
@@ -181,13 +196,16 @@ impl Files {
     }
 
     /// Leaves `F` empty, so that KCachegrind has a name by which to load the other parts.
-    pub(crate) fn write_placeholder(&mut self) -> Result<(), SaveError> {
-        if self.held.stream.is_some() || self.plain.contains(&Slot::default()) {
+    pub(crate) fn write_placeholder(&mut self, exec: Option<u32>) -> Result<(), SaveError> {
+        let slot = Slot { exec, ..Slot::default() };
+        let is_written = self.plain.iter().any(|it| it.thread.is_none());
+        if self.held.stream.is_some() || is_written {
             return Ok(());
         }
-        self.plain.push(Slot::default());
-        write_file(&self.base, self.held.profile.clone(), false, |_| Ok(()))
-            .map_err(|source| SaveError { path: self.base.as_path().into(), source })
+        self.plain.push(slot);
+        let (path, held) = (path_of(&self.base, slot), self.held.profile.clone());
+        write_file(&path, held.filter(|_| exec.is_none()), false, |_| Ok(()))
+            .map_err(|source| SaveError { path: path.into(), source })
     }
 
     /// Renames this program's files to make way for those of the next, and returns their new name.
@@ -197,8 +215,8 @@ impl Files {
         if self.held.stream.is_some() {
             return Ok(None);
         }
-        let aside = with_suffix(&self.base, &format!("_exec{image}"));
-        for slot in slots {
+        let aside = path_of(&self.base, Slot { exec: Some(image), ..Slot::default() });
+        for slot in slots.into_iter().filter(|slot| slot.exec.is_none()) {
             let (from, to) = (path_of(&self.base, slot), path_of(&aside, slot));
             let [from_companion, to_companion] = [&from, &to].map(|it| companion::path_for(it));
             // A link, or a file that is held open, has to stay where the next program will write.
@@ -232,9 +250,10 @@ pub(crate) fn distinct_name(
 }
 
 fn path_of(base: &Path, slot: Slot) -> PathBuf {
+    let exec = slot.exec.map(|image| format!("_exec{image}"));
     let part = slot.part.map(|part| format!(".{part}"));
     let thread = slot.thread.map(|thread| format!("-{:02}", thread.0));
-    with_suffix(base, &part.into_iter().chain(thread).collect::<String>())
+    with_suffix(base, &[exec, part, thread].into_iter().flatten().collect::<String>())
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -251,22 +270,25 @@ fn write_file<T>(
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<T> {
     match held {
-        Some(held) => held.with_file(|file| write_in_place(file, append, write)),
-        None if append => write_in_place(&File::options().append(true).open(path)?, true, write),
+        Some(held) if append => held.with_file(|file| append_to(file, write)),
+        Some(held) => {
+            let mut bytes = Vec::new();
+            let result = write(&mut bytes)?;
+            held.with_file(|file| overwrite(file, &bytes)).map(|()| result)
+        }
+        None if append => append_to(&File::options().append(true).open(path)?, write),
         None => {
-            let mut file = AtomicFile::create(path)?;
+            let mut file = AtomicFile::create_private(path)?;
             let result = write(&mut file)?;
             file.commit().map(|()| result)
         }
     }
 }
 
-fn write_in_place<T>(
+fn append_to<T>(
     mut file: &File,
-    append: bool,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<T> {
-    let kept = if append { file.seek(io::SeekFrom::End(0))? } else { 0 };
-    file.set_len(kept)?;
+    let kept = file.seek(io::SeekFrom::End(0))?;
     write(&mut file).inspect_err(|_| _ = file.set_len(kept))
 }

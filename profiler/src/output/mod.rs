@@ -5,5 +5,5 @@ mod rank;
 mod template;
 
 pub(crate) use files::{Files, Slot, distinct_name};
-pub(crate) use rank::own_rank;
+pub(crate) use rank::{own_job, own_rank};
 pub use template::{NameTemplate, TemplateError};

@@ -76,6 +76,13 @@ impl NameTemplate {
         self.spell(&pid.to_string(), &sequence.to_string(), "%").into()
     }
 
+    /// What the names of all processes start with, unless they have ids of their own in them.
+    pub(crate) fn shared_start(&self, pid: u32) -> PathBuf {
+        let name = self.0.iter().rposition(|&piece| piece == Piece::Byte(b'/')).unwrap_or(0);
+        let length = self.0[name..].iter().take_while(|&&piece| piece != Piece::Sequence).count();
+        Self(self.0[..name + length].to_vec()).expand(pid, 1)
+    }
+
     /// Text that parses to this template in any folder and environment.
     pub fn to_os_string(&self) -> OsString {
         self.spell("%p", "%n", "%%")

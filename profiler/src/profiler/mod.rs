@@ -83,7 +83,7 @@ impl Profiler {
         let family = Family::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
         let own = legacy.filter(|legacy| legacy.pid == std::process::id());
         let identity = own.map_or_else(|| family.register_process(), |it| it.identity);
-        let mut recorder = Recorder::new(&settings, identity);
+        let mut recorder = Recorder::new(&settings, identity, &family);
         match legacy {
             Some(legacy) => recorder.files.adopt(legacy.held, own.is_some()),
             None if settings.tool == ToolKind::None => {}
@@ -125,9 +125,13 @@ impl Profiler {
     }
 
     fn dump(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
-        let Self { settings, command, code, log, meters, .. } = self;
+        let Self { settings, command, family, code, log, meters, .. } = self;
         self.progress.erase(log);
-        self.recorder.dump(trigger, Surroundings { settings, command, code, log, meters }, guest);
+        self.recorder.dump(
+            trigger,
+            Surroundings { settings, command, family, code, log, meters },
+            guest,
+        );
     }
 
     fn zero(&mut self, guest: &mut dyn Guest) {
@@ -299,8 +303,8 @@ impl Tool for Profiler {
         self.meters.observer.as_mut()?.allocator_part(function, address, &self.code)
     }
 
-    fn plan_exec(&mut self, program: &Path, arguments: &[OsString]) -> ExecPlan {
-        self.exec_plan(program, arguments)
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan {
+        self.exec_plan(program, arguments, can_follow)
     }
 }
 

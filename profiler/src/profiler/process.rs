@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use emul_cachesim::Event;
-use emul_emulator::{Ending, ExecPlan, Guest, HiddenFile, ProcessEvent, SyscallRecord};
+use emul_emulator::{Ending, ExecPlan, Guest, GuestAddr, HiddenFile, ProcessEvent, SyscallRecord};
+use emul_profile::Unprofiled;
 
 use super::{Profiler, open_log};
-use crate::convert::Tally;
 use crate::family::{Counter, Identity};
 use crate::messages::{Log, Summary, backtrace, banner, fatal_signal};
 use crate::recorder::Trigger;
@@ -17,11 +17,18 @@ use crate::{Legacy, LogTarget, Pattern, ToolKind};
 const NOTABLE_INSTRUCTIONS: u64 = 10_000_000;
 
 /// How far an `exec` has got.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Exec {
+    /// What the current system call is to start.
+    planned: Option<NextProgram>,
     is_followed: bool,
     /// The profile is closed. If the guest runs on, the kernel has refused.
     is_under_way: bool,
+}
+
+enum NextProgram {
+    Profiled,
+    Unprofiled(Unprofiled),
 }
 
 impl Profiler {
@@ -37,6 +44,8 @@ impl Profiler {
                 self.collecting.thread_started(&self.family, guest);
             }
             ProcessEvent::ThreadEnded => {
+                // A vfork child ends as a thread when its `exec` succeeds.
+                self.note_next_program();
                 self.meters.observer.iter_mut().for_each(|it| it.thread_ended(guest.thread()));
                 self.collecting.thread_ended(&self.family, guest);
             }
@@ -45,6 +54,7 @@ impl Profiler {
                 self.meters.observer.iter_mut().for_each(|it| it.code_mapped(&self.code));
             }
             ProcessEvent::SyscallStarting { name, first_argument } => {
+                self.exec.planned = None;
                 self.progress.before_syscall(name, first_argument, &mut self.log);
             }
             ProcessEvent::Syscall(call) => self.syscall_returned(call, guest),
@@ -63,6 +73,10 @@ impl Profiler {
     }
 
     fn syscall_returned(&mut self, call: &SyscallRecord, guest: &mut dyn Guest) {
+        self.exec.planned = None;
+        if has_forked(call, guest) {
+            self.family.add(Counter::Started, 1);
+        }
         if self.exec.is_under_way && call.name.starts_with("execve") {
             self.exec_failed();
         }
@@ -74,8 +88,7 @@ impl Profiler {
     }
 
     fn forked(&mut self, guest: &mut dyn Guest) {
-        let identity = self.family.register_process();
-        self.recorder = self.recorder.of_child(&self.settings, identity);
+        self.recorder = self.recorder.of_child(&self.settings, &self.family);
         self.collecting.forked(&self.family, guest);
         if self.settings.conventions.disjoint_files {
             self.zero(guest);
@@ -109,7 +122,12 @@ impl Profiler {
         }
     }
 
-    pub(super) fn exec_plan(&self, program: &Path, arguments: &[OsString]) -> ExecPlan {
+    pub(super) fn exec_plan(
+        &mut self,
+        program: &Path,
+        arguments: &[OsString],
+        can_follow: bool,
+    ) -> ExecPlan {
         let children = &self.settings.children;
         let matches = |patterns: &[Pattern], text: &std::ffi::OsStr| {
             patterns.iter().any(|pattern| pattern.matches(&text.to_string_lossy()))
@@ -117,6 +135,13 @@ impl Profiler {
         let is_followed = children.follow
             && !matches(&children.skipped_programs, program.as_os_str())
             && !arguments.iter().any(|it| matches(&children.skipped_arguments, it));
+        self.exec.planned = Some(match is_followed && can_follow {
+            true => NextProgram::Profiled,
+            false => NextProgram::Unprofiled(Unprofiled {
+                program: program.display().to_string(),
+                by_request: !is_followed,
+            }),
+        });
         if !is_followed {
             return ExecPlan::Native;
         }
@@ -135,13 +160,23 @@ impl Profiler {
         ExecPlan::Follow(self.options.iter().cloned().chain([legacy.into(), "--".into()]).collect())
     }
 
+    /// Records that the planned program starts, so that readers can tell if it has no profile.
+    fn note_next_program(&mut self) {
+        match self.exec.planned.take() {
+            Some(NextProgram::Profiled) => self.family.add(Counter::Started, 1),
+            Some(NextProgram::Unprofiled(program)) => self.recorder.note_unprofiled(program),
+            None => {}
+        }
+    }
+
     fn replacing(&mut self, is_followed: bool, guest: &mut dyn Guest) {
-        self.exec = Exec { is_followed, is_under_way: true };
+        self.note_next_program();
+        self.exec = Exec { planned: None, is_followed, is_under_way: true };
         self.collecting.close_regions(&self.family);
         if self.settings.conventions.disjoint_files {
-            self.conclude(&Trigger::Exec, guest);
+            self.conclude(&Trigger::Exec { is_followed }, guest);
         } else if self.settings.tool == ToolKind::Callgrind && !self.exec.is_followed {
-            self.recorder.leave_placeholder(&mut self.log);
+            self.recorder.leave_placeholder(None, &mut self.log);
         }
     }
 
@@ -152,8 +187,9 @@ impl Profiler {
         if self.settings.conventions.disjoint_files && self.settings.tool != ToolKind::None {
             if !is_followed {
                 self.recorder.move_aside(&mut self.log);
+                self.family.add(Counter::Started, 1);
             }
-            self.recorder.tally = Tally::default();
+            self.recorder.begin_next_program(&self.family);
         }
     }
 
@@ -165,12 +201,13 @@ impl Profiler {
             let frames = backtrace(guest, &mut self.code);
             self.log.inform(&[vec![String::new(), fatal_signal(signal)], frames].concat());
         }
-        self.conclude(&Trigger::Termination, guest);
+        self.conclude(&Trigger::Termination(ending), guest);
     }
 
     /// Writes this program's last part and its summary.
     fn conclude(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
         self.progress.erase(&mut self.log);
+        let is_main = self.recorder.identity.is_first_process() && !self.exec.is_followed;
         let mut path = None;
         if self.settings.tool != ToolKind::None {
             self.dump(trigger, guest);
@@ -181,12 +218,14 @@ impl Profiler {
                 true => self.recorder.move_aside(&mut self.log),
                 false => self.recorder.written_path().map(Path::to_owned),
             };
+            if is_main && self.settings.conventions.disjoint_files {
+                self.recorder.remove_leftovers(&self.settings, &self.family);
+            }
             let totals = &self.recorder.tally.totals;
             self.family.add(Counter::Profiled, 1);
             self.family.add(Counter::Instructions, totals.of(Event::Ir));
             self.family.add(Counter::Cycles, totals.cycles().unwrap_or(0));
         }
-        let is_main = self.recorder.identity.is_first_process() && !self.exec.is_followed;
         if !self.log.is_quiet() {
             let lines = self.summary(path.as_deref(), is_main);
             self.log.inform(&lines);
@@ -219,4 +258,19 @@ impl Profiler {
             summary.brief()
         }
     }
+}
+
+/// Whether the call has made a process with memory of its own.
+fn has_forked(call: &SyscallRecord, guest: &dyn Guest) -> bool {
+    const CLONE_VM: u64 = 0x100;
+    let mut flags = [0; 8];
+    let flags = match call.name {
+        "fork" => 0,
+        "clone" => call.arguments[0],
+        "clone3" if guest.read(GuestAddr(call.arguments[0]), &mut flags) => {
+            u64::from_le_bytes(flags)
+        }
+        _ => return false,
+    };
+    call.result > 0 && flags & CLONE_VM == 0
 }

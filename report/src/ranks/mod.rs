@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use emul_profile::{Detail, Rank, load};
+use emul_profile::{Detail, Inputs, Loaded, Rank};
 use serde_json::{Value, json};
 
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, percent, printable};
@@ -23,6 +23,7 @@ pub struct RanksReport {
     /// Each rank's cost of each kind.
     ranks: BTreeMap<Rank, [u64; 3]>,
     functions: BTreeMap<(Kind, String), Spread>,
+    runs: usize,
     notes: Vec<String>,
 }
 
@@ -62,33 +63,37 @@ fn rank_in_name(path: &Path) -> Option<u32> {
 impl RanksReport {
     /// Whether the files are, by their names, those of several ranks.
     pub fn suits(files: &[PathBuf]) -> bool {
+        let files = Inputs::named(files).files;
         let ranks: Option<BTreeSet<u32>> = files.iter().map(|path| rank_in_name(path)).collect();
         ranks.is_some_and(|ranks| ranks.len() > 1)
     }
 
     /// In `event`, or else in cycles if there are any, or else in instructions.
     pub fn read(files: &[PathBuf], event: Option<&str>) -> Result<Self, Error> {
-        let mut files: Vec<&PathBuf> = files.iter().collect();
+        let mut inputs = Inputs::named(files);
+        let mut files = inputs.files.clone();
         files.sort_by_key(|path| rank_in_name(path));
         let mut report = Self {
             event: event.unwrap_or_default().to_owned(),
             ranks: BTreeMap::new(),
             functions: BTreeMap::new(),
+            runs: 1,
             notes: Vec::new(),
         };
-        let is_same_rank = |a: &&PathBuf, b: &&PathBuf| {
+        let is_same_rank = |a: &PathBuf, b: &PathBuf| {
             rank_in_name(a).is_some_and(|it| Some(it) == rank_in_name(b))
         };
         for files in files.chunk_by(is_same_rank) {
-            report.add_rank(files)?;
+            report.add_rank(inputs.load(files, Detail::Lines, true)?)?;
         }
-        report.notes.extend(Rank::name_missing(&report.ranks.keys().copied().collect()));
+        report.notes.splice(..0, inputs.notes());
+        report.runs = inputs.runs();
         Ok(report)
     }
 
-    fn add_rank(&mut self, files: &[&PathBuf]) -> Result<(), Error> {
-        let loaded = load(files, Detail::Lines, true)?;
-        let rank = loaded.ranks.first().copied().ok_or_else(|| Error::NoRank(files[0].clone()))?;
+    fn add_rank(&mut self, loaded: Loaded) -> Result<(), Error> {
+        let rank = loaded.ranks.first().copied();
+        let rank = rank.ok_or_else(|| Error::NoRank(loaded.files[0].clone()))?;
         let events = &loaded.profile.events;
         if self.event.is_empty() {
             self.event = if events.terms("Cy").is_some() { "Cy" } else { "Ir" }.into();
@@ -114,7 +119,8 @@ impl RanksReport {
 
     pub fn text(&self, top: Option<usize>, terminal: Terminal) -> String {
         let (count, event) = (self.ranks.len(), printable(&self.event));
-        let mut sections = vec![format!("{count} ranks, in {event}. {}\n", self.finding())];
+        let runs = if self.runs > 1 { format!(" of {} runs", self.runs) } else { String::new() };
+        let mut sections = vec![format!("{count} ranks{runs}, in {event}. {}\n", self.finding())];
         if count <= MOST_LISTED_RANKS {
             sections.push(self.rank_table().render(terminal));
         }

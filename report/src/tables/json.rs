@@ -21,6 +21,7 @@ pub(super) fn render(analysis: &Analysis, options: &Options, listing: &Listing) 
             Kind::CalleesOf(_) => "callees",
         },
         "command": analysis.loaded.profile.header.command,
+        "runs": analysis.loaded.runs,
         "events": events.collect::<Value>(),
         "sort": analysis.metrics.leading().name,
         "totals": by_event(analysis, &analysis.totals),

@@ -41,6 +41,7 @@ pub(crate) fn heading(analysis: &Analysis, terminal: Terminal) -> String {
         (command, [_]) => command.to_owned(),
         (command, files) => format!("{} profiles of {command}", grouped(files.len() as u64)),
     };
+    let title = if loaded.runs > 1 { format!("{} runs: {title}", loaded.runs) } else { title };
     let counts = analysis.metrics.shown().iter().zip(totals);
     let counts = counts.map(|(metric, &total)| format!("{} {}", grouped(total), metric.name));
     let rates = analysis.metrics.rates.iter().filter(|rate| totals[rate.attempts] > 0);

@@ -19,6 +19,7 @@ mod options;
 mod output_files;
 mod parts;
 mod reports;
+mod runs;
 mod samples;
 mod scheduler;
 mod seeds;
