@@ -224,9 +224,7 @@ impl Loader {
             self.add_part(part, path)
                 .map_err(|cause| LoadError::Merge { path: path.to_owned(), cause })?;
         }
-        if reader.had_unchecked_part() {
-            self.note(path, "states no totals, so nothing shows whether it is whole");
-        }
+        reader.remarks().for_each(|remark| self.note(path, remark));
         if Provenance::of(&last).is_none() {
             self.guess_at_missing_parts(path, parts, &last, all);
         }

@@ -24,6 +24,7 @@ enum Kind {
 pub(super) struct Dictionary {
     entries: FxHashMap<(Kind, u64), Entry>,
     part: u64,
+    pub(super) had_undefined_name: bool,
 }
 
 struct Entry {
@@ -39,24 +40,25 @@ impl Dictionary {
     }
 
     /// Takes `NAME`, `(ID) NAME` or `(ID)`.
-    fn resolve(&mut self, names: &mut Names, kind: Kind, text: &[u8]) -> Result<NameId, Problem> {
+    fn resolve(&mut self, names: &mut Names, kind: Kind, text: &[u8]) -> NameId {
         let Some((number, [b')', name @ ..])) = text.strip_prefix(b"(").and_then(digits_of::<10>)
         else {
-            return Ok(if text.is_empty() { NameId::UNKNOWN } else { names.intern(text) });
+            return if text.is_empty() { NameId::UNKNOWN } else { names.intern(text) };
         };
         let name = name.trim_ascii_start();
         if !name.is_empty() {
             let id = names.intern(name);
             self.entries.insert((kind, number), Entry { name: name.into(), part: self.part, id });
-            return Ok(id);
+            return id;
         }
-        let entry = self.entries.get_mut(&(kind, number)).ok_or_else(|| {
-            Problem::Malformed(format!("the name ({number}) is used before it is defined"))
-        })?;
+        let Some(entry) = self.entries.get_mut(&(kind, number)) else {
+            self.had_undefined_name = true;
+            return NameId::UNKNOWN;
+        };
         if entry.part != self.part {
             (entry.id, entry.part) = (names.intern(&entry.name), self.part);
         }
-        Ok(entry.id)
+        entry.id
     }
 }
 
@@ -88,11 +90,13 @@ pub(super) struct Body {
     transfer: Option<Transfer>,
     costs: Vec<u64>,
     totals: Vec<u64>,
+    /// The sizes of the negative own costs, which count as zero. `None` if none is allowed.
+    negative_totals: Option<Vec<u64>>,
     bytes_left: usize,
 }
 
 impl Body {
-    pub(super) fn new(mut profile: Profile, detail: Detail) -> Self {
+    pub(super) fn new(mut profile: Profile, detail: Detail, allows_negative: bool) -> Self {
         let (positions, width) = (profile.positions, profile.events.columns.len());
         profile.positions.address &= detail == Detail::Everything;
         Body {
@@ -107,6 +111,7 @@ impl Body {
             transfer: None,
             costs: vec![0; width],
             totals: vec![0; width],
+            negative_totals: allows_negative.then(|| vec![0; width]),
             bytes_left: MAX_ROW_BYTES,
         }
     }
@@ -115,7 +120,12 @@ impl Body {
     pub(super) fn cost_line(&mut self, line: &[u8]) -> Result<(), Problem> {
         let mut fields = Fields::new(line);
         let position = self.position(&mut fields)?;
-        fields.costs(&mut self.costs)?;
+        let is_call = matches!(self.transfer, Some(Transfer::Call { .. }));
+        fields.costs(&mut self.costs, |column, size| {
+            let total = &mut self.negative_totals.as_mut().ok_or(Problem::Negative)?[column];
+            *total = total.saturating_add(if is_call { 0 } else { size });
+            Ok(())
+        })?;
         let site = self.site(self.function()?, position);
         match self.transfer.take() {
             None => {
@@ -169,19 +179,19 @@ impl Body {
         let known = self.profile.names.ids().len();
         let mut name = |kind| dictionary.resolve(&mut self.profile.names, kind, value);
         match key {
-            b"ob" => self.object = name(Kind::Object)?,
+            b"ob" => self.object = name(Kind::Object),
             b"fl" => {
-                self.function_file = name(Kind::File)?;
+                self.function_file = name(Kind::File);
                 self.base.file = self.function_file;
             }
-            b"fi" | b"fe" => self.base.file = name(Kind::File)?,
+            b"fi" | b"fe" => self.base.file = name(Kind::File),
             b"fn" => {
-                let name = name(Kind::Function)?;
+                let name = name(Kind::Function);
                 self.enter_function(name);
             }
-            b"cob" => self.target.object = Some(name(Kind::Object)?),
-            b"cfi" | b"cfl" | b"jfi" => self.target.file = Some(name(Kind::File)?),
-            b"cfn" | b"jfn" => self.target.name = Some(name(Kind::Function)?),
+            b"cob" => self.target.object = Some(name(Kind::Object)),
+            b"cfi" | b"cfl" | b"jfi" => self.target.file = Some(name(Kind::File)),
+            b"cfn" | b"jfn" => self.target.name = Some(name(Kind::Function)),
             b"calls" => self.transfer = Some(self.call(Fields::new(value))?),
             b"jump" | b"jcnd" => self.transfer = Some(self.jump(key, value)?),
             _ => return Err(Problem::Malformed(format!("{} is not a known key", excerpt(key)))),
@@ -260,13 +270,26 @@ impl Body {
         Ok(())
     }
 
-    pub(super) fn check_totals(&mut self, stated: &[u8]) -> Result<(), Problem> {
-        Fields::new(stated).costs(&mut self.costs)?;
-        let Some(column) = self.costs.iter().zip(&self.totals).position(|(a, b)| a != b) else {
-            return Ok(());
-        };
-        let event = self.profile.events.columns[column].name.escape_debug().to_string();
-        Err(Problem::WrongTotal { event, stated: self.costs[column], found: self.totals[column] })
+    pub(super) fn had_negative_cost(&self) -> bool {
+        self.negative_totals.iter().flatten().any(|&total| total > 0)
+    }
+
+    pub(super) fn check_totals(&mut self, line: &[u8]) -> Result<(), Problem> {
+        let mut below_zero = vec![0; self.costs.len()];
+        Fields::new(line).costs(&mut self.costs, |column, size| {
+            below_zero[column] = size;
+            Ok(())
+        })?;
+        for (column, event) in self.profile.events.columns.iter().enumerate() {
+            let negative = self.negative_totals.as_ref().map_or(0, |totals| totals[column]);
+            let found = i128::from(self.totals[column]) - i128::from(negative);
+            let stated = i128::from(self.costs[column]) - i128::from(below_zero[column]);
+            if stated != found {
+                let event = event.name.escape_debug().to_string();
+                return Err(Problem::WrongTotal { event, stated, found });
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn finish(mut self, summary: Option<&[u8]>) -> Result<Profile, Problem> {
@@ -274,7 +297,7 @@ impl Body {
             return Err(Problem::Truncated("the position of its last call or jump"));
         }
         if let Some(summary) = summary {
-            Fields::new(summary).costs(&mut self.costs)?;
+            Fields::new(summary).costs(&mut self.costs, |_, _| Ok(()))?;
             self.profile.summary = (self.costs != self.totals).then_some(self.costs);
         }
         Ok(self.profile)

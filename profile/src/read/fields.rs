@@ -43,13 +43,22 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Problem::Malformed("a relative position is out of range".to_owned()))
     }
 
-    /// Fills `costs` from the rest of the line; those it lacks are zero.
+    /// Fills `costs` from the rest of the line; those it lacks are zero. So is a negative one,
+    /// whose column and size go to `negative`.
     #[inline]
-    pub(super) fn costs(mut self, costs: &mut [u64]) -> Result<(), Problem> {
-        for cost in costs.iter_mut() {
+    pub(super) fn costs(
+        mut self,
+        costs: &mut [u64],
+        mut negative: impl FnMut(usize, u64) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        for (column, cost) in costs.iter_mut().enumerate() {
             *cost = match self.0 {
                 [] => 0,
                 [b'.'] | [b'.', b' ' | b'\t', ..] => self.advance(&self.0[1..], 0)?,
+                [b'-', b'0'..=b'9', ..] => {
+                    self.0 = &self.0[1..];
+                    negative(column, self.number()?).map(|()| 0)?
+                }
                 _ => self.number()?,
             };
         }
@@ -68,13 +77,7 @@ impl<'a> Fields<'a> {
     #[cold]
     fn not_a_number(&self) -> Problem {
         let word = self.0.split(u8::is_ascii_whitespace).next().unwrap_or_default();
-        match word {
-            [b'-', b'0'..=b'9', ..] => Problem::Malformed(
-                "a count is negative; give `emul diff` the two profiles, not their difference"
-                    .to_owned(),
-            ),
-            _ => Problem::expected("a whole number below 2^64", word),
-        }
+        Problem::expected("a whole number below 2^64", word)
     }
 }
 

@@ -37,8 +37,13 @@ impl Preamble {
         !self.event_names.is_empty()
     }
 
-    /// Returns false if the key is unknown.
-    pub(super) fn set(&mut self, key: &[u8], bytes: &[u8]) -> Result<bool, Problem> {
+    pub(super) fn knows(key: &[u8]) -> bool {
+        const KEYS: &str =
+            "version creator pid part thread cmd desc positions event events summary";
+        KEYS.split(' ').any(|known| known.as_bytes() == key)
+    }
+
+    pub(super) fn set(&mut self, key: &[u8], bytes: &[u8]) -> Result<(), Problem> {
         let value = bytes_as_text(bytes).into_owned();
         let number = || Fields::new(bytes).number().map(Some);
         match key {
@@ -57,17 +62,26 @@ impl Preamble {
             b"event" => self.event_lines.push(value),
             b"events" => self.event_names = parse_event_names(&value)?,
             b"summary" => self.summary = Some(bytes.to_vec()),
-            _ => return Ok(false),
+            _ => {}
         }
         if self.header.descriptions.len().max(self.event_lines.len()) > MAX_REPEATED_LINES {
             return Err(Problem::TooLarge(format!("{MAX_REPEATED_LINES} lines in a header")));
         }
         self.is_callgrind |= !matches!(key, b"cmd" | b"desc" | b"events" | b"summary");
-        Ok(true)
+        Ok(())
     }
 
     pub(super) fn format(&self) -> Format {
         if self.has_command && !self.is_callgrind { Format::Cachegrind } else { Format::Callgrind }
+    }
+
+    /// Valgrind and emul always state totals and write no negative cost, so in their files anything
+    /// else is damage. Other profilers that use the format do as they like.
+    pub(super) fn is_strict(&self) -> bool {
+        let creator = self.header.creator.as_deref().unwrap_or_default();
+        self.format() == Format::Cachegrind
+            || creator.starts_with("callgrind")
+            || creator.starts_with("emul")
     }
 
     /// An empty profile with this header.

@@ -1,7 +1,7 @@
 //! Reads Cachegrind and Callgrind files, whoever wrote them.
 //!
 //! A part is handed over only once its costs add up to the totals that the file states, so a
-//! partial profile never passes for a whole one.
+//! partial profile never passes for a whole one. Beyond that, what KCachegrind accepts is accepted.
 
 mod body;
 mod fields;
@@ -20,6 +20,8 @@ pub(crate) const MAX_FILE_BYTES: u64 = 4 << 30;
 const MAX_LINE_BYTES: usize = 16 << 20;
 /// The most memory that the rows of one part can take.
 const MAX_ROW_BYTES: usize = 4 << 30;
+/// The most lines of other text that can come before a profile.
+const MAX_STRAY_LINES: usize = 100;
 
 /// How much of a profile to keep in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,7 +53,9 @@ pub enum Problem {
     #[error("the file is truncated: it ends in the middle of this line")]
     TruncatedLine,
     #[error("the file is truncated or damaged: it states {stated} {event} but holds {found}")]
-    WrongTotal { event: String, stated: u64, found: u64 },
+    WrongTotal { event: String, stated: i128, found: i128 },
+    #[error("a count is negative; give `emul diff` the two profiles, not their difference")]
+    Negative,
     #[error("{0}")]
     Malformed(String),
     #[error("the file is past the limit of {0}")]
@@ -82,21 +86,28 @@ fn excerpt(text: &[u8]) -> String {
 pub struct Reader<'a> {
     lines: Lines<'a>,
     parser: Parser,
+    /// Where the text began that turned out not to lie between two profiles.
+    stray_line: Option<u64>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(input: impl Read + 'a, detail: Detail) -> Result<Self, ReadError> {
         let lines = Lines::new(input).map_err(ReadError::Whole)?;
-        Ok(Reader { lines, parser: Parser::new(detail) })
+        Ok(Reader { lines, parser: Parser::new(detail), stray_line: None })
     }
 
     pub fn next_part(&mut self) -> Result<Option<Profile>, ReadError> {
-        self.parse_part().map_err(|problem| match (self.lines.number(), problem) {
-            (0, problem) | (_, problem @ Problem::Empty) => ReadError::Whole(problem),
-            (line, Problem::Malformed(_)) if self.lines.ended_mid_line() => {
-                ReadError::AtLine { line, problem: Problem::TruncatedLine }
+        self.parse_part().map_err(|problem| {
+            let line = self.stray_line.take().unwrap_or(self.lines.number());
+            let is_cut = self.lines.ended_mid_line() && line == self.lines.number();
+            match problem {
+                _ if line == 0 => ReadError::Whole(problem),
+                Problem::Empty => ReadError::Whole(problem),
+                Problem::Malformed(_) if is_cut => {
+                    ReadError::AtLine { line, problem: Problem::TruncatedLine }
+                }
+                _ => ReadError::AtLine { line, problem },
             }
-            (line, problem) => ReadError::AtLine { line, problem },
         })
     }
 
@@ -105,17 +116,40 @@ impl<'a> Reader<'a> {
         self.lines.checksum()
     }
 
-    /// Whether a part came without totals, as those of some other profilers do.
-    pub(crate) fn had_unchecked_part(&self) -> bool {
-        self.parser.had_unchecked_part()
+    /// What a user should know about the file, each as the rest of a sentence that names it.
+    pub(crate) fn remarks(&self) -> impl Iterator<Item = &'static str> {
+        self.parser.remarks()
     }
 
     fn parse_part(&mut self) -> Result<Option<Profile>, Problem> {
         while let Some(line) = self.lines.next()? {
-            if let Some(part) = self.parser.line(line)? {
-                return Ok(Some(*part));
+            match self.parser.line(line) {
+                Ok(None) => {}
+                Ok(Some(part)) => return Ok(Some(*part)),
+                Err(problem) if self.parser.may_be_between_profiles(line) => {
+                    if let Some(part) = self.skip_to_next_profile(problem)? {
+                        return Ok(Some(*part));
+                    }
+                }
+                Err(problem) => return Err(problem),
             }
         }
         self.parser.end(self.lines.ended_mid_line())
+    }
+
+    /// Skips text such as the banner that Xdebug puts before each profile that it appends. Unless
+    /// a profile begins soon and no costs come first, the text's first line had the `problem`.
+    #[cold]
+    fn skip_to_next_profile(&mut self, problem: Problem) -> Result<Option<Box<Profile>>, Problem> {
+        let first = self.lines.number();
+        for _ in 0..MAX_STRAY_LINES {
+            match self.lines.next() {
+                Ok(Some(line)) if parser::begins_a_profile(line) => return self.parser.line(line),
+                Ok(Some(line)) if !parser::is_of_a_body(line) => {}
+                _ => break,
+            }
+        }
+        self.stray_line = Some(first);
+        Err(problem)
     }
 }

@@ -14,6 +14,21 @@ pub(super) struct Parser {
     is_in_part: bool,
     has_ended_part: bool,
     had_unchecked_part: bool,
+    had_negative_cost: bool,
+}
+
+pub(super) fn begins_a_profile(line: &[u8]) -> bool {
+    const FIRST_LINES: [&[u8]; 7] =
+        [b"# callgrind format", b"version:", b"creator:", b"desc:", b"cmd:", b"event:", b"events:"];
+    FIRST_LINES.iter().any(|start| line.starts_with(start))
+}
+
+/// Whether skipping the line could lose a cost, or give one to another function.
+pub(super) fn is_of_a_body(line: &[u8]) -> bool {
+    const STARTS: [&[u8]; 5] = [b"fn=", b"cfn=", b"calls=", b"totals:", b"summary:"];
+    let is_of_a_number = |byte: &u8| byte.is_ascii_hexdigit() || b" \t+-*.x".contains(byte);
+    STARTS.iter().any(|start| line.starts_with(start))
+        || line.iter().any(u8::is_ascii_digit) && line.iter().all(is_of_a_number)
 }
 
 impl Parser {
@@ -26,11 +41,24 @@ impl Parser {
             is_in_part: false,
             has_ended_part: false,
             had_unchecked_part: false,
+            had_negative_cost: false,
         }
     }
 
-    pub(super) fn had_unchecked_part(&self) -> bool {
-        self.had_unchecked_part
+    pub(super) fn remarks(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [
+            (self.had_unchecked_part, "states no totals, so nothing shows whether it is whole"),
+            (self.had_negative_cost, "has negative costs, which count as zero"),
+            (self.dictionary.had_undefined_name, "uses names that it never defines, shown as ???"),
+        ]
+        .into_iter()
+        .filter_map(|(applies, remark)| applies.then_some(remark))
+    }
+
+    /// For a line that made no sense. A part that need not state totals can end anywhere.
+    pub(super) fn may_be_between_profiles(&self, line: &[u8]) -> bool {
+        let may_have_ended = !self.is_in_part || self.body.is_some() && !self.preamble.is_strict();
+        may_have_ended && !begins_a_profile(line) && !is_of_a_body(line)
     }
 
     /// Gives the part that this line ends, if any.
@@ -53,7 +81,7 @@ impl Parser {
         let key_length = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
         match line.split_at(key_length) {
             (key, [b':', value @ ..]) => self.header_line(line, key, value.trim_ascii_start()),
-            (key, [b'=', value @ ..]) => {
+            (key @ [_, ..], [b'=', value @ ..]) => {
                 self.begin_body(line)?;
                 let body = self.body.as_mut().expect("the body has begun");
                 body.name_line(&mut self.dictionary, key, value.trim_ascii_start()).map(|()| None)
@@ -73,13 +101,15 @@ impl Parser {
             self.begin_body(line)?.check_totals(value)?;
             return self.end_part().map(Some);
         }
+        if !Preamble::knows(key) {
+            let is_in_header = self.is_in_part && self.body.is_none();
+            return if is_in_header { Ok(None) } else { Err(self.unexpected(line)) };
+        }
         let ended = match self.body.is_some() && key != b"summary" {
             true => Some(self.end_part_without_totals()?),
             false => None,
         };
-        if !self.preamble.set(key, value)? && !self.is_in_part {
-            return Err(self.unexpected(line));
-        }
+        self.preamble.set(key, value)?;
         self.is_in_part = true;
         Ok(ended)
     }
@@ -90,7 +120,8 @@ impl Parser {
             Some(body) => body,
             None if self.is_in_part && self.preamble.has_events() => {
                 self.dictionary.begin_part();
-                Box::new(Body::new(self.preamble.begin_part()?, self.detail))
+                let allows_negative = !self.preamble.is_strict();
+                Box::new(Body::new(self.preamble.begin_part()?, self.detail, allows_negative))
             }
             None => return Err(self.unexpected(line)),
         };
@@ -100,16 +131,15 @@ impl Parser {
     fn end_part(&mut self) -> Result<Box<Profile>, Problem> {
         (self.is_in_part, self.has_ended_part) = (false, true);
         let body = self.body.take().ok_or(Problem::Truncated("any costs"))?;
+        self.had_negative_cost |= body.had_negative_cost();
         body.finish(self.preamble.summary.take().as_deref()).map(Box::new)
     }
 
-    /// Valgrind and emul always state totals. Other profilers that use the format need not.
     fn end_part_without_totals(&mut self) -> Result<Box<Profile>, Problem> {
         let part = self.end_part()?;
-        let creator = part.header.creator.as_deref().unwrap_or_default();
         if part.format == Format::Cachegrind {
             return Err(Problem::Truncated("a `summary:` line"));
-        } else if creator.starts_with("callgrind") || creator.starts_with("emul") {
+        } else if self.preamble.is_strict() {
             return Err(Problem::Truncated("a `totals:` line"));
         }
         self.had_unchecked_part = true;
@@ -118,7 +148,7 @@ impl Parser {
 
     pub(super) fn end(&mut self, is_mid_line: bool) -> Result<Option<Profile>, Problem> {
         match (self.is_in_part, self.has_ended_part) {
-            (true, _) if is_mid_line => Err(Problem::TruncatedLine),
+            (true, _) if is_mid_line && self.preamble.is_strict() => Err(Problem::TruncatedLine),
             (true, _) => self.end_part_without_totals().map(|part| Some(*part)),
             (false, true) => Ok(None),
             (false, false) => Err(Problem::Empty),

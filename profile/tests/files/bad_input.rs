@@ -29,7 +29,15 @@ fn the_line_and_the_cause_are_named() {
             "line 6: the file is truncated or damaged: it states 6 Ir but holds 5",
         ),
         (format!("{HEAD}1 5\n"), "line 4: costs come before any `fn=`"),
-        (format!("{HEAD}fn=(3)\n"), "line 4: the name (3) is used before it is defined"),
+        (format!("{HEAD}fn=f\n1 5"), "line 5: the file is truncated: it ends in the middle"),
+        (
+            format!("{HEAD}fn=f\n1 5\n== next ==\n{HEAD}"),
+            "line 6: expected a name, a call or costs",
+        ),
+        (format!("{HEAD}fn=f\n1 5\ntotals: 5\n# callg\nvers"), "line 8: the file is truncated"),
+        ("events: Ir\nfn=f\n1 5\noops\n2 5\nevents: Ir\n".into(), "line 4: expected a name"),
+        ("events: Ir\nfn=f\n1 5\n2 -1\ntotals: 5\n".into(), "it states 5 Ir but holds 4"),
+        ("cmd: x\nevents: Ir\nfl=a\nfn=f\n1 -5\nsummary: -5\n".into(), "a count is negative"),
         (format!("{HEAD}fn=f\n1 5 6\n"), "line 5: there are more counts than the 1 events"),
         (
             format!("{HEAD}fn=f\n1 1,000\n"),

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod companions;
+mod other_tools;
 mod random;
 mod round_trips;
 mod sums;

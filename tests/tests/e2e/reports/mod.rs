@@ -4,6 +4,7 @@ mod annotate;
 mod compare;
 mod diagnosis;
 mod exports;
+mod other_tools;
 mod page;
 mod threads;
 mod valgrind_files;
