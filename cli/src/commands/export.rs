@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use emul_profile::{AtomicFile, Detail, load};
-use emul_report::export::{Format, Options, export};
+use emul_report::export::{Format, Options, export, remove_arguments};
 
 use super::output;
 use super::viewing::{SearchArguments, ViewArguments};
@@ -47,6 +47,9 @@ pub(crate) struct Arguments {
     /// The event to export; html and pprof hold all and start with this [default: Cy, else Ir]
     #[arg(long, alias = "sort")]
     event: Option<String>,
+    /// Include the program's arguments, which may hold secrets, and not only its name
+    #[arg(long = "arguments")]
+    with_arguments: bool,
     #[command(flatten)]
     view: ViewArguments,
     #[command(flatten)]
@@ -54,7 +57,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
-    let options = Options {
+    let mut options = Options {
         format: arguments.format()?,
         view: arguments.view.view()?,
         search: arguments.search.search(),
@@ -62,9 +65,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         scaling: None,
     };
     arguments.check_destination(options.format)?;
-    let loaded = load(&arguments.files, Detail::Lines, true)?;
-    let base =
+    let mut loaded = load(&arguments.files, Detail::Lines, true)?;
+    let mut base =
         arguments.base.as_ref().map(|base| load(&[base], Detail::Lines, true)).transpose()?;
+    if !arguments.with_arguments {
+        base.iter_mut().chain([&mut loaded]).for_each(|it| remove_arguments(it, &mut options));
+    }
     let exported = export(&loaded, base.as_ref(), &options)?;
     if arguments.output == Path::new("-") {
         output::print(&exported.bytes)?;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use emul_harness::scale::Scale;
 use emul_profile::AtomicFile;
-use emul_report::export::{Format, Options, export};
+use emul_report::export::{Format, Options, export, remove_arguments};
 
 use super::output::{self, Appearance};
 use crate::run::core_count;
@@ -40,6 +40,9 @@ pub(crate) struct Arguments {
     /// Also write a page with the plot, and the findings and timeline of the last run
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Include the program's arguments in that page, and not only its name
+    #[arg(long = "arguments", requires = "html")]
+    with_arguments: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -59,7 +62,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     let machine =
         arguments.machine.iter().map(|it| OsString::from_iter(["--machine=".as_ref(), &**it]));
     let timeline = arguments.html.iter().map(|_| "--timeline=yes".into());
-    let outcome = Scale {
+    let mut outcome = Scale {
         emul: &std::env::current_exe().context("cannot find emul's own file")?,
         cores: &arguments.cores,
         options: &machine.chain(timeline).chain(arguments.with.clone()).collect::<Vec<_>>(),
@@ -80,7 +83,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     })?;
     outcome.notes.iter().for_each(|note| output::tell(note));
     if let Some(path) = &arguments.html {
-        let options = Options { scaling: Some(outcome.scaling), ..Options::new(Format::Html) };
+        let mut options = Options { scaling: Some(outcome.scaling), ..Options::new(Format::Html) };
+        if !arguments.with_arguments {
+            remove_arguments(&mut outcome.last, &mut options);
+        }
         let page = export(&outcome.last, None, &options)?.bytes;
         let mut file = stream.map_or_else(|| create(path), Ok)?;
         output::check_written(path, file.write_all(&page).and_then(|()| file.commit()))?;

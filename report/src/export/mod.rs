@@ -1,5 +1,6 @@
 //! `emul export`: a profile in the formats of other viewers, and as a page of its own.
 
+mod arguments;
 mod dot;
 mod flame;
 mod flamegraph;
@@ -17,6 +18,7 @@ use crate::metric::Metrics;
 use crate::text::printable;
 use crate::threads::Scaling;
 use crate::{Error, View};
+pub use arguments::remove_arguments;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -16,7 +16,7 @@ const NOTICEABLE: u64 = 200;
 #[derive(Clone, Debug)]
 pub struct Scaling {
     /// By number of cores. Speed-ups are over the first.
-    runs: Vec<Study>,
+    pub(crate) runs: Vec<Study>,
 }
 
 /// The program or one of its regions.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use emul_tests::{Run, Scratch, require};
+use emul_tests::{Run, Scratch, Source, require};
 use serde_json::Value;
 
 use super::{awkward_profile, emul, json, number, profiled_expr, row};
@@ -102,4 +102,32 @@ fn the_profile_is_never_overwritten() {
     let before = dir.read("out");
     let run = dir.emul().args(["export", "out", "--format=html", "-o", "./out"]).finish();
     assert_eq!((run.status.code(), dir.read("out")), (Some(2), before));
+}
+
+#[test]
+fn arguments_are_exported_only_on_request() {
+    const SECRET: &str = "hunter2";
+    let dir = Scratch::new();
+    let program = Source::text("p.c", "int main(void) {}").build();
+    fs::copy(program, dir.path().join("my-program")).unwrap();
+    for out in ["out", "again"] {
+        emul(&dir, &format!("-q --cores=2 --timeline -o {out} ./my-program --key {SECRET}"));
+    }
+    let exports = ["html", "flamegraph", "speedscope", "dot", "perfetto"]
+        .map(|format| format!("export out again --format={format} -o sent"));
+    let scale = "scale --cores=1 --html=sent".to_owned();
+    for command in exports.iter().chain([&scale]) {
+        let guest = format!(" -- ./my-program --key {SECRET}");
+        let guest = if *command == scale { &guest } else { "" };
+        for option in ["", " --arguments"] {
+            emul(&dir, &format!("{command}{option}{guest}"));
+            let sent = dir.read("sent");
+            assert!(sent.contains("./my-program"), "{command}");
+            assert_eq!(sent.contains(SECRET), !option.is_empty(), "{command}{option}");
+        }
+    }
+    assert!(!emul(&dir, "export out --format=folded").stdout.contains(SECRET));
+    emul(&dir, "export out -o sent.pb.gz");
+    let found = dir.command("zgrep").args(["-ac", SECRET, "sent.pb.gz"]).finish();
+    assert_eq!(found.stdout, "0\n");
 }
