@@ -1,5 +1,6 @@
 //! The data accesses that an instruction counts as making.
 
+use emul_cachesim::AccessKind;
 use iced_x86::{CodeSize, Instruction, Mnemonic, OpAccess, OpKind, Register, UsedMemory};
 
 use super::decode::gpr;
@@ -11,6 +12,16 @@ pub(super) enum Direction {
     /// A read and a write of one place, which is a single access.
     Modify,
     Write,
+}
+
+impl Direction {
+    pub(super) fn kind(self, modify_counts_as: AccessKind) -> AccessKind {
+        match self {
+            Self::Read => AccessKind::Read,
+            Self::Modify => modify_counts_as,
+            Self::Write => AccessKind::Write,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -123,13 +123,20 @@ impl Branch {
     }
 }
 
-#[derive(Default)]
+/// A 32-bit constant that is to hold a [`CodeAddr`] which is not known yet.
+#[must_use]
+pub(super) struct PendingPlace(CodeAddr);
+
 pub(super) struct Asm {
     origin: CodeAddr,
     bytes: Vec<u8>,
 }
 
 impl Asm {
+    pub(super) fn new(origin: CodeAddr) -> Self {
+        Self { origin, bytes: Vec::new() }
+    }
+
     pub(super) fn restart(&mut self, origin: CodeAddr) {
         self.origin = origin;
         self.bytes.clear();
@@ -257,6 +264,11 @@ impl Asm {
         self.encode(size, &[0xff], 0, counter.into(), &[]);
     }
 
+    /// Leaves the flags alone.
+    pub(super) fn not(&mut self, register: Gpr) {
+        self.encode(Size::Qword, &[0xf7], 2, register.into(), &[]);
+    }
+
     pub(super) fn shift(&mut self, direction: Shift, size: Size, register: Gpr, bits: u32) {
         self.encode(size, &[0xc1], direction as u8, register.into(), &[bits as u8]);
     }
@@ -305,8 +317,10 @@ impl Asm {
         self.branch(&[0x0f, 0x80 | condition.0], target)
     }
 
-    pub(super) fn call(&mut self, target: CodeAddr) -> Branch {
-        self.branch(&[0xe8], target)
+    /// A call to be [pointed](Self::point) at its target later.
+    #[must_use]
+    pub(super) fn call(&mut self) -> Branch {
+        self.branch(&[0xe8], self.origin)
     }
 
     /// A jump to be [bound](Self::bind) later.
@@ -320,13 +334,37 @@ impl Asm {
         self.jump(self.origin)
     }
 
+    /// A jump to be bound later, which is made unless `short_branch` is taken. That is an
+    /// instruction which ends in an 8-bit displacement.
+    #[must_use]
+    pub(super) fn skip_unless(&mut self, short_branch: &[u8]) -> Branch {
+        self.raw(short_branch);
+        let end = self.bytes.len();
+        let jump = self.skip();
+        self.bytes[end - 1] = (self.bytes.len() - end) as u8;
+        jump
+    }
+
+    /// Stores 32 bits, which are to be [set](Self::set_place) later.
+    pub(super) fn store_place(&mut self, to: Mem) -> PendingPlace {
+        self.store_constant(Size::Dword, to, 0);
+        PendingPlace(CodeAddr(self.here().0 - size_of::<CodeAddr>() as u32))
+    }
+
+    pub(super) fn set_place(&mut self, pending: PendingPlace, place: CodeAddr) {
+        self.patch(pending.0, place.0.to_le_bytes());
+    }
+
     pub(super) fn bind(&mut self, branch: Branch) {
         self.point(branch, self.here());
     }
 
     pub(super) fn point(&mut self, branch: Branch, target: CodeAddr) {
-        self.bytes[(branch.0.0 - self.origin.0) as usize..][..4]
-            .copy_from_slice(&branch.displacement_to(target));
+        self.patch(branch.0, branch.displacement_to(target));
+    }
+
+    fn patch(&mut self, at: CodeAddr, bytes: [u8; 4]) {
+        self.bytes[(at.0 - self.origin.0) as usize..][..4].copy_from_slice(&bytes);
     }
 
     pub(super) fn jump_through(&mut self, target: impl Into<Operand>) {

@@ -1,5 +1,5 @@
 //! Instructions whose accesses depend on the values in registers. They run natively, alone in
-//! their stretch, and afterwards the engine works out what they did, even if a fault stopped them.
+//! their block, and afterwards the engine works out what they did, even if a fault stopped them.
 
 use std::arch::x86_64::__cpuid_count;
 use std::sync::LazyLock;
@@ -61,7 +61,10 @@ pub(super) struct Round {
     pub accesses: &'static [(Gpr, AccessKind)],
     /// Whether the flags can stop it.
     pub compares: bool,
+    /// Whether its pointers and count have 32 bits.
     pub narrow: bool,
+    /// Of an element.
+    pub size: u32,
 }
 
 impl Round {
@@ -78,7 +81,7 @@ impl Round {
         let narrow = instruction
             .op_kinds()
             .any(|kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI));
-        Self { accesses, compares, narrow }
+        Self { accesses, compares, narrow, size: instruction.memory_size().size() as u32 }
     }
 }
 
@@ -178,7 +181,7 @@ impl Accounting<'_, '_> {
         let meter = &mut *self.context.meter;
         let Some(caches) = meter.plan().caches else { return };
         let decoded = &self.bulk.decoded;
-        let (size, line) = (decoded.memory_size().size() as u64, u64::from(caches.d1.line()));
+        let (size, line) = (u64::from(round.size), u64::from(caches.d1.line()));
         let backwards = self.registers.rflags & DIRECTION_FLAG != 0;
         let source_base =
             accesses::segment_base(accesses::segment(decoded.memory_segment()), self.registers);

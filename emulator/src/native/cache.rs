@@ -11,12 +11,15 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::arena::Arena;
-use super::asm::{Asm, Branch, CodeAddr};
+use super::asm::{Branch, CodeAddr};
+use super::buffer::CodeBuffer;
 use super::bulk::Bulk;
-use super::exits::{Exit, Point};
-use super::map::{Arrival, Key, Lookup, Map};
+use super::exits::{Exit, ExitId, RecoveryPoint};
+use super::map::{EntryKind, Key, Link, Lookup, Map};
+use super::masm::Masm;
 use super::mode::Mode;
-use super::routines::{self, Routines};
+use super::planner::FragmentPlan;
+use super::routines::Routines;
 use crate::address::PAGE_SIZE;
 use crate::meter::Meter;
 use crate::{BlockId, GuestAddr};
@@ -27,11 +30,10 @@ const COUNTERS_PER_FRAGMENT: usize = 64;
 
 /// A cache's share of the arena.
 #[derive(Clone, Debug)]
-pub(super) struct Region {
+pub(super) struct Share {
     pub lookup_tables: CodeAddr,
     pub counters: Range<u32>,
     pub hot: Range<u32>,
-    /// Stubs and routines, apart from the code that runs all the time.
     pub cold: Range<u32>,
 }
 
@@ -39,32 +41,29 @@ struct Fragment {
     start: CodeAddr,
     /// Where its keys start in `CodeCache::keys`.
     first_key: u32,
-    /// One more than its latest link's index.
+    /// The head of its list of incoming branches: an index plus one, or zero for none.
     last_link: u32,
     discarded: bool,
 }
 
-struct Link {
+/// A patched branch, in a list of those that lead to one fragment.
+struct Incoming {
     branch: Branch,
     previous: u32,
 }
 
 pub(super) struct CodeCache {
     pub mode: Mode,
-    pub routines: Routines,
     pub map: Map,
-    pub hot: Asm,
-    pub cold: Asm,
-    pub exits: Vec<Exit>,
-    /// In the order of their addresses.
-    pub points: Vec<Point>,
     pub bulk: FxHashMap<BlockId, Bulk>,
-    region: Region,
+    routines: Routines,
+    code: CodeBuffer,
+    share: Share,
     /// The block that each of the arena's counters counts.
     counters: Vec<BlockId>,
     fragments: Vec<Fragment>,
     keys: Vec<Key>,
-    links: Vec<Link>,
+    links: Vec<Incoming>,
     /// Links by their targets. Most programs never discard code, so they are filed only then.
     unfiled_links: Vec<(Branch, CodeAddr)>,
     /// The fragments that were made from, or looked at, each page of guest code.
@@ -72,21 +71,17 @@ pub(super) struct CodeCache {
 }
 
 impl CodeCache {
-    pub(super) fn new(mode: Mode, region: Region, arena: &mut Arena) -> Self {
-        let (mut hot, mut cold, mut exits) = (Asm::default(), Asm::default(), vec![Exit::Fault]);
-        hot.restart(CodeAddr(region.hot.start));
-        cold.restart(CodeAddr(region.cold.start));
-        let routines = Routines::emit(&mut cold, &mut exits, &mode);
+    pub(super) fn new(mode: Mode, share: Share, arena: &mut Arena) -> Self {
+        let [hot, cold] = [share.hot.start, share.cold.start].map(CodeAddr);
+        let mut code = CodeBuffer::new(arena.address(CodeAddr(0)), hot, cold);
+        let routines = Routines::emit(&mut code, &mode);
         let mut cache = Self {
             mode,
             routines,
             map: Map::new(),
-            hot,
-            cold,
-            exits,
-            points: Vec::new(),
+            code,
             bulk: FxHashMap::default(),
-            region,
+            share,
             counters: Vec::new(),
             fragments: Vec::new(),
             keys: Vec::new(),
@@ -103,19 +98,19 @@ impl CodeCache {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.hot.here().0 + FRAGMENT_ROOM > self.region.hot.end
-            || self.cold.here().0 + FRAGMENT_ROOM > self.region.cold.end
+        self.code.hot.here().0 + FRAGMENT_ROOM > self.share.hot.end
+            || self.code.cold.here().0 + FRAGMENT_ROOM > self.share.cold.end
             || self.mode.counts
-                && (self.counters.len() + COUNTERS_PER_FRAGMENT) * 8 > self.region.counters.len()
+                && (self.counters.len() + COUNTERS_PER_FRAGMENT) * 8 > self.share.counters.len()
     }
 
     pub(super) fn flush(&mut self, arena: &mut Arena, meter: &mut Meter) {
         self.flush_counts(arena, meter);
-        *self = Self::new(self.mode.clone(), self.region.clone(), arena);
+        *self = Self::new(self.mode.clone(), self.share.clone(), arena);
     }
 
     pub(super) fn flush_counts(&self, arena: &mut Arena, meter: &mut Meter) {
-        let counts = arena.words(CodeAddr(self.region.counters.start), self.counters.len());
+        let counts = arena.words(CodeAddr(self.share.counters.start), self.counters.len());
         for (count, &block) in
             counts.iter_mut().zip(&self.counters).filter(|(count, _)| **count != 0)
         {
@@ -125,57 +120,59 @@ impl CodeCache {
 
     pub(super) fn lookup_table(&self, lookup: Lookup) -> CodeAddr {
         let before = Lookup::ALL[..lookup as usize].iter().map(|lookup| 8 << lookup.index_bits());
-        CodeAddr(self.region.lookup_tables.0 + before.sum::<u32>())
+        CodeAddr(self.share.lookup_tables.0 + before.sum::<u32>())
     }
 
     /// A new 64-bit counter of a block's executions.
     pub(super) fn counter(&mut self, block: BlockId) -> CodeAddr {
         self.counters.push(block);
-        CodeAddr(self.region.counters.start + (self.counters.len() as u32 - 1) * 8)
+        CodeAddr(self.share.counters.start + (self.counters.len() as u32 - 1) * 8)
     }
 
-    /// Code that takes an exit.
-    pub(super) fn stub(&mut self, exit: Exit) -> CodeAddr {
-        routines::emit_exit(&mut self.cold, &mut self.exits, exit)
+    pub(super) fn exit(&self, id: ExitId) -> Exit {
+        self.code.exit(id)
     }
 
-    pub(super) fn begin_fragment(&mut self) {
-        let first_key = self.keys.len() as u32;
-        self.fragments.push(Fragment {
-            start: self.hot.here(),
-            first_key,
-            last_link: 0,
-            discarded: false,
-        });
+    /// The last point at or before `place`.
+    pub(super) fn point_before(&self, place: CodeAddr) -> Option<RecoveryPoint> {
+        self.code.point_before(place)
     }
 
-    /// Makes the next instruction emitted the translation of `key`, unless it has one.
-    pub(super) fn register(&mut self, key: Key) {
-        if self.map.get(key).is_none() {
-            self.map.insert(key, self.hot.here());
-            self.keys.push(key);
-        }
-    }
-
-    /// The fragment being emitted is valid only while the page at `address` stays as it is.
-    pub(super) fn depend_on(&mut self, address: GuestAddr) {
-        let fragment = self.fragments.len() as u32 - 1;
-        let dependents = self.by_page.entry(address.page_start()).or_default();
-        if dependents.last() != Some(&fragment) {
-            dependents.push(fragment);
-        }
-    }
-
-    /// Points a branch that is being emitted at a translation, or else at a stub that asks for one.
-    pub(super) fn link_new(&mut self, branch: Branch, key: Key, span: u16) {
-        let target = match self.map.get(key) {
-            Some(target) => {
-                self.unfiled_links.push((branch, target));
-                target
+    /// Emits a fragment into the arena, and links it to the others. Gives where it lies.
+    pub(super) fn add(
+        &mut self,
+        plan: &FragmentPlan,
+        arena: &mut Arena,
+        meter: &mut Meter,
+    ) -> Range<CodeAddr> {
+        self.code.hot.align(plan.alignment);
+        let (start, first_key) = (self.code.hot.here(), self.keys.len() as u32);
+        super::emit::emit(plan, &mut Masm::new(&mut self.code, &self.mode, &self.routines));
+        self.code.tie_loose_ends(|code, loose_ends| {
+            for (key, place) in loose_ends.entries.drain(..) {
+                if self.map.get(key).is_none() {
+                    self.map.insert(key, place);
+                    self.keys.push(key);
+                }
             }
-            None => self.stub(Exit::Link { key, branch, span }),
-        };
-        self.hot.point(branch, target);
+            for (branch, link) in loose_ends.links.drain(..) {
+                let translation = self.map.get(link.key);
+                self.unfiled_links.extend(translation.map(|target| (branch, target)));
+                let target = translation.unwrap_or_else(|| code.stub(Exit::Link { link, branch }));
+                code.hot.point(branch, target);
+            }
+            loose_ends.problems.drain(..).for_each(|problem| meter.note(problem));
+        });
+        let fragment = self.fragments.len() as u32;
+        self.fragments.push(Fragment { start, first_key, last_link: 0, discarded: false });
+        for &page in &plan.pages {
+            let dependents = self.by_page.entry(page).or_default();
+            if dependents.last() != Some(&fragment) {
+                dependents.push(fragment);
+            }
+        }
+        self.write_out(arena);
+        start..self.code.hot.here()
     }
 
     pub(super) fn link(&mut self, arena: &mut Arena, branch: Branch, target: CodeAddr) {
@@ -184,16 +181,11 @@ impl CodeCache {
     }
 
     /// Moves what has been emitted into the arena.
-    pub(super) fn write_out(&mut self, arena: &mut Arena) {
-        for asm in [&mut self.hot, &mut self.cold] {
+    fn write_out(&mut self, arena: &mut Arena) {
+        for asm in [&mut self.code.hot, &mut self.code.cold] {
             arena.write(asm.origin(), asm.bytes());
             asm.restart(asm.here());
         }
-    }
-
-    /// The last point at or before `place`.
-    pub(super) fn point_before(&self, place: CodeAddr) -> Option<Point> {
-        self.points[..self.points.partition_point(|point| point.at <= place)].last().copied()
     }
 
     pub(super) fn discard_range(
@@ -252,7 +244,7 @@ impl CodeCache {
     fn forget(&mut self, arena: &mut Arena, key: Key, code: CodeAddr) {
         self.map.remove(key);
         if let Some(lookup) =
-            Lookup::ALL.into_iter().find(|lookup| lookup.arrival() == key.arrival())
+            Lookup::ALL.into_iter().find(|lookup| lookup.entry_kind() == key.kind())
         {
             let [code, empty] = [code, self.routines.empty_entry[lookup as usize]]
                 .map(|place| arena.address(place));
@@ -276,18 +268,18 @@ impl CodeCache {
         self.file_links();
         let mut next = self.fragments[fragment].last_link;
         while let Some(index) = next.checked_sub(1) {
-            let Link { branch, previous } = self.links[index as usize];
+            let Incoming { branch, previous } = self.links[index as usize];
             next = previous;
             let (source, displacement) = (self.fragment_at(branch.0), arena.read(branch.0));
             let target =
                 entries.iter().find(|(_, code)| branch.displacement_to(*code) == displacement);
             match target.filter(|_| !self.fragments[source].discarded) {
-                Some((key, _)) if key.arrival() == Arrival::CallInstruction => {
+                Some((key, _)) if key.kind() == EntryKind::CallInstruction => {
                     self.fragments[source].discarded = true;
                     pending.push(source);
                 }
                 Some(&(key, _)) => {
-                    let stub = self.stub(Exit::Link { key, branch, span: 0 });
+                    let stub = self.code.stub(Exit::Link { link: Link::to(key), branch });
                     arena.write(branch.0, &branch.displacement_to(stub));
                 }
                 None => {}
@@ -298,7 +290,7 @@ impl CodeCache {
     fn file_links(&mut self) {
         for (branch, target) in std::mem::take(&mut self.unfiled_links) {
             let index = self.fragment_at(target);
-            self.links.push(Link { branch, previous: self.fragments[index].last_link });
+            self.links.push(Incoming { branch, previous: self.fragments[index].last_link });
             self.fragments[index].last_link = self.links.len() as u32;
         }
     }

@@ -1,6 +1,6 @@
-//! Reads guest code a *stretch* at a time: from an address that control arrived at, up to the next
-//! transfer. Where a stretch ends depends on the guest's code alone, never on the mode or on what
-//! is already translated, because cycle costs are defined on stretches.
+//! Reads guest code a basic block at a time: from an address that control arrived at, up to the next
+//! transfer. Where a block ends depends on the guest's code alone, never on the mode or on what
+//! is already translated, because cycle costs are defined on blocks.
 
 use iced_x86::{
     Code, Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
@@ -16,8 +16,8 @@ use crate::linux::{AddressSpace, CodeRegion};
 use crate::processor::Query;
 use crate::registers::Gpr;
 
-const LONGEST_STRETCH: usize = 200;
-const LONGEST_INSTRUCTION: usize = 15;
+const LONGEST_BLOCK: usize = 200;
+pub(super) const LONGEST_INSTRUCTION: usize = 15;
 const READ_AHEAD: usize = 128;
 
 /// Four rotations of rdi that add up to nothing, then `xchg rbx, rbx`.
@@ -47,7 +47,7 @@ pub(super) fn gpr(register: Register) -> Option<Gpr> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GuestInstruction {
     pub decoded: Instruction,
-    /// Where its bytes are in the stretch's.
+    /// Where its bytes are in the block's.
     pub offset: u16,
     pub length: u8,
     /// Where a displacement from `rip` is in its bytes.
@@ -73,10 +73,10 @@ impl GuestInstruction {
     }
 }
 
-/// What a stretch's last instruction does.
+/// What a block's last instruction does.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum End {
-    /// Nothing special: the stretch just stops here.
+    /// Nothing special: the block just stops here.
     Falls,
     Jump(GuestAddr),
     Branch(GuestAddr),
@@ -94,32 +94,36 @@ pub(super) enum End {
     MachineState(Query),
     /// The engine does its work.
     Emulated(Reason),
-    /// It is alone in its stretch, and makes a number of accesses that only the engine can tell.
+    /// It is alone in its block, and makes a number of accesses that only the engine can tell.
     Bulk(BulkKind),
     /// It always raises a signal.
     Traps,
 }
 
 #[derive(Default)]
-pub(super) struct Stretch {
+pub(super) struct BasicBlock {
     pub instructions: Vec<GuestInstruction>,
     pub bytes: Vec<u8>,
     /// Whether its bytes can change without notice.
     pub volatile: bool,
 }
 
-impl Stretch {
+impl BasicBlock {
+    pub(super) fn last(&self) -> &GuestInstruction {
+        self.instructions.last().expect("a block is never empty")
+    }
+
     pub(super) fn bytes_of(&self, instruction: &GuestInstruction) -> &[u8] {
         &self.bytes[instruction.offset.into()..][..instruction.length.into()]
     }
 }
 
-pub(super) struct StretchDecoder {
+pub(super) struct BlockDecoder {
     info: InstructionInfoFactory,
     regions: Option<CodeRegion>,
 }
 
-impl StretchDecoder {
+impl BlockDecoder {
     pub(super) fn new() -> Self {
         Self { info: InstructionInfoFactory::new(), regions: None }
     }
@@ -141,15 +145,15 @@ impl StretchDecoder {
         &mut self,
         pc: GuestAddr,
         memory: &AddressSpace,
-        stretch: &mut Stretch,
+        block: &mut BasicBlock,
     ) -> Result<End, Reason> {
-        stretch.instructions.clear();
-        stretch.bytes.clear();
-        stretch.volatile = false;
+        block.instructions.clear();
+        block.bytes.clear();
+        block.volatile = false;
         let mut offset = 0;
         loop {
-            let complete = self.fetch(pc, memory, stretch);
-            let Stretch { instructions, bytes, .. } = stretch;
+            let complete = self.fetch(pc, memory, block);
+            let BasicBlock { instructions, bytes, .. } = block;
             let mut decoder =
                 Decoder::with_ip(64, &bytes[offset..], pc.0 + offset as u64, DecoderOptions::NONE);
             while complete || bytes.len() - offset >= CLIENT_REQUEST.len().max(LONGEST_INSTRUCTION)
@@ -180,7 +184,7 @@ impl StretchDecoder {
                 offset += usize::from(instruction.length);
                 instructions.push(instruction);
                 if let Some(end) =
-                    end.or((instructions.len() == LONGEST_STRETCH).then_some(End::Falls))
+                    end.or((instructions.len() == LONGEST_BLOCK).then_some(End::Falls))
                 {
                     return Ok(end);
                 }
@@ -189,15 +193,15 @@ impl StretchDecoder {
     }
 
     /// Appends more bytes, and says whether there are none beyond them.
-    fn fetch(&mut self, start: GuestAddr, memory: &AddressSpace, stretch: &mut Stretch) -> bool {
-        let known = stretch.bytes.len();
+    fn fetch(&mut self, start: GuestAddr, memory: &AddressSpace, block: &mut BasicBlock) -> bool {
+        let known = block.bytes.len();
         let from = start + known as u64;
         let Some(region) = self.region(from, memory) else { return true };
         let wanted = READ_AHEAD.min((region.range.end - from) as usize);
-        stretch.volatile |= region.volatile;
-        stretch.bytes.resize(known + wanted, 0);
-        let read = memory.read_prefix(from, &mut stretch.bytes[known..]);
-        stretch.bytes.truncate(known + read);
+        block.volatile |= region.volatile;
+        block.bytes.resize(known + wanted, 0);
+        let read = memory.read_prefix(from, &mut block.bytes[known..]);
+        block.bytes.truncate(known + read);
         read < wanted
     }
 
@@ -237,7 +241,7 @@ impl StretchDecoder {
     }
 }
 
-/// How an instruction ends its stretch, if it does.
+/// How an instruction ends its block, if it does.
 fn classify(instruction: &Instruction) -> Result<Option<End>, Reason> {
     use Mnemonic::*;
     let target = GuestAddr(instruction.near_branch_target());
@@ -322,4 +326,15 @@ pub(super) fn cannot_fault(instruction: &Instruction) -> bool {
             | Inc
             | Dec
     ) && (0..instruction.op_count()).all(is_simple)
+}
+
+/// Whether a block has an instruction whose result the manuals give only to within an error, so that
+/// processors differ.
+pub(super) fn depends_on_vendor(block: &BasicBlock) -> bool {
+    use Mnemonic::*;
+    block.instructions.iter().map(|instruction| instruction.decoded.mnemonic()).any(|mnemonic| {
+        matches!(mnemonic, Rcpps | Rcpss | Rsqrtps | Rsqrtss)
+            || matches!(mnemonic, Vrcpps | Vrcpss | Vrsqrtps | Vrsqrtss)
+            || matches!(mnemonic, Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1)
+    })
 }

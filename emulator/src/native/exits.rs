@@ -4,7 +4,7 @@ use emul_cachesim::Ticks;
 
 use super::asm::{Branch, CodeAddr};
 use super::header::{CLOCK, Header};
-use super::map::{Key, Lookup};
+use super::map::{Link, Lookup};
 use crate::processor::Query;
 use crate::registers::{Gpr, X86Registers};
 use crate::{BlockId, GuestAddr, InstructionId};
@@ -20,11 +20,10 @@ impl ExitId {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Exit {
     Fault,
-    /// A direct branch whose target is not translated yet. A backward one gives its distance.
+    /// A direct branch whose target is not translated yet.
     Link {
-        key: Key,
+        link: Link,
         branch: Branch,
-        span: u16,
     },
     /// The target in `T0` is not translated yet; `retry` looks again.
     Lookup {
@@ -42,11 +41,11 @@ pub(super) enum Exit {
     },
     Jump,
     /// The guest's code no longer matches its translation.
-    Stale(Point),
+    Stale(RecoveryPoint),
     /// The guest is between two instructions.
     Stop {
         pc: GuestAddr,
-        places: Places,
+        saved: SavedRegisters,
         reason: Reason,
     },
 }
@@ -72,7 +71,7 @@ pub(super) enum Reason {
 
 /// Which of the guest's registers are in the header instead of the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Places {
+pub(super) struct SavedRegisters {
     /// A bit for each of r9, r10 and r11. The clock is parked while r11 is the guest's.
     pub borrowed: u8,
     pub flags_saved: bool,
@@ -85,7 +84,7 @@ const ARITHMETIC_FLAGS: u64 = 0x8d5;
 const OVERFLOW_FLAG_BIT: u32 = 11;
 pub(super) const BORROWED: [Gpr; 3] = [Gpr::R9, Gpr::R10, Gpr::R11];
 
-impl Places {
+impl SavedRegisters {
     /// At a return or an indirect jump.
     pub(super) const INDIRECT: Self =
         Self { borrowed: 0b111, flags_saved: true, lent: None, rebased: None };
@@ -131,12 +130,12 @@ impl Places {
 
 /// A place in mid-block where generated code can be stopped, just before a guest instruction.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Point {
+pub(super) struct RecoveryPoint {
     pub at: CodeAddr,
     pub block: BlockId,
     /// The block's instructions that have run.
     pub executed: u8,
-    pub places: Places,
+    pub saved: SavedRegisters,
     /// Whether the whole block is already in its counter. It always is in the clock.
     pub counted: bool,
 }

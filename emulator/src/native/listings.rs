@@ -4,19 +4,20 @@
 
 use std::ffi::OsString;
 use std::fmt::Write;
+use std::ops::Range;
 use std::path::Path;
 
 use capstone::prelude::*;
-use emul_cachesim::{AccessKind, Caches, CodeRecords};
+use emul_cachesim::{AccessKind, Caches};
 use emul_callgraph::{FunctionId, FunctionTraits};
 
 use super::arena::{Arena, Host};
 use super::asm::CodeAddr;
 use super::cache::CodeCache;
-use super::emit::Translator;
 use super::header::Header;
-use super::map::{Arrival, Key};
+use super::map::{EntryKind, Key, Link};
 use super::mode::Mode;
+use super::planner::Planner;
 use crate::engine::RunContext;
 use crate::linux::AddressSpace;
 use crate::meter::Meter;
@@ -141,17 +142,20 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     });
     let host = Host { xcr0: 0xe7, fsgsbase: true, bmi2: true, fs_base: 0 };
     let setup = EngineSetup { arena: range.clone(), xcr0: host.xcr0, virtual_machine_state: false };
-    let region = super::region(true, true);
+    let region = super::share(true, true);
     let mut cache = CodeCache::new(Mode::new(&meter, &setup, host), region.clone(), arena);
-    let mut translator = Translator::new(None, CodeRecords::new(Caches::default().i1));
-    let key = Key::new(start, if has("calls") { Arrival::Call } else { Arrival::Plain }, None);
+    let key = Key::new(start, if has("calls") { EntryKind::Call } else { EntryKind::Plain }, None);
     let mut context = RunContext { meter: &mut meter, tool: &mut Nameless, memory: &memory };
-    let entry = translator.translate(key, 0, &mut cache, range.start, &mut context);
+    let mut planner = Planner::new(context.meter);
+    let plan = planner.plan(Link::to(key), &mut cache, &mut context).unwrap();
+    let Range { start: entry, end } = cache.add(plan, arena, &mut meter);
+    let translation: Vec<u8> =
+        (entry.0..end.0).map(|at| arena.read::<1>(CodeAddr(at))[0]).collect();
 
     let mut out = String::new();
     list(&mut out, &code, start.0, |address| format!("start{:+}", address as i64 - start.0 as i64));
     out += "\n# Translation\n";
-    list(&mut out, cache.hot.bytes(), arena.address(entry), |address| {
+    list(&mut out, &translation, arena.address(entry), |address| {
         let place = range.contains(&address).then(|| arena.place(address));
         match place {
             Some(CodeAddr(offset)) if region.hot.contains(&offset) => {

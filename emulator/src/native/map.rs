@@ -13,7 +13,7 @@ use crate::GuestAddr;
 
 /// A way of arriving. Only `Plain` and `CallInstruction` do not test for the end of the slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Arrival {
+pub(super) enum EntryKind {
     Plain = 1,
     /// By a backward jump.
     Loop,
@@ -29,12 +29,12 @@ pub(super) enum Arrival {
     CallInstruction,
 }
 
-const ARRIVALS: [Arrival; 8] = {
-    use Arrival::*;
+const KINDS: [EntryKind; 8] = {
+    use EntryKind::*;
     [Plain, Loop, Call, TailCall, Return, Jump, IndirectCall, CallInstruction]
 };
-pub(super) const ARRIVAL_BITS: u32 = 4;
-const ARRIVAL_MASK: u32 = (1 << ARRIVAL_BITS) - 1;
+pub(super) const KIND_BITS: u32 = 4;
+const KIND_MASK: u32 = (1 << KIND_BITS) - 1;
 /// Addresses that differ only in these bits, and all ways of arriving at them, hash alike.
 /// Translating asks for them together, and then waits for memory only once.
 pub(super) const NEIGHBOUR_BITS: u32 = 4;
@@ -43,27 +43,41 @@ pub(super) const NEIGHBOUR_BITS: u32 = 4;
 #[repr(C, packed(4))]
 pub(super) struct Key {
     pub pc: GuestAddr,
-    /// The arrival, below one more than the owner.
+    /// The kind in the low bits. Above them, the owner's number plus one, or zero for none.
     tag: u32,
 }
 
 impl Key {
     /// `owner` is the function with the top frame; a call has none, as it opens its own.
-    pub(super) fn new(pc: GuestAddr, arrival: Arrival, owner: Option<FunctionId>) -> Self {
-        Self { pc, tag: tag(arrival, owner) }
+    pub(super) fn new(pc: GuestAddr, kind: EntryKind, owner: Option<FunctionId>) -> Self {
+        Self { pc, tag: tag(kind, owner) }
     }
 
-    pub(super) fn arrival(self) -> Arrival {
-        ARRIVALS[(self.tag & ARRIVAL_MASK) as usize - 1]
+    pub(super) fn kind(self) -> EntryKind {
+        KINDS[(self.tag & KIND_MASK) as usize - 1]
     }
 
     pub(super) fn owner(self) -> Option<FunctionId> {
-        (self.tag >> ARRIVAL_BITS).checked_sub(1).map(FunctionId)
+        (self.tag >> KIND_BITS).checked_sub(1).map(FunctionId)
     }
 }
 
-pub(super) fn tag(arrival: Arrival, owner: Option<FunctionId>) -> u32 {
-    owner.map_or(0, |owner| owner.0 + 1) << ARRIVAL_BITS | arrival as u32
+pub(super) fn tag(kind: EntryKind, owner: Option<FunctionId>) -> u32 {
+    owner.map_or(0, |owner| owner.0 + 1) << KIND_BITS | kind as u32
+}
+
+/// Where a direct branch leads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Link {
+    pub key: Key,
+    /// For a backward branch, how far it goes.
+    pub loop_length: u16,
+}
+
+impl Link {
+    pub(super) fn to(key: Key) -> Self {
+        Self { key, loop_length: 0 }
+    }
 }
 
 /// One of the direct-mapped tables.
@@ -81,8 +95,8 @@ impl Lookup {
     pub(super) const FIRST_MULTIPLIER: u32 = 0x9e37_79b1;
     pub(super) const MULTIPLIER_STEP: u32 = 0x632b_e5aa;
 
-    pub(super) fn arrival(self) -> Arrival {
-        [Arrival::Return, Arrival::Jump, Arrival::IndirectCall][self as usize]
+    pub(super) fn entry_kind(self) -> EntryKind {
+        [EntryKind::Return, EntryKind::Jump, EntryKind::IndirectCall][self as usize]
     }
 
     pub(super) fn index_bits(self) -> u32 {
@@ -156,7 +170,7 @@ impl Map {
     }
 
     fn position(&self, key: Key) -> usize {
-        let group = (key.pc.0 >> NEIGHBOUR_BITS).wrapping_add((key.tag & !ARRIVAL_MASK).into());
+        let group = (key.pc.0 >> NEIGHBOUR_BITS).wrapping_add((key.tag & !KIND_MASK).into());
         let hash = group.wrapping_mul(HASH_MULTIPLIER) >> 32;
         let mut position = hash as usize & self.mask() as usize;
         while self.entries[position].key.tag != 0 && self.entries[position].key != key {

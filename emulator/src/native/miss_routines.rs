@@ -9,14 +9,14 @@ use emul_cachesim::{Surprise, TableLayout};
 use emul_callgraph::layout::Frame;
 
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
+use super::buffer::CodeBuffer;
 use super::exits::Exit;
 use super::header::{CLOCK, T0, T1, slot};
-use super::mode::{Caches, Mode};
-use super::routines::{emit_exit, spill, unspill};
+use super::masm::Spilled;
+use super::mode::{CacheMode, Mode};
 use crate::meter::{Description, Probe, ProbeKind, Record};
 use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx};
 
-const SPILLED: usize = 4;
 const DESCRIPTION: Mem = slot!(probe).plus(Probe::DESCRIPTION);
 
 #[derive(Default)]
@@ -47,9 +47,9 @@ struct Builder<'a> {
 }
 
 impl MissRoutines {
-    pub(super) fn emit(asm: &mut Asm, exits: &mut Vec<Exit>, mode: &Mode) -> Self {
-        let log_full = emit_exit(asm, exits, Exit::LogFull);
-        let mut builder = Builder { asm, tracks_calls: mode.calls, log_full };
+    pub(super) fn emit(code: &mut CodeBuffer, mode: &Mode) -> Self {
+        let log_full = code.stub(Exit::LogFull);
+        let mut builder = Builder { asm: &mut code.cold, tracks_calls: mode.calls, log_full };
         let mut routines = Self {
             plain: builder.routine(|builder| builder.log(None)),
             counter: [false, true].map(|taken| builder.routine(|builder| builder.counter(taken))),
@@ -58,7 +58,7 @@ impl MissRoutines {
             outcome_memo: builder.routine(Builder::outcome_memo),
             ..Self::default()
         };
-        if let Caches::Inline(layout) = mode.caches {
+        if let CacheMode::Inline(layout) = mode.caches {
             routines.code = builder.routine(|builder| builder.code(layout));
             routines.data = builder.data(layout);
             routines.upper_line = builder.routine(|builder| builder.upper_line(layout));
@@ -83,17 +83,17 @@ impl Builder<'_> {
     fn routine(&mut self, body: impl FnOnce(&mut Self)) -> CodeAddr {
         self.asm.align(32);
         let start = self.asm.here();
-        spill(self.asm, SPILLED);
+        let spilled = Spilled::NONE.extend(self.asm, Spilled::ALL);
         body(self);
-        self.finish();
+        self.finish(spilled);
         start
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, spilled: Spilled) {
         self.prepare_resume(Rcx);
         self.asm.mov(Rbx, slot!(log_cursor));
         self.asm.alu(Alu::Cmp, Size::Qword, Rbx, slot!(log_end));
-        unspill(self.asm, SPILLED);
+        spilled.restore(self.asm);
         self.asm.jump_if(Condition::NOT_BELOW, self.log_full);
         self.asm.jump_through(slot!(resume));
     }
@@ -257,7 +257,7 @@ impl Builder<'_> {
         let start = self.asm.here();
         self.asm.alu_constant(Alu::Cmp, Size::Qword, T0, length);
         let lower_hit = self.asm.skip_if(Condition::BELOW);
-        spill(self.asm, SPILLED);
+        let spilled = Spilled::NONE.extend(self.asm, Spilled::ALL);
         self.asm.alu(Alu::Add, Size::Qword, T0, slot_base(0));
         self.asm.mov(line, T0);
         self.asm.alu_constant(Alu::And, Size::Qword, line, -length);
@@ -267,7 +267,7 @@ impl Builder<'_> {
         self.asm.alu(Alu::Sub, Size::Qword, Rax, line);
         self.asm.alu_constant(Alu::Cmp, Size::Dword, Rax, length);
         let lower_loaded = self.asm.skip_if(Condition::ABOVE);
-        self.finish();
+        self.finish(spilled);
 
         self.asm.bind(lower_loaded);
         self.stamp_lower_line();
@@ -278,12 +278,12 @@ impl Builder<'_> {
         let load_upper = self.asm.here();
         self.load_line(layout, Record::UPPER_LINE);
         self.asm.bind(upper_hit);
-        self.finish();
+        self.finish(spilled);
 
         // Unaligned vectors straddle two resident lines all the time, so that takes one register.
         self.asm.align(32);
         self.asm.bind(lower_hit);
-        spill(self.asm, 1);
+        let only_rax = Spilled::NONE.extend(self.asm, Spilled::RAX);
         self.stamp_lower_line();
         self.asm.mov(Rax, slot_base(0));
         self.asm.alu(Alu::Add, Size::Qword, T0, Rax);
@@ -292,12 +292,10 @@ impl Builder<'_> {
         self.asm.alu(Alu::Cmp, Size::Qword, Rax, slot_base(0));
         let upper_missed = self.asm.skip_if(Condition::NOT_EQUAL);
         self.prepare_resume(T0);
-        unspill(self.asm, 1);
+        only_rax.restore(self.asm);
         self.asm.jump_through(T0);
         self.asm.bind(upper_missed);
-        for register in [Rcx, Rdx, Rbx] {
-            self.asm.save(slot!(spills).plus(register as usize * 8), register);
-        }
+        let _ = only_rax.extend(self.asm, spilled);
         self.asm.mov(line, Rax);
         self.asm.jump(load_upper);
         start

@@ -1,5 +1,8 @@
 //! The native engine: translates x86-64 to x86-64.
 //!
+//! Translation has two steps: the [`planner`] decides what a fragment is to do, and [`emit`] writes
+//! its code through the macro-assembler, [`masm`]. The [`cache`] keeps and links the fragments.
+//!
 //! The engine enters generated code with a thread's registers, and gets control back at an *exit*.
 //! Some exits only ask for a service (translate this, replay the log) and generated code goes on
 //! where it was. At the others the guest's own registers are recovered, and the run is over.
@@ -7,6 +10,7 @@
 mod accesses;
 mod arena;
 mod asm;
+mod buffer;
 mod bulk;
 mod cache;
 mod decode;
@@ -18,27 +22,28 @@ mod header;
 #[cfg(test)]
 mod listings;
 mod map;
+mod masm;
 mod miss_routines;
 mod mode;
+mod planner;
 mod routines;
 mod run;
 
 use std::ops::Range;
 
-use emul_cachesim::{Caches, CodeRecords, TableLayout};
+use emul_cachesim::TableLayout;
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
 use self::arena::{ARENA_SIZE, Arena, Host};
 use self::asm::{Asm, CodeAddr};
-use self::cache::{CodeCache, Region};
-use self::emit::Translator;
+use self::cache::{CodeCache, Share};
 pub(crate) use self::fault::intercept_fault;
 use self::mode::Mode;
+use self::planner::Planner;
 use self::run::Run;
 use crate::GuestAddr;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::meter::{Log, Meter};
-use crate::pricing::Pricer;
 use crate::processor::EngineSetup;
 use crate::registers::Registers;
 
@@ -54,7 +59,7 @@ pub(crate) struct NativeEngine {
     entry_routine: CodeAddr,
     /// Without and with instrumentation. Both are kept, so that switching it costs nothing.
     caches: [Option<CodeCache>; 2],
-    translator: Translator,
+    planner: Planner,
     log: Log,
 }
 
@@ -64,8 +69,7 @@ impl NativeEngine {
         let mut arena = Arena::map(setup.arena.clone())
             .map_err(|error| format!("cannot map the code cache: {error}"))?;
         arena.prefer_huge_pages(0..ARENA_SIZE);
-        let mut gate = Asm::default();
-        gate.restart(routines::EXIT_ROUTINE);
+        let mut gate = Asm::new(routines::EXIT_ROUTINE);
         let entry_routine = routines::emit_gate(&mut gate, host);
         arena.write(gate.origin(), gate.bytes());
 
@@ -78,40 +82,30 @@ impl NativeEngine {
         (header.host_fs, header.engine_rflags, header.engine_mxcsr) =
             (host.fs_base, DEFAULT_RFLAGS, DEFAULT_MXCSR);
 
-        let code_records = code_records(meter);
-        let translator =
-            Translator::new(meter.plan().cycles.as_ref().map(Pricer::new), code_records);
         Ok(Self {
             arena,
             setup,
             host,
             entry_routine,
             caches: [None, None],
-            translator,
+            planner: Planner::new(meter),
             log: Log::new(),
         })
     }
 }
 
-/// Fresh records for the inline I1, which go unused if there is none.
-fn code_records(meter: &Meter) -> CodeRecords {
-    CodeRecords::new(
-        meter.machine().inline_layout().map_or(Caches::default().i1, |layout| layout.i1),
-    )
-}
-
 /// The first cache to be needed is usually the only one. Its tables and counters share the
 /// header's huge page, so a short run touches three in all.
-fn region(instrumented: bool, first: bool) -> Region {
+fn share(instrumented: bool, first: bool) -> Share {
     let lookup_tables = CodeAddr(if first { 64 << 10 } else { 510 * MIB });
     match instrumented {
-        true => Region {
+        true => Share {
             lookup_tables,
             counters: MIB..32 * MIB,
             hot: 32 * MIB..272 * MIB,
             cold: 272 * MIB..400 * MIB,
         },
-        false => Region {
+        false => Share {
             lookup_tables,
             counters: MIB..MIB,
             hot: 400 * MIB..480 * MIB,
@@ -133,7 +127,7 @@ impl Engine for NativeEngine {
         let cache = self.caches[usize::from(instrumented)].get_or_insert_with(|| {
             CodeCache::new(
                 Mode::new(context.meter, &self.setup, self.host),
-                region(instrumented, first),
+                share(instrumented, first),
                 &mut self.arena,
             )
         });
@@ -141,7 +135,7 @@ impl Engine for NativeEngine {
             arena: &mut self.arena,
             entry_routine: self.entry_routine,
             cache,
-            translator: &mut self.translator,
+            planner: &mut self.planner,
             log: &mut self.log,
             registers,
             context,

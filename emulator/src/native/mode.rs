@@ -8,7 +8,7 @@ use crate::processor::EngineSetup;
 use crate::{Optimisation, Plan};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Caches {
+pub(super) enum CacheMode {
     None,
     Inline(TableLayout),
     /// Every access is logged.
@@ -19,7 +19,7 @@ pub(super) enum Caches {
 pub(super) struct Mode {
     pub counts: bool,
     pub calls: bool,
-    pub caches: Caches,
+    pub caches: CacheMode,
     /// Accesses are cut to this many bytes.
     pub longest_access: u32,
     pub modify_counts_as: AccessKind,
@@ -47,8 +47,10 @@ impl Mode {
             counts: on,
             calls: meter.tracks_calls(),
             caches: match plan.caches.filter(|_| on) {
-                None => Caches::None,
-                Some(_) => meter.machine().inline_layout().map_or(Caches::Logged, Caches::Inline),
+                None => CacheMode::None,
+                Some(_) => {
+                    meter.machine().inline_layout().map_or(CacheMode::Logged, CacheMode::Inline)
+                }
             },
             longest_access: plan
                 .caches
@@ -72,7 +74,7 @@ impl Mode {
     }
 
     pub(super) fn simulates_caches(&self) -> bool {
-        !matches!(self.caches, Caches::None)
+        !matches!(self.caches, CacheMode::None)
     }
 
     pub(super) fn logs(&self) -> bool {

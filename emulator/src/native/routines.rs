@@ -1,12 +1,14 @@
-//! Code that all translations share: the way in and out, look-ups and tracked returns.
+//! Code that all translations share: the way in and out, and look-ups.
 
-use emul_callgraph::layout::{EDGE, Frame, PAGE_FUNCTION};
+use emul_callgraph::layout::PAGE_FUNCTION;
 
 use super::arena::Host;
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size, System};
-use super::exits::Exit;
-use super::header::{CLOCK, T0, T1, slot};
-use super::map::{self, ARRIVAL_BITS, Entry, Lookup};
+use super::buffer::CodeBuffer;
+use super::exits::{Exit, ExitId};
+use super::header::{T0, T1, slot};
+use super::map::{self, Entry, KIND_BITS, Lookup};
+use super::masm::{Spilled, emit_return_routine};
 use super::miss_routines::MissRoutines;
 use super::mode::Mode;
 use crate::registers::Gpr::{self, Rax, Rcx, Rdi, Rdx, Rsi, Rsp};
@@ -14,6 +16,9 @@ use crate::registers::XsaveArea;
 
 /// Just past the header, where the fault handler can find it.
 pub(super) const EXIT_ROUTINE: CodeAddr = CodeAddr(4096);
+
+/// The bytes that a `ret` without an operand pops.
+pub(super) const PLAIN_RETURN: u32 = 8;
 
 const ARCH_SET_GS: u64 = 0x1001;
 const ARCH_SET_FS: u64 = 0x1002;
@@ -74,25 +79,12 @@ fn set_segment_base(asm: &mut Asm, host: Host, instruction: System, base: Mem) {
     asm.syscall();
 }
 
-pub(super) fn emit_exit(asm: &mut Asm, exits: &mut Vec<Exit>, exit: Exit) -> CodeAddr {
+/// Gives where the code starts.
+pub(super) fn emit_exit(asm: &mut Asm, exit: ExitId) -> CodeAddr {
     let start = asm.here();
-    asm.store_constant(Size::Dword, slot!(exit), exits.len() as i32);
+    asm.store_constant(Size::Dword, slot!(exit), exit.0 as i32);
     asm.jump(EXIT_ROUTINE);
-    exits.push(exit);
     start
-}
-
-/// Frees the first `count` of rax, rcx, rdx and rbx.
-pub(super) fn spill(asm: &mut Asm, count: usize) {
-    Gpr::ALL[..count]
-        .iter()
-        .for_each(|&register| asm.save(slot!(spills).plus(register as usize * 8), register));
-}
-
-pub(super) fn unspill(asm: &mut Asm, count: usize) {
-    Gpr::ALL[..count]
-        .iter()
-        .for_each(|&register| asm.mov(register, slot!(spills).plus(register as usize * 8)));
 }
 
 pub(super) struct Routines {
@@ -100,7 +92,7 @@ pub(super) struct Routines {
     pub lookup: [CodeAddr; 3],
     /// What fills each direct-mapped table at first.
     pub empty_entry: [CodeAddr; 3],
-    /// See [`emit_tracked_return`]; these two are for a plain `ret`.
+    /// See [`emit_return_routine`]; these two are for a plain `ret`.
     pub tracked_return: CodeAddr,
     pub unexpected_return: CodeAddr,
     pub unexpected_jump: CodeAddr,
@@ -108,26 +100,26 @@ pub(super) struct Routines {
 }
 
 impl Routines {
-    pub(super) fn emit(asm: &mut Asm, exits: &mut Vec<Exit>, mode: &Mode) -> Self {
+    pub(super) fn emit(code: &mut CodeBuffer, mode: &Mode) -> Self {
         let entries = Lookup::ALL.map(|lookup| {
-            let empty_entry = asm.here();
+            let empty_entry = code.cold.here();
             if lookup == Lookup::Return {
-                asm.mov(Rsp, T1);
+                code.cold.mov(Rsp, T1);
             }
-            (emit_lookup(asm, exits, mode, lookup), empty_entry)
+            (emit_lookup(code, mode, lookup), empty_entry)
         });
-        let unexpected_jump = emit_exit(asm, exits, Exit::Jump);
-        let unexpected_return = emit_exit(asm, exits, Exit::Return { popped: 8 });
-        asm.align(64);
-        let tracked_return = asm.here();
-        emit_tracked_return(asm, mode, 8);
+        let unexpected_jump = code.stub(Exit::Jump);
+        let unexpected_return = code.stub(Exit::Return { popped: PLAIN_RETURN });
+        code.cold.align(64);
+        let tracked_return = code.cold.here();
+        emit_return_routine(&mut code.cold, mode, PLAIN_RETURN);
         Self {
             lookup: entries.map(|entry| entry.0),
             empty_entry: entries.map(|entry| entry.1),
             tracked_return,
             unexpected_return,
             unexpected_jump,
-            misses: MissRoutines::emit(asm, exits, mode),
+            misses: MissRoutines::emit(code, mode),
         }
     }
 }
@@ -157,21 +149,26 @@ pub(super) fn jump_entry(asm: &mut Asm, lookup: Lookup) {
     asm.alu(Alu::Add, Size::Qword, T1, lookup_table(lookup));
 }
 
-fn emit_lookup(asm: &mut Asm, exits: &mut Vec<Exit>, mode: &Mode, lookup: Lookup) -> CodeAddr {
+fn emit_lookup(buffer: &mut CodeBuffer, mode: &Mode, lookup: Lookup) -> CodeAddr {
+    let asm = &mut buffer.cold;
     let start = asm.here();
     let (position, tag) = (Rax, Rcx);
-    spill(asm, 2);
+    let spilled = Spilled::NONE.extend(asm, Spilled::UP_TO_RCX);
     if mode.calls && lookup != Lookup::Call {
         asm.mov(tag, slot!(page));
         asm.load(Size::Dword, tag, Mem::at(tag, PAGE_FUNCTION));
-        asm.shift(Shift::Left, Size::Dword, tag, ARRIVAL_BITS);
-        asm.alu_constant(Alu::Add, Size::Dword, tag, (1 << ARRIVAL_BITS) + lookup.arrival() as i32);
+        asm.shift(Shift::Left, Size::Dword, tag, KIND_BITS);
+        asm.alu_constant(Alu::Add, Size::Dword, tag, (1 << KIND_BITS) + lookup.entry_kind() as i32);
     } else {
-        asm.constant(tag, map::tag(lookup.arrival(), None).into());
+        asm.constant(tag, map::tag(lookup.entry_kind(), None).into());
     }
     asm.mov(position, T0);
     asm.shift(Shift::Right, Size::Qword, position, map::NEIGHBOUR_BITS);
-    asm.lea(Size::Qword, position, Mem::at(position, -(lookup.arrival() as i32)).indexed(tag, 1));
+    asm.lea(
+        Size::Qword,
+        position,
+        Mem::at(position, -(lookup.entry_kind() as i32)).indexed(tag, 1),
+    );
     asm.multiply(Size::Qword, position, slot!(hash_multiplier));
     asm.shift(Shift::Right, Size::Qword, position, 32);
 
@@ -202,58 +199,13 @@ fn emit_lookup(asm: &mut Asm, exits: &mut Vec<Exit>, mode: &Mode, lookup: Lookup
         jump_entry(asm, lookup);
     }
     asm.save(Mem::at(T1, 0), code);
-    unspill(asm, 2);
+    spilled.restore(asm);
     asm.mov(T1, Rsp);
     asm.jump_through(slot!(resume));
 
     asm.bind(absent);
     asm.bind(discarded);
-    unspill(asm, 2);
-    emit_exit(asm, exits, Exit::Lookup { lookup, retry: start });
+    spilled.restore(asm);
+    buffer.stub(Exit::Lookup { lookup, retry: start });
     start
-}
-
-/// Closes the top frame, which is in `T1`, with any below it that have the same return address,
-/// and returns to `T0`. rax is spilled, and the top frame no longer counts as open.
-pub(super) fn emit_tracked_return(asm: &mut Asm, mode: &Mode, popped: u32) {
-    let (frame, edge, value) = (T1, Rax, Rcx);
-    let edge_of_frame = |asm: &mut Asm| {
-        asm.load(Size::Dword, edge, Mem::at(frame, Frame::EDGE));
-        asm.alu_constant(Alu::And, Size::Dword, edge, !Frame::MARK as i32);
-        asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
-    };
-    asm.save(slot!(spills).plus(8), value);
-    edge_of_frame(asm);
-    let close = asm.here();
-    asm.mov(value, CLOCK);
-    asm.alu(Alu::Sub, Size::Qword, value, slot!(clock_origin));
-    asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), value);
-    for &(column, _) in &mode.totals {
-        asm.mov(value, slot!(totals).plus(column * 8));
-        asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), value);
-    }
-    asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
-    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(frame, Frame::STACK_POINTER));
-    let was_tail_called = asm.skip_if(Condition::EQUAL);
-    asm.save(slot!(top_frame), frame);
-    asm.load(Size::Dword, Rax, Mem::at(frame, Frame::CONTEXT));
-    emit_switch_page(asm, Rax, Rcx);
-    unspill(asm, 2);
-    emit_return(asm, popped);
-
-    asm.bind(was_tail_called);
-    edge_of_frame(asm);
-    asm.load(Size::Dword, value, Mem::at(edge, EDGE.target));
-    asm.shift(Shift::Left, Size::Qword, value, 2);
-    asm.alu(Alu::Add, Size::Qword, value, slot!(open_frames));
-    asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(value, 0), 1);
-    asm.jump(close);
-}
-
-/// Makes a context's page the current one.
-pub(super) fn emit_switch_page(asm: &mut Asm, context: Gpr, spare: Gpr) {
-    asm.mov(spare, slot!(page_starts));
-    asm.load(Size::Dword, spare, Mem::at(spare, 0).indexed(context, 4));
-    asm.alu(Alu::Add, Size::Qword, spare, slot!(pages));
-    asm.save(slot!(page), spare);
 }

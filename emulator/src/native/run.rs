@@ -9,10 +9,11 @@ use super::arena::Arena;
 use super::asm::CodeAddr;
 use super::bulk::Accounting;
 use super::cache::CodeCache;
-use super::emit::Translator;
-use super::exits::{Exit, Places, Point, Reason};
+use super::decode::LONGEST_INSTRUCTION;
+use super::exits::{Exit, ExitId, Reason, RecoveryPoint, SavedRegisters};
 use super::header::{CLOCK, T0, T1};
-use super::map::{Arrival, Key, Lookup};
+use super::map::{EntryKind, Key, Link, Lookup};
+use super::planner::{OutOfRecords, Planner};
 use crate::engine::{Budget, Outcome, RunContext};
 use crate::meter::{Log, Transfer};
 use crate::processor::{Fault, Stop};
@@ -37,7 +38,7 @@ pub(super) struct Run<'a, 'c> {
     pub arena: &'a mut Arena,
     pub entry_routine: CodeAddr,
     pub cache: &'a mut CodeCache,
-    pub translator: &'a mut Translator,
+    pub planner: &'a mut Planner,
     pub log: &'a mut Log,
     pub registers: &'a mut X86Registers,
     pub context: &'a mut RunContext<'c>,
@@ -60,8 +61,8 @@ impl Run<'_, '_> {
 
     /// Fills the header with the guest's state, as it is between blocks.
     fn start(&mut self, budget: Budget) {
-        let code =
-            self.translation(Key::new(self.registers.rip, Arrival::Plain, self.owner()), 0).0;
+        let key = Key::new(self.registers.rip, EntryKind::Plain, self.owner());
+        let (code, _) = self.translation(Link::to(key));
         let tables = Lookup::ALL.map(|lookup| self.arena.address(self.cache.lookup_table(lookup)));
         let resume = self.arena.address(code);
         let (header, guest, meter) =
@@ -103,8 +104,8 @@ impl Run<'_, '_> {
             let header = self.arena.header();
             let (target, site) = (GuestAddr(header.registers[T0 as usize]), Site(header.site));
             let resume = match exit {
-                Exit::Link { key, branch, span } => {
-                    let (code, flushed) = self.translation(key, span);
+                Exit::Link { link, branch } => {
+                    let (code, flushed) = self.translation(link);
                     if !flushed {
                         self.cache.link(self.arena, branch, code);
                     }
@@ -112,14 +113,8 @@ impl Run<'_, '_> {
                 }
                 // Routines are at the same place after a flush.
                 Exit::Lookup { lookup, retry } => {
-                    self.translation(
-                        Key::new(
-                            target,
-                            lookup.arrival(),
-                            self.owner().filter(|_| lookup != Lookup::Call),
-                        ),
-                        0,
-                    );
+                    let owner = self.owner().filter(|_| lookup != Lookup::Call);
+                    self.translation(Link::to(Key::new(target, lookup.entry_kind(), owner)));
                     retry
                 }
                 Exit::StackSwitch { resume } => {
@@ -130,13 +125,13 @@ impl Run<'_, '_> {
                     resume
                 }
                 Exit::Return { popped } => {
-                    self.recover(target, Places::INDIRECT);
+                    self.recover(target, SavedRegisters::INDIRECT);
                     let return_slot = self.registers[Gpr::Rsp];
                     self.registers[Gpr::Rsp] = return_slot.wrapping_add(popped.into());
                     return Some(Outcome::Transfer(Transfer::Return { site, return_slot }));
                 }
                 Exit::Jump => {
-                    self.recover(target, Places::INDIRECT);
+                    self.recover(target, SavedRegisters::INDIRECT);
                     return Some(Outcome::Transfer(Transfer::Jump { site }));
                 }
                 Exit::Stale(point) => {
@@ -144,8 +139,8 @@ impl Run<'_, '_> {
                     self.cache.discard_fragment_at(self.arena, self.context.meter, point.at);
                     return None;
                 }
-                Exit::Stop { pc, places, reason } => {
-                    self.recover(pc, places);
+                Exit::Stop { pc, saved, reason } => {
+                    self.recover(pc, saved);
                     return self.stopped(reason, site);
                 }
                 Exit::Fault | Exit::LogFull => unreachable!("handled above"),
@@ -179,12 +174,12 @@ impl Run<'_, '_> {
         meter
             .calls_mut()
             .set_depth((header.top_frame - bases.frames as u64) as usize / size_of::<Frame>());
-        self.cache.exits[header.exit as usize]
+        self.cache.exit(ExitId(header.exit))
     }
 
     /// Finds or makes a translation, and says whether the cache had to be flushed for it.
-    fn translation(&mut self, key: Key, span: u16) -> (CodeAddr, bool) {
-        if let Some(code) = self.cache.map.get(key) {
+    fn translation(&mut self, link: Link) -> (CodeAddr, bool) {
+        if let Some(code) = self.cache.map.get(link.key) {
             return (code, false);
         }
         let mut flushed = self.cache.is_full();
@@ -192,41 +187,40 @@ impl Run<'_, '_> {
             if flushed {
                 self.cache.flush(self.arena, self.context.meter);
             }
-            let start = self.arena.address(CodeAddr(0));
-            let code = self.translator.translate(key, span, self.cache, start, self.context);
-            self.cache.write_out(self.arena);
-            if !std::mem::take(&mut self.translator.out_of_records) {
-                return (code, flushed);
+            match self.planner.plan(link, self.cache, self.context) {
+                Ok(plan) => {
+                    return (self.cache.add(plan, self.arena, self.context.meter).start, flushed);
+                }
+                Err(OutOfRecords) => flushed = true,
             }
             let meter = &mut *self.context.meter;
             meter.note("the program ran more distinct code than the I1 model can name, so I1 and D1 were emptied".into());
             meter.machine_mut().empty_first_levels();
-            self.translator.code_records = super::code_records(meter);
-            flushed = true;
+            *self.planner = Planner::new(meter);
         }
     }
 
     /// Takes the guest's registers, and the work that it has done, from the header.
-    fn recover(&mut self, pc: GuestAddr, places: Places) {
+    fn recover(&mut self, pc: GuestAddr, saved: SavedRegisters) {
         let (header, meter) = (self.arena.header(), &mut *self.context.meter);
-        places.recover(header, self.registers);
+        saved.recover(header, self.registers);
         self.registers.rip = pc;
         meter.store_totals(&header.totals);
         meter.machine_mut().set_histories([header.history, header.path]);
-        meter.advance((places.clock(header) - meter.clock().ticks()).instructions());
+        meter.advance((saved.clock(header) - meter.clock().ticks()).instructions());
     }
 
     /// Recovers in mid-block, after `executed` of its instructions.
-    fn recover_at(&mut self, point: Point, executed: u32) {
+    fn recover_at(&mut self, point: RecoveryPoint, executed: u32) {
         let instructions = self.context.meter.blocks().instructions_of(point.block);
         let last_begun = instructions[usize::from(point.executed)];
         let pc = last_begun.address
             + u64::from(last_begun.length) * u64::from(executed - u32::from(point.executed));
         let clocked = Instructions(instructions.len() as u64).ticks();
         let header = self.arena.header();
-        let clock = point.places.clock(header) - clocked + Instructions(executed.into()).ticks();
-        point.places.set_clock(header, clock);
-        self.recover(pc, point.places);
+        let clock = point.saved.clock(header) - clocked + Instructions(executed.into()).ticks();
+        point.saved.set_clock(header, clock);
+        self.recover(pc, point.saved);
         let meter = &mut *self.context.meter;
         if self.cache.mode.counts {
             meter.cut_short(point.block, executed, point.counted);
@@ -241,10 +235,9 @@ impl Run<'_, '_> {
         // A breakpoint is reported after its instruction, which has then run.
         let is_trap = fault.signal == libc::SIGTRAP;
         let place = self.arena.place(address - u64::from(is_trap));
-        let point = self
-            .cache
-            .point_before(place)
-            .filter(|point| point.at == place || is_trap && place.0 - point.at.0 < 15);
+        let point = self.cache.point_before(place).filter(|point| {
+            point.at == place || is_trap && place.0 - point.at.0 < LONGEST_INSTRUCTION as u32
+        });
         let Some(point) = point else {
             panic!(
                 "signal {} in emul's own generated code, at {place:x?}, touching {:?}",
@@ -254,7 +247,7 @@ impl Run<'_, '_> {
         let meter = &mut *self.context.meter;
         let instruction =
             InstructionId(meter.blocks().block(point.block).first.0 + u32::from(point.executed));
-        let clock = point.places.clock(self.arena.header());
+        let clock = point.saved.clock(self.arena.header());
         self.log.drain_to_fault(meter, instruction, clock);
         self.recover_at(point, u32::from(point.executed) + u32::from(is_trap));
         self.account_bulk(point.block, true);
@@ -270,7 +263,7 @@ impl Run<'_, '_> {
     fn account_bulk(&mut self, block: BlockId, faulted: bool) {
         if let Some(&bulk) = self.cache.bulk.get(&block) {
             let (header, mode) = (&*self.arena.header(), &self.cache.mode);
-            let pricer = self.translator.pricer.as_ref();
+            let pricer = self.planner.pricer();
             Accounting {
                 bulk,
                 faulted,

@@ -2,12 +2,12 @@
 
 use emul_cachesim::{Event, TableLayout, Use};
 
-use super::{Builder, DESCRIPTION, MissRoutines, SPILLED, slot_base};
+use super::{Builder, DESCRIPTION, MissRoutines, slot_base};
 use crate::meter::{Description, ProbeKind, Sharing};
 use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
+use crate::native::masm::Spilled;
 use crate::native::mode::Mode;
-use crate::native::routines::spill;
 use crate::registers::Gpr::{Rax, Rcx, Rdx};
 
 const GREATER: Condition = Condition(15);
@@ -37,8 +37,8 @@ impl Builder<'_> {
             claim: self.routine(|builder| builder.claim(layout, executed)),
             data: Sharing::USES.map(|usage| self.watch(layout, usage, usual.data, executed)),
             upper_line: {
-                let start = self.unless_watched(layout, usual.upper_line);
-                self.finish();
+                let (start, spilled) = self.unless_watched(layout, usual.upper_line);
+                self.finish(spilled);
                 start
             },
             exchange: self.routine(|builder| builder.exchange(layout, executed)),
@@ -60,7 +60,7 @@ impl Builder<'_> {
     }
 
     /// Starts a routine that goes on to `usual`, or else has the offset in a watched line in `T0`.
-    fn unless_watched(&mut self, layout: TableLayout, usual: CodeAddr) -> CodeAddr {
+    fn unless_watched(&mut self, layout: TableLayout, usual: CodeAddr) -> (CodeAddr, Spilled) {
         let mark = Mem::table(layout.watch_mark());
         self.asm.align(32);
         let start = self.asm.here();
@@ -70,8 +70,7 @@ impl Builder<'_> {
         self.asm.alu(Alu::Xor, Size::Qword, T0, mark);
         self.asm.jump(usual);
         self.asm.bind(is_watched);
-        spill(self.asm, SPILLED);
-        start
+        (start, Spilled::NONE.extend(self.asm, Spilled::ALL))
     }
 
     fn watch(
@@ -81,7 +80,8 @@ impl Builder<'_> {
         data: CodeAddr,
         executed: Mem,
     ) -> CodeAddr {
-        let (start, mark) = (self.unless_watched(layout, data), Mem::table(layout.watch_mark()));
+        let ((start, spilled), mark) =
+            (self.unless_watched(layout, data), Mem::table(layout.watch_mark()));
         self.asm.mov(Rax, slot_base(0));
         self.asm.alu(Alu::Xor, Size::Qword, Rax, mark);
         self.asm.alu(Alu::Add, Size::Qword, T0, Rax);
@@ -93,7 +93,7 @@ impl Builder<'_> {
         self.asm.alu_constant(Alu::And, Size::Dword, DESCRIPTION, 0xff << Description::SIZE_SHIFT);
         self.asm.alu_constant(Alu::Or, Size::Dword, DESCRIPTION, sampled.0 as i32);
         self.log_with_time(executed);
-        self.finish();
+        self.finish(spilled);
         start
     }
 

@@ -4,26 +4,25 @@
 use emul_cachesim::{Surprise, TableLayout};
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
-use super::Emitter;
-use super::probes::Request;
+use super::{Masm, Request};
 use crate::GuestAddr;
 use crate::meter::ProbeKind;
 use crate::native::asm::{Alu, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
 
-impl Emitter<'_, '_> {
-    pub(super) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {
+impl Masm<'_> {
+    pub(in crate::native) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {
         self.cachegrind_direction(branch, taken);
-        if self.cache.mode.cycles {
+        if self.mode.cycles {
             self.modelled_direction(branch, taken);
         }
     }
 
-    pub(super) fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
-        if !self.cache.mode.branches {
+    pub(in crate::native) fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
+        if !self.mode.branches {
             return;
         }
-        let (hot, row) = (&mut self.cache.hot, TableLayout::counter_row(branch.0));
+        let (hot, row) = (&mut self.code.hot, TableLayout::counter_row(branch.0));
         let saturated = if taken { 3 } else { 0 };
         hot.load(Size::Dword, T1, slot!(history));
         hot.lea(Size::Dword, T0, Mem::at(T1, taken.into()).indexed(T1, 1));
@@ -31,7 +30,7 @@ impl Emitter<'_, '_> {
         hot.store(Size::Dword, slot!(history), T0);
         hot.alu_constant(Alu::Cmp, Size::Byte, Mem::table(row).indexed(T1, 1), saturated);
         let request = Request {
-            routine: self.cache.routines.misses.counter[usize::from(taken)],
+            routine: self.routines.misses.counter[usize::from(taken)],
             kind: ProbeKind::WrongDirection,
             detail: (row - TableLayout::COUNTERS) as u16,
             size: 0,
@@ -48,7 +47,7 @@ impl Emitter<'_, '_> {
         let [streak, other] =
             [taken, !taken].map(|way| Mem::table(TableLayout::streak(branch.0, way)));
         let request = Request {
-            routine: self.cache.routines.misses.outcome_memo,
+            routine: self.routines.misses.outcome_memo,
             kind: if taken {
                 ProbeKind::SurprisinglyTaken
             } else {
@@ -57,7 +56,7 @@ impl Emitter<'_, '_> {
             detail: tag.into(),
             size: 0,
         };
-        self.cache.hot.alu_constant(Alu::Cmp, Size::Byte, streak, Surprise::STEADY.into());
+        self.code.hot.alu_constant(Alu::Cmp, Size::Byte, streak, Surprise::STEADY.into());
         self.call_routine_with(Some(Condition::NOT_EQUAL), request, 0, |asm, predicted| {
             asm.alu_constant(Alu::Add, Size::Byte, streak, 1);
             asm.store_constant(Size::Byte, other, 0);
@@ -74,11 +73,11 @@ impl Emitter<'_, '_> {
     }
 
     /// The target is in `T0`, and stays there.
-    pub(super) fn predict_target(&mut self, branch: GuestAddr) {
-        if self.cache.mode.branches {
+    pub(in crate::native) fn predict_target(&mut self, branch: GuestAddr) {
+        if self.mode.branches {
             let entry = TableLayout::target_entry(branch.0);
-            self.cache.hot.alu(Alu::Cmp, Size::Qword, T0, Mem::table(entry));
-            let routine = self.cache.routines.misses.target;
+            self.code.hot.alu(Alu::Cmp, Size::Qword, T0, Mem::table(entry));
+            let routine = self.routines.misses.target;
             self.call_routine(
                 Some(Condition::NOT_EQUAL),
                 Request {
@@ -89,8 +88,8 @@ impl Emitter<'_, '_> {
                 },
             );
         }
-        if self.cache.mode.cycles {
-            let hot = &mut self.cache.hot;
+        if self.mode.cycles {
+            let hot = &mut self.code.hot;
             hot.mov(T1, slot!(path));
             hot.save(slot!(old_path), T1);
             hot.lea(Size::Qword, T1, Mem::at(T0, 0).indexed(T1, 4));
@@ -100,7 +99,7 @@ impl Emitter<'_, '_> {
             hot.multiply(Size::Qword, T1, slot!(hash_multiplier));
             hot.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::TARGET_MEMO_BITS);
             hot.alu(Alu::Cmp, Size::Dword, T0, Mem::table(TableLayout::TARGET_MEMO).indexed(T1, 4));
-            let routine = self.cache.routines.misses.target_memo;
+            let routine = self.routines.misses.target_memo;
             self.call_routine(
                 Some(Condition::NOT_EQUAL),
                 Request { routine, kind: ProbeKind::SurprisingTarget, detail: 0, size: 0 },
@@ -109,8 +108,8 @@ impl Emitter<'_, '_> {
     }
 
     /// Logs a jump to `T0` for `--collect-jumps`.
-    pub(super) fn log_jump(&mut self) {
-        let routine = self.cache.routines.misses.plain;
+    pub(in crate::native) fn log_jump(&mut self) {
+        let routine = self.routines.misses.plain;
         self.call_routine(None, Request { routine, kind: ProbeKind::Jump, detail: 0, size: 0 });
     }
 }

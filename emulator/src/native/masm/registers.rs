@@ -7,18 +7,18 @@
 //!
 //! Nothing here changes the processor's flags, except to restore the guest's.
 
-use super::Emitter;
+use super::{Masm, Spilled, with_spilled};
 use crate::native::accesses::{Address, Segment};
 use crate::native::arena::ARENA_SIZE;
-use crate::native::asm::{Mem, Size};
+use crate::native::asm::{Asm, Branch, Mem, Size};
 use crate::native::decode::{GprSet, GuestInstruction};
-use crate::native::exits::{BORROWED, Places, Point};
+use crate::native::exits::{BORROWED, SavedRegisters};
 use crate::native::header::{CLOCK, T0, T1, slot};
 use crate::registers::Gpr;
 
 /// Where the guest's value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
+enum Location {
     Processor,
     Both,
     Header,
@@ -26,7 +26,7 @@ enum Place {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flags {
-    At(Place),
+    At(Location),
     /// Overwritten, but the recipe will set them again.
     Recomputable,
     /// Overwritten while nothing needed them.
@@ -43,39 +43,43 @@ struct Recipe {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct State {
-    registers: [Place; 3],
+pub(in crate::native) struct State {
+    registers: [Location; 3],
     flags: Flags,
     recipe: Option<Recipe>,
-    pub lent: Option<Gpr>,
-    pub rebased: Option<Gpr>,
+    lent: Option<Gpr>,
+    rebased: Option<Gpr>,
 }
 
 impl State {
     pub(super) const BETWEEN_BLOCKS: Self = Self {
-        registers: [Place::Header; 3],
-        flags: Flags::At(Place::Processor),
+        registers: [Location::Header; 3],
+        flags: Flags::At(Location::Processor),
         recipe: None,
         lent: None,
         rebased: None,
     };
-    pub(super) const AT_INDIRECT: Self =
-        Self { flags: Flags::At(Place::Header), ..Self::BETWEEN_BLOCKS };
+    const AT_INDIRECT: Self = Self { flags: Flags::At(Location::Header), ..Self::BETWEEN_BLOCKS };
 
-    pub(super) fn places(&self) -> Places {
+    pub(super) fn saved(&self) -> SavedRegisters {
         let borrowed =
-            (0..3).map(|index| u8::from(self.registers[index] == Place::Header) << index).sum();
-        Places {
+            (0..3).map(|index| u8::from(self.registers[index] == Location::Header) << index).sum();
+        SavedRegisters {
             borrowed,
-            flags_saved: self.flags == Flags::At(Place::Header),
+            flags_saved: self.flags == Flags::At(Location::Header),
             lent: self.lent,
             rebased: self.rebased,
         }
     }
 
+    /// Recovery cannot follow a recipe.
+    pub(super) fn is_recoverable(&self) -> bool {
+        self.flags != Flags::Recomputable
+    }
+
     /// Whether the flags can be overwritten at no cost.
     pub(super) fn flags_are_free(&self) -> bool {
-        self.flags != Flags::At(Place::Processor)
+        self.flags != Flags::At(Location::Processor)
     }
 }
 
@@ -87,106 +91,150 @@ fn home(register: Gpr) -> Mem {
     slot!(borrowed).plus(index(register) * 8)
 }
 
-impl Emitter<'_, '_> {
+impl Masm<'_> {
+    /// For code that other blocks jump to.
+    pub(in crate::native) fn assume_between_blocks(&mut self) {
+        self.state = State::BETWEEN_BLOCKS;
+    }
+
+    /// For code that returns and indirect transfers lead to. They leave the flags in the header.
+    pub(in crate::native) fn assume_indirect(&mut self) {
+        self.state = State::AT_INDIRECT;
+    }
+
+    pub(in crate::native) fn state(&self) -> State {
+        self.state
+    }
+
+    /// Goes on with the code that only `branch` leads to, which was emitted in `state`.
+    pub(in crate::native) fn resume_at(&mut self, branch: Branch, state: State) {
+        self.code.hot.bind(branch);
+        self.state = state;
+    }
+
+    /// Takes any other register for the code of `body`, which may fault.
+    pub(in crate::native) fn with_lent(&mut self, register: Gpr, body: impl FnOnce(&mut Self)) {
+        self.code.hot.save(slot!(lent), register);
+        self.state.lent = Some(register);
+        body(self);
+        self.state.lent = None;
+        self.code.hot.mov(register, slot!(lent));
+    }
+
+    /// Adds the guest's gs base to a pointer for the code of `body`, which may fault or move it.
+    pub(in crate::native) fn with_rebased(&mut self, pointer: Gpr, body: impl FnOnce(&mut Self)) {
+        self.borrow(T0);
+        self.code.hot.mov(T0, slot!(guest_gs));
+        self.code.hot.lea(Size::Qword, pointer, Mem::at(pointer, 0).indexed(T0, 1));
+        self.state.rebased = Some(pointer);
+        body(self);
+        self.state.rebased = None;
+        // Subtracts without changing the flags.
+        self.code.hot.not(T0);
+        self.code.hot.lea(Size::Qword, pointer, Mem::at(pointer, 1).indexed(T0, 1));
+    }
+
     fn write_back(&mut self, register: Gpr) {
         let place = &mut self.state.registers[index(register)];
-        if *place == Place::Processor {
-            *place = Place::Both;
-            self.cache.hot.save(home(register), register);
+        if *place == Location::Processor {
+            *place = Location::Both;
+            self.code.hot.save(home(register), register);
         }
     }
 
     /// Takes a scratch register from the guest, or brings the clock back into its own.
-    pub(super) fn borrow(&mut self, register: Gpr) {
+    pub(in crate::native) fn borrow(&mut self, register: Gpr) {
         self.write_back(register);
-        let place = std::mem::replace(&mut self.state.registers[index(register)], Place::Header);
-        if register == CLOCK && place != Place::Header {
-            self.cache.hot.mov(CLOCK, slot!(parked_clock));
+        let place = std::mem::replace(&mut self.state.registers[index(register)], Location::Header);
+        if register == CLOCK && place != Location::Header {
+            self.code.hot.mov(CLOCK, slot!(parked_clock));
         }
     }
 
-    pub(super) fn borrow_all(&mut self) {
+    pub(in crate::native) fn borrow_all(&mut self) {
         BORROWED.into_iter().for_each(|register| self.borrow(register));
     }
 
     fn give_back(&mut self, register: Gpr, with_value: bool) {
-        if self.state.registers[index(register)] == Place::Header {
+        if self.state.registers[index(register)] == Location::Header {
             if register == CLOCK {
-                self.cache.hot.save(slot!(parked_clock), CLOCK);
+                self.code.hot.save(slot!(parked_clock), CLOCK);
             }
             if with_value {
-                self.cache.hot.mov(register, home(register));
-                self.state.registers[index(register)] = Place::Both;
+                self.code.hot.mov(register, home(register));
+                self.state.registers[index(register)] = Location::Both;
             }
         }
     }
 
     /// Lets instrumentation overwrite the flags, of which `live` are still needed.
-    pub(super) fn free_flags(&mut self, live: u8) {
+    pub(in crate::native) fn free_flags(&mut self, live: u8) {
         self.state.flags = match self.state.flags {
-            Flags::At(Place::Processor) if live == 0 => Flags::Lost,
-            Flags::At(Place::Processor) if self.state.recipe.is_some() => Flags::Recomputable,
-            Flags::At(Place::Processor) => return self.save_flags(),
-            Flags::At(_) => Flags::At(Place::Header),
+            Flags::At(Location::Processor) if live == 0 => Flags::Lost,
+            Flags::At(Location::Processor) if self.state.recipe.is_some() => Flags::Recomputable,
+            Flags::At(Location::Processor) => return self.save_flags(),
+            Flags::At(_) => Flags::At(Location::Header),
             overwritten => overwritten,
         };
     }
 
     /// Puts the flags in the header, and lets instrumentation overwrite the processor's.
-    pub(super) fn save_flags(&mut self) {
+    pub(in crate::native) fn save_flags(&mut self) {
         self.recompute_flags();
-        if matches!(self.state.flags, Flags::At(Place::Processor) | Flags::Lost) {
+        if matches!(self.state.flags, Flags::At(Location::Processor) | Flags::Lost) {
             self.with_rax(|asm| {
                 asm.flags_to_ax();
                 asm.store(Size::Dword, slot!(flags), Gpr::Rax);
             });
         }
-        self.state.flags = Flags::At(Place::Header);
+        self.state.flags = Flags::At(Location::Header);
     }
 
-    pub(super) fn restore_flags(&mut self) {
+    pub(in crate::native) fn restore_flags(&mut self) {
         self.recompute_flags();
-        if self.state.flags == Flags::At(Place::Header) {
+        if self.state.flags == Flags::At(Location::Header) {
             self.with_rax(|asm| {
                 asm.load(Size::Dword, Gpr::Rax, slot!(flags));
                 asm.flags_from_ax();
             });
-            self.state.flags = Flags::At(Place::Both);
+            self.state.flags = Flags::At(Location::Both);
         }
     }
 
     /// Needed before anything that can stop, since recovery cannot follow a recipe.
-    pub(super) fn recompute_flags(&mut self) {
+    pub(in crate::native) fn recompute_flags(&mut self) {
         if let Some(recipe) = self.state.recipe.filter(|_| self.state.flags == Flags::Recomputable)
         {
-            self.cache.hot.raw(&recipe.bytes[..recipe.length.into()]);
-            self.state.flags = Flags::At(Place::Processor);
+            self.code.hot.raw(&recipe.bytes[..recipe.length.into()]);
+            self.state.flags = Flags::At(Location::Processor);
         }
     }
 
     /// [`Self::free_flags`] for code that can stop while it has them.
-    pub(super) fn free_flags_recoverably(&mut self, live: u8) {
+    pub(in crate::native) fn free_flags_recoverably(&mut self, live: u8) {
         self.recompute_flags();
         self.state.recipe = None;
         self.free_flags(live);
     }
 
     /// `T0` must hold nothing but perhaps the guest's value.
-    fn with_rax(&mut self, body: impl FnOnce(&mut crate::native::asm::Asm)) {
-        let asm = &mut self.cache.hot;
-        if self.state.registers[index(T0)] == Place::Header {
+    fn with_rax(&mut self, body: impl FnOnce(&mut Asm)) {
+        let asm = &mut self.code.hot;
+        if self.state.registers[index(T0)] == Location::Header {
             asm.mov(T0, Gpr::Rax);
             body(asm);
             asm.mov(Gpr::Rax, T0);
         } else {
-            asm.save(slot!(spills), Gpr::Rax);
-            body(asm);
-            asm.mov(Gpr::Rax, slot!(spills));
+            with_spilled(asm, Spilled::RAX, |asm, _| body(asm));
         }
     }
 
     /// Restores the flags if the instruction reads them, or changes some and passes others on.
-    pub(super) fn prepare_flags(&mut self, instruction: &GuestInstruction, live_after: u8) {
+    pub(in crate::native) fn prepare_flags(
+        &mut self,
+        instruction: &GuestInstruction,
+        live_after: u8,
+    ) {
         let effects = instruction.flags;
         if effects.read != 0 || effects.changed != 0 && live_after & !effects.killed != 0 {
             self.restore_flags();
@@ -194,21 +242,21 @@ impl Emitter<'_, '_> {
         self.recompute_flags();
     }
 
-    pub(super) fn prepare_registers(&mut self, instruction: &GuestInstruction) {
+    pub(in crate::native) fn prepare_registers(&mut self, instruction: &GuestInstruction) {
         for register in BORROWED.into_iter().filter(|&register| instruction.uses(register)) {
             self.give_back(register, instruction.reads.contains(register));
         }
     }
 
     /// Follows what a guest instruction has just done.
-    pub(super) fn executed(&mut self, instruction: &GuestInstruction, bytes: &[u8]) {
+    pub(in crate::native) fn executed(&mut self, instruction: &GuestInstruction, bytes: &[u8]) {
         for register in
             BORROWED.into_iter().filter(|&register| instruction.writes.contains(register))
         {
-            self.state.registers[index(register)] = Place::Processor;
+            self.state.registers[index(register)] = Location::Processor;
         }
         if instruction.flags.changed != 0 {
-            self.state.flags = Flags::At(Place::Processor);
+            self.state.flags = Flags::At(Location::Processor);
             self.state.recipe = recipe(instruction, bytes);
         } else if self
             .state
@@ -220,38 +268,21 @@ impl Emitter<'_, '_> {
     }
 
     /// Reaches the state between blocks.
-    pub(super) fn leave_block(&mut self, live: u8) {
+    pub(in crate::native) fn leave_block(&mut self, live: u8) {
         if live != 0 {
             self.restore_flags();
         }
         self.borrow_all();
     }
 
-    /// Notes that the next instruction emitted may fault, with the guest's not yet done.
-    pub(super) fn may_fault(&mut self) {
-        let point = self.point();
-        self.cache.points.push(point);
-    }
-
-    pub(super) fn point(&self) -> Point {
-        debug_assert_ne!(self.state.flags, Flags::Recomputable);
-        Point {
-            at: self.cache.hot.here(),
-            block: self.block.id,
-            executed: self.block.index as u8,
-            places: self.state.places(),
-            counted: self.block.counted,
-        }
-    }
-
     /// A guest address as an operand relative to `rip`, if all of the arena can reach it.
-    pub(super) fn within_reach(&self, address: u64) -> Option<i32> {
-        let offset = i32::try_from(address.wrapping_sub(self.arena_start) as i64).ok()?;
+    pub(in crate::native) fn within_reach(&self, address: u64) -> Option<i32> {
+        let offset = i32::try_from(address.wrapping_sub(self.code.arena_start()) as i64).ok()?;
         offset.checked_sub(ARENA_SIZE as i32).map(|_| offset)
     }
 
     /// An operand for a guest address. Borrows every register, and may fill both scratch ones.
-    pub(super) fn operand(&mut self, address: Address) -> Mem {
+    pub(in crate::native) fn operand(&mut self, address: Address) -> Mem {
         self.write_back(T0);
         self.write_back(T1);
         self.borrow(CLOCK);
@@ -261,7 +292,7 @@ impl Emitter<'_, '_> {
         };
         self.borrow_all();
         let Some(segment) = address.segment else { return operand };
-        let asm = &mut self.cache.hot;
+        let asm = &mut self.code.hot;
         asm.lea(Size::Qword, T0, operand);
         asm.mov(T1, if segment == Segment::Fs { slot!(guest_fs) } else { slot!(guest_gs) });
         Mem::at(T0, 0).indexed(T1, 1)
@@ -273,7 +304,7 @@ impl Emitter<'_, '_> {
         } else if let Some(offset) = self.within_reach(address) {
             Mem::arena(offset)
         } else {
-            self.cache.hot.constant(T0, address);
+            self.code.hot.constant(T0, address);
             Mem::at(T0, 0)
         }
     }
@@ -283,7 +314,7 @@ impl Emitter<'_, '_> {
         let [base, mut index] = [address.base, address.index].map(|register| {
             register.map(|register| match register {
                 CLOCK => {
-                    self.cache.hot.mov(spare, home(CLOCK));
+                    self.code.hot.mov(spare, home(CLOCK));
                     spare
                 }
                 T0 | T1 => {
@@ -294,7 +325,7 @@ impl Emitter<'_, '_> {
             })
         });
         if address.byte_index {
-            self.cache.hot.load(Size::Byte, T0, Gpr::Rax);
+            self.code.hot.load(Size::Byte, T0, Gpr::Rax);
             index = Some(T0);
         }
         let mut operand = match base {
@@ -306,21 +337,21 @@ impl Emitter<'_, '_> {
             operand = operand.indexed(index, address.scale);
         }
         if address.narrow {
-            self.cache.hot.lea(Size::Dword, T0, operand);
+            self.code.hot.lea(Size::Dword, T0, operand);
             return Mem::at(T0, 0);
         }
         operand
     }
 
     /// Borrows every register, and puts the guest's value of one in `T0`.
-    pub(super) fn load_guest_register(&mut self, register: Gpr) {
+    pub(in crate::native) fn load_guest_register(&mut self, register: Gpr) {
         let is_present = !BORROWED.contains(&register)
-            || register != CLOCK && self.state.registers[index(register)] != Place::Header;
+            || register != CLOCK && self.state.registers[index(register)] != Location::Header;
         self.borrow_all();
         if !is_present {
-            self.cache.hot.mov(T0, home(register));
+            self.code.hot.mov(T0, home(register));
         } else if register != T0 {
-            self.cache.hot.mov(T0, register);
+            self.code.hot.mov(T0, register);
         }
     }
 }

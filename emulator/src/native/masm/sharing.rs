@@ -3,15 +3,13 @@
 use emul_cachesim::{TableLayout, Use};
 use iced_x86::{Mnemonic, OpKind};
 
-use super::Emitter;
-use super::probes::Request;
-use crate::AllocatorPart;
+use super::{Masm, Request};
 use crate::meter::{ProbeKind, Sharing};
 use crate::native::accesses::{self, DataAccess, Direction};
 use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::decode::{self, GuestInstruction};
 use crate::native::header::{T0, T1};
-use crate::native::mode::Caches;
+use crate::native::mode::CacheMode;
 use crate::registers::Gpr;
 
 fn use_of(direction: Direction) -> Use {
@@ -26,14 +24,10 @@ fn request(routine: CodeAddr, sharing: Sharing, size: u8) -> Request {
     Request { routine, kind: ProbeKind::Sharing, detail: sharing.detail(), size }
 }
 
-impl Emitter<'_, '_> {
-    pub(super) fn probe_sharing(&mut self, instruction: &GuestInstruction) {
-        if self.cache.mode.follows_allocator {
-            self.report_allocation(instruction);
-        }
-        let (true, Caches::Inline(layout)) = (self.cache.mode.cores, self.cache.mode.caches) else {
-            return;
-        };
+impl Masm<'_> {
+    /// With several cores: tests that this one owns the lines that an instruction writes.
+    pub(in crate::native) fn probe_sharing(&mut self, instruction: &GuestInstruction) {
+        let CacheMode::Inline(layout) = self.mode.caches else { return };
         // What a thread pushes is its own.
         if matches!(instruction.decoded.mnemonic(), Mnemonic::Push | Mnemonic::Call) {
             return;
@@ -48,29 +42,23 @@ impl Emitter<'_, '_> {
 
     /// For an access, and for the last byte of a wide one.
     pub(super) fn data_routines(&self, direction: Direction) -> [CodeAddr; 2] {
-        let misses = &self.cache.routines.misses;
-        match self.cache.mode.cores {
+        let misses = &self.routines.misses;
+        match self.mode.cores {
             true => [misses.sharing.data[use_of(direction) as usize], misses.sharing.upper_line],
             false => [misses.data, misses.upper_line],
         }
     }
 
-    fn load_address(&mut self, access: &DataAccess) {
-        self.free_flags(self.live_before(self.block.index));
-        let operand = self.operand(access.address);
-        self.cache.hot.lea(Size::Qword, T0, operand);
-    }
-
     fn probe_ownership(&mut self, access: &DataAccess, layout: TableLayout) {
         self.load_address(access);
-        let hot = &mut self.cache.hot;
+        let hot = &mut self.code.hot;
         hot.load(Size::Dword, T1, T0);
         hot.shift(Shift::Right, Size::Dword, T1, layout.d1.line_bits());
         hot.alu_constant(Alu::And, Size::Dword, T1, TableLayout::OWNED_LINES as i32 - 1);
         hot.alu(Alu::Sub, Size::Qword, T0, Mem::table(layout.owned_lines()).indexed(T1, 8));
         hot.alu_constant(Alu::Cmp, Size::Qword, T0, layout.d1.line() as i32);
         let claim = Sharing::Claim(use_of(access.direction));
-        let request = request(self.cache.routines.misses.sharing.claim, claim, access.size);
+        let request = request(self.routines.misses.sharing.claim, claim, access.size);
         self.call_routine(Some(Condition::NOT_BELOW), request);
     }
 
@@ -93,14 +81,14 @@ impl Emitter<'_, '_> {
         let Some(source) = decode::gpr(source) else { return };
         let operand = |index: usize| Mem::table(layout.exchange_operands()).plus(index * 8);
         self.load_guest_register(source);
-        self.cache.hot.load(size, T0, T0);
-        self.cache.hot.save(operand(1), T0);
+        self.code.hot.load(size, T0, T0);
+        self.code.hot.save(operand(1), T0);
 
         // The load faults where the exchange would, so the flags must be the guest's.
-        self.free_flags_recoverably(self.live_before(self.block.index));
+        self.free_flags_recoverably(self.at.live);
         self.load_address(access);
         self.may_fault();
-        let hot = &mut self.cache.hot;
+        let hot = &mut self.code.hot;
         hot.load(size, T1, Mem::at(T0, 0));
         hot.save(operand(0), T1);
         if compares {
@@ -108,23 +96,16 @@ impl Emitter<'_, '_> {
         }
         hot.save(operand(2), T1);
         let mut request =
-            request(self.cache.routines.misses.sharing.exchange, Sharing::Exchange, access.size);
+            request(self.routines.misses.sharing.exchange, Sharing::Exchange, access.size);
         request.detail |= if compares { 0 } else { Sharing::HOPED_FOR_ZERO };
         self.call_routine(None, request);
     }
 
-    /// A hook would leave generated code twice for each call.
-    fn report_allocation(&mut self, instruction: &GuestInstruction) {
-        let returns = instruction.decoded.mnemonic() == Mnemonic::Ret;
-        let Some(owner) = self.owner.filter(|_| returns || self.block.index == 0) else { return };
-        let (sharing, register) =
-            match self.context.tool.allocator_part(owner, instruction.address()) {
-                Some(AllocatorPart::Entry) => (Sharing::Allocating, Gpr::Rdi),
-                Some(AllocatorPart::Body) if returns => (Sharing::Allocated, Gpr::Rax),
-                _ => return,
-            };
-        self.free_flags(self.live_before(self.block.index));
+    /// Logs the size that the allocator is asked for, or the block that it returns.
+    pub(in crate::native) fn report_allocation(&mut self, sharing: Sharing) {
+        let register = if matches!(sharing, Sharing::Allocating) { Gpr::Rdi } else { Gpr::Rax };
+        self.free_flags(self.at.live);
         self.load_guest_register(register);
-        self.call_routine(None, request(self.cache.routines.misses.plain, sharing, 0));
+        self.call_routine(None, request(self.routines.misses.plain, sharing, 0));
     }
 }

@@ -1,0 +1,101 @@
+//! All that emitting produces: bytes, and what the engine must know about them.
+
+use iced_x86::{Encoder, Instruction};
+
+use super::asm::{Asm, Branch, CodeAddr};
+use super::exits::{Exit, ExitId, RecoveryPoint};
+use super::map::{Key, Link};
+use super::routines;
+
+pub(super) struct CodeBuffer {
+    /// These two hold what has not been written to the arena yet.
+    pub hot: Asm,
+    /// Stubs and routines, apart from the code that runs all the time.
+    pub cold: Asm,
+    arena_start: u64,
+    exits: Vec<Exit>,
+    /// In the order of their addresses.
+    points: Vec<RecoveryPoint>,
+    loose_ends: LooseEnds,
+    encoder: Encoder,
+}
+
+/// What a new fragment leaves for the code cache to see to.
+#[derive(Default)]
+pub(super) struct LooseEnds {
+    pub entries: Vec<(Key, CodeAddr)>,
+    pub links: Vec<(Branch, Link)>,
+    /// Why guest instructions were replaced by one that raises SIGILL.
+    pub problems: Vec<String>,
+}
+
+impl CodeBuffer {
+    pub(super) fn new(arena_start: u64, hot: CodeAddr, cold: CodeAddr) -> Self {
+        Self {
+            hot: Asm::new(hot),
+            cold: Asm::new(cold),
+            arena_start,
+            exits: vec![Exit::Fault],
+            points: Vec::new(),
+            loose_ends: LooseEnds::default(),
+            encoder: Encoder::new(64),
+        }
+    }
+
+    pub(super) fn arena_start(&self) -> u64 {
+        self.arena_start
+    }
+
+    /// Code that takes an exit.
+    pub(super) fn stub(&mut self, exit: Exit) -> CodeAddr {
+        self.exits.push(exit);
+        routines::emit_exit(&mut self.cold, ExitId(self.exits.len() as u32 - 1))
+    }
+
+    pub(super) fn exit(&self, id: ExitId) -> Exit {
+        self.exits[id.0 as usize]
+    }
+
+    pub(super) fn add_point(&mut self, point: RecoveryPoint) {
+        self.points.push(point);
+    }
+
+    /// The last point at or before `place`.
+    pub(super) fn point_before(&self, place: CodeAddr) -> Option<RecoveryPoint> {
+        self.points[..self.points.partition_point(|point| point.at <= place)].last().copied()
+    }
+
+    pub(super) fn add_entry(&mut self, key: Key) {
+        self.loose_ends.entries.push((key, self.hot.here()));
+    }
+
+    pub(super) fn add_link(&mut self, branch: Branch, link: Link) {
+        self.loose_ends.links.push((branch, link));
+    }
+
+    /// Lends out the loose ends, for `tie` to empty.
+    pub(super) fn tie_loose_ends(&mut self, tie: impl FnOnce(&mut Self, &mut LooseEnds)) {
+        let mut loose_ends = std::mem::take(&mut self.loose_ends);
+        tie(self, &mut loose_ends);
+        self.loose_ends = loose_ends;
+    }
+
+    /// Appends any instruction to the hot code. This is much slower than [`Asm`].
+    pub(super) fn encode(&mut self, instruction: &Instruction) {
+        let address = self.arena_start + u64::from(self.hot.here().0);
+        let encoded = self.encoder.encode(instruction, address);
+        let mut bytes = self.encoder.take_buffer();
+        match encoded {
+            Ok(_) => self.hot.raw(&bytes),
+            Err(error) => {
+                self.loose_ends.problems.push(format!(
+                    "the instruction at {:#x} cannot be moved, and raises SIGILL: {error}",
+                    instruction.ip()
+                ));
+                self.hot.undefined();
+            }
+        }
+        bytes.clear();
+        self.encoder.set_buffer(bytes);
+    }
+}

@@ -1,0 +1,40 @@
+//! The code with which each kind of entry starts.
+
+use crate::native::asm::Mem;
+use crate::native::header::{T0, T1, slot};
+use crate::native::map::{EntryKind, Lookup};
+use crate::native::masm::Masm;
+use crate::native::planner::{Entry, FrameChange};
+use crate::registers::Gpr::Rsp;
+
+pub(super) fn emit(&Entry { key, live, frame }: &Entry, masm: &mut Masm<'_>) {
+    let (pc, owner) = (key.pc, key.owner());
+    masm.entry(key);
+    match key.kind() {
+        EntryKind::Return | EntryKind::Jump | EntryKind::IndirectCall => masm.assume_indirect(),
+        _ => masm.assume_between_blocks(),
+    }
+    match key.kind() {
+        EntryKind::Plain | EntryKind::CallInstruction => return,
+        EntryKind::Loop | EntryKind::TailCall => {}
+        EntryKind::Call => masm.asm().save(Mem::at(Rsp, 0), T0),
+        EntryKind::Return => {
+            masm.asm().mov(Rsp, T1);
+            masm.verify_target(pc, Lookup::Return, owner);
+        }
+        EntryKind::Jump => masm.verify_target(pc, Lookup::Jump, owner),
+        EntryKind::IndirectCall => {
+            masm.verify_target(pc, Lookup::Call, owner);
+            masm.asm().mov(T0, slot!(return_address));
+            masm.asm().save(Mem::at(Rsp, 0), T0);
+        }
+    }
+    masm.free_flags_recoverably(live);
+    match frame {
+        FrameChange::None => {}
+        FrameChange::Open(frame) => masm.open_frame(pc, frame),
+        FrameChange::RejoinIfOpen(function) => masm.stop_if_open(pc, function),
+        FrameChange::ByEngine(reason) => return masm.stop(pc, reason),
+    }
+    masm.stop_if_slice_is_over(pc);
+}

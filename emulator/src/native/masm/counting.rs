@@ -1,0 +1,99 @@
+//! The clock, block counters and running totals.
+
+use super::{Masm, Position};
+use crate::native::asm::{Alu, Condition, Mem, Size};
+use crate::native::exits::Reason;
+use crate::native::header::{CLOCK, T0, T1, TICKS_PER_INSTRUCTION, slot};
+use crate::native::planner::{Count, Counter};
+use crate::registers::Gpr;
+use crate::{BlockId, GuestAddr, InstructionId};
+
+impl Masm<'_> {
+    /// Moves the clock past the whole block, so that its stamps can count back from it.
+    pub(in crate::native) fn begin_block(
+        &mut self,
+        id: BlockId,
+        first: InstructionId,
+        length: usize,
+    ) {
+        self.at = Position::start_of(id, first);
+        self.advance_clock(length as i32);
+    }
+
+    /// Leaves the flags alone, as does [`Self::advance_clock_by`].
+    pub(in crate::native) fn advance_clock(&mut self, instructions: i32) {
+        self.code.hot.lea(Size::Qword, CLOCK, Mem::at(CLOCK, instructions * TICKS_PER_INSTRUCTION));
+    }
+
+    pub(in crate::native) fn advance_clock_by(&mut self, instructions: Gpr) {
+        let later = Mem::at(CLOCK, 0).indexed(instructions, TICKS_PER_INSTRUCTION as u8);
+        self.code.hot.lea(Size::Qword, CLOCK, later);
+    }
+
+    /// Needs the flags.
+    pub(in crate::native) fn stop_if_slice_is_over(&mut self, pc: GuestAddr) {
+        let slice_over = self.stop_stub(pc, Reason::SliceOver);
+        self.code.hot.alu(Alu::Cmp, Size::Qword, CLOCK, slot!(limit));
+        self.code.hot.jump_if(Condition::NOT_BELOW, slice_over);
+    }
+
+    /// Counts an execution of the current block, unless that is done. It keeps flags that are not free.
+    pub(in crate::native) fn count(&mut self, count: &Count) {
+        if std::mem::replace(&mut self.at.counted, true) {
+            return;
+        }
+        let flags_free = self.state.flags_are_free();
+        if flags_free {
+            self.free_flags(0);
+        }
+        let (size, counter) = self.counter(count.counter);
+        self.add(size, counter, 1, flags_free);
+        for (total, amount) in totals(count) {
+            self.add(Size::Qword, total, amount as i32, flags_free);
+        }
+    }
+
+    /// Counts as many executions as `T0` says. Needs the flags and `T1`.
+    pub(in crate::native) fn count_times(&mut self, count: &Count) {
+        let (size, counter) = self.counter(count.counter);
+        let hot = &mut self.code.hot;
+        hot.alu_memory(Alu::Add, size, counter, T0);
+        for (total, amount) in totals(count) {
+            if amount > 1 {
+                hot.multiply_constant(T1, T0, amount);
+            }
+            hot.alu_memory(Alu::Add, Size::Qword, total, if amount > 1 { T1 } else { T0 });
+        }
+    }
+
+    /// With contexts the operand is based on `T1`.
+    fn counter(&mut self, counter: Counter) -> (Size, Mem) {
+        match counter {
+            Counter::Flat(place) => (Size::Qword, Mem::arena(place.0 as i32)),
+            Counter::InContext { offset, wide } => {
+                self.borrow(T1);
+                self.code.hot.mov(T1, slot!(page));
+                (if wide { Size::Qword } else { Size::Dword }, Mem::at(T1, offset as i32))
+            }
+        }
+    }
+
+    fn add(&mut self, size: Size, to: Mem, amount: i32, flags_free: bool) {
+        match amount {
+            1 if flags_free => self.code.hot.increment(size, to),
+            _ if flags_free => self.code.hot.alu_constant(Alu::Add, size, to, amount),
+            _ => {
+                self.borrow(T0);
+                self.code.hot.load(size, T0, to);
+                self.code.hot.lea(size, T0, Mem::at(T0, amount));
+                self.code.hot.store(size, to, T0);
+            }
+        }
+    }
+}
+
+/// The running totals that a block adds to, and by how much.
+fn totals(count: &Count) -> impl Iterator<Item = (Mem, u32)> {
+    let amounts = count.totals.iter().enumerate().filter(|(_, amount)| **amount != 0);
+    amounts.map(|(column, &amount)| (slot!(totals).plus(column * 8), amount))
+}

@@ -1,0 +1,277 @@
+//! Calls and returns on the shadow stack, whose tables `emul_callgraph::layout` describes. Generated
+//! code does the usual ones, and leaves the rest to the engine. All of this needs the flags and `T1`.
+
+use emul_callgraph::FunctionId;
+use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, callee_salt};
+
+use super::{Masm, Spilled, with_spilled};
+use crate::GuestAddr;
+use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
+use crate::native::exits::{Exit, Reason};
+use crate::native::header::{CLOCK, T0, T1, slot};
+use crate::native::mode::Mode;
+use crate::native::planner::{CallSite, NewFrame};
+use crate::native::routines::{PLAIN_RETURN, emit_return};
+use crate::registers::Gpr::{self, Rax, Rcx, Rsp};
+
+/// What a block has spilled when it jumps to the routine that finishes its return.
+const AT_RETURN_ROUTINE: Spilled = Spilled::RAX;
+
+impl Masm<'_> {
+    /// Tells the engine, in case it takes over, that the current instruction makes the transfer.
+    pub(in crate::native) fn note_site(&mut self) {
+        if self.mode.calls {
+            self.code.hot.store_constant(Size::Dword, slot!(site), self.at.instruction().0 as i32);
+        }
+    }
+
+    /// The same for a transfer that may open a frame.
+    pub(in crate::native) fn note_calling_site(&mut self, site: CallSite) {
+        self.note_site();
+        if let Some(offset) = site.last_edge {
+            self.code.hot.store_constant(Size::Dword, slot!(site_slot), offset as i32);
+        }
+    }
+
+    /// Jumps to `elsewhere` unless `function` has the top frame.
+    pub(super) fn leave_unless_in(&mut self, function: FunctionId, elsewhere: CodeAddr) {
+        let hot = &mut self.code.hot;
+        hot.mov(T1, slot!(page));
+        hot.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, PAGE_FUNCTION), function.0 as i32);
+        hot.jump_if(Condition::NOT_EQUAL, elsewhere);
+    }
+
+    /// Has the engine follow an indirect jump to `T0`.
+    pub(in crate::native) fn jump_by_engine(&mut self) {
+        self.code.hot.jump(self.routines.unexpected_jump);
+    }
+
+    /// The same, if the stack pointer has left the top frame.
+    pub(in crate::native) fn jump_by_engine_if_unwinding(&mut self) {
+        compare_with_top_frame(&mut self.code.hot);
+        self.code.hot.jump_if(Condition::ABOVE, self.routines.unexpected_jump);
+    }
+
+    /// `load` emits an instruction that loads the stack pointer, after which the flags `live` are
+    /// live. Unless it only frees part of the top frame, the engine is told.
+    pub(in crate::native) fn watch_stack_switch(&mut self, live: u8, load: impl FnOnce(&mut Self)) {
+        self.code.hot.save(slot!(old_stack_pointer), Rsp);
+        load(self);
+        self.free_flags(live);
+        self.borrow_all();
+        let hot = &mut self.code.hot;
+        hot.alu(Alu::Cmp, Size::Qword, Rsp, slot!(old_stack_pointer));
+        let below = hot.skip_if(Condition::BELOW);
+        compare_with_top_frame(hot);
+        let above = hot.skip_if(Condition::ABOVE);
+        let resume = hot.here();
+        let stub = self.code.stub(Exit::StackSwitch { resume });
+        self.code.hot.point(below, stub);
+        self.code.hot.point(above, stub);
+    }
+
+    /// A jump into a function that has no frame rejoins nothing, and need not leave generated code.
+    pub(in crate::native) fn stop_if_open(&mut self, pc: GuestAddr, function: FunctionId) {
+        let (rejoins, hot) = (self.stop_stub(pc, Reason::Jumped), &mut self.code.hot);
+        hot.mov(T1, slot!(open_frames));
+        hot.alu_constant(Alu::Cmp, Size::Dword, open_frames(T1, function), 0);
+        hot.jump_if(Condition::NOT_EQUAL, rejoins);
+    }
+
+    /// Finds the edge for the site in the header and opens a frame on it. Anything unusual is left
+    /// to the engine: a new edge, a full shadow stack, frames that were abandoned.
+    pub(in crate::native) fn open_frame(&mut self, pc: GuestAddr, frame: NewFrame) {
+        let NewFrame { function, levels, by_jump } = frame;
+        let unusual = self.stop_stub(pc, frame.reason());
+        let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
+        compare_with_top_frame(hot);
+        hot.jump_if(if by_jump { Condition::ABOVE } else { Condition::NOT_BELOW }, unusual);
+        hot.alu(Alu::Cmp, Size::Qword, T1, slot!(frame_limit));
+        hot.jump_if(Condition::NOT_BELOW, unusual);
+
+        let (already_open, edge) = (T0, T1);
+        with_spilled(hot, Spilled::RAX, |hot, spilled| {
+            hot.mov(Rax, slot!(open_frames));
+            hot.constant(already_open, u64::from(levels - 1));
+            hot.alu(Alu::Cmp, Size::Dword, already_open, open_frames(Rax, function));
+            hot.move_if(
+                Condition::NOT_BELOW,
+                Size::Dword,
+                already_open,
+                open_frames(Rax, function),
+            );
+            site_slot(hot, edge);
+            hot.load(Size::Dword, edge, Mem::at(edge, 0));
+            let search = cold.here();
+            check_target(hot, function, search);
+            emit_edge_search(cold, function, hot.here(), unusual, spilled);
+
+            hot.increment(Size::Dword, open_frames(Rax, function));
+            hot.increment(Size::Qword, Mem::at(edge, EDGE.calls));
+            subtract_totals(hot, self.mode);
+            push_frame(hot, by_jump);
+        });
+    }
+
+    /// Returns to `T0` from the top frame, which is `function`'s.
+    pub(super) fn close_frame(&mut self, function: FunctionId, popped: u32) {
+        let unexpected = match popped {
+            PLAIN_RETURN => self.routines.unexpected_return,
+            _ => self.code.stub(Exit::Return { popped }),
+        };
+        let hot = &mut self.code.hot;
+        compare_with_top_frame(hot);
+        hot.jump_if(Condition::NOT_EQUAL, unexpected);
+        let _ = Spilled::NONE.extend(hot, AT_RETURN_ROUTINE);
+        hot.mov(Rax, slot!(open_frames));
+        hot.alu_constant(Alu::Sub, Size::Dword, open_frames(Rax, function), 1);
+        match popped {
+            PLAIN_RETURN => _ = hot.jump(self.routines.tracked_return),
+            _ => emit_return_routine(hot, self.mode, popped),
+        }
+    }
+}
+
+/// A function's number of open frames, given the table's address.
+fn open_frames(table: Gpr, function: FunctionId) -> Mem {
+    Mem::at(table, function.0 as i32 * 4)
+}
+
+/// Compares the stack pointer with the top frame's, and leaves that frame in `T1`.
+fn compare_with_top_frame(asm: &mut Asm) {
+    asm.mov(T1, slot!(top_frame));
+    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(T1, Frame::STACK_POINTER));
+}
+
+/// Takes the running totals from the edge in `T1`. Its return adds them. Uses rax.
+fn subtract_totals(asm: &mut Asm, mode: &Mode) {
+    let edge = T1;
+    asm.mov(Rax, slot!(clock_origin));
+    asm.alu(Alu::Sub, Size::Qword, Rax, CLOCK);
+    asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), Rax);
+    for &(column, _) in &mode.totals {
+        asm.mov(Rax, slot!(totals).plus(column * 8));
+        asm.alu_memory(Alu::Sub, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), Rax);
+    }
+}
+
+/// Pushes a frame for the edge in `T1`, and makes its callee the current context. Uses rax and `T0`.
+fn push_frame(asm: &mut Asm, by_jump: bool) {
+    let edge = T1;
+    let (frame, above) = (T0, size_of::<Frame>() as i32);
+    asm.mov(frame, slot!(top_frame));
+    if by_jump {
+        asm.mov(Rax, Mem::at(frame, Frame::STACK_POINTER));
+    }
+    asm.alu_constant(Alu::Add, Size::Qword, frame, above);
+    asm.save(slot!(top_frame), frame);
+    asm.save(Mem::at(frame, Frame::STACK_POINTER), if by_jump { Rax } else { Rsp });
+    asm.load(Size::Dword, Rax, Mem::at(edge, EDGE.callee));
+    asm.store(Size::Dword, Mem::at(frame, Frame::CONTEXT), Rax);
+    asm.alu(Alu::Sub, Size::Qword, edge, slot!(edges));
+    asm.store(Size::Dword, Mem::at(frame, Frame::EDGE), edge);
+    emit_switch_page(asm, Rax, T0);
+}
+
+/// The address where the calling site keeps the edge that it last took in this context.
+fn site_slot(asm: &mut Asm, into: Gpr) {
+    asm.load(Size::Dword, into, slot!(site_slot));
+    asm.alu(Alu::Add, Size::Qword, into, slot!(page));
+}
+
+/// Turns an edge's offset in `T1` into its address, and leaves unless it leads to `function` with
+/// the open frames in `T0`.
+fn check_target(asm: &mut Asm, function: FunctionId, otherwise: CodeAddr) {
+    asm.alu(Alu::Add, Size::Qword, T1, slot!(edges));
+    asm.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, EDGE.target), function.0 as i32);
+    asm.jump_if(Condition::NOT_EQUAL, otherwise);
+    asm.alu(Alu::Cmp, Size::Dword, T0, Mem::at(T1, EDGE.target + 4));
+    asm.jump_if(Condition::NOT_EQUAL, otherwise);
+}
+
+/// Searches the hash table for the edge, and leaves it in `T1` and the site's slot.
+fn emit_edge_search(
+    asm: &mut Asm,
+    function: FunctionId,
+    found: CodeAddr,
+    absent: CodeAddr,
+    spilled: Spilled,
+) {
+    let (source, edge) = (Rax, T1);
+    asm.mov(source, slot!(page));
+    asm.load(Size::Dword, source, Mem::at(source, PAGE_CONTEXT));
+    asm.shift(Shift::Left, Size::Qword, source, 32);
+    asm.load(Size::Dword, edge, slot!(site));
+    asm.alu(Alu::Or, Size::Qword, source, edge);
+    asm.lea(Size::Qword, edge, Mem::at(source, callee_salt(function)));
+    asm.multiply(Size::Qword, edge, slot!(hash_multiplier));
+    asm.shift(Shift::Right, Size::Qword, edge, 32);
+    asm.alu(Alu::And, Size::Dword, edge, slot!(bucket_mask));
+    asm.shift(Shift::Left, Size::Qword, edge, 2);
+    asm.alu(Alu::Add, Size::Qword, edge, slot!(buckets));
+    asm.alu_constant(Alu::Sub, Size::Qword, edge, EDGE.next);
+
+    // The bucket is read as if it were an edge's link to the next.
+    let next = asm.here();
+    asm.load(Size::Dword, edge, Mem::at(edge, EDGE.next));
+    asm.alu_constant(Alu::Cmp, Size::Dword, edge, 0);
+    let exhausted = asm.skip_if(Condition::EQUAL);
+    check_target(asm, function, next);
+    asm.alu(Alu::Cmp, Size::Qword, source, Mem::at(edge, EDGE.source));
+    asm.jump_if(Condition::NOT_EQUAL, next);
+    asm.mov(Rax, edge);
+    asm.alu(Alu::Sub, Size::Qword, Rax, slot!(edges));
+    site_slot(asm, T0);
+    asm.store(Size::Dword, Mem::at(T0, 0), Rax);
+    asm.mov(Rax, slot!(open_frames));
+    asm.jump(found);
+
+    asm.bind(exhausted);
+    spilled.restore(asm);
+    asm.jump(absent);
+}
+
+/// Closes the top frame, which is in `T1`, with any below it that have the same return address,
+/// and returns to `T0`. The top frame no longer counts as open.
+pub(in crate::native) fn emit_return_routine(asm: &mut Asm, mode: &Mode, popped: u32) {
+    let (frame, edge, value) = (T1, Rax, Rcx);
+    let edge_of_frame = |asm: &mut Asm| {
+        asm.load(Size::Dword, edge, Mem::at(frame, Frame::EDGE));
+        asm.alu_constant(Alu::And, Size::Dword, edge, !Frame::MARK as i32);
+        asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    };
+    let spilled = AT_RETURN_ROUTINE.extend(asm, Spilled::UP_TO_RCX);
+    edge_of_frame(asm);
+    let close = asm.here();
+    asm.mov(value, CLOCK);
+    asm.alu(Alu::Sub, Size::Qword, value, slot!(clock_origin));
+    asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), value);
+    for &(column, _) in &mode.totals {
+        asm.mov(value, slot!(totals).plus(column * 8));
+        asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), value);
+    }
+    asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
+    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(frame, Frame::STACK_POINTER));
+    let was_tail_called = asm.skip_if(Condition::EQUAL);
+    asm.save(slot!(top_frame), frame);
+    asm.load(Size::Dword, Rax, Mem::at(frame, Frame::CONTEXT));
+    emit_switch_page(asm, Rax, Rcx);
+    spilled.restore(asm);
+    emit_return(asm, popped);
+
+    asm.bind(was_tail_called);
+    edge_of_frame(asm);
+    asm.load(Size::Dword, value, Mem::at(edge, EDGE.target));
+    asm.shift(Shift::Left, Size::Qword, value, 2);
+    asm.alu(Alu::Add, Size::Qword, value, slot!(open_frames));
+    asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(value, 0), 1);
+    asm.jump(close);
+}
+
+/// Makes a context's page the current one.
+fn emit_switch_page(asm: &mut Asm, context: Gpr, spare: Gpr) {
+    asm.mov(spare, slot!(page_starts));
+    asm.load(Size::Dword, spare, Mem::at(spare, 0).indexed(context, 4));
+    asm.alu(Alu::Add, Size::Qword, spare, slot!(pages));
+    asm.save(slot!(page), spare);
+}

@@ -1,0 +1,104 @@
+//! Tells the meter what a block always costs, and finds it a counter.
+
+use emul_cachesim::AccessKind;
+
+use super::{BlockPlan, Count, Counter, Draft, Planner};
+use crate::meter::MOST_FIXED_EVENTS;
+use crate::native::accesses;
+use crate::native::bulk::{Bulk, BulkKind, Round};
+use crate::native::decode::{BasicBlock, End};
+use crate::pricing::Price;
+use crate::{BlockId, GuestAddr, Instruction};
+
+impl Draft<'_, '_> {
+    /// Gives the block its ids.
+    pub(super) fn describe(&mut self, block: &mut BlockPlan, end: End) {
+        let code = &block.code;
+        self.price(code);
+        let object = self.context.tool.object_at(code.instructions[0].address());
+        let modify_counts_as = self.cache.mode.modify_counts_as;
+        let Planner { costs, prices, .. } = &mut *self.planner;
+        costs.clear();
+        costs.extend(code.instructions.iter().zip(&*prices).map(|(instruction, price)| {
+            let accesses = instruction.accesses.iter().flatten();
+            let kinds = accesses.map(|access| access.direction.kind(modify_counts_as));
+            let count = |wanted| kinds.clone().filter(|&kind| kind == wanted).count() as u8;
+            Instruction {
+                address: instruction.address(),
+                object,
+                length: instruction.length,
+                reads: count(AccessKind::Read),
+                writes: count(AccessKind::Write),
+                bus_events: accesses::locks_bus(&instruction.decoded).into(),
+                cycles: price.cycles,
+                hint: price.hint,
+                estimated: price.estimated,
+                ..Instruction::default()
+            }
+        }));
+        let last = costs.last_mut().expect("a block is never empty");
+        match end {
+            End::Branch(_) => last.conditional_branches = 1,
+            End::IndirectJump | End::IndirectCall => last.indirect_branches = 1,
+            End::Bulk(BulkKind::Repeat) => (last.conditional_branches, last.cycles) = (1, 0),
+            _ => {}
+        }
+        let blocks = self.context.meter.blocks_mut();
+        block.id = blocks.intern(costs);
+        (block.first, block.owner) = (blocks.block(block.id).first, self.owner);
+        if let End::Bulk(kind) = end {
+            let cost = costs[0];
+            self.describe_bulk(kind, block, cost);
+        }
+    }
+
+    fn describe_bulk(&mut self, kind: BulkKind, block: &BlockPlan, cost: Instruction) {
+        let (decoded, block) = (block.code.last().decoded, block.id);
+        let round = if kind == BulkKind::Repeat {
+            let round = Round::of(&decoded);
+            let count =
+                |wanted| round.accesses.iter().filter(|access| access.1 == wanted).count() as u8;
+            let (reads, writes) = (count(AccessKind::Read), count(AccessKind::Write));
+            let conditional_branches = 1 + u8::from(round.compares);
+            let round = Instruction { reads, writes, conditional_branches, ..cost };
+            self.context.meter.blocks_mut().intern(&[round])
+        } else {
+            block
+        };
+        self.cache.bulk.insert(block, Bulk { kind, decoded, block, round });
+    }
+
+    fn price(&mut self, code: &BasicBlock) {
+        let Planner { pricer, prices, decoded, .. } = &mut *self.planner;
+        prices.clear();
+        match pricer.as_mut().filter(|_| self.cache.mode.cycles) {
+            Some(pricer) => {
+                decoded.clear();
+                decoded.extend(code.instructions.iter().map(|instruction| instruction.decoded));
+                let memory = self.context.memory;
+                pricer.price(
+                    decoded,
+                    &|address, bytes| memory.read_prefix(GuestAddr(address), bytes),
+                    prices,
+                );
+            }
+            None => prices.resize(code.instructions.len(), Price::default()),
+        }
+    }
+
+    /// A `wide` counter can take more than one execution at a time.
+    pub(super) fn count(&mut self, block: BlockId, wide: bool) -> Count {
+        let meter = &mut *self.context.meter;
+        let counter = match self.owner {
+            None => Counter::Flat(self.cache.counter(block)),
+            Some(owner) => {
+                Counter::InContext { offset: meter.calls_mut().counter(owner, block, wide), wide }
+            }
+        };
+        let mut totals = [0; MOST_FIXED_EVENTS];
+        for &(column, event) in &self.cache.mode.totals {
+            totals[column] = meter.blocks().fixed_cost(block, event) as u32;
+        }
+        Count { counter, totals }
+    }
+}

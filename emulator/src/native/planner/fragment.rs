@@ -1,0 +1,254 @@
+//! A fragment as the planner describes it: all that the emitter needs, with every id allocated.
+//!
+//! `live` is always a set of the arithmetic flags that the guest may yet read.
+
+use std::ops::Range;
+
+use emul_callgraph::FunctionId;
+
+use crate::meter::{MOST_FIXED_EVENTS, Sharing};
+use crate::native::asm::CodeAddr;
+use crate::native::bulk::BulkKind;
+use crate::native::decode::BasicBlock;
+use crate::native::exits::Reason;
+use crate::native::map::{Key, Link};
+use crate::{BlockId, GuestAddr, InstructionId};
+
+/// It is used again for each translation, so that planning seldom allocates.
+#[derive(Default)]
+pub(in crate::native) struct FragmentPlan {
+    pub alignment: u32,
+    pub steps: Vec<Step>,
+    /// Those that no step names are spare.
+    pub blocks: Vec<BlockPlan>,
+    /// The fragment is valid only while these pages of guest code stay as they are.
+    pub pages: Vec<GuestAddr>,
+}
+
+pub(in crate::native) enum Step {
+    Enter(Entry),
+    /// The state is that between blocks. With a key, other fragments may jump here.
+    Join(Option<Key>),
+    /// An index into the fragment's blocks.
+    Block(usize),
+    /// The guest goes on in another fragment.
+    Leave {
+        live: u8,
+        to: Key,
+    },
+    Stop {
+        pc: GuestAddr,
+        reason: Reason,
+    },
+}
+
+/// The code that one way of arriving at an address starts with.
+pub(in crate::native) struct Entry {
+    pub key: Key,
+    pub live: u8,
+    pub frame: FrameChange,
+}
+
+/// What arriving does to the shadow stack.
+#[derive(Clone, Copy)]
+pub(in crate::native) enum FrameChange {
+    None,
+    Open(NewFrame),
+    /// The engine takes over if this function has a frame, which the jump may rejoin.
+    RejoinIfOpen(FunctionId),
+    /// The engine always takes over.
+    ByEngine(Reason),
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::native) struct NewFrame {
+    pub function: FunctionId,
+    /// How many levels of recursion are told apart.
+    pub levels: u32,
+    pub by_jump: bool,
+}
+
+impl NewFrame {
+    /// Why generated code stops, if the engine is to open the frame.
+    pub(in crate::native) fn reason(self) -> Reason {
+        if self.by_jump { Reason::Jumped } else { Reason::Called }
+    }
+}
+
+pub(in crate::native) struct BlockPlan {
+    pub code: BasicBlock,
+    pub id: BlockId,
+    pub first: InstructionId,
+    /// The function with the top frame, if calls are tracked.
+    pub owner: Option<FunctionId>,
+    /// One for each of the code's instructions.
+    pub instructions: Vec<InstructionPlan>,
+    pub count: Option<Count>,
+    /// The instruction before which it is counted. Without one, that is left to the ending.
+    pub count_at: Option<usize>,
+    pub ending: Ending,
+}
+
+impl Default for BlockPlan {
+    fn default() -> Self {
+        Self {
+            code: BasicBlock::default(),
+            id: BlockId(0),
+            first: InstructionId(0),
+            owner: None,
+            instructions: Vec::new(),
+            count: None,
+            count_at: None,
+            ending: Ending::Traps,
+        }
+    }
+}
+
+/// What goes with one guest instruction, in the order in which it is emitted.
+#[derive(Clone, Default)]
+pub(in crate::native) struct InstructionPlan {
+    pub live_before: u8,
+    pub live_after: u8,
+    /// Bytes of the block to compare with memory first, in code that can change.
+    pub verified: Range<u16>,
+    /// For the lines of its first and last byte.
+    pub fetches: [Option<FetchProbe>; 2],
+    /// It enters or leaves the allocator.
+    pub allocation: Option<Sharing>,
+    /// By access. One that is known to hit has none.
+    pub accesses: [Option<DataProbe>; 2],
+    /// It loads the stack pointer, and so may switch stacks.
+    pub switches_stacks: bool,
+}
+
+/// The clock moves past a block before it runs, so stamps count back from the clock.
+#[derive(Clone, Copy)]
+pub(in crate::native) struct FetchProbe {
+    /// The line's record in the inline I1.
+    pub record: u32,
+    pub ticks_before: u16,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::native) struct DataProbe {
+    pub ticks_before: u16,
+    /// The pushes or pops just before it that have no probe.
+    pub skipped: u8,
+}
+
+impl DataProbe {
+    /// The tick between two accesses' stamps is for the lower line of one that straddles two.
+    pub(in crate::native) fn followed_by(later_accesses: usize) -> Self {
+        Self { ticks_before: 2 * later_accesses as u16, skipped: 0 }
+    }
+}
+
+/// What one execution of a block adds to.
+#[derive(Clone, Copy)]
+pub(in crate::native) struct Count {
+    pub counter: Counter,
+    /// By column. It is zero for the totals that generated code does not keep.
+    pub totals: [u32; MOST_FIXED_EVENTS],
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::native) enum Counter {
+    /// A `u64` in the arena.
+    Flat(CodeAddr),
+    /// At this offset among the current context's counters: a `u32`, or if `wide` a `u64`.
+    InContext { offset: u32, wide: bool },
+}
+
+/// A block's last instruction, and the ways on from it.
+pub(in crate::native) enum Ending {
+    Falls(Edge),
+    Jump(Edge),
+    /// `xbegin`, whose transaction always aborts.
+    Abort(Edge),
+    Pause(Edge),
+    Branch {
+        taken: Edge,
+        not_taken: Edge,
+    },
+    Call {
+        callee: Key,
+        live: u8,
+        site: CallSite,
+        host_call: HostCall,
+    },
+    IndirectCall {
+        site: CallSite,
+        host_call: HostCall,
+    },
+    /// `is_expected` is false in a function that leaves by a jump, which the engine has to follow.
+    IndirectJump {
+        site: CallSite,
+        is_expected: bool,
+    },
+    Return {
+        popped: u32,
+    },
+    /// The engine does the instruction's work.
+    Emulated(Reason),
+    Traps,
+    /// For these two, `None` leaves the accounting to the engine.
+    Repeat(Option<InlineRepeat>),
+    Bulk(BulkKind, Option<Edge>),
+}
+
+/// One way out of a block, to a known address.
+#[derive(Clone, Copy)]
+pub(in crate::native) struct Edge {
+    pub to: GuestAddr,
+    pub live: u8,
+    /// The outcome, if it goes to the branch predictors.
+    pub predicted: Option<bool>,
+    /// Whether it is logged as a jump.
+    pub is_logged: bool,
+    /// Set if it leaves its function.
+    pub site: Option<CallSite>,
+    pub rejoins: Option<FunctionId>,
+    /// `None` if the target is the fragment's next step.
+    pub link: Option<Link>,
+}
+
+impl Edge {
+    pub(in crate::native) fn has_own_code(&self) -> bool {
+        self.predicted.is_some() || self.is_logged || self.site.is_some()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::native) struct CallSite {
+    /// Where among the current context's counters the site keeps the edge that it last took.
+    pub last_edge: Option<u32>,
+}
+
+/// The host's `call` for a guest's, by its [key](crate::native::map::EntryKind::CallInstruction).
+#[derive(Clone, Copy)]
+pub(in crate::native) enum HostCall {
+    Own(Key),
+    /// Another block has it already.
+    Shared(Key),
+}
+
+/// A repeated string instruction that generated code accounts for itself.
+pub(in crate::native) struct InlineRepeat {
+    pub counts: Option<RoundCounts>,
+    pub next: Edge,
+}
+
+/// Blocks have fixed costs, so the rounds are shared between one that takes a cycle and one that
+/// takes none.
+pub(in crate::native) struct RoundCounts {
+    /// The test that ends the repeat, which gets the cycles of starting it.
+    pub end: Count,
+    /// With the share of the rounds that it gets, in units of `2^-FRACTION_BITS`.
+    pub slow_round: Option<(Count, u32)>,
+    pub free_round: Count,
+}
+
+impl RoundCounts {
+    /// Enough that multiplying by a reciprocal divides exactly, for so few rounds.
+    pub(in crate::native) const FRACTION_BITS: u32 = 20;
+}

@@ -1,0 +1,283 @@
+//! The first step of translation: decides what a fragment is to do, and emits nothing.
+//!
+//! A fragment is a chain of basic blocks. It runs on through branches not taken, forward jumps and
+//! calls, until it meets code that is already translated. The planner decodes that code, asks the
+//! tool about it, gives the meter its blocks, allocates counters, and leaves out the probes that
+//! are known to hit. The result is a [`FragmentPlan`].
+
+mod costs;
+mod ending;
+mod fragment;
+mod liveness;
+mod probes;
+mod repeat;
+
+use std::ops::Range;
+
+use emul_cachesim::CodeRecords;
+use emul_callgraph::FunctionId;
+
+pub(super) use self::fragment::{
+    BlockPlan, CallSite, Count, Counter, DataProbe, Edge, Ending, Entry, FetchProbe, FragmentPlan,
+    FrameChange, HostCall, InlineRepeat, InstructionPlan, NewFrame, RoundCounts, Step,
+};
+use super::bulk::BulkKind;
+use super::cache::CodeCache;
+use super::decode::{self, BlockDecoder, End, LONGEST_INSTRUCTION};
+use super::exits::Reason;
+use super::flags::ALL_FLAGS;
+use super::map::{EntryKind, Key, Link};
+use crate::engine::RunContext;
+use crate::meter::Meter;
+use crate::pricing::{Price, Pricer};
+use crate::{GuestAddr, Instruction, JumpKind, Optimisation};
+
+const BLOCKS_PER_FRAGMENT: usize = 4;
+/// A loop no longer than this is copied whole, so that its rounds need no extra jumps.
+const LONGEST_COPIED_LOOP: u16 = 512;
+
+/// A line of code could not be given a record in the inline I1.
+#[derive(Debug)]
+pub(super) struct OutOfRecords;
+
+pub(super) struct Planner {
+    pricer: Option<Pricer>,
+    /// `None` without inline caches.
+    code_records: Option<CodeRecords>,
+    decoder: BlockDecoder,
+    // The rest is kept only to save allocating it.
+    plan: FragmentPlan,
+    entries: Vec<Key>,
+    prices: Vec<Price>,
+    decoded: Vec<iced_x86::Instruction>,
+    costs: Vec<Instruction>,
+}
+
+impl Planner {
+    pub(super) fn new(meter: &Meter) -> Self {
+        Self {
+            pricer: meter.plan().cycles.as_ref().map(Pricer::new),
+            code_records: meter.machine().inline_layout().map(|layout| CodeRecords::new(layout.i1)),
+            decoder: BlockDecoder::new(),
+            plan: FragmentPlan::default(),
+            entries: Vec::new(),
+            prices: Vec::new(),
+            decoded: Vec::new(),
+            costs: Vec::new(),
+        }
+    }
+
+    pub(super) fn pricer(&self) -> Option<&Pricer> {
+        self.pricer.as_ref()
+    }
+
+    pub(super) fn plan(
+        &mut self,
+        start: Link,
+        cache: &mut CodeCache,
+        context: &mut RunContext<'_>,
+    ) -> Result<&FragmentPlan, OutOfRecords> {
+        let Link { key, loop_length } = start;
+        self.decoder.forget_regions();
+        self.entries.clear();
+        self.plan.steps.clear();
+        self.plan.pages.clear();
+        self.plan.alignment = if key.kind() == EntryKind::Loop { 32 } else { 8 };
+        let mut blocks = std::mem::take(&mut self.plan.blocks);
+        blocks.resize_with(BLOCKS_PER_FRAGMENT, BlockPlan::default);
+        let copied = if loop_length <= LONGEST_COPIED_LOOP { loop_length.into() } else { 0 };
+        let mut draft = Draft {
+            planner: self,
+            cache,
+            context,
+            owner: key.owner(),
+            loop_body: key.pc..key.pc + copied,
+            blocks: 0,
+            fetched_line: None,
+            is_out_of_records: false,
+        };
+        let mut next = Some((key.pc, key.kind()));
+        while let Some((pc, kind)) = next {
+            next = draft.extend(pc, kind, &mut blocks);
+        }
+        let is_out_of_records = draft.is_out_of_records;
+        self.plan.blocks = blocks;
+        self.plan.pages.dedup();
+        if is_out_of_records { Err(OutOfRecords) } else { Ok(&self.plan) }
+    }
+}
+
+/// Where a fragment goes on, if it does.
+type Next = Option<(GuestAddr, EntryKind)>;
+
+/// One fragment while it is being planned.
+struct Draft<'a, 'c> {
+    planner: &'a mut Planner,
+    cache: &'a mut CodeCache,
+    context: &'a mut RunContext<'c>,
+    /// The function with the top frame, if calls are tracked.
+    owner: Option<FunctionId>,
+    loop_body: Range<GuestAddr>,
+    blocks: usize,
+    /// The line of code that is known to be the most recent in I1.
+    fetched_line: Option<u64>,
+    is_out_of_records: bool,
+}
+
+impl Draft<'_, '_> {
+    /// Adds the block at `pc`, or else ends the fragment there.
+    fn extend(&mut self, pc: GuestAddr, kind: EntryKind, blocks: &mut [BlockPlan]) -> Next {
+        let is_first = self.blocks == 0;
+        self.depend_on(pc);
+        let may_grow = is_first || self.cache.mode.uses(Optimisation::Fragments);
+        let Some(block) = blocks.get_mut(self.blocks).filter(|_| may_grow) else {
+            return self.leave(pc, kind);
+        };
+        let end = match self.planner.decoder.decode(pc, self.context.memory, &mut block.code) {
+            Ok(end) => end,
+            Err(_) if !is_first => return self.leave(pc, kind),
+            Err(reason) => return self.unrunnable(pc, kind, reason),
+        };
+        if self.cache.mode.virtual_machine_state && decode::depends_on_vendor(&block.code) {
+            // Only a fragment's first block is known to run.
+            if !is_first {
+                return self.leave(pc, kind);
+            }
+            self.context.meter.note(
+                "counts may vary between runs: the program depends on rcpps or its kin, whose results differ between processor vendors".into(),
+            );
+        }
+        let after = block.code.last().next();
+        self.depend_on(pc + (after - pc) / 2);
+        self.depend_on(after - 1);
+        let live_out = self.analyse_flags(block, end);
+        if !self.join(pc, kind, block.instructions[0].live_before) {
+            return None;
+        }
+        self.describe(block, end);
+        self.plan_body(block, end);
+        self.push(Step::Block(self.blocks));
+        self.blocks += 1;
+        let next;
+        (block.ending, next) = self.plan_ending(block, end, live_out);
+        next
+    }
+
+    /// Plans the way into a block. Says whether the block is to follow; if not, the engine takes over.
+    fn join(&mut self, pc: GuestAddr, kind: EntryKind, live: u8) -> bool {
+        if kind == EntryKind::Plain && self.is_still_fetched(pc) {
+            // No other block may jump here, since it could not skip the fetch.
+            self.push(Step::Join(None));
+            return true;
+        }
+        if !self.enter(pc, kind, live) {
+            return false;
+        }
+        self.fetched_line = None;
+        // Plain jumps can enter here too, unless the flags would have to be put back for them.
+        if live == 0 {
+            let key = self.key(pc, EntryKind::Plain);
+            self.planner.entries.push(key);
+            self.push(Step::Join(Some(key)));
+        }
+        true
+    }
+
+    /// Says whether generated code goes on after the entry.
+    fn enter(&mut self, pc: GuestAddr, kind: EntryKind, live: u8) -> bool {
+        let key = self.key(pc, kind);
+        let frame = match kind {
+            EntryKind::Plain | EntryKind::CallInstruction | EntryKind::Loop => FrameChange::None,
+            _ if !self.cache.mode.calls => FrameChange::None,
+            _ => self.frame_change(pc, kind),
+        };
+        self.planner.entries.push(key);
+        self.push(Step::Enter(Entry { key, live, frame }));
+        !matches!(frame, FrameChange::ByEngine(_))
+    }
+
+    fn frame_change(&mut self, pc: GuestAddr, kind: EntryKind) -> FrameChange {
+        let RunContext { meter, tool, .. } = self.context;
+        let (function, by_jump) = match (kind, self.owner) {
+            (_, None) => (tool.function_at(pc), false),
+            (EntryKind::TailCall, Some(function)) => (function, true),
+            (_, Some(owner)) => match tool.classify_jump(owner, pc) {
+                JumpKind::Within => return FrameChange::None,
+                JumpKind::Rejoins(function) => {
+                    return FrameChange::RejoinIfOpen(self.declared(function));
+                }
+                JumpKind::Enters(function) if kind == EntryKind::Jump => (function, true),
+                JumpKind::Enters(_) => return FrameChange::ByEngine(Reason::Jumped),
+            },
+        };
+        self.owner = Some(function);
+        let traits = meter.calls_mut().traits(function, *tool);
+        let frame = NewFrame { function, levels: traits.recursion_levels.max(1).into(), by_jump };
+        if traits.hooked { FrameChange::ByEngine(frame.reason()) } else { FrameChange::Open(frame) }
+    }
+
+    /// Has the call graph count the function's open frames, so that generated code can ask.
+    fn declared(&mut self, function: FunctionId) -> FunctionId {
+        self.context.meter.calls_mut().traits(function, self.context.tool);
+        function
+    }
+
+    /// Leaves the code at `pc` to another fragment.
+    fn leave(&mut self, pc: GuestAddr, kind: EntryKind) -> Next {
+        let mut live = 0;
+        if kind != EntryKind::Plain {
+            live = self.live_at(pc);
+            self.enter(pc, kind, live).then_some(())?;
+        }
+        self.push(Step::Leave { live, to: self.key(pc, EntryKind::Plain) });
+        None
+    }
+
+    fn unrunnable(&mut self, pc: GuestAddr, kind: EntryKind, reason: Reason) -> Next {
+        self.depend_on(pc + LONGEST_INSTRUCTION as u64);
+        if self.enter(pc, kind, ALL_FLAGS) {
+            self.push(Step::Stop { pc, reason });
+        }
+        None
+    }
+
+    fn plan_body(&mut self, block: &mut BlockPlan, end: End) {
+        block.count_at = self.counting_point(block, end);
+        let is_counted = match end {
+            End::Bulk(BulkKind::Repeat) => false,
+            End::Traps => block.count_at.is_some(),
+            _ => self.cache.mode.counts,
+        };
+        block.count = is_counted.then(|| self.count(block.id, false));
+        self.plan_probes(block);
+    }
+
+    /// Where the flags are free for counting. It is as late as can be, so that a fault seldom
+    /// finds dead flags overwritten.
+    fn counting_point(&self, block: &BlockPlan, end: End) -> Option<usize> {
+        match end {
+            End::Bulk(BulkKind::Repeat) => None,
+            _ if self.cache.mode.simulates_caches() || block.code.volatile => Some(0),
+            End::Return { .. } | End::IndirectJump | End::IndirectCall => None,
+            _ => block.instructions.iter().rposition(|instruction| instruction.live_before == 0),
+        }
+        .filter(|_| self.cache.mode.counts)
+    }
+
+    fn key(&self, pc: GuestAddr, kind: EntryKind) -> Key {
+        Key::new(pc, kind, self.owner)
+    }
+
+    /// In the cache, or earlier in this fragment.
+    fn is_translated(&self, key: Key) -> bool {
+        self.cache.map.get(key).is_some() || self.planner.entries.contains(&key)
+    }
+
+    fn push(&mut self, step: Step) {
+        self.planner.plan.steps.push(step);
+    }
+
+    fn depend_on(&mut self, address: GuestAddr) {
+        self.planner.plan.pages.push(address.page_start());
+    }
+}

@@ -1,0 +1,199 @@
+//! Decides what goes before each instruction of a block, and which probes can be left out.
+
+use emul_cachesim::{CodeRecords, TableLayout};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
+
+use super::{BlockPlan, DataProbe, Draft, FetchProbe};
+use crate::meter::{STACK_WORD, Sharing};
+use crate::native::accesses::{Address, DataAccess, Direction};
+use crate::native::decode::{GprSet, GuestInstruction};
+use crate::native::mode::{CacheMode, Mode};
+use crate::registers::Gpr::{Rbp, Rsp};
+use crate::{AllocatorPart, GuestAddr, Optimisation};
+
+/// A description has four bits for the accesses that were skipped.
+const LONGEST_RUN: u32 = 16;
+
+impl Draft<'_, '_> {
+    pub(super) fn plan_probes(&mut self, block: &mut BlockPlan) {
+        if block.code.volatile {
+            plan_verification(block);
+        }
+        if self.cache.mode.calls {
+            plan_stack_switches(block);
+        }
+        if self.cache.mode.follows_allocator {
+            self.plan_allocations(block);
+        }
+        match self.cache.mode.caches {
+            CacheMode::None => {}
+            CacheMode::Logged => {
+                for (plan, instruction) in
+                    block.instructions.iter_mut().zip(&block.code.instructions)
+                {
+                    plan.fetches[0] = Some(FetchProbe { record: 0, ticks_before: 0 });
+                    plan.accesses = instruction.accesses.map(|it| it.map(|_| DataProbe::default()));
+                }
+            }
+            CacheMode::Inline(layout) => {
+                let records = self.planner.code_records.as_mut().expect("the caches are inline");
+                self.is_out_of_records |=
+                    plan_fetches(block, layout, records, &mut self.fetched_line).is_none();
+                plan_accesses(block, layout, &self.cache.mode);
+            }
+        }
+    }
+
+    pub(super) fn is_still_fetched(&self, pc: GuestAddr) -> bool {
+        let CacheMode::Inline(layout) = self.cache.mode.caches else { return false };
+        self.fetched_line == Some(code_line(pc, layout))
+            && self.cache.mode.uses(Optimisation::SharedFetches)
+    }
+
+    /// Generated code reports these itself, since a hook would leave it twice for each call.
+    fn plan_allocations(&mut self, block: &mut BlockPlan) {
+        let Some(owner) = self.owner else { return };
+        for (index, instruction) in block.code.instructions.iter().enumerate() {
+            let returns = instruction.decoded.mnemonic() == Mnemonic::Ret;
+            if returns || index == 0 {
+                block.instructions[index].allocation =
+                    match self.context.tool.allocator_part(owner, instruction.address()) {
+                        Some(AllocatorPart::Entry) => Some(Sharing::Allocating),
+                        Some(AllocatorPart::Body) if returns => Some(Sharing::Allocated),
+                        _ => None,
+                    };
+            }
+        }
+    }
+}
+
+fn code_line(address: GuestAddr, layout: TableLayout) -> u64 {
+    address.0 >> layout.i1.line_bits()
+}
+
+/// A line that has just been fetched is the most recent, and needs no probe. Gives `None` if the
+/// records have run out.
+fn plan_fetches(
+    block: &mut BlockPlan,
+    layout: TableLayout,
+    records: &mut CodeRecords,
+    fetched_line: &mut Option<u64>,
+) -> Option<()> {
+    let last_line = code_line(block.code.last().next() - 1, layout);
+    for (plan, instruction) in block.instructions.iter_mut().zip(&block.code.instructions) {
+        for (probe, byte) in
+            plan.fetches.iter_mut().zip([instruction.address(), instruction.next() - 1])
+        {
+            let line = code_line(byte, layout);
+            if fetched_line.replace(line) != Some(line) {
+                let ticks_before = (last_line - line) as u16;
+                *probe = Some(FetchProbe { record: records.record(line)?, ticks_before });
+            }
+        }
+    }
+    Some(())
+}
+
+fn plan_accesses(block: &mut BlockPlan, layout: TableLayout, mode: &Mode) {
+    let instructions = &block.code.instructions;
+    let mut later = instructions.iter().flat_map(|it| it.accesses.iter().flatten()).count();
+    // The last access, while its registers are unchanged.
+    let mut last: Option<DataAccess> = None;
+    // Pushes or pops in a row touch at most two lines, so only the first and last need a probe.
+    let mut run = 0;
+    for (index, (instruction, plan)) in instructions.iter().zip(&mut block.instructions).enumerate()
+    {
+        let earlier: u8 = run;
+        let continues = instructions.get(index + 1).is_some_and(|next| {
+            continues_run(instruction, next, earlier + 1, layout)
+                && !block.code.volatile
+                && mode.uses(Optimisation::StackRuns)
+        });
+        run = if continues { earlier + 1 } else { 0 };
+        for (probe, access) in plan.accesses.iter_mut().zip(instruction.accesses.iter().flatten()) {
+            later -= 1;
+            let repeats = last.is_some_and(|last| repeats(access, &last, layout, mode));
+            if (earlier == 0 || !continues) && !repeats {
+                let skipped = earlier.saturating_sub(1);
+                *probe = Some(DataProbe { skipped, ..DataProbe::followed_by(later) });
+            }
+            last = Some(*access);
+        }
+        last.take_if(|last| {
+            let Address { base, index, segment, byte_index, .. } = last.address;
+            let mut registers = base.into_iter().chain(index);
+            segment.is_some() || byte_index || registers.any(|it| instruction.writes.contains(it))
+        });
+    }
+}
+
+/// Such an access is a hit, on lines that are the most recent already.
+fn repeats(access: &DataAccess, last: &DataAccess, layout: TableLayout, mode: &Mode) -> bool {
+    (last.address, last.size) == (access.address, access.size)
+        // In a cache of one line, the two lines of a straddle evict each other.
+        && layout.d1.lines() > 1
+        // A watched line has to show that it is written.
+        && (!mode.cores || access.direction == Direction::Read)
+        && mode.uses(Optimisation::RepeatedAccesses)
+}
+
+/// A run stays in one line of code: a fetch could miss too, and misses must reach LL in order.
+fn continues_run(
+    instruction: &GuestInstruction,
+    next: &GuestInstruction,
+    length: u8,
+    layout: TableLayout,
+) -> bool {
+    let pushes = |instruction: &GuestInstruction| match instruction.decoded.code() {
+        Code::Push_r64 => Some(true),
+        Code::Pop_r64 if instruction.decoded.op0_register() != Register::RSP => Some(false),
+        Code::Retnq => Some(false),
+        _ => None,
+    };
+    pushes(instruction).is_some_and(|direction| pushes(next) == Some(direction))
+        && u32::from(length) < LONGEST_RUN.min(layout.d1.line() / STACK_WORD as u32)
+        && code_line(next.next() - 1, layout) == code_line(instruction.next() - 1, layout)
+}
+
+/// Code that can change is compared with what was translated, a piece at a time. Each piece ends
+/// with an instruction that could change what follows it.
+fn plan_verification(block: &mut BlockPlan) {
+    let stores = |instruction: &GuestInstruction| {
+        instruction.accesses.iter().flatten().any(|access| access.direction != Direction::Read)
+            && instruction.decoded.mnemonic() != Mnemonic::Push
+    };
+    let mut index = 0;
+    for piece in block.code.instructions.split_inclusive(stores) {
+        let last = &piece[piece.len() - 1];
+        block.instructions[index].verified = piece[0].offset..last.offset + u16::from(last.length);
+        index += piece.len();
+    }
+}
+
+/// Marks the instructions that give the stack pointer a value which does not come from it or the
+/// frame pointer.
+fn plan_stack_switches(block: &mut BlockPlan) {
+    let mut near_stack = GprSet::default();
+    near_stack.insert(Rbp);
+    for (plan, instruction) in block.instructions.iter_mut().zip(&block.code.instructions) {
+        near_stack.insert(Rsp);
+        let decoded = &instruction.decoded;
+        let derived = instruction.accesses[0].is_none()
+            && instruction.reads.0 & near_stack.0 != 0
+            && decoded.mnemonic() != Mnemonic::Xchg;
+        near_stack.0 = match derived {
+            true => near_stack.0 | instruction.writes.0,
+            false => near_stack.0 & !instruction.writes.0,
+        };
+        let is_stack_pointer = |operand| {
+            decoded.op_kind(operand) == OpKind::Register
+                && decoded.op_register(operand) == Register::RSP
+        };
+        plan.switches_stacks = !derived
+            && match decoded.mnemonic() {
+                Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Pop => is_stack_pointer(0),
+                Mnemonic::Xchg => is_stack_pointer(0) || is_stack_pointer(1),
+                _ => false,
+            };
+    }
+}
