@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use emul_cachesim::{Geometry, Machine};
-use emul_emulator::Architecture;
+use emul_emulator::{Architecture, Generation, HostCpu};
 
 pub(crate) const HOST: &str = "host";
 /// Far more than any machine file needs; it stops `--machine=/dev/zero`.
@@ -51,7 +51,7 @@ fn read(path: &Path) -> Result<Machine> {
 
 /// The nearest preset, with the caches that the kernel reports.
 fn host() -> Machine {
-    let preset = nearest_preset(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+    let preset = nearest_preset(HostCpu::generation());
     let mut machine = Machine::preset(preset).unwrap_or_default();
     let folders = (0..).map(|index| Path::new(HOST_CACHES).join(format!("index{index}")));
     let caches = Vec::from_iter(folders.take_while(|it| it.exists()).flat_map(|it| cache_in(&it)));
@@ -81,18 +81,13 @@ fn cache_in(folder: &Path) -> Option<(String, String, Geometry)> {
     Some((text("level")?, text("type")?, geometry))
 }
 
-fn nearest_preset(cpuinfo: &str) -> &'static str {
-    let field = |key: &str| {
-        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-        fields.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
-    };
-    let has = |flag| field("flags").split(' ').any(|it| it == flag);
-    // Each generation is told by the first instructions that came with it.
-    match field("vendor_id") {
-        "GenuineIntel" if has("serialize") => "golden-cove",
-        "GenuineIntel" => "ice-lake",
-        _ if has("avx_vnni") || has("movdiri") => "zen5",
-        _ if has("gfni") || has("avx512f") => "zen4",
+/// Each generation is told by the first instructions that came with it.
+fn nearest_preset(generation: Generation) -> &'static str {
+    match generation {
+        Generation { is_intel: true, has_serialize: true, .. } => "golden-cove",
+        Generation { is_intel: true, .. } => "ice-lake",
+        Generation { has_avx_vnni: true, .. } => "zen5",
+        Generation { has_avx512: true, .. } => "zen4",
         _ => "zen3",
     }
 }
@@ -103,15 +98,17 @@ mod tests {
 
     #[test]
     fn each_vendor_and_generation_has_a_preset() {
-        for (vendor, flags, preset) in [
-            ("AuthenticAMD", "avx2 vaes", "zen3"),
-            ("AuthenticAMD", "avx2 avx512f gfni", "zen4"),
-            ("AuthenticAMD", "avx2 avx512f gfni avx_vnni", "zen5"),
-            ("GenuineIntel", "avx2 avx512f gfni", "ice-lake"),
-            ("GenuineIntel", "avx2 gfni serialize", "golden-cove"),
+        let zen3 = Generation::default();
+        let zen4 = Generation { has_avx512: true, ..zen3 };
+        let zen5 = Generation { has_avx_vnni: true, ..zen4 };
+        for (generation, preset) in [
+            (zen3, "zen3"),
+            (zen4, "zen4"),
+            (zen5, "zen5"),
+            (Generation { is_intel: true, ..zen4 }, "ice-lake"),
+            (Generation { is_intel: true, has_serialize: true, ..zen5 }, "golden-cove"),
         ] {
-            let cpuinfo = format!("processor\t: 0\nvendor_id\t: {vendor}\nflags\t\t: {flags}\n");
-            assert_eq!(nearest_preset(&cpuinfo), preset);
+            assert_eq!(nearest_preset(generation), preset);
             assert!(Machine::preset(preset).is_some());
         }
     }

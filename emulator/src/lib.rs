@@ -5,6 +5,7 @@ mod address;
 mod architecture;
 mod counts;
 mod engine;
+mod host_cpu;
 mod linux;
 mod meter;
 mod native;
@@ -24,6 +25,7 @@ pub use counts::{
     Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, Extra, Instruction,
     InstructionId, JumpCounts,
 };
+pub use host_cpu::{Generation, HostCpu};
 pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
 };

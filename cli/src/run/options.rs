@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, ValueEnum, value_parser};
 use emul_cachesim::{Coherence, Geometry};
-use emul_emulator::{CpuLevel, EngineKind, Optimisation};
+use emul_emulator::{CpuLevel, EngineKind, Launch, Optimisation};
 use emul_profiler::{CallPattern, Legacy, Pattern};
 
 /// Options under this heading are refused with Cachegrind.
@@ -146,6 +146,9 @@ pub(super) struct ProcessOptions {
     /// The source of a deterministic run's randomness [0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    /// The size of its main stack [as `ulimit -s` says]
+    #[arg(long, value_name = "BYTES", value_parser = stack_size)]
+    pub main_stacksize: Option<u64>,
     /// Profile the programs that it starts [yes]
     #[arg(long)]
     pub trace_children: Option<bool>,
@@ -319,6 +322,11 @@ fn optimisations() -> impl TypedValueParser<Value = Optimisation> {
 pub(crate) fn core_count(text: &str) -> Result<NonZeroU32, String> {
     let count = text.parse().ok().filter(|it: &NonZeroU32| it.get() <= Coherence::MOST_CORES);
     count.ok_or_else(|| format!("expected a number of cores from 1 to {}", Coherence::MOST_CORES))
+}
+
+fn stack_size(text: &str) -> Result<u64, String> {
+    let size = text.parse().ok().filter(|&size| size <= Launch::LARGEST_STACK);
+    size.ok_or_else(|| format!("expected a number of bytes up to {}", Launch::LARGEST_STACK))
 }
 
 fn numbered_pattern(text: &str) -> Result<(Pattern, u16), String> {

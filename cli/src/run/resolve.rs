@@ -90,6 +90,8 @@ impl Given<'_> {
             engine: process.engine.unwrap_or_default(),
             sysroot: process.sysroot.as_ref().map(std::path::absolute).transpose()?,
             layout: defaults.layout,
+            // Valgrind takes 0 for its default, and gives no stack less than a mebibyte.
+            stack_size: process.main_stacksize.filter(|&size| size > 0).map(|it| it.max(1 << 20)),
             vdso: defaults.vdso,
             clone3: defaults.clone3,
             time_syscalls: settings.times_system_calls(),

@@ -13,7 +13,7 @@ const IGNORED: &str = "\
     --avg-transtab-entry-size --core-redzone-size --default-suppressions --dsymutil \
     --enable-debuginfod --error-exitcode --error-limit --error-markers --exit-on-first-error \
     --fair-sched --fullpath-after --gen-suppressions --input-fd --keep-debuginfo --kernel-variant \
-    --main-stacksize --max-guard-pages --max-stackframe --max-threads --merge-recursive-frames \
+    --max-guard-pages --max-stackframe --max-threads --merge-recursive-frames \
     --num-callers --num-transtab-sectors --px-* --read-inline-info --read-var-info \
     --redzone-size --resync-filter --run-cxx-freeres --run-libc-freeres --sanity-level \
     --scheduling-quantum --show-emwarns --show-error-list --sigill-diagnostics --sim-hints \

@@ -9,7 +9,7 @@ pub(super) const NANOSECONDS: u64 = 1_000_000_000;
 pub(super) const CYCLES_PER_NANOSECOND: u64 = 3;
 /// It has been up for an hour when the program starts, at midnight UTC on 1 January 2026.
 const UPTIME: u64 = 3600 * NANOSECONDS;
-const BOOT_DATE: u64 = 1_767_225_600 * NANOSECONDS - UPTIME;
+pub(super) const BOOT_DATE: u64 = 1_767_225_600 * NANOSECONDS - UPTIME;
 
 /// Nanoseconds on the guest's `CLOCK_MONOTONIC`.
 pub(super) type Instant = u64;

@@ -11,7 +11,9 @@ use super::address_space::CodeChange;
 use super::arch::Cpu;
 use super::clock::Clock;
 use super::futex::FutexQueues;
+use super::handover::Handover;
 use super::host::{self, Carrier, CarrierPool, HostCall, SysResult};
+use super::limits::Limits;
 use super::loader::Image;
 use super::multicore::Multicore;
 use super::random::Random;
@@ -62,7 +64,11 @@ impl<'a> Kernel<'a> {
             (None, Some(seed)) => Identities::new(&launch, seed),
             (None, None) => Identities::default(),
         };
-        let handover = handover.unwrap_or_default();
+        let limits = launch.deterministic_seed.map(|_| Limits::fixed(launch.stack_size));
+        let handover = handover.unwrap_or_else(|| Handover {
+            limits: limits.unwrap_or_default(),
+            ..Handover::default()
+        });
         let pid = identities.to_guest(std::process::id() as i32);
         // The handler needs the carrier's stack, so signals wait until the first thread runs.
         let signals = ThreadSignals::new(signal::block_all());

@@ -22,6 +22,8 @@ pub struct Launch {
     /// Where a foreign program's loader and libraries are, if not where Debian puts them.
     pub sysroot: Option<PathBuf>,
     pub layout: Layout,
+    /// The size of the main stack, if that is not to follow `RLIMIT_STACK`.
+    pub stack_size: Option<u64>,
     /// Without the vDSO, reading a clock is a system call.
     pub vdso: bool,
     /// With `false`, `clone3` fails with `ENOSYS`.
@@ -41,6 +43,9 @@ impl Launch {
     /// How many CPUs a deterministic run shows the guest, unless `cores` says.
     pub const DETERMINISTIC_CORES: u32 = 4;
 
+    /// The largest `stack_size` that both layouts have room for.
+    pub const LARGEST_STACK: u64 = 7 << 30;
+
     /// A launch that is as close to a native one as possible.
     pub fn new(program: OsString, arguments: Vec<OsString>, inheritance: Inheritance) -> Self {
         Self {
@@ -51,6 +56,7 @@ impl Launch {
             engine: EngineKind::Native,
             sysroot: None,
             layout: Layout::Native,
+            stack_size: None,
             vdso: true,
             clone3: true,
             time_syscalls: false,

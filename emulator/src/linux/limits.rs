@@ -3,10 +3,16 @@
 //! Limits on memory are checked against the guest's mappings alone. For descriptors and file
 //! sizes, the kernel gets the soft limit but not the hard one, so that emul can lift it again to
 //! write the profile.
+//!
+//! A deterministic run is shown fixed values for the limits that programs size their work by. The
+//! host's still apply, so a program that needs a raised limit goes on working.
 
 use std::collections::BTreeMap;
 
-use libc::{RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NOFILE};
+use libc::{
+    RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_MEMLOCK, RLIMIT_NOFILE, RLIMIT_NPROC,
+    RLIMIT_SIGPENDING, RLIMIT_STACK,
+};
 use syscalls::{Errno, Sysno};
 
 use super::host::{Carrier, HostCall, SysResult, pointer, pointer_mut};
@@ -17,30 +23,45 @@ pub(super) type Limit = [u64; 2];
 const MEMORY: [u32; 2] = [RLIMIT_AS, RLIMIT_DATA];
 const FILES: [u32; 2] = [RLIMIT_NOFILE, RLIMIT_FSIZE];
 
-/// The limits that the guest has set and the kernel does not know in full.
+pub(super) const FIXED_STACK_SIZE: u64 = 8 << 20;
+
+/// The limits that the guest sees, where the kernel's may differ.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Limits(BTreeMap<u32, Limit>);
 
 impl Limits {
+    /// Those that a deterministic run starts with.
+    pub(super) fn fixed(stack_size: Option<u64>) -> Self {
+        Self(BTreeMap::from([
+            (RLIMIT_STACK, [stack_size.unwrap_or(FIXED_STACK_SIZE), libc::RLIM_INFINITY]),
+            (RLIMIT_NOFILE, [1024, 524_288]),
+            (RLIMIT_NPROC, [65_536; 2]),
+            (RLIMIT_SIGPENDING, [65_536; 2]),
+            (RLIMIT_MEMLOCK, [8 << 20; 2]),
+        ]))
+    }
+
     pub(super) fn get(&self, resource: u32, carrier: Carrier) -> SysResult<Limit> {
         self.0.get(&resource).map_or_else(|| host_limit(resource, carrier), |&limit| Ok(limit))
     }
 
     pub(super) fn set(&mut self, resource: u32, limit: Limit, carrier: Carrier) -> SysResult<()> {
-        if !MEMORY.contains(&resource) && !FILES.contains(&resource) {
+        let is_emulated = MEMORY.contains(&resource) || FILES.contains(&resource);
+        if !is_emulated && !self.0.contains_key(&resource) {
             return set_host_limit(resource, limit, carrier);
         }
         let [soft, hard] = limit;
         if soft > hard {
             return Err(Errno::EINVAL);
         }
-        if hard > self.get(resource, carrier)?[1]
-            && carrier.call(&HostCall::new(Sysno::geteuid, []))? != 0
-        {
-            return Err(Errno::EPERM);
+        let mut host_hard = host_limit(resource, carrier)?[1];
+        if hard > self.get(resource, carrier)?[1] {
+            if carrier.call(&HostCall::new(Sysno::geteuid, []))? != 0 {
+                return Err(Errno::EPERM);
+            }
+            host_hard = host_hard.max(hard);
         }
-        let host_hard = host_limit(resource, carrier)?[1].max(hard);
-        let host_soft = if FILES.contains(&resource) { soft } else { host_hard };
+        let host_soft = if MEMORY.contains(&resource) { host_hard } else { soft.min(host_hard) };
         set_host_limit(resource, [host_soft, host_hard], carrier)?;
         self.0.insert(resource, limit);
         Ok(())
@@ -53,8 +74,13 @@ impl Limits {
 
     /// Hands the limits to the kernel, for a program that will run natively.
     pub(super) fn enforce(&self, carrier: Carrier) {
-        for (&resource, &limit) in &self.0 {
-            let _ = set_host_limit(resource, limit, carrier);
+        for (&resource, &[_, hard]) in &self.0 {
+            // The kernel has the other soft limits already.
+            let soft = self.on_memory(resource).filter(|_| MEMORY.contains(&resource));
+            if let Ok([host_soft, host_hard]) = host_limit(resource, carrier) {
+                let limit = [soft.unwrap_or(host_soft), host_hard].map(|it| it.min(hard));
+                let _ = set_host_limit(resource, limit, carrier);
+            }
         }
     }
 

@@ -16,6 +16,7 @@ mod launch;
 mod limits;
 mod loader;
 mod multicore;
+mod platform;
 mod procfs;
 mod random;
 mod scheduler;

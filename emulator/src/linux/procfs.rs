@@ -6,7 +6,9 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use syscalls::Sysno;
 
@@ -109,9 +111,30 @@ fn field(path: impl AsRef<Path>, name: &str, radix: u32) -> Option<u64> {
 
 /// Whether a file has figures that differ each time that it is read.
 pub(super) fn is_ever_changing(path: &Path) -> bool {
-    const NAMES: [&str; 9] =
-        ["stat", "statm", "status", "io", "meminfo", "vmstat", "loadavg", "uptime", "uuid"];
-    path.starts_with("/proc") && NAMES.iter().any(|name| path.ends_with(name))
+    const NAMES: &str = "stat statm status io sched schedstat smaps smaps_rollup vmstat diskstats \
+                         interrupts softirqs uuid entropy_avail";
+    let is_figures = || NAMES.split(' ').any(|name| path.ends_with(name));
+    let is_simulated = path == Path::new("/proc/stat");
+    path.starts_with("/proc") && !is_simulated && (is_figures() || path.starts_with("/proc/net"))
+}
+
+/// Whether a device number is that of `/proc` or `/sys`, whose files are as old as the first look.
+pub(super) fn is_kernel_file_system(device: u64) -> bool {
+    static DEVICES: LazyLock<[Option<u64>; 2]> = LazyLock::new(|| {
+        ["/proc/self", "/sys/kernel"].map(|path| Some(std::fs::metadata(path).ok()?.dev()))
+    });
+    DEVICES.contains(&Some(device))
+}
+
+/// What the kernel has mapped in this process, for the guest and for emul.
+pub(super) fn mapped_ranges() -> Option<Vec<Range<u64>>> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    Some(maps.split(|&byte| byte == b'\n').filter_map(parse_mapping).map(|it| it.range).collect())
+}
+
+pub(super) fn may_lock_any_amount() -> bool {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    field("/proc/thread-self/status", "CapEff:", 16).is_some_and(|held| held & CAP_IPC_LOCK != 0)
 }
 
 /// The folder in `/proc` of another process, or of the calling kernel thread.

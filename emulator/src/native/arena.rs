@@ -116,18 +116,13 @@ pub(super) struct Host {
 }
 
 impl Host {
-    /// `None` without `xsave`.
-    pub(super) fn detect() -> Option<Self> {
-        const HWCAP2_FSGSBASE: u64 = 2;
-        is_x86_feature_detected!("xsave").then(|| {
-            let fs_base: u64;
-            // SAFETY: the processor has `xgetbv`; the first word of a thread's control block is its
-            // own address; `getauxval` only reads.
-            let (xcr0, hwcap2) = unsafe {
-                asm!("mov {}, fs:[0]", out(reg) fs_base, options(nostack, readonly, preserves_flags));
-                (std::arch::x86_64::_xgetbv(0), libc::getauxval(libc::AT_HWCAP2))
-            };
-            Self { xcr0, fsgsbase: hwcap2 & HWCAP2_FSGSBASE != 0, bmi2: is_x86_feature_detected!("bmi2"), fs_base }
-        })
+    pub(super) fn detect() -> Self {
+        let crate::HostCpu { xcr0, fsgsbase, bmi2 } = crate::HostCpu::get();
+        let fs_base: u64;
+        // SAFETY: the first word of a thread's control block is its own address.
+        unsafe {
+            asm!("mov {}, fs:[0]", out(reg) fs_base, options(nostack, readonly, preserves_flags))
+        };
+        Self { xcr0, fsgsbase, bmi2, fs_base }
     }
 }

@@ -1,7 +1,6 @@
 //! Instructions whose accesses depend on the values in registers. They run natively, alone in
 //! their block, and afterwards the engine works out what they did, even if a fault stopped them.
 
-use std::arch::x86_64::__cpuid_count;
 use std::sync::LazyLock;
 
 use emul_cachesim::{Access, AccessKind, Event, Instructions};
@@ -363,7 +362,7 @@ fn copy_component(state: &XsaveArea, component: u32, offset: usize, zeros: &mut 
     static HOST_OFFSETS: LazyLock<[usize; 8]> = LazyLock::new(|| {
         std::array::from_fn(|component| match component {
             ..2 => XsaveArea::XMM,
-            _ => __cpuid_count(XSAVE_LEAF, component as u32).ebx as usize,
+            _ => crate::HostCpu::cpuid(XSAVE_LEAF, component as u32)[1] as usize,
         })
     });
     let start = HOST_OFFSETS[component as usize];

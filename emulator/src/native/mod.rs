@@ -65,7 +65,7 @@ pub(crate) struct NativeEngine {
 
 impl NativeEngine {
     pub(crate) fn new(setup: EngineSetup, meter: &Meter) -> Result<Self, String> {
-        let host = Host::detect().ok_or("this processor lacks the xsave instruction")?;
+        let host = Host::detect();
         let mut arena = Arena::map(setup.arena.clone())
             .map_err(|error| format!("cannot map the code cache: {error}"))?;
         arena.prefer_huge_pages(0..ARENA_SIZE);

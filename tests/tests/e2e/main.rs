@@ -18,6 +18,7 @@ mod modes;
 mod options;
 mod output_files;
 mod parts;
+mod platform;
 mod reports;
 mod runs;
 mod samples;

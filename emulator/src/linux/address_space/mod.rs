@@ -7,6 +7,7 @@
 mod access;
 mod gaps;
 mod layout;
+mod locking;
 mod mappings;
 mod operations;
 #[cfg(feature = "unicorn")]
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 use gaps::Gaps;
 pub(super) use layout::MemoryPlan;
+pub(super) use locking::Locking;
 use mappings::Mappings;
 pub(super) use mappings::{Backing, Mapping};
 pub(super) use operations::{MapRequest, page_range, round_to_pages};
@@ -37,6 +39,8 @@ pub(crate) struct AddressSpace {
     /// How often mapped pages have been unmapped, reprotected or emptied.
     alterations: u64,
     has_shared_memory: bool,
+    /// Set by `mlockall(MCL_FUTURE)`.
+    future_locking: Option<Locking>,
 }
 
 /// An executable mapping, as the translator needs to know it.
@@ -67,6 +71,7 @@ impl AddressSpace {
             changes: Vec::new(),
             alterations: 0,
             has_shared_memory: false,
+            future_locking: None,
         }
     }
 

@@ -106,7 +106,7 @@ impl AddressSpace {
         let shared = request.flags & libc::MAP_SHARED != 0;
         let protection = request.protection & (PROT_READ | PROT_WRITE | PROT_EXEC);
         self.record(start..start + length, Mapping { protection, shared, backing });
-        Ok(start)
+        self.lock_new(start..start + length).map(|()| start)
     }
 
     fn map_anywhere(&mut self, request: &MapRequest, length: u64) -> SysResult {
@@ -279,8 +279,12 @@ impl AddressSpace {
         let room = self.plan.stack.clone();
         let protection = PROT_READ | PROT_WRITE | if executable { PROT_EXEC } else { 0 };
         let start = room.end - round_to_pages(size)?;
-        MapRequest::anonymous(start..room.end, protection, libc::MAP_GROWSDOWN)
-            .run_at(start, MAP_FIXED_NOREPLACE)?;
+        MapRequest::anonymous(
+            start..room.end,
+            protection,
+            libc::MAP_GROWSDOWN | libc::MAP_NORESERVE,
+        )
+        .run_at(start, MAP_FIXED_NOREPLACE)?;
         self.record(room, Mapping { protection, shared: false, backing: Backing::Stack });
         Ok(())
     }
@@ -308,7 +312,7 @@ impl AddressSpace {
         let backing = Backing::Segment { origin: start, size };
         let mapping = Mapping { protection: PROT_READ | write | execute, shared: true, backing };
         self.record(start..start + size, mapping);
-        Ok(start)
+        self.lock_new(start..start + size).map(|()| start)
     }
 
     /// `shmdt`.

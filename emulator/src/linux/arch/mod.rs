@@ -9,10 +9,11 @@ use self::foreign::ForeignCpu;
 use super::AddressSpace;
 use super::host::SysResult;
 use super::kernel::Kernel;
+use super::platform::Cache;
 use super::signal::{HandlerEntry, SavedSignalState};
 use crate::processor::Query;
 use crate::registers::{Gpr, Registers};
-use crate::{Architecture, CpuLevel, EngineKind, Foreign, GuestAddr, Launch, LaunchError};
+use crate::{Architecture, CpuLevel, EngineKind, Foreign, GuestAddr, HostCpu, Launch, LaunchError};
 
 /// A system call as the guest made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +50,12 @@ impl Cpu {
                 let (wanted, only) = (launch.cpu, CpuLevel::V2);
                 Err(LaunchError::Setup(format!("the Unicorn engine offers {only}, not {wanted}")))
             }
-            Architecture::X86_64 => x86_64::X86Cpu::new(launch.cpu).map(Self::X86),
+            Architecture::X86_64 => {
+                if launch.engine == EngineKind::Native {
+                    HostCpu::get().check().map_err(LaunchError::Setup)?;
+                }
+                x86_64::X86Cpu::new(launch.cpu).map(Self::X86)
+            }
         }
     }
 
@@ -64,6 +70,14 @@ impl Cpu {
         match self {
             Self::X86(cpu) => cpu.xcr0(),
             Self::Foreign(_) => 0,
+        }
+    }
+
+    /// From the first level to the last.
+    pub(super) fn caches(&mut self) -> Vec<Cache> {
+        match self {
+            Self::X86(cpu) => cpu.caches(),
+            Self::Foreign(_) => x86_64::fixed_caches(),
         }
     }
 

@@ -111,6 +111,7 @@ pub(super) fn load(
         layout: launch.layout,
         fixed_size: is_deterministic,
         shift: shifts.stack,
+        size: launch.stack_size,
     };
     let stack = contents.build(&mut memory, program.main.wants_executable_stack());
     let stack = stack.map_err(cannot_map)?;

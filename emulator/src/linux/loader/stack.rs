@@ -10,8 +10,10 @@ use syscalls::Sysno;
 use super::elf::{MappedElf, PROGRAM_HEADER_SIZE};
 use crate::address::PAGE_SIZE;
 use crate::linux::AddressSpace;
+use crate::linux::address_space::{MapRequest, round_to_pages};
 use crate::linux::arch::AuxiliaryValues;
 use crate::linux::host::{HostCall, SysResult};
+use crate::linux::limits::FIXED_STACK_SIZE;
 use crate::{GuestAddr, Layout};
 
 /// How much stack the kernel maps beyond what it fills.
@@ -33,6 +35,8 @@ pub(super) struct StackContents<'a> {
     pub fixed_size: bool,
     /// How much lower than that the stack pointer starts.
     pub shift: u64,
+    /// The size at which the stack overflows, whatever `RLIMIT_STACK` says.
+    pub size: Option<u64>,
 }
 
 pub(in crate::linux) struct InitialStack {
@@ -101,7 +105,14 @@ impl StackContents<'_> {
         stack.next -= self.shift;
         let pointer = stack.push(words.iter().flat_map(|word| word.to_le_bytes()).collect()).start;
 
-        memory.map_stack(top - pointer + HEADROOM, executable)?;
+        // What is mapped from the start needs no permission from the host's limit.
+        let promised = self.size.or(self.fixed_size.then_some(FIXED_STACK_SIZE));
+        let size = round_to_pages(promised.unwrap_or(0).max(top - pointer + HEADROOM))?;
+        memory.map_stack(size, executable)?;
+        if self.size.is_some() {
+            let guard = top - size - PAGE_SIZE..top - size;
+            memory.map(MapRequest::anonymous(guard, PROT_NONE, MAP_FIXED_NOREPLACE))?;
+        }
         for (address, bytes) in stack.pieces {
             memory.write(GuestAddr(address), &bytes)?;
         }

@@ -72,12 +72,10 @@ pub(in crate::linux) fn getrusage(kernel: &mut Kernel, call: &Call) -> SysResult
     kernel.memory.write_words(call.address(1), usage).map(|()| 0)
 }
 
-/// An idle machine with the host's amount of memory, all of it free.
+/// An idle machine, with all its memory free.
 pub(in crate::linux) fn sysinfo(kernel: &mut Kernel, call: &Call) -> SysResult {
-    kernel.call_nearby(call)?;
-    let [_, _, _, _, memory] = kernel.memory.read_words(call.address(0))?;
     let uptime = kernel.clock.now() / NANOSECONDS;
-    let processes = 1;
-    let information = [uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, processes];
+    let (memory, processes, unit) = (crate::linux::platform::fixed::MEMORY, 1, 1);
+    let information = [uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, processes, 0, 0, unit];
     kernel.memory.write_words(call.address(0), information).map(|()| 0)
 }

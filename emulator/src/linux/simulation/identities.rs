@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustc_hash::FxBuildHasher;
 use syscalls::Sysno;
 
+use super::files::{self, FileTable};
 use crate::Launch;
 use crate::linux::SharedCounters;
 use crate::linux::host::HostCall;
@@ -24,6 +25,8 @@ const FIRST_GUEST_ID: usize = 5_000_000;
 const GUEST_IDS: usize = 1 << 20;
 /// Where the table has the host's id for the first process of the run.
 const FIRST_PROCESS: usize = HOST_IDS + GUEST_IDS;
+/// The rest is the run's [`FileTable`].
+const FILES: usize = FIRST_PROCESS + 1;
 /// After this many ids that are in use, the next is taken regardless.
 const ATTEMPTS: usize = 16;
 /// The processes of an MPI job exchange their ids, but are separate runs.
@@ -43,7 +46,7 @@ impl Identities {
         if launch.inheritance.environment.iter().any(is_rank) {
             return Self::default();
         }
-        let identities = Self(SharedCounters::new(FIRST_PROCESS + 1).ok());
+        let identities = Self(SharedCounters::new(FILES + files::WORDS).ok());
         if let Some(table) = &identities.0 {
             table[FIRST_PROCESS].store(std::process::id().into(), SeqCst);
         }
@@ -61,7 +64,7 @@ impl Identities {
     }
 
     pub(in crate::linux) fn adopt(table: RawFd) -> Self {
-        Self(SharedCounters::adopt(FIRST_PROCESS + 1, table).ok())
+        Self(SharedCounters::adopt(FILES + files::WORDS, table).ok())
     }
 
     pub(in crate::linux) fn inherit_across_exec(&self) -> Option<RawFd> {
@@ -70,6 +73,10 @@ impl Identities {
 
     pub(in crate::linux) fn are_simulated(&self) -> bool {
         self.0.is_some()
+    }
+
+    pub(super) fn files(&self) -> Option<FileTable<'_>> {
+        self.0.as_ref().map(|table| FileTable(&table[FILES..]))
     }
 
     /// Whether this process is not the run's first.

@@ -7,8 +7,12 @@
 
 pub(super) mod clocks;
 mod deadlines;
+mod file_system;
+mod files;
 mod identities;
+mod polling;
 mod results;
+pub(super) mod status;
 pub(super) mod timers;
 pub(super) mod waiting;
 
@@ -25,6 +29,7 @@ use crate::ThreadId;
 #[derive(Default)]
 pub(super) struct Simulation {
     timers: timers::Timers,
+    files: file_system::FileHistory,
     deadlines: FxHashMap<ThreadId, deadlines::Deadline>,
     /// The cycles that all threads together have executed.
     pub busy_cycles: u64,

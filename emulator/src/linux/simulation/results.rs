@@ -2,25 +2,75 @@
 
 use std::mem::offset_of;
 use std::os::fd::RawFd;
+use std::path::PathBuf;
 
 use libc::signalfd_siginfo;
+use syscalls::Errno;
 use syscalls::Sysno::*;
 
 use super::clocks::USAGE_WORDS;
-use crate::GuestAddr;
+use super::file_system::FileSystem;
 use crate::linux::arch::Call;
 use crate::linux::host::{FileStatus, SysResult};
 use crate::linux::kernel::Kernel;
+use crate::linux::platform::fixed;
 use crate::linux::procfs;
 use crate::linux::signal::SignalInfo;
+use crate::{GuestAddr, ThreadId};
 
 /// `/dev/random` and `/dev/urandom`.
 const RANDOM_DEVICES: [u64; 2] = [libc::makedev(1, 8), libc::makedev(1, 9)];
 const OTHER_PROCESSES: &str = "the timing of other processes";
 
 impl Kernel<'_> {
-    /// Rewrites what a successful call has stored, and returns the result that the guest gets.
-    pub(in crate::linux) fn make_repeatable(&mut self, call: &Call, result: u64) -> SysResult {
+    /// Rewrites what a call has stored, and returns the result that the guest gets.
+    pub(in crate::linux) fn make_repeatable(
+        &mut self,
+        id: ThreadId,
+        call: &Call,
+        result: SysResult,
+    ) -> SysResult {
+        let is_lock = call.name == Some(flock)
+            || (call.name == Some(fcntl)
+                && matches!(call.int(1), libc::F_SETLK | libc::F_OFD_SETLK));
+        let is_refused = is_lock && matches!(result, Err(Errno::EAGAIN | Errno::EACCES));
+        if call.name == Some(kill) && call.int(1) == 0 {
+            let process = PathBuf::from(format!("/proc/{}", call.int(0)));
+            self.with_files(id, |files| files.looked(&process, result.is_ok()));
+        }
+        if self.simulation.has_relatives && (is_refused || call.name == Some(shmat)) {
+            self.note_leak(OTHER_PROCESSES);
+        }
+        let value = result?;
+        self.with_files(id, |files| files.after(call, value));
+        self.rewrite_result(id, call, value)
+    }
+
+    /// Runs `action` if this run keeps track of its files, and names what that lets in.
+    pub(in crate::linux) fn with_files(
+        &mut self,
+        id: ThreadId,
+        action: impl FnOnce(&mut FileSystem),
+    ) {
+        let Some(table) = self.identities.files() else { return };
+        let thread = &self.threads[id];
+        let has_own_view = thread.carrier.is_borrower() || !self.carriers_are_alike;
+        let mut files = FileSystem {
+            table,
+            history: &mut self.simulation.files,
+            memory: &self.memory,
+            view: has_own_view.then(|| self.identities.to_host(thread.tid)),
+            now: self.clock.now(),
+            pid: thread.process.pid.get(),
+        };
+        files.start();
+        action(&mut files);
+        if let Some(source) = self.simulation.files.take_leak() {
+            self.note_leak(source);
+        }
+    }
+
+    fn rewrite_result(&mut self, id: ThreadId, call: &Call, result: u64) -> SysResult {
         let Some(name) = call.name else { return Ok(result) };
         match name {
             getppid | getpgrp | getpgid | getsid | setsid => return Ok(self.guest_id(result)),
@@ -36,13 +86,17 @@ impl Kernel<'_> {
                 self.rewrite_signal_info(call.address(2))?;
             }
             rt_sigtimedwait => self.rewrite_signal_info(call.address(1))?,
+            // The ranks of an MPI job tell by their hosts' names which of them can share memory.
+            uname if self.identities.are_simulated() => {
+                self.memory.write(call.address(0), fixed::system_names().as_flattened())?;
+            }
             getrandom => self.write_random(call.address(0), result)?,
             read | pread64 | readv | preadv | preadv2 | recvfrom | recvmsg | recvmmsg => {
                 self.received(call, result)?;
             }
             accept | accept4 | connect => self.note_leak("a socket"),
-            pipe | pipe2 => self.made_channel(call.address(0))?,
-            socketpair => self.made_channel(call.address(3))?,
+            pipe | pipe2 => self.made_channel(id, call.address(0))?,
+            socketpair => self.made_channel(id, call.address(3))?,
             epoll_ctl if call.int(1) == libc::EPOLL_CTL_ADD => self.simulation.watch(call.int(2)),
             timerfd_create => {
                 self.simulation.timers.create_descriptor(result as RawFd, call.int(0))
@@ -163,9 +217,11 @@ impl Kernel<'_> {
         Ok(buffers)
     }
 
-    fn made_channel(&mut self, descriptors: GuestAddr) -> SysResult<()> {
+    fn made_channel(&mut self, id: ThreadId, descriptors: GuestAddr) -> SysResult<()> {
         for end in [descriptors, descriptors + 4] {
-            let status = FileStatus::of(self.memory.read_u32(end)? as RawFd);
+            let descriptor = self.memory.read_u32(end)? as RawFd;
+            self.with_files(id, |files| files.made(files.open_file(descriptor)));
+            let status = FileStatus::of(descriptor);
             self.simulation.own_channels.extend(status.map(|status| status.inode));
         }
         Ok(())

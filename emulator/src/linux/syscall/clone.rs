@@ -264,6 +264,7 @@ impl Kernel<'_> {
         self.carriers_are_alike = true;
 
         self.simulation.after_fork();
+        self.memory.lock_future_mappings(None);
 
         let pid = self.identities.bind(request.simulated_id, std::process::id() as i32);
         self.set_identity(id, pid, request.child_tid(CLONE_CHILD_SETTID));

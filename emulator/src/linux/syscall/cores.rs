@@ -1,7 +1,5 @@
 //! Shows the guest a chosen number of CPUs, whatever the host has.
 
-use std::path::Path;
-
 use syscalls::{Errno, Sysno};
 
 use crate::ThreadId;
@@ -74,43 +72,4 @@ pub(super) fn affinity(kernel: &mut Kernel, call: &Call) -> SysResult {
         kernel.scheduler.end_turn();
     }
     Ok(0)
-}
-
-/// The contents of a file from which programs learn the number of CPUs.
-pub(super) fn file_contents(path: &Path, cores: u32) -> Option<Vec<u8>> {
-    let text = match path.to_str()? {
-        "/sys/devices/system/cpu/online"
-        | "/sys/devices/system/cpu/possible"
-        | "/sys/devices/system/cpu/present" => match cores {
-            1 => "0\n".to_owned(),
-            _ => format!("0-{}\n", cores - 1),
-        },
-        "/proc/cpuinfo" => {
-            let host = std::fs::read_to_string(path).ok()?;
-            let first = host.split("\n\n").next()?;
-            (0..cores).map(|core| describe_core(first, core, cores)).collect()
-        }
-        // Rust, Java and Go take a container's quota for its number of CPUs.
-        name if name.starts_with("/sys/fs/cgroup/") => match name.rsplit('/').next()? {
-            "cpu.max" => "max 100000\n".to_owned(),
-            "cpu.cfs_quota_us" => "-1\n".to_owned(),
-            _ => return None,
-        },
-        _ => return None,
-    };
-    Some(text.into())
-}
-
-/// An entry of `/proc/cpuinfo`, made from the host's first.
-fn describe_core(model: &str, core: u32, cores: u32) -> String {
-    let describe = |line: &str| {
-        let name = line.split(':').next().unwrap_or_default();
-        match name.trim_end() {
-            "processor" | "core id" | "apicid" | "initial apicid" => format!("{name}: {core}\n"),
-            "siblings" | "cpu cores" => format!("{name}: {cores}\n"),
-            "cpu MHz" => format!("{name}: 3000.000\n"),
-            _ => format!("{line}\n"),
-        }
-    };
-    model.lines().map(describe).chain(["\n".to_owned()]).collect()
 }

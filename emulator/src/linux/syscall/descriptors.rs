@@ -8,6 +8,7 @@ use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::host::{FileStatus, HostCall, SysResult, errno_of, pointer, pointer_mut};
 use crate::linux::kernel::Kernel;
+use crate::linux::platform::descriptor::{Entries, Simulated};
 use crate::linux::simulation::waiting;
 use crate::linux::{HiddenFile, procfs};
 
@@ -120,34 +121,42 @@ pub(super) fn getdents64(kernel: &mut Kernel, call: &Call) -> SysResult {
     let lists_descriptors = (view.is_some() || is_on_virtual_file_system(call.int(0)))
         && procfs::lists_own_descriptors(view, call.int(0));
     loop {
-        let length = kernel.call_nearby(call)?;
+        let length = match kernel.call_nearby(call) {
+            Err(Errno::ENOTDIR) => return list_simulated_folder(kernel, call),
+            result => result?,
+        };
         if !lists_descriptors || length == 0 {
             return Ok(length);
         }
         let mut entries = vec![0; length as usize];
         kernel.memory.read(call.address(1), &mut entries)?;
-        let visible = without_hidden(&entries);
+        let visible = without_hidden(&mut entries);
         if !visible.is_empty() {
             return kernel.memory.write(call.address(1), &visible).map(|()| visible.len() as u64);
         }
     }
 }
 
-fn without_hidden(mut entries: &[u8]) -> Vec<u8> {
-    const LENGTH: usize = std::mem::offset_of!(libc::dirent64, d_reclen);
-    const NAME: usize = std::mem::offset_of!(libc::dirent64, d_name);
-    let mut visible = Vec::new();
-    while let Some(&[low, high]) = entries.get(LENGTH..LENGTH + 2)
-        && let Some((entry, rest)) =
-            entries.split_at_checked(u16::from_le_bytes([low, high]).into())
-        && let Some(name) = entry.get(NAME..)
-    {
-        let name = std::ffi::CStr::from_bytes_until_nul(name).unwrap_or_default();
+/// The descriptor is a memory file that holds the listing.
+fn list_simulated_folder(kernel: &Kernel, call: &Call) -> SysResult {
+    let link = procfs::base_folder(kernel.foreign_view(), call.int(0));
+    Simulated::behind(&link).filter(|it| it.is_folder).ok_or(Errno::ENOTDIR)?;
+    let read = kernel.call_nearby(&Call { name: Some(Sysno::read), ..*call })?;
+    let mut entries = vec![0; read as usize];
+    kernel.memory.read(call.address(1), &mut entries)?;
+    let whole: u64 = Entries(&mut entries).map(|entry| entry.len() as u64).sum();
+    let back =
+        call.with_argument(1, whole.wrapping_sub(read)).with_argument(2, libc::SEEK_CUR as u64);
+    kernel.call_nearby(&Call { name: Some(Sysno::lseek), ..back })?;
+    if whole == 0 && read > 0 { Err(Errno::EINVAL) } else { Ok(whole) }
+}
+
+fn without_hidden(entries: &mut [u8]) -> Vec<u8> {
+    let is_visible = |entry: &&mut [u8]| {
+        let name =
+            std::ffi::CStr::from_bytes_until_nul(&entry[Entries::NAME..]).unwrap_or_default();
         let number = name.to_str().ok().and_then(|name| name.parse().ok());
-        if number.and_then(HiddenFile::with_number).is_none() {
-            visible.extend(entry);
-        }
-        entries = rest;
-    }
-    visible
+        number.and_then(HiddenFile::with_number).is_none()
+    };
+    Entries(entries).filter(is_visible).flat_map(|entry| entry.iter().copied()).collect()
 }

@@ -3,7 +3,7 @@
 use libc::{RLIMIT_AS, RLIMIT_DATA};
 use syscalls::{Errno, Sysno};
 
-use crate::linux::address_space::{MapRequest, Mapping, page_range, round_to_pages};
+use crate::linux::address_space::{Locking, MapRequest, Mapping, page_range, round_to_pages};
 use crate::linux::arch::Call;
 use crate::linux::host::{HostCall, SysResult, pointer_mut};
 use crate::linux::kernel::Kernel;
@@ -109,7 +109,6 @@ pub(super) fn shmdt(kernel: &mut Kernel, call: &Call) -> SysResult {
     kernel.memory.detach(call.arguments[0]).map(|()| 0)
 }
 
-/// Locks what the guest has mapped now. Locking emul's memory too would exceed any limit.
 pub(super) fn mlockall(kernel: &mut Kernel, call: &Call) -> SysResult {
     use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
     let flags = call.int(0);
@@ -118,16 +117,19 @@ pub(super) fn mlockall(kernel: &mut Kernel, call: &Call) -> SysResult {
     {
         return Err(Errno::EINVAL);
     }
+    let locking = if flags & MCL_ONFAULT == 0 { Locking::AtOnce } else { Locking::OnFault };
+    // Locks nothing, but fails if the process may not lock at all.
+    HostCall::new(Sysno::mlock, [0, 0]).run()?;
     if flags & MCL_CURRENT != 0 {
-        for part in kernel.memory.owned_parts(0..u64::MAX) {
-            let arguments =
-                [part.start, part.end - part.start, u64::from(flags & MCL_ONFAULT != 0)];
-            if HostCall::new(Sysno::mlock2, arguments).run() == Err(Errno::EPERM) {
-                return Err(Errno::EPERM);
-            }
-        }
+        kernel.memory.lock_all(locking)?;
     }
+    kernel.memory.lock_future_mappings((flags & MCL_FUTURE != 0).then_some(locking));
     Ok(0)
+}
+
+pub(super) fn munlockall(kernel: &mut Kernel, call: &Call) -> SysResult {
+    kernel.memory.lock_future_mappings(None);
+    kernel.call_nearby(call)
 }
 
 /// Whether the guest's own limits allow it `growth` more bytes.

@@ -174,7 +174,7 @@ impl Kernel<'_> {
             result = self.account_for_deadline(id, result);
             let call = self.threads[id].call;
             self.restore_guest_ids(&call, result);
-            result = result.and_then(|value| self.make_repeatable(&call, value));
+            result = self.make_repeatable(id, &call, result);
         }
         let thread = &mut self.threads[id];
         if result != Err(Errno::EINTR) {

@@ -36,6 +36,7 @@ pub(super) fn route(name: Sysno) -> Route {
         shmat => Handled(memory::shmat),
         shmdt => Handled(memory::shmdt),
         mlockall => Handled(memory::mlockall),
+        munlockall => Handled(memory::munlockall),
 
         clone | clone3 | fork | vfork => MayBlock(super::clone::clone),
         execve | execveat => MayBlock(exec::exec),
@@ -89,9 +90,10 @@ pub(super) fn route(name: Sysno) -> Route {
 
         open | openat | openat2 => MayBlock(paths::open),
         readlink | readlinkat => Handled(paths::readlink),
-        stat | lstat | newfstatat | statx | access | faccessat | faccessat2 => Handled(paths::stat),
+        stat | lstat | fstat | newfstatat | statx => Handled(paths::stat),
+        access | faccessat | faccessat2 => Handled(paths::access),
         chdir | statfs | linkat | chmod | fchmodat | chown | fchownat | utimensat | getxattr
-        | setxattr | listxattr => Handled(paths::follow),
+        | lgetxattr | setxattr | listxattr | llistxattr => Handled(paths::follow),
         getdents64 => Handled(descriptors::getdents64),
         dup2 | dup3 => Handled(descriptors::dup_onto),
         close_range => Handled(descriptors::close_range),
@@ -142,7 +144,6 @@ pub(super) fn route(name: Sysno) -> Route {
         | pipe
         | pipe2
         | lseek
-        | fstat
         | fstatfs
         | getcwd
         | fchdir
@@ -183,7 +184,6 @@ pub(super) fn route(name: Sysno) -> Route {
         | mlock
         | mlock2
         | munlock
-        | munlockall
         | membarrier
         | sched_get_priority_min
         | sched_get_priority_max => Anywhere,

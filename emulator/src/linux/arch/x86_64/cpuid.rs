@@ -1,22 +1,21 @@
 //! What `cpuid` and `xgetbv` tell the guest.
 
-use std::arch::x86_64::__cpuid_count;
-
 use rustc_hash::FxHashMap;
 
-use super::signal_frame;
+use super::{features, signal_frame};
 use crate::linux::arch::AuxiliaryValues;
-use crate::registers::XsaveArea;
-use crate::{CpuLevel, LaunchError};
+use crate::linux::platform::{Cache, CacheKind};
+use crate::{CpuLevel, HostCpu, LaunchError};
 
 /// eax, ebx, ecx and edx.
-type Words = [u32; 4];
-const EAX: usize = 0;
-const EBX: usize = 1;
-const ECX: usize = 2;
-const EDX: usize = 3;
+pub(super) type Words = [u32; 4];
+pub(super) const EAX: usize = 0;
+pub(super) const EBX: usize = 1;
+pub(super) const ECX: usize = 2;
+pub(super) const EDX: usize = 3;
 
-const EXTENDED: u32 = 0x8000_0000;
+pub(super) const EXTENDED: u32 = 0x8000_0000;
+const CACHE_LEAF: u32 = 4;
 const XSAVE_LEAF: u32 = 0xd;
 /// The x87 and SSE state and the header, which every `xsave` area has.
 const LEGACY_AREA_SIZE: u32 = 576;
@@ -95,8 +94,9 @@ pub(in crate::linux) struct X86Cpu {
 
 impl X86Cpu {
     pub(in crate::linux) fn new(level: CpuLevel) -> Result<Self, LaunchError> {
+        let host_xcr0 = HostCpu::get().kept_components();
         let (xcr0, required): (_, &[_]) = match level {
-            CpuLevel::Host => (host_xcr0(), &[]),
+            CpuLevel::Host => (host_xcr0, &[]),
             CpuLevel::Armv8 | CpuLevel::Rv64gc => {
                 return Err(LaunchError::Setup(format!("an x86-64 program cannot run on {level}")));
             }
@@ -108,7 +108,7 @@ impl X86Cpu {
         let missing = (required.iter().copied().flatten())
             .find(|feature| cpu.host(feature.leaf, 0)[feature.word] >> feature.bit & 1 == 0)
             .map(|feature| feature.name)
-            .or((xcr0 & !host_xcr0() != 0).then_some("kernel support for its registers"));
+            .or((xcr0 & !host_xcr0 != 0).then_some("kernel support for its registers"));
         match missing {
             Some(name) => Err(LaunchError::Setup(format!(
                 "this machine cannot run {level} code: it lacks {name}"
@@ -131,32 +131,35 @@ impl X86Cpu {
 
     pub(in crate::linux) fn auxiliary_values(&mut self) -> AuxiliaryValues {
         const FSGSBASE: u64 = 2;
-        let host_value = crate::linux::host::auxiliary_value(libc::AT_HWCAP2);
+        let has_fsgsbase = self.level == CpuLevel::Host && HostCpu::get().fsgsbase;
         AuxiliaryValues {
             platform: "x86_64",
             capabilities: self.cpuid(1, 0)[EDX].into(),
-            more_capabilities: if self.level == CpuLevel::Host { host_value & FSGSBASE } else { 0 },
+            more_capabilities: if has_fsgsbase { FSGSBASE } else { 0 },
             signal_stack_size: signal_frame::largest_size(self.xcr0),
         }
     }
 
+    /// The flags for `/proc/cpuinfo`, unless the processor is the host's.
+    pub(in crate::linux) fn flags(&self) -> Option<String> {
+        (self.level != CpuLevel::Host).then(|| features::flag_names(|leaf| self.fixed(leaf, 0)))
+    }
+
+    pub(in crate::linux) fn caches(&mut self) -> Vec<Cache> {
+        const AMD_CACHE_LEAF: u32 = EXTENDED + 0x1d;
+        let leaf = if self.cpuid(CACHE_LEAF, 0)[EAX] == 0 { AMD_CACHE_LEAF } else { CACHE_LEAF };
+        (0..8).map_while(|index| cache(self.cpuid(leaf, index))).collect()
+    }
+
     fn host(&mut self, leaf: u32, subleaf: u32) -> Words {
-        *self.host_answers.entry((leaf, subleaf)).or_insert_with(|| {
-            let answer = __cpuid_count(leaf, subleaf);
-            [answer.eax, answer.ebx, answer.ecx, answer.edx]
-        })
+        *self.host_answers.entry((leaf, subleaf)).or_insert_with(|| HostCpu::cpuid(leaf, subleaf))
     }
 
     fn filtered(&mut self, leaf: u32, subleaf: u32) -> Words {
-        const APX: u32 = 1 << 21;
-        const AMX_FP16: u32 = 1 << 21;
-        let mut words = self.host(leaf, subleaf);
+        let known = features::keep_known(leaf, subleaf, self.host(leaf, subleaf));
+        let mut words = features::without_core_number(leaf, known);
         match (leaf, subleaf) {
             (7, 0) => set_features(&mut words, leaf, HIDDEN_FEATURES, false),
-            (7, 1) => {
-                words[EAX] &= !AMX_FP16;
-                words[EDX] &= !APX;
-            }
             (XSAVE_LEAF, 1) => {}
             (XSAVE_LEAF, _) => words = self.xsave_leaf(subleaf),
             _ => {}
@@ -203,13 +206,20 @@ pub(super) fn xsave_size(xcr0: u64) -> u32 {
     enabled_components(xcr0).last().map_or(LEGACY_AREA_SIZE, |(_, size, offset)| offset + size)
 }
 
-/// The components that the host has and emul keeps.
-pub(super) fn host_xcr0() -> u64 {
-    match () {
-        () if is_x86_feature_detected!("avx512f") => XsaveArea::COMPONENTS,
-        () if is_x86_feature_detected!("avx") => 0x07,
-        () => 0x03,
-    }
+/// The caches of the fixed processors.
+pub(in crate::linux) fn fixed_caches() -> Vec<Cache> {
+    (0..).map_while(|index| cache(haswell(CACHE_LEAF, index)?)).collect()
+}
+
+fn cache(words: Words) -> Option<Cache> {
+    let kinds = [CacheKind::Data, CacheKind::Instruction, CacheKind::Unified];
+    Some(Cache {
+        kind: *kinds.get((words[EAX] as usize & 0x1f).checked_sub(1)?)?,
+        level: words[EAX] >> 5 & 7,
+        sets: words[ECX] + 1,
+        ways: (words[EBX] >> 22) + 1,
+        line: (words[EBX] & 0xfff) + 1,
+    })
 }
 
 /// The Core i7-4910MQ that Valgrind shows. Leaves that it lacks answer as the highest does.

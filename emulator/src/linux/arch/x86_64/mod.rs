@@ -1,9 +1,10 @@
 //! x86-64 guests.
 
 mod cpuid;
+mod features;
 mod signal_frame;
 
-pub(in crate::linux) use cpuid::X86Cpu;
+pub(in crate::linux) use cpuid::{X86Cpu, fixed_caches};
 pub(super) use signal_frame::{push_signal_frame, read_signal_frame};
 use syscalls::{Errno, Sysno};
 

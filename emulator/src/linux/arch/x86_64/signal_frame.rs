@@ -3,8 +3,9 @@
 
 use syscalls::Errno;
 
-use super::cpuid::{host_xcr0, xsave_size};
+use super::cpuid::xsave_size;
 use crate::GuestAddr;
+use crate::HostCpu;
 use crate::linux::AddressSpace;
 use crate::linux::host::SysResult;
 use crate::linux::signal::{AlternateStack, HandlerEntry, SavedSignalState, SignalSet};
@@ -51,7 +52,7 @@ const X87_AND_SSE: u64 = 3;
 
 /// A guest can use AVX without asking, so its registers are saved whatever `xcr0` says.
 fn saved_components(xcr0: u64) -> u64 {
-    (xcr0 | 7) & host_xcr0()
+    (xcr0 | 7) & HostCpu::get().kept_components()
 }
 
 /// The stack that a frame needs, whatever its alignment.
