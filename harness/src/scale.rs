@@ -1,7 +1,7 @@
 //! `emul scale`: runs one program on several numbers of simulated cores.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,14 +10,13 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use emul_profile::{Detail, LoadError, Loaded};
+use emul_profile::{Detail, Gap, LoadError, Loaded};
 use emul_report::threads::{Scaling, studies};
 
-use crate::files::{files_in, per_process_file};
+use crate::files::{PROFILE_PREFIX, files_in, per_process_file, remove_profiles};
 use crate::supervisor::{self, Ending};
 
 const PLACEHOLDER: &[u8] = b"{cores}";
-const PROFILE_PREFIX: &str = "callgrind.out.";
 
 pub struct Scale<'a> {
     pub emul: &'a Path,
@@ -48,6 +47,8 @@ pub enum ScaleError {
     Failed(NonZeroU32, ExitStatus),
     #[error("the run with --cores={0} left no record of its threads")]
     NoStudy(NonZeroU32),
+    #[error("the run with --cores={0} lost some of its costs. {1}")]
+    Lost(NonZeroU32, Gap),
     #[error("no number of cores was given")]
     NoCores,
     #[error("interrupted")]
@@ -88,12 +89,9 @@ impl Scale<'_> {
 
     fn profile(&self, cores: NonZeroU32, folder: &Path) -> Result<Loaded, ScaleError> {
         let unwritable = |error| ScaleError::File("write in", folder.to_owned(), error);
-        fs::create_dir_all(folder).map_err(unwritable)?;
-        let earlier =
-            [PROFILE_PREFIX, "emul.callgrind.out."].map(|prefix| files_in(folder, prefix));
-        earlier.iter().flatten().try_for_each(fs::remove_file).map_err(unwritable)?;
+        remove_profiles(folder).map_err(unwritable)?;
         let profiles = std::path::absolute(folder.join(PROFILE_PREFIX)).map_err(unwritable)?;
-        let mut command = supervisor::supervised(self.emul);
+        let mut command = supervisor::supervised(self.emul, self.emul, None);
         command
             .args(["run", "--deterministic", "-q"])
             .args(self.options)
@@ -110,10 +108,12 @@ impl Scale<'_> {
             Ending::Exited(status) => return Err(ScaleError::Failed(cores, status)),
             _ => return Err(ScaleError::Interrupted),
         }
-        match &files_in(folder, PROFILE_PREFIX)[..] {
-            [] => Err(ScaleError::NoStudy(cores)),
-            files => Ok(emul_profile::load(files, Detail::Lines, true)?),
-        }
+        let loaded = match &files_in(folder, PROFILE_PREFIX)[..] {
+            [] => return Err(ScaleError::NoStudy(cores)),
+            files => emul_profile::load(files, Detail::Lines, true)?,
+        };
+        let lost = loaded.lost().next().cloned();
+        lost.map_or(Ok(loaded), |gap| Err(ScaleError::Lost(cores, gap)))
     }
 
     /// A file on our own standard input is opened anew for each run. Nothing else can be read twice.

@@ -10,13 +10,14 @@
 //!   have gone to a stranger.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -42,11 +43,11 @@ pub(crate) enum Ending {
     Interrupted,
 }
 
-/// A command for [`run`] that starts `emul` with the arguments that are added to it. Its standard
-/// output is discarded.
-pub(crate) fn supervised(emul: &Path) -> Command {
+/// A command for [`run`] that starts `program` with the arguments that are added to it. Without a
+/// file for it, its standard output is discarded.
+pub(crate) fn supervised(emul: &Path, program: &Path, stdout: Option<&Path>) -> Command {
     let mut command = Command::new(emul);
-    command.arg(OPTION).arg(emul);
+    command.arg(OPTION).arg(stdout.unwrap_or(Path::new("/dev/null"))).arg(program);
     command
 }
 
@@ -86,15 +87,18 @@ fn watch(lifeline: &mut UnixStream, limit: Duration, stop: &AtomicBool) -> io::R
 
 /// The life of a supervisor, whose standard output is the lifeline.
 pub fn supervise(command: &[OsString]) -> io::Result<()> {
-    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let [stdout, program, arguments @ ..] = command else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
     // `killall -KILL emul` would otherwise take it too. Only the name is lost if this fails.
     let _ = fs::write("/proc/self/comm", "supervisor");
     set_child_subreaper(Some(getpid()))?;
     let lifeline = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut command = Command::new(program);
     // A `kill 0` in the benchmark is for the benchmark.
-    let first = command.args(arguments).stdout(Stdio::null()).process_group(0).spawn()?;
-    let first = Pid::from_child(&first);
+    let first = command.args(arguments).stdout(File::create(stdout)?).process_group(0).spawn();
+    let named = |error| io::Error::other(format!("{}: {error}", program.display()));
+    let first = Pid::from_child(&first.map_err(named)?);
 
     let reaping = Reaping::default();
     thread::scope(|scope| {

@@ -18,6 +18,7 @@ mod profile;
 mod provenance;
 mod rank;
 mod read;
+mod round;
 mod symbol;
 mod table;
 mod write;
@@ -44,6 +45,7 @@ pub use provenance::{
 };
 pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};
+pub use round::Round;
 pub use symbol::{split_context, stable_name};
 pub use table::{RepetitiveTable, Sums, Table, add_costs};
 pub use write::{Compression, SaveError, Writer, save};

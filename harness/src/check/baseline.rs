@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::measurement::{Costs, Measurement, Spread};
+use super::measurement::{Costs, Measurement, Spread, is_in_cycles};
 use crate::toml_file::{FileError, TomlFile};
 
 const VERSION: u32 = 1;
@@ -108,6 +108,19 @@ impl Record {
         scaled
     }
 
+    /// If its cycles are by another version of the same machine's model, the rest of it still holds.
+    pub(super) fn without_outdated_cycles(&self, model: &[Description]) -> Option<Self> {
+        let now = model.iter().find(|it| it.key == Description::MACHINE)?;
+        let [(old_name, old_version), (name, version)] =
+            [self.model.get(Description::MACHINE)?, &now.value].map(|it| name_and_version(it));
+        (old_name == name && old_version != version).then(|| {
+            let mut rest = self.clone();
+            rest.model.remove(Description::MACHINE);
+            rest.totals.retain(|event, _| !is_in_cycles(event));
+            rest
+        })
+    }
+
     pub(super) fn model(&self) -> Vec<Description> {
         self.model.clone().into_iter().map(|(key, value)| Description { key, value }).collect()
     }
@@ -119,6 +132,13 @@ impl Record {
             None => Spread::exactly(mean),
         })
     }
+}
+
+/// A machine is described as `NAME VERSION DIGEST`.
+fn name_and_version(machine: &str) -> (Option<&str>, Option<&str>) {
+    let mut words = machine.rsplitn(3, ' ').skip(1);
+    let version = words.next();
+    (words.next(), version)
 }
 
 fn costliest<'a>(measurement: &'a Measurement, event: &'a str, total: u64) -> Vec<&'a str> {

@@ -11,6 +11,7 @@ use toml_writer::ToTomlValue;
 
 use super::limit::Limit;
 use super::measurement::ELAPSED;
+use super::suite::{Case, Harness, Suite};
 use crate::toml_file::{FileError, TomlFile};
 
 const DEFAULT_RISE: &str = "1%";
@@ -20,12 +21,14 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const MOST_SEEDS: u32 = 1000;
 
 /// Options that would take away what the check relies on, or that it sets for each run.
-const RESERVED_OPTIONS: [&str; 7] = [
+const RESERVED_OPTIONS: [&str; 9] = [
     "--callgrind-out-file",
+    "--clock-speed",
     "--collect-systime",
     "--deterministic",
     "--log-fd",
     "--log-file",
+    "--round",
     "--seed",
     "--tool",
 ];
@@ -45,9 +48,24 @@ pub(super) struct Bench {
     pub(super) limits: BTreeMap<String, Limit>,
     pub(super) timeout: Duration,
     pub(super) seeds: u32,
+    /// Set if it stands for the cases of a suite.
+    pub(super) suite: Option<Suite>,
+    /// Set if it is one of those.
+    pub(super) case: Option<Case>,
 }
 
 impl Bench {
+    /// The same under the name of one of its parts.
+    pub(super) fn part(&self, name: &str) -> Self {
+        Self { name: format!("{}/{name}", self.name), suite: None, ..self.clone() }
+    }
+
+    /// The value that its configuration gives a variable.
+    pub(super) fn variable(&self, name: &str) -> Option<String> {
+        let is_passed = self.passed_variables.iter().any(|it| it == name);
+        self.environment.get(name).cloned().or(std::env::var(name).ok().filter(|_| is_passed))
+    }
+
     /// Those on which the user has set a limit.
     pub(super) fn required_events(&self) -> impl Iterator<Item = &String> {
         self.limits.iter().filter(|(_, limit)| !limit.is_default).map(|(event, _)| event)
@@ -76,6 +94,7 @@ struct RawConfig {
 struct RawBench {
     name: Spanned<String>,
     command: CommandLine,
+    suite: Option<Spanned<SuiteName>>,
     cwd: Option<PathBuf>,
     stdin: Option<PathBuf>,
     region: Option<String>,
@@ -108,6 +127,10 @@ pub(super) fn read(file: &TomlFile, home: &Path) -> Result<Vec<Bench>, FileError
         if !names.insert(name) {
             return Err(file.error_at(at, format!("`{name}` names two benchmarks; rename one")));
         }
+        if let (Some(suite), Some(_)) = (&raw.suite, &raw.region) {
+            let problem = "a suite has no `region`: what its harness times is counted";
+            return Err(file.error_at(suite.span().start, problem));
+        }
         benches.push(config.complete(raw, home));
     }
     Ok(benches)
@@ -129,6 +152,8 @@ impl RawConfig {
             limits: self.limits_of(raw),
             timeout: raw.timeout.or(self.timeout).map_or(DEFAULT_TIMEOUT, |it| it.0),
             seeds: raw.seeds.or(self.seeds).map_or(1, |it| it.0),
+            suite: raw.suite.as_ref().map(|it| it.get_ref().0),
+            case: None,
         }
     }
 
@@ -137,11 +162,9 @@ impl RawConfig {
         let event = |name: &str| if name == "syscalls" { "sysCount" } else { name }.to_owned();
         let given = self.limits.iter().chain(&raw.limits);
         let mut limits: BTreeMap<_, _> = given.map(|(name, it)| (event(name), it.0)).collect();
-        let usual = Limit {
-            rise: DEFAULT_RISE.parse().ok(),
-            floor: Some(DEFAULT_FLOOR),
-            ..Limit::default()
-        };
+        // A case is repeated until one more miss is nothing to it.
+        let floor = raw.suite.is_none().then_some(DEFAULT_FLOOR);
+        let usual = Limit { rise: DEFAULT_RISE.parse().ok(), floor, ..Limit::default() };
         if limits.is_empty() {
             limits.insert("Cy".to_owned(), Some(usual));
         }
@@ -153,24 +176,39 @@ impl RawConfig {
 }
 
 /// A first configuration, with one benchmark. `folder` is where it runs, if not beside the file.
-pub(super) fn template(command: &[String], folder: Option<&str>) -> String {
+pub(super) fn template(command: &[String], folder: Option<&str>, suite: Option<Suite>) -> String {
     let program = command.first().and_then(|it| Path::new(it).file_name()?.to_str());
-    let name = program.unwrap_or("bench").to_toml_value();
+    let name = match suite {
+        Some(Suite::Cargo | Suite::GoTest) => None,
+        Some(Suite::Program(Harness::Pytest)) => Some("pytest"),
+        _ => program,
+    };
+    let name = name.unwrap_or("bench").to_toml_value();
     let command: Vec<String> = command.iter().map(ToTomlValue::to_toml_value).collect();
     let folder = folder.map(|it| format!("cwd = {}\n", it.to_toml_value())).unwrap_or_default();
+    let (limit, counted) = match suite {
+        Some(suite) => (
+            format!("\"{DEFAULT_RISE}\""),
+            format!("suite = \"{suite}\"  # each of its cases is a benchmark"),
+        ),
+        None => (
+            format!("{{ rise = \"{DEFAULT_RISE}\", floor = {DEFAULT_FLOOR} }}"),
+            "# region = \"my_function\"  # count only while it runs".to_owned(),
+        ),
+    };
     format!(
         "# Benchmarks for `emul check`. Paths are relative to this file.\n\
          \n\
          # How much each event may rise: a percentage, or an amount as in `syscalls = 0`.\n\
-         # limits = {{ Cy = {{ rise = \"{DEFAULT_RISE}\", floor = {DEFAULT_FLOOR} }} }}\n\
+         # limits = {{ Cy = {limit} }}\n\
          \n\
          [[bench]]\n\
          name = {name}\n\
          command = [{}]\n\
          {folder}\
+         {counted}\n\
          # stdin = \"input.txt\"\n\
          # env = {{ OMP_NUM_THREADS = \"4\" }}\n\
-         # region = \"my_function\"  # count only while it runs\n\
          # seeds = 5  # repeat with other hash keys and memory layouts\n",
         command.join(", ")
     )
@@ -267,6 +305,18 @@ impl TryFrom<Value> for CommandLine {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
+struct SuiteName(Suite);
+
+impl TryFrom<String> for SuiteName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse().map(Self)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
 struct RunOption(String);
 
 impl TryFrom<String> for RunOption {
@@ -354,7 +404,7 @@ mod tests {
     #[test]
     fn the_template_keeps_any_command() {
         let command = ["bin/it's", "\"", "a\\b\nc", ""].map(String::from);
-        let bench = parse(template(&command, Some("/else where"))).unwrap().remove(0);
+        let bench = parse(template(&command, Some("/else where"), None)).unwrap().remove(0);
         assert_eq!((&*bench.name, &bench.arguments[..]), ("it's", &command[1..]));
         assert_eq!(bench.folder, Path::new("/else where"));
     }
@@ -368,6 +418,8 @@ mod tests {
             ("limits = { Cy = { flor = 5 } }", ":4: a limit has `rise`, `floor`"),
             ("limits = { Cy = { floor = 5 } }", ":4: a `floor` needs a `rise`"),
             ("limits = { Cy = { cap = '5%' } }", ":4: `cap` is an amount"),
+            ("suite = 'catch2'", ":4: `suite` is one of cargo-bench, criterion"),
+            ("suite = 'go'\nregion = 'f'", ":4: a suite has no `region`"),
             ("timeout = '10s'", ":4: `timeout` is a number of seconds"),
             ("seeds\u{a0}= 2", "a space that is not a plain one"),
             ("region = “f”", "curly quotes"),

@@ -13,6 +13,10 @@ const UNREPEATABLE_EVENT: &str = "sysTime";
 /// The predicted length of the run in cycles, which belongs to no function.
 pub(super) const ELAPSED: &str = "elapsed";
 
+pub(super) fn is_in_cycles(event: &str) -> bool {
+    event.starts_with("Cy") || event == ELAPSED
+}
+
 /// An amount for each event, by its name.
 pub(super) type Costs = BTreeMap<String, u64>;
 

@@ -5,29 +5,40 @@ mod comparison;
 mod config;
 mod formats;
 mod limit;
+mod measure;
 mod measurement;
 mod outcome;
 mod runner;
+mod selection;
 mod store;
+mod suite;
 #[cfg(test)]
 mod testing;
+mod workers;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::thread;
+use std::sync::atomic::AtomicBool;
 
 use crate::toml_file::{FileError, TomlFile};
 use baseline::{Baseline, Record};
 use config::Bench;
 pub use formats::Format;
+use measure::Measured;
 use outcome::BenchOutcome;
 pub use outcome::{Outcome, Status};
-use runner::{Failure, Measured, Runner};
+use runner::{Failure, Runner, find_in_path};
+use selection::Selection;
 use store::{ListingWatch, Purpose, Store};
+use suite::Suite;
+use workers::Workers;
+
+/// Linux takes 255 bytes, and a hash is added to a name that is cut.
+const LONGEST_FOLDER_NAME: usize = 230;
 
 /// What keeps a check from having any outcome.
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +88,9 @@ pub fn init(config: &Path, command: &[String]) -> Result<(), Error> {
         let upwards = home.strip_prefix(&here).map(|down| down.iter().map(|_| "..").collect());
         let folder: PathBuf =
             upwards.unwrap_or_else(|_| here.strip_prefix(&home).unwrap_or(&here).to_owned());
-        let text = config::template(command, folder.to_str().filter(|it| !it.is_empty()));
+        let suite = command.split_first();
+        let suite = suite.and_then(|(first, rest)| Suite::recognise(&find_in_path(first), rest));
+        let text = config::template(command, folder.to_str().filter(|it| !it.is_empty()), suite);
         File::create_new(config)?.write_all(text.as_bytes())
     };
     write().map_err(|cause| match cause.kind() {
@@ -89,10 +102,10 @@ pub fn init(config: &Path, command: &[String]) -> Result<(), Error> {
 impl Check<'_> {
     pub fn run(&self) -> Result<Outcome, Error> {
         let benches = self.read_config()?;
-        let chosen = self.choose(&benches)?;
+        let selection = Selection::new(&benches, self.names)?;
         let store = self.open_store()?;
         let old = store.read()?;
-        let pass = || self.pass(&benches, &chosen, &store, &old);
+        let pass = || self.pass(&selection, &store, &old);
         let is_first = self.update && store.path.symlink_metadata().is_err();
         let watch = is_first.then(|| ListingWatch::beside(&store.path));
         let (outcome, written) = pass()?;
@@ -112,20 +125,25 @@ impl Check<'_> {
     /// Measures and judges the chosen benchmarks. After an update, also gives what it wrote.
     fn pass(
         &self,
-        benches: &[Bench],
-        chosen: &[&Bench],
+        selection: &Selection<'_>,
         store: &Store,
         old: &Baseline,
     ) -> Result<(Outcome, Option<Baseline>), Error> {
-        let measured = self.measure(chosen)?;
-        let judge = |(bench, measured): (&&Bench, _)| {
-            BenchOutcome::new(bench, old.records.get(&bench.name), measured, self.update)
+        let trials = self.measure(selection, old)?;
+        let found: BTreeSet<&str> = trials.iter().map(|(bench, _)| &*bench.name).collect();
+        let failed: Vec<_> = trials.iter().filter(|(_, measured)| measured.is_err()).collect();
+        let is_gone = |name: &String| {
+            selection.wants(name)
+                && !found.contains(&**name)
+                && !failed.iter().any(|(bench, _)| selection.is_within(name, &bench.name))
         };
-        let is_gone =
-            |name: &String| self.names.is_empty() && benches.iter().all(|it| it.name != *name);
-        let gone = old.records.keys().filter(|name| is_gone(name));
-        let gone = gone.map(|name| BenchOutcome::removed(name.clone(), self.update));
-        let mut outcomes: Vec<_> = chosen.iter().zip(&measured).map(judge).chain(gone).collect();
+        let gone = old.records.keys().filter(|name| is_gone(name)).map(|name| {
+            BenchOutcome::removed(name.clone(), selection.owner(name).is_some(), self.update)
+        });
+        let judged = trials.iter().map(|(bench, measured)| {
+            BenchOutcome::new(bench, old.records.get(&bench.name), measured, self.update)
+        });
+        let mut outcomes: Vec<_> = judged.chain(gone).collect();
         outcomes.sort_by_key(|bench| std::cmp::Reverse(bench.status()));
         let outcome =
             Outcome { benches: outcomes, baseline: store.path.clone(), is_update: self.update };
@@ -134,8 +152,9 @@ impl Check<'_> {
         }
         let written = store.update(|baseline| {
             baseline.records.retain(|name, _| !is_gone(name));
-            for (bench, run) in chosen.iter().zip(measured.iter().flatten()) {
-                baseline.records.insert(bench.name.clone(), Record::of(&run.measurement));
+            for (bench, measured) in &trials {
+                let record = measured.iter().map(|it| Record::of(&it.measurement));
+                baseline.records.extend(record.map(|record| (bench.name.clone(), record)));
             }
         })?;
         Ok((outcome, Some(written)))
@@ -149,17 +168,6 @@ impl Check<'_> {
         let unreadable = |cause| FileError::Unreadable { path: self.config.to_owned(), cause };
         let home = folder_of(self.config).map_err(unreadable);
         home.and_then(|home| config::read(&file, &home)).map_err(Error::Config)
-    }
-
-    fn choose<'b>(&self, benches: &'b [Bench]) -> Result<Vec<&'b Bench>, Error> {
-        let known: Vec<&str> = benches.iter().map(|bench| bench.name.as_str()).collect();
-        if let Some(name) = self.names.iter().find(|name| !known.contains(&name.as_str())) {
-            return Err(Error::UnknownBench { name: name.clone(), known: known.join(", ") });
-        }
-        Ok(benches
-            .iter()
-            .filter(|it| self.names.is_empty() || self.names.contains(&it.name))
-            .collect())
     }
 
     fn open_store(&self) -> Result<Store, Error> {
@@ -176,35 +184,63 @@ impl Check<'_> {
         Store::open(path, purpose)
     }
 
-    /// In the order of `benches`.
-    fn measure(&self, benches: &[&Bench]) -> Result<Vec<Result<Measured, Failure>>, Error> {
+    /// In the order of the configuration, with suites and programs taken apart.
+    fn measure(&self, selection: &Selection<'_>, old: &Baseline) -> Result<Vec<Trial>, Error> {
         let scratch = tempfile::TempDir::with_prefix("emul-check-");
         let scratch = scratch.map_err(unwritable(&std::env::temp_dir()))?;
-        let output = self.keep.unwrap_or(scratch.path());
-        let output = fs::create_dir_all(output)
-            .and_then(|()| output.canonicalize())
-            .map_err(unwritable(output))?;
-        let runner = Runner { emul: self.emul, stop: self.stop };
-        let results: Vec<_> = benches.iter().map(|_| OnceLock::new()).collect();
-        let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let work = || {
-            while let index = next.fetch_add(1, Ordering::Relaxed)
-                && let Some(bench) = benches.get(index)
-                && !self.stop.load(Ordering::Relaxed)
-            {
-                results[index]
-                    .get_or_init(|| runner.measure(bench, &output.join(folder_name(&bench.name))));
-                (self.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, benches.len());
-            }
+        let make = |folder: &Path| {
+            fs::create_dir_all(folder)
+                .and_then(|()| folder.canonicalize())
+                .map_err(unwritable(folder))
         };
-        (self.progress)(0, benches.len());
-        thread::scope(|scope| {
-            for _ in 0..self.jobs.get().min(benches.len()) {
-                scope.spawn(work);
+        let output = make(self.keep.unwrap_or(&scratch.path().join("profiles")))?;
+        let runner = Runner { emul: self.emul, stop: self.stop };
+
+        let (mut jobs, mut trials) = (Vec::new(), Vec::new());
+        for (number, bench) in selection.benches().into_iter().enumerate() {
+            let folder = output.join(folder_name(&bench.name));
+            let Some(suite) = bench.suite else {
+                jobs.push((bench.clone(), folder));
+                continue;
+            };
+            match suite.cases(bench, &runner, &make(&scratch.path().join(format!("{number:04}")))?)
+            {
+                Ok(cases) => jobs.extend(cases.into_iter().map(|case| {
+                    let folder = folder.join(folder_name(&case.name[bench.name.len() + 1..]));
+                    (case, folder)
+                })),
+                Err(failure) => trials.push((bench.clone(), Err(failure))),
             }
+        }
+        let listed =
+            jobs.iter().map(|(bench, _)| bench).chain(trials.iter().map(|(bench, _)| bench));
+        selection.expect_among(&listed.map(|bench| &*bench.name).collect::<Vec<_>>())?;
+        jobs.retain(|(bench, _)| match bench.case {
+            Some(_) => selection.wants(&bench.name),
+            None => true,
         });
-        let results: Option<Vec<_>> = results.into_iter().map(OnceLock::into_inner).collect();
-        results.filter(|_| !self.stop.load(Ordering::Relaxed)).ok_or(Error::Interrupted)
+
+        let workers = Workers { count: self.jobs, stop: self.stop, progress: self.progress };
+        let measured = workers.map(&jobs, |(bench, folder)| {
+            let recorded = old.records.get(&bench.name).filter(|_| !self.update);
+            measure::measure(&runner, bench, recorded.and_then(|it| it.iterations), folder)
+        });
+        trials.extend(measured.ok_or(Error::Interrupted)?.into_iter().flatten());
+        selection.expect_among(&trials.iter().map(|(it, _)| &*it.name).collect::<Vec<_>>())?;
+        trials.retain(|(bench, measured)| measured.is_err() || selection.wants(&bench.name));
+        refuse_namesakes(&mut trials);
+        Ok(trials)
+    }
+}
+
+/// A benchmark, and what came of running it.
+type Trial = (Bench, Result<Measured, Failure>);
+
+/// The baseline has room for only one of a name.
+fn refuse_namesakes(trials: &mut [Trial]) {
+    let mut seen = BTreeSet::new();
+    for (_, measured) in trials.iter_mut().filter(|(bench, _)| !seen.insert(bench.name.clone())) {
+        *measured = Err("another benchmark has the same name; rename one".to_owned().into());
     }
 }
 
@@ -222,5 +258,10 @@ fn folder_name(bench: &str) -> String {
         '/' | '.' | '+' => format!("+{:02x}", it as u32),
         _ => it.to_string(),
     };
-    bench.chars().map(spell).collect()
+    let mut name: String = bench.chars().map(spell).collect();
+    if name.len() > LONGEST_FOLDER_NAME {
+        name.truncate(name.floor_char_boundary(LONGEST_FOLDER_NAME));
+        name += &format!("+{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(bench));
+    }
+    name
 }

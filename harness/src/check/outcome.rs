@@ -7,8 +7,9 @@ use emul_profile::model_difference;
 use super::baseline::Record;
 use super::comparison::{Comparison, Verdict};
 use super::config::Bench;
-use super::measurement::{ELAPSED, Measurement};
-use super::runner::{Failure, Measured};
+use super::measure::Measured;
+use super::measurement::{ELAPSED, Measurement, is_in_cycles};
+use super::runner::Failure;
 
 /// From best to worst; the value is the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,8 +61,11 @@ impl BenchOutcome {
                 return Self { name, failure: Some(failure.clone()), ..Self::default() };
             }
         };
-        let mismatch = find_mismatch(bench, record, measurement);
-        let record = record.filter(|_| mismatch.is_none());
+        let rest = record.and_then(|record| record.without_outdated_cycles(&measurement.model));
+        let record = rest.as_ref().or(record);
+        let misfit = find_misfit(record, measurement);
+        let record = record.filter(|_| misfit.is_none());
+        let mismatch = misfit.or_else(|| find_missing_event(bench, record?, rest.is_some()));
         let record = record.map(|record| record.scaled_to(measurement.iterations));
         let comparisons = measurement.totals().into_iter().map(|total| {
             let limit = bench.limits.get(&total.0).copied();
@@ -85,15 +89,22 @@ impl BenchOutcome {
         }
     }
 
-    /// A benchmark that only the baseline has.
-    pub(super) fn removed(name: String, is_update: bool) -> Self {
+    /// A benchmark that only the baseline has. If it `is_part`, its suite or program is still there.
+    pub(super) fn removed(name: String, is_part: bool, is_update: bool) -> Self {
+        let place =
+            if is_part { "among its program's cases or parts" } else { "in the configuration" };
         if is_update {
-            let notes = vec!["it is no longer in the configuration".to_owned()];
-            return Self { name, notes, ..Self::default() };
+            return Self {
+                name,
+                notes: vec![format!("it is no longer {place}")],
+                ..Self::default()
+            };
         }
-        let cause = "it is in the baseline but not in the configuration; \
-                     put it back, or drop it with `emul check --update`";
-        Self { name, failure: Some(cause.to_owned().into()), ..Self::default() }
+        let cause = format!(
+            "it is in the baseline but not {place}; \
+             put it back, or if it was renamed or removed, run `emul check --update`"
+        );
+        Self { name, failure: Some(cause.into()), ..Self::default() }
     }
 
     pub(super) fn status(&self) -> Status {
@@ -120,11 +131,16 @@ fn find_unknown_event(bench: &Bench, measurement: &Measurement) -> Option<String
 }
 
 /// Why the record cannot serve as the benchmark's baseline.
-fn find_mismatch(bench: &Bench, record: Option<&Record>, new: &Measurement) -> Option<String> {
+fn find_misfit(record: Option<&Record>, new: &Measurement) -> Option<String> {
     let Some(record) = record else { return Some("it is not in the baseline".to_owned()) };
-    if let Some(difference) = model_difference(&record.model(), &new.model) {
-        return Some(format!("the baseline is of another model, in which {difference}"));
-    }
+    let difference = model_difference(&record.model(), &new.model)?;
+    Some(format!("the baseline is of another model, in which {difference}"))
+}
+
+fn find_missing_event(bench: &Bench, record: &Record, has_outdated_cycles: bool) -> Option<String> {
     let missing = bench.required_events().find(|event| record.total(event).is_none())?;
-    Some(format!("the baseline has no {missing}"))
+    Some(match has_outdated_cycles && is_in_cycles(missing) {
+        true => format!("the baseline's {missing} is by another version of emul's cycle model"),
+        false => format!("the baseline has no {missing}"),
+    })
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use emul_tests::{Finished, Run, Scratch, Source};
+use emul_tests::{Finished, Run, Scratch, Source, valgrind_headers};
 use serde_json::Value;
 
 /// `worker ROUNDS WRITES` spins, writes, reads its input, and exits with `$STATUS`.
@@ -238,6 +238,50 @@ fn a_broken_benchmark_leaves_the_baseline_alone() {
 }
 
 #[test]
+fn a_lost_profile_fails_a_check_and_a_scaling_study() {
+    let dir = project();
+    let config =
+        |script: &str| format!("[[bench]]\nname = 's'\ncommand = ['sh', '-c', '{script}']");
+    let baseline = update(&dir, &config("./worker 1000; :"));
+    // The child's profile is removed as if a full disk had swallowed it.
+    let loses = "./worker 9000000; rm -f kept/*/callgrind.out.2* kept/*/*/callgrind.out.2*; :";
+    for arguments in [&["--keep=kept"][..], &["--keep=kept", "--update"]] {
+        expect(&check(&dir, &config(loses)).args(arguments).finish(), 2, &["costs were lost"]);
+        assert_eq!(dir.read(BASELINE), baseline);
+    }
+    let scale =
+        dir.emul().args(["scale", "--cores=2", "--keep=kept", "--", "sh", "-c", loses]).finish();
+    expect(&scale, 2, &["lost some of its costs"]);
+}
+
+#[test]
+fn each_part_that_a_program_names_is_a_benchmark() {
+    let Some(headers) = valgrind_headers() else { return };
+    let source = r#"
+        #include <stdlib.h>
+        #include <valgrind/callgrind.h>
+        __attribute__((noipa)) void spin(long rounds) { for (volatile long i = 0; i < rounds; i++) {} }
+        static void measure(const char *name, long rounds) {
+            CALLGRIND_ZERO_STATS;
+            CALLGRIND_START_INSTRUMENTATION;
+            spin(rounds);
+            CALLGRIND_STOP_INSTRUMENTATION;
+            CALLGRIND_DUMP_STATS_AT(name);
+        }
+        int main(int argc, char **argv) {
+            CALLGRIND_DUMP_STATS_AT("Metadata: codspeed-cpp 1.0");
+            measure("a.c::first", 100000);
+            measure("a.c::second", atol(argv[1]));
+        }"#;
+    let dir = Scratch::new();
+    link(&dir, Source::text("parts.c", source).flags(&format!("-I{}", headers.display())).build());
+    update(&dir, &bench("p", "./parts 100000"));
+    let mut slower = check(&dir, &bench("p", "./parts 103000"));
+    expect(&slower.finish(), 1, &["p/a.c::second: Cy rose", "spin", "1 regressed, 1 passed"]);
+    expect(&slower.arg("p/a.c::first").finish(), 0, &["1 passed"]);
+}
+
+#[test]
 fn a_baseline_that_does_not_fit_says_what_to_do() {
     let dir = project();
     let [a, b] = ["a", "b"].map(|name| bench(name, "./worker 1"));
@@ -255,6 +299,18 @@ fn a_baseline_that_does_not_fit_says_what_to_do() {
     dir.write(BASELINE, format!("<<<<<<< HEAD\n{baseline}"));
     expect(&check(&dir, &a).finish(), 2, &["emul.baseline.toml:1:", "--update"]);
     assert_eq!(update(&dir, &a), baseline);
+}
+
+#[test]
+fn a_new_cycle_model_outdates_only_the_cycles_of_a_baseline() {
+    let dir = project();
+    let config = |rounds, limits| bench("w", &format!("./worker {rounds}")) + limits;
+    let baseline = update(&dir, &config(100_000, ""));
+    dir.write(BASELINE, baseline.replace("Machine = \"default v", "Machine = \"default v0"));
+    let upgrade = ["another version of emul's cycle model", "emul check --update"];
+    expect(&check(&dir, &config(100_000, "")).finish(), 2, &upgrade);
+    expect(&check(&dir, &config(100_000, "limits.Ir = '1%'")).finish(), 0, &[]);
+    expect(&check(&dir, &config(200_000, "limits.Ir = '1%'")).finish(), 1, &["Ir rose", "spin"]);
 }
 
 #[test]

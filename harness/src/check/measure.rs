@@ -1,0 +1,211 @@
+//! From a benchmark to its costs: which runs it takes, and what in their profiles counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use emul_profile::{Detail, Header, Loaded, Round};
+use emul_report::threads::studies;
+
+use super::Trial;
+use super::config::Bench;
+use super::measurement::Measurement;
+use super::runner::{Failure, Runner, logged};
+use super::suite::Case;
+
+/// Marks the note about the precision of call stacks, which a check does not use.
+const NOTE_ON_STACKS: &str = "call paths that were merged";
+/// CodSpeed's libraries say which they are by dumping a part with this label.
+const LABEL_OF_METADATA: &str = "Metadata: ";
+
+/// A case is repeated until about this many instructions are timed, so that reading the clock and
+/// a stray miss are nothing to it ...
+const TIMED_INSTRUCTIONS: u64 = 1_000_000;
+/// ... unless that would take more than this many with the set-up of each iteration.
+const MOST_INSTRUCTIONS: u64 = 30_000_000;
+
+pub(super) struct Measured {
+    pub(super) measurement: Measurement,
+    /// What emul had to say about the runs, such as what leaked into them.
+    pub(super) notes: BTreeSet<String>,
+}
+
+/// What one run gives, by the labels of the parts. The rest of the run has none.
+type Parts = BTreeMap<Option<String>, Part>;
+
+struct Part {
+    loaded: Loaded,
+    round: Option<Round>,
+}
+
+/// One trial, or one for each part that the program names. A case is run for `iterations`, or for as
+/// many as suit it.
+///
+/// The seeds take turns, since they would write the same files. Each leaves its profiles in a folder
+/// of its own under `output`.
+pub(super) fn measure(
+    runner: &Runner<'_>,
+    bench: &Bench,
+    mut iterations: Option<u64>,
+    output: &Path,
+) -> Vec<Trial> {
+    let mut all: BTreeMap<Option<String>, Measured> = BTreeMap::new();
+    for seed in 0..bench.seeds {
+        let folder = output.join(format!("seed-{seed}"));
+        let run = Run { runner, seed, folder: &folder };
+        let parts = match &bench.case {
+            Some(case) => run.case(bench, case, &mut iterations).map(|it| [(None, it)].into()),
+            None => run.program(bench),
+        };
+        let added = parts.and_then(|parts| match seed == 0 || parts.keys().eq(all.keys()) {
+            true => parts.into_iter().try_for_each(|(label, part)| {
+                let measured = all.entry(label).or_insert_with(|| Measured::new(bench));
+                measured.notes.extend(logged(&folder));
+                measured.add(part)
+            }),
+            false => Err("it names other parts than with seed 0".to_owned()),
+        });
+        if let Err(cause) = added {
+            let cause = if seed == 0 { cause } else { format!("with seed {seed}, {cause}") };
+            return vec![(bench.clone(), Err(Failure::of_run(cause, &folder)))];
+        }
+    }
+    let named = |label: Option<String>| label.map_or_else(|| bench.clone(), |it| bench.part(&it));
+    all.into_iter().map(|(label, measured)| (named(label), Ok(measured))).collect()
+}
+
+impl Measured {
+    fn new(bench: &Bench) -> Self {
+        let measurement = Measurement::new(bench.limits.keys().map(String::as_str));
+        Self { measurement, notes: BTreeSet::new() }
+    }
+
+    fn add(&mut self, Part { loaded, round }: Part) -> Result<(), String> {
+        if let Some(round) = round {
+            if *self.measurement.iterations.get_or_insert(round.iterations) != round.iterations {
+                return Err("its harness chose another number of iterations".to_owned());
+            }
+            self.notes.extend(round.has_set_up.then(|| {
+                "it reads a clock itself, so any set-up of its iterations is counted too".to_owned()
+            }));
+        }
+        self.measurement.add_profile(&loaded.profile);
+        // That of a case would be its whole program's.
+        let elapsed =
+            studies(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
+        elapsed.into_iter().for_each(|cycles| self.measurement.add_elapsed(cycles));
+        self.notes.extend(loaded.companion.into_iter().flat_map(|companion| companion.notes));
+        self.notes.retain(|note| !note.contains(NOTE_ON_STACKS));
+        Ok(())
+    }
+}
+
+struct Run<'a> {
+    runner: &'a Runner<'a>,
+    seed: u32,
+    folder: &'a Path,
+}
+
+impl Run<'_> {
+    fn program(&self, bench: &Bench) -> Result<Parts, String> {
+        let whole = self.whole(bench)?;
+        let mut files: BTreeMap<Option<String>, Vec<PathBuf>> = BTreeMap::new();
+        for file in &whole.files {
+            let label = is_dump(file).then(|| header_of(file)).transpose()?.and_then(label_in);
+            files.entry(label).or_default().push(file.clone());
+        }
+        let groups = match files.keys().any(Option::is_some) {
+            true => files.into_iter().map(|(label, files)| Ok((label, load(&files)?))).collect(),
+            false => vec![Ok((None, whole))],
+        };
+        let mut parts = Parts::new();
+        for (label, loaded) in groups.into_iter().collect::<Result<Vec<_>, String>>()? {
+            let is_metadata = label.as_ref().is_some_and(|it| it.starts_with(LABEL_OF_METADATA));
+            if !is_metadata && instructions(&loaded) > 0 {
+                parts.insert(label, Part { loaded, round: None });
+            }
+        }
+        match parts.is_empty() {
+            true => Err("nothing was counted; check its `region` and `options`".to_owned()),
+            false => Ok(parts),
+        }
+    }
+
+    fn case(
+        &self,
+        bench: &Bench,
+        case: &Case,
+        iterations: &mut Option<u64>,
+    ) -> Result<Part, String> {
+        let (loaded, round) = self.round(&case.select(bench, iterations.unwrap_or(1)))?;
+        if iterations.is_none() {
+            let enough = enough_iterations(round, instructions(&loaded));
+            if *iterations.insert(enough.max(round.iterations)) > round.iterations {
+                return self.case(bench, case, iterations);
+            }
+        }
+        Ok(Part { loaded, round: Some(round) })
+    }
+
+    fn round(&self, bench: &Bench) -> Result<(Loaded, Round), String> {
+        let whole = self.whole(bench)?;
+        let mut rounds = Vec::new();
+        for file in &whole.files {
+            let header = match whole.files.len() {
+                1 => whole.profile.header.clone(),
+                _ => header_of(file)?,
+            };
+            rounds.extend(Round::of(&header).map(|round| (file.clone(), round)));
+        }
+        match &rounds[..] {
+            [(file, Ok(round))] if whole.files.len() > 1 => {
+                Ok((load(std::slice::from_ref(file))?, *round))
+            }
+            [(_, Ok(round))] => Ok((whole, *round)),
+            [(_, Err(flaw))] => Err(format!("it cannot be measured: {flaw}")),
+            [] => {
+                Err("its harness's timing loop never ran. If the case is not skipped, build the \
+                       suite with its symbols; if it has them, emul does not know this version"
+                    .to_owned())
+            }
+            _ => {
+                Err("several processes ran a timing loop, where one case was asked for".to_owned())
+            }
+        }
+    }
+
+    fn whole(&self, bench: &Bench) -> Result<Loaded, String> {
+        let loaded = load(&self.runner.profile(bench, self.seed, self.folder)?)?;
+        let lost = loaded.lost().next().map(ToString::to_string);
+        lost.map_or(Ok(loaded), |gap| Err(format!("some of its costs were lost. {gap}")))
+    }
+}
+
+/// A power of two, which every harness can be made to run.
+fn enough_iterations(round: Round, timed: u64) -> u64 {
+    let within = |budget: u64, spent: u64| budget.saturating_mul(round.iterations) / spent.max(1);
+    let most = within(TIMED_INSTRUCTIONS, timed).min(within(MOST_INSTRUCTIONS, round.instructions));
+    1 << most.max(1).ilog2()
+}
+
+fn load(files: &[PathBuf]) -> Result<Loaded, String> {
+    emul_profile::load(files, Detail::Lines, true).map_err(|error| error.to_string())
+}
+
+fn header_of(file: &Path) -> Result<Header, String> {
+    let loaded = emul_profile::load(&[file], Detail::Lines, false);
+    loaded.map(|loaded| loaded.profile.header).map_err(|error| error.to_string())
+}
+
+/// A part's number follows that of the process.
+fn is_dump(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| name.to_string_lossy().matches('.').count() > 2)
+}
+
+fn label_in(header: Header) -> Option<String> {
+    let trigger = header.descriptions.into_iter().find(|it| it.key == "Trigger")?;
+    trigger.value.strip_prefix("Client Request: ").map(str::to_owned)
+}
+
+fn instructions(loaded: &Loaded) -> u64 {
+    loaded.profile.events.column("Ir").map_or(0, |column| loaded.profile.totals()[column])
+}

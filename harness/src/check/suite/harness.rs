@@ -1,0 +1,190 @@
+//! How each benchmark harness lists its cases, and runs one of them.
+
+use std::path::Path;
+use std::{fs, io};
+
+use memchr::memmem;
+
+use super::{Suite, cannot};
+use crate::check::config::Bench;
+use crate::check::runner::{Failure, Runner};
+
+const PYTEST_PLUGIN: &str = "emul_pytest_benchmark";
+const PYTEST_PLUGIN_SOURCE: &str = include_str!("emul_pytest_benchmark.py");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::check) enum Harness {
+    Criterion,
+    Divan,
+    Go,
+    Google,
+    Pytest,
+}
+
+/// What makes a benchmark one case of its program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::check) struct Case {
+    pub(in crate::check) harness: Harness,
+    /// The harness's name for it.
+    id: String,
+}
+
+/// Text that only a program with that harness holds, stripped or not.
+const SIGNATURES: [(&str, Harness); 5] = [
+    ("CRITERION_HOME", Harness::Criterion),
+    ("DIVAN_SAMPLE_COUNT", Harness::Divan),
+    ("test.benchtime", Harness::Go),
+    ("benchmark_list_tests", Harness::Google),
+    ("libbenchmark.so", Harness::Google),
+];
+
+impl Harness {
+    pub(super) fn linked_into(program: &Path) -> io::Result<Option<Self>> {
+        if !program.metadata()?.is_file() {
+            return Ok(None);
+        }
+        let bytes = fs::read(program)?;
+        let holds = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
+        let found =
+            SIGNATURES.iter().find(|(text, _)| bytes.starts_with(b"\x7fELF") && holds(text));
+        Ok(found.map(|&(_, harness)| harness))
+    }
+
+    pub(super) fn cases(
+        self,
+        mut program: Bench,
+        runner: &Runner<'_>,
+        scratch: &Path,
+    ) -> Result<Vec<Bench>, Failure> {
+        self.prepare(&mut program, scratch)?;
+        let mut listing = program.clone();
+        if self == Self::Go {
+            // First, so that the user's overrides it.
+            listing.arguments.insert(0, "-test.bench=.".to_owned());
+        }
+        listing.arguments.extend(words(self.listing_options()));
+        // divan has a plain list only for this test runner.
+        listing.environment.extend((self == Self::Divan).then(|| ("NEXTEST".into(), "1".into())));
+        let listed = runner.natively(&listing, scratch).map_err(|failure| Failure {
+            cause: format!(
+                "its cases could not be listed: {}. If the suite itself runs, emul does not know \
+                 this version of {}",
+                failure.cause,
+                Suite::Program(self)
+            ),
+            ..failure
+        })?;
+        let case = |id: &str| {
+            let case = Case { harness: self, id: id.to_owned() };
+            // divan's names all start with that of the program's crate.
+            let name = id.split_once("::").filter(|_| self == Self::Divan).map_or(id, |it| it.1);
+            Bench { case: Some(case), ..program.part(name) }
+        };
+        Ok(listed.lines().filter_map(|line| self.listed_id(line)).map(case).collect())
+    }
+
+    fn prepare(self, program: &mut Bench, scratch: &Path) -> Result<(), String> {
+        match self {
+            // Otherwise it asks Cargo for a folder, in which it then has nothing to write.
+            Self::Criterion => {
+                program.environment.entry("CRITERION_HOME".into()).or_insert("/nonexistent".into());
+            }
+            Self::Pytest => {
+                let plugin = scratch.join(PYTEST_PLUGIN).with_extension("py");
+                fs::write(&plugin, PYTEST_PLUGIN_SOURCE)
+                    .map_err(|error| cannot("write", &plugin, &error))?;
+                let path = program.variable("PYTHONPATH").map(|path| format!("{path}:"));
+                let path = format!("{}{}", path.unwrap_or_default(), scratch.display());
+                program.environment.insert("PYTHONPATH".into(), path);
+                let options =
+                    ["-p", PYTEST_PLUGIN, "-p", "no:cacheprovider", "--benchmark-disable"];
+                program.arguments.extend(words(&options));
+            }
+            Self::Divan | Self::Go | Self::Google => {}
+        }
+        Ok(())
+    }
+
+    fn listing_options(self) -> &'static [&'static str] {
+        match self {
+            Self::Criterion => &["--bench", "--list"],
+            Self::Divan => &["--list", "--format", "terse"],
+            // Go finds sub-benchmarks only by running their parents.
+            Self::Go => &["-test.run=^$", "-test.benchtime=1x", "-test.count=1", "-test.cpu=1"],
+            Self::Google => &["--benchmark_list_tests=true"],
+            Self::Pytest => &["--collect-only", "--quiet"],
+        }
+    }
+
+    fn listed_id(self, line: &str) -> Option<&str> {
+        match self {
+            Self::Criterion | Self::Divan => {
+                line.strip_suffix(": benchmark").or(line.strip_suffix(": bench"))
+            }
+            Self::Go => {
+                let mut fields = line[line.find("Benchmark")?..].split('\t').map(str::trim);
+                fields.next().filter(|_| fields.next() == Some("1"))
+            }
+            Self::Google => Some(line).filter(|line| !line.trim().is_empty()),
+            Self::Pytest => line.strip_prefix("emul case: "),
+        }
+    }
+}
+
+impl Case {
+    /// Has `bench`'s program run this case alone, so that its last round is warm and has about
+    /// this many iterations.
+    pub(in crate::check) fn select(&self, bench: &Bench, iterations: u64) -> Bench {
+        let (mut bench, id) = (bench.clone(), &self.id);
+        let options = match self.harness {
+            // The user's arguments have chosen the cases, and these two cannot override them.
+            Harness::Criterion | Harness::Divan => {
+                bench.arguments.clear();
+                match self.harness {
+                    Harness::Criterion => words(&["--bench", "--profile-time=1", &only(id)]),
+                    _ => words(&[
+                        "--bench",
+                        "--timer=tsc",
+                        "--threads=1",
+                        "--skip-ext-time=true",
+                        "--min-time=0",
+                        "--max-time=1000000",
+                        "--sample-count=2",
+                        &format!("--sample-size={iterations}"),
+                        "--exact",
+                        id,
+                    ]),
+                }
+            }
+            Harness::Go => words(&[
+                "-test.run=^$",
+                "-test.cpu=1",
+                "-test.count=2",
+                &format!("-test.benchtime={iterations}x"),
+                &format!("-test.bench={}", id.split('/').map(only).collect::<Vec<_>>().join("/")),
+            ]),
+            Harness::Google => {
+                words(&["--benchmark_repetitions=2", &format!("--benchmark_filter={}", only(id))])
+            }
+            Harness::Pytest => {
+                words(&[&format!("--emul-case={id}"), &format!("--emul-iterations={iterations}")])
+            }
+        };
+        bench.arguments.extend(options);
+        bench.options.push(format!("--round={}:{iterations}", Suite::Program(self.harness)));
+        bench
+    }
+}
+
+fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}
+
+/// A regular expression for just this text, in Rust's, Go's and POSIX's syntax alike.
+fn only(text: &str) -> String {
+    let quoted = text.chars().map(|it| match it {
+        '\\' | '.' | '+' | '*' | '?' | '(' | ')' | '|' | '[' | '{' | '^' | '$' => format!("\\{it}"),
+        _ => it.to_string(),
+    });
+    format!("^{}$", quoted.collect::<String>())
+}
