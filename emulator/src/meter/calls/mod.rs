@@ -226,7 +226,9 @@ impl Calls {
         self.graph.prepare_charge(stack, depth as usize);
         let totals = stack.totals();
         for (column, amount) in columns.into_iter().zip(amounts) {
-            totals[usize::from(column)] += amount;
+            // The total of a fixed event is below zero while a fault has taken its block back.
+            let total = &mut totals[usize::from(column)];
+            *total = total.wrapping_add(amount);
         }
     }
 
