@@ -1,5 +1,8 @@
 //! Encodes the few x86-64 instructions that the translator adds to the guest's own.
 
+#[cfg(test)]
+mod tests;
+
 use crate::registers::Gpr;
 
 /// A place in the arena, as an offset from its start.
@@ -55,6 +58,7 @@ impl Mem {
     }
 
     pub(super) fn indexed(self, index: Gpr, scale: u8) -> Self {
+        debug_assert!(index != Gpr::Rsp && self.base != Base::Arena, "that has no encoding");
         Self { index: Some((index, scale)), ..self }
     }
 
@@ -168,7 +172,7 @@ impl Asm {
     pub(super) fn load(&mut self, size: Size, to: Gpr, from: impl Into<Operand>) {
         let from = from.into();
         match size {
-            Size::Byte => self.encode(Size::Dword, &[0x0f, 0xb6], to as u8, from, &[]),
+            Size::Byte => self.encode(Size::Byte, &[0x0f, 0xb6], to as u8, from, &[]),
             Size::Word => self.encode(Size::Dword, &[0x0f, 0xb7], to as u8, from, &[]),
             _ => self.encode(size, &[0x8b], to as u8, from, &[]),
         }
@@ -190,7 +194,7 @@ impl Asm {
     }
 
     pub(super) fn store(&mut self, size: Size, to: Mem, from: Gpr) {
-        self.encode(size, &[0x88 | u8::from(size != Size::Byte)], from as u8, to.into(), &[]);
+        self.encode_pair(size, 0x88, from, to.into());
     }
 
     pub(super) fn mov(&mut self, to: Gpr, from: impl Into<Operand>) {
@@ -226,23 +230,11 @@ impl Asm {
     }
 
     pub(super) fn alu(&mut self, operation: Alu, size: Size, to: Gpr, from: impl Into<Operand>) {
-        self.encode(
-            size,
-            &[(operation as u8) << 3 | 2 | u8::from(size != Size::Byte)],
-            to as u8,
-            from.into(),
-            &[],
-        );
+        self.encode_pair(size, (operation as u8) << 3 | 2, to, from.into());
     }
 
     pub(super) fn alu_memory(&mut self, operation: Alu, size: Size, to: Mem, from: Gpr) {
-        self.encode(
-            size,
-            &[(operation as u8) << 3 | u8::from(size != Size::Byte)],
-            from as u8,
-            to.into(),
-            &[],
-        );
+        self.encode_pair(size, (operation as u8) << 3, from, to.into());
     }
 
     pub(super) fn alu_constant(
@@ -261,7 +253,7 @@ impl Asm {
     }
 
     pub(super) fn increment(&mut self, size: Size, counter: Mem) {
-        self.encode(size, &[0xff], 0, counter.into(), &[]);
+        self.encode(size, &[0xfe | u8::from(size != Size::Byte)], 0, counter.into(), &[]);
     }
 
     /// Leaves the flags alone.
@@ -270,7 +262,13 @@ impl Asm {
     }
 
     pub(super) fn shift(&mut self, direction: Shift, size: Size, register: Gpr, bits: u32) {
-        self.encode(size, &[0xc1], direction as u8, register.into(), &[bits as u8]);
+        self.encode(
+            size,
+            &[0xc0 | u8::from(size != Size::Byte)],
+            direction as u8,
+            register.into(),
+            &[bits as u8],
+        );
     }
 
     /// `rorx`, which needs BMI2.
@@ -420,6 +418,13 @@ impl Asm {
         branch
     }
 
+    /// For a register and an operand of one size, given the opcode for bytes.
+    #[inline(always)]
+    fn encode_pair(&mut self, size: Size, opcode: u8, register: Gpr, operand: Operand) {
+        let field = register as u8 | if needs_rex(size, register) { FORCE_REX } else { 0 };
+        self.encode(size, &[opcode | u8::from(size != Size::Byte)], field, operand, &[]);
+    }
+
     /// Builds the instruction in a fixed buffer, because this is most of the translator's time.
     #[inline(always)]
     fn encode(
@@ -441,10 +446,12 @@ impl Asm {
         };
         out.push_if(size == Size::Word, 0x66);
         let extensions = u8::from(size == Size::Qword) << 3
-            | (register >> 3) << 2
+            | (register >> 3 & 1) << 2
             | (index >> 3) << 1
             | base >> 3;
-        out.push_if(extensions != 0, 0x40 | extensions);
+        let is_forced = register & FORCE_REX != 0
+            || matches!(operand, Operand::Register(register) if needs_rex(size, register));
+        out.push_if(extensions != 0 || is_forced, 0x40 | extensions);
         out.extend(opcode);
         let register = (register & 7) << 3;
         match operand {
@@ -521,6 +528,14 @@ impl Encoding {
             _ => {}
         }
     }
+}
+
+/// In an instruction's register field: it needs a REX prefix even if no bit of that is set.
+const FORCE_REX: u8 = 0x10;
+
+/// Without the prefix, the numbers of spl, bpl, sil and dil mean ah, ch, dh and bh.
+fn needs_rex(size: Size, register: Gpr) -> bool {
+    size == Size::Byte && register as u8 >= Gpr::Rsp as u8
 }
 
 fn immediate_length(size: Size) -> usize {
