@@ -87,9 +87,14 @@ impl Arena {
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start as usize), range.len()) }
     }
 
-    /// Runs generated code until it exits. `routine` must be the entry routine, and the header's
-    /// pointers must be fresh: this is where the engine vouches for all that it has generated.
-    pub(super) fn enter(&mut self, routine: CodeAddr) {
+    /// Runs generated code until it exits. Writing to the arena is safe only because this is not:
+    /// nothing else runs those bytes, or follows the header's pointers.
+    ///
+    /// # Safety
+    ///
+    /// `routine` must be the entry routine. All code that it can reach must be as the translator
+    /// emitted it, and every pointer in the header valid for what that code does with it.
+    pub(super) unsafe fn enter(&mut self, routine: CodeAddr) {
         // SAFETY: the entry routine saves the stack pointer, and the exit routine restores it along
         // with fs, the flags and MXCSR before jumping to the address pushed here. Jumps are used
         // both ways so that the host's return predictor keeps the guest's calls.
