@@ -8,7 +8,7 @@ use crate::linux::AddressSpace;
 use crate::meter::{Meter, Transfer};
 use crate::processor::Stop;
 use crate::registers::Registers;
-use crate::{GuestAddr, Tool};
+use crate::{CodeOracle, GuestAddr};
 
 pub(crate) trait Engine {
     /// Runs the meter's current thread. On return the registers are the guest's own, and the meter
@@ -22,6 +22,11 @@ pub(crate) trait Engine {
 
     fn code_changed(&mut self, range: Range<GuestAddr>, meter: &mut Meter);
 
+    /// Whether it asks [`CodeOracle::allocator_part`].
+    fn observes_allocations(&self) -> bool {
+        false
+    }
+
     /// Hands the meter the block counts that the engine keeps itself.
     fn flush_counts(&mut self, meter: &mut Meter);
 
@@ -31,7 +36,7 @@ pub(crate) trait Engine {
 
 pub(crate) struct RunContext<'a> {
     pub meter: &'a mut Meter,
-    pub tool: &'a mut dyn Tool,
+    pub tool: &'a mut dyn CodeOracle,
     pub memory: &'a AddressSpace,
 }
 

@@ -2,6 +2,7 @@
 
 mod abi;
 mod address;
+mod allocators;
 mod architecture;
 mod counts;
 mod engine;
@@ -33,4 +34,6 @@ pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation
 pub use plan::{CallPlan, Optimisation, Plan};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use session::run;
-pub use tool::{CodeEvent, ExecPlan, Guest, JumpKind, ObjectId, Tool};
+pub use tool::{
+    CodeEvent, CodeOracle, ExecPlan, Guest, GuestControl, JumpKind, ObjectId, Tool, ToolEvent,
+};

@@ -67,7 +67,7 @@ pub enum Observation {
         cost: MissCost,
         place: Place,
     },
-    /// A call of the tool's [allocator](crate::Tool::allocator_part) has begun, and has ended.
+    /// A call of the tool's [allocator](crate::CodeOracle::allocator_part) has begun, and has ended.
     Allocating {
         size: u64,
         place: Place,

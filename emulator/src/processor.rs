@@ -27,6 +27,7 @@ pub(crate) trait Processor {
         &mut self,
         thread: ThreadId,
         registers: &Registers,
+        memory: &AddressSpace,
         span: [u64; 2],
         activity: Activity,
     );

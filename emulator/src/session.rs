@@ -8,6 +8,7 @@ use std::path::Path;
 use emul_cachesim::{Event, Instructions};
 use emul_callgraph::{FunctionId, Site};
 
+use crate::allocators::WithAllocators;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::linux::{self, AddressSpace};
 use crate::meter::{Meter, Position, Transfer};
@@ -15,8 +16,8 @@ use crate::native::NativeEngine;
 use crate::processor::{Processor, Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
 use crate::{
-    Activity, CodeEvent, Counts, ExecPlan, Guest, GuestAddr, InstructionId, Launch, LaunchError,
-    Place, Plan, ProcessEvent, ThreadId, Tool,
+    Activity, CodeEvent, Counts, ExecPlan, Guest, GuestAddr, GuestControl, InstructionId, Launch,
+    LaunchError, Observation, Place, Plan, ProcessEvent, ThreadId, Tool, ToolEvent,
 };
 
 /// Tools hear of progress after about this many instructions.
@@ -28,7 +29,15 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
     let loaded = linux::load(launch)?;
     let (engine, meter) = start_engine(&loaded, plan).map_err(LaunchError::Setup)?;
     let last_slice = (ThreadId(1), SliceReport::default());
-    let mut session = Session { engine, meter, tool, next_progress: PROGRESS_INTERVAL, last_slice };
+    let oracle = WithAllocators::new(tool);
+    let mut session = Session {
+        engine,
+        meter,
+        oracle,
+        observations: Vec::new(),
+        next_progress: PROGRESS_INTERVAL,
+        last_slice,
+    };
     loaded.run(&mut session)
 }
 
@@ -50,7 +59,9 @@ fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, 
 struct Session<'t> {
     engine: Box<dyn Engine>,
     meter: Meter,
-    tool: &'t mut dyn Tool,
+    oracle: WithAllocators<'t>,
+    /// An empty buffer, to swap for the meter's.
+    observations: Vec<Observation>,
     next_progress: Instructions,
     /// The thread that the current core's models last ran, and what that slice showed.
     last_slice: (ThreadId, SliceReport),
@@ -73,18 +84,14 @@ impl Processor for Session<'_> {
         if slice.placement.is_some() {
             self.last_slice = (slice.thread, self.meter.end_on_core());
         }
-        self.hand_over_observations();
+        self.hand_over_observations(registers, memory);
         for note in self.meter.take_notes() {
-            self.show(registers, memory, |tool, guest| {
-                tool.on_process_event(ProcessEvent::Note(&note), guest)
-            });
+            self.tell(ToolEvent::Process(ProcessEvent::Note(&note)), registers, memory);
         }
         if self.meter.clock().instructions() >= self.next_progress {
             self.next_progress = self.meter.clock().instructions() + PROGRESS_INTERVAL;
             self.meter.sample_stack();
-            self.show(registers, memory, |tool, guest| {
-                tool.on_code_event(CodeEvent::Progress, guest)
-            });
+            self.tell(ToolEvent::Progress, registers, memory);
         }
         stop
     }
@@ -101,12 +108,13 @@ impl Processor for Session<'_> {
         &mut self,
         thread: ThreadId,
         registers: &Registers,
+        memory: &AddressSpace,
         span: [u64; 2],
         activity: Activity,
     ) {
         self.meter.switch_to(thread);
         self.meter.spent(span, activity, registers.program_counter(), self.last_slice.0 == thread);
-        self.hand_over_observations();
+        self.hand_over_observations(registers, memory);
     }
 
     fn code_changed(&mut self, range: Range<GuestAddr>) {
@@ -125,8 +133,11 @@ impl Processor for Session<'_> {
         match event {
             ProcessEvent::SignalDelivered { interrupted_stack } if self.meter.tracks_calls() => {
                 let stack = interrupted_stack - registers.return_slot_offset();
-                entered =
-                    self.meter.calls_mut().enter_handler(stack.0, position(registers), self.tool);
+                entered = self.meter.calls_mut().enter_handler(
+                    stack.0,
+                    position(registers),
+                    &mut self.oracle,
+                );
             }
             ProcessEvent::SignalReturned if self.meter.tracks_calls() => {
                 self.meter.leave_handler(position(registers), memory);
@@ -142,7 +153,7 @@ impl Processor for Session<'_> {
             self.engine.release(&mut self.meter);
         }
         self.report_hooks(None, registers, memory);
-        self.show(registers, memory, |tool, guest| tool.on_process_event(event, guest));
+        self.tell(ToolEvent::Process(event), registers, memory);
         self.report_hooks(entered, registers, memory);
         if matches!(event, ProcessEvent::ThreadEnded) {
             self.meter.end_thread();
@@ -150,7 +161,7 @@ impl Processor for Session<'_> {
     }
 
     fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan {
-        self.tool.plan_exec(program, arguments, can_follow)
+        self.oracle.tool.plan_exec(program, arguments, can_follow)
     }
 }
 
@@ -163,13 +174,13 @@ impl Session<'_> {
     ) -> Stop {
         loop {
             if self.meter.tracks_calls() {
-                self.meter.ensure_frame(position(registers), self.tool);
+                self.meter.ensure_frame(position(registers), &mut self.oracle);
             }
-            let mut context = RunContext { meter: &mut self.meter, tool: self.tool, memory };
+            let mut context = RunContext { meter: &mut self.meter, tool: &mut self.oracle, memory };
             let entered = match self.engine.run(registers, budget, &mut context) {
                 Outcome::Stop(stop) => return stop,
                 Outcome::Transfer(transfer) => {
-                    self.meter.follow(transfer, position(registers), self.tool, memory)
+                    self.meter.follow(transfer, position(registers), &mut self.oracle, memory)
                 }
                 #[cfg(feature = "unicorn")]
                 Outcome::Hooked(entered) => entered,
@@ -191,9 +202,7 @@ impl Session<'_> {
         let mut bytes = [[0; 8]; 6];
         if memory.read(registers.client_request(), bytes.as_flattened_mut()).is_ok() {
             let words = bytes.map(u64::from_le_bytes);
-            if let Some(answer) =
-                self.show(registers, memory, |tool, guest| tool.on_client_request(words, guest))
-            {
+            if let Some(answer) = self.tell(ToolEvent::ClientRequest(words), registers, memory) {
                 registers.answer_client_request(answer);
             }
             self.report_hooks(None, registers, memory);
@@ -204,7 +213,7 @@ impl Session<'_> {
         let return_slot = position(registers).stack_pointer;
         if registers.return_from_entry(value, memory) {
             let transfer = Transfer::Return { site: Site::NONE, return_slot };
-            self.meter.follow(transfer, position(registers), self.tool, memory);
+            self.meter.follow(transfer, position(registers), &mut self.oracle, memory);
             self.report_hooks(None, registers, memory);
         }
     }
@@ -223,38 +232,43 @@ impl Session<'_> {
                 outermost: left.outermost,
                 returned: left.returned,
             };
-            self.show(registers, memory, |tool, guest| tool.on_code_event(event, guest));
+            self.tell(ToolEvent::Code(event), registers, memory);
         }
-        let event = entered?;
-        self.show(registers, memory, |tool, guest| {
-            guest.just_entered = true;
-            tool.on_code_event(event, guest);
-            guest.result
-        })
+        self.tell(ToolEvent::Code(entered?), registers, memory)
     }
 
-    fn hand_over_observations(&mut self) {
-        self.meter.take_observations(|thread, seen| self.tool.observe(thread, seen));
-    }
-
-    fn show<T>(
+    /// Gives the tool's answer.
+    fn tell(
         &mut self,
+        event: ToolEvent<'_>,
         registers: &Registers,
         memory: &AddressSpace,
-        to: impl FnOnce(&mut dyn Tool, &mut View<'_>) -> T,
-    ) -> T {
-        self.hand_over_observations();
-        to(
-            self.tool,
-            &mut View {
-                engine: &mut *self.engine,
-                meter: &mut self.meter,
-                registers,
-                memory,
-                just_entered: false,
-                result: None,
-            },
-        )
+    ) -> Option<u64> {
+        self.hand_over_observations(registers, memory);
+        self.dispatch(event, registers, memory)
+    }
+
+    fn hand_over_observations(&mut self, registers: &Registers, memory: &AddressSpace) {
+        let mut observations = std::mem::take(&mut self.observations);
+        self.meter.swap_observations(&mut observations);
+        if !observations.is_empty() {
+            self.dispatch(ToolEvent::Observed(&observations), registers, memory);
+            observations.clear();
+        }
+        self.observations = observations;
+    }
+
+    fn dispatch(
+        &mut self,
+        event: ToolEvent<'_>,
+        registers: &Registers,
+        memory: &AddressSpace,
+    ) -> Option<u64> {
+        let just_entered = matches!(event, ToolEvent::Code(CodeEvent::Entered { .. }));
+        let (engine, meter) = (&mut *self.engine, &mut self.meter);
+        let mut view = View { engine, meter, registers, memory, just_entered, answer: None };
+        self.oracle.tool.on(event, &mut view);
+        view.answer
     }
 }
 
@@ -274,8 +288,7 @@ struct View<'a> {
     registers: &'a Registers,
     memory: &'a AddressSpace,
     just_entered: bool,
-    /// Set if the function just entered is to return this without running.
-    result: Option<u64>,
+    answer: Option<u64>,
 }
 
 impl Guest for View<'_> {
@@ -293,10 +306,6 @@ impl Guest for View<'_> {
 
     fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> bool {
         self.memory.read(address, bytes).is_ok()
-    }
-
-    fn write(&mut self, address: GuestAddr, bytes: &[u8]) -> bool {
-        self.memory.write(address, bytes).is_ok()
     }
 
     fn argument(&self, index: usize) -> u64 {
@@ -340,8 +349,26 @@ impl Guest for View<'_> {
         self.memory.stack_around(self.registers.stack_pointer())
     }
 
-    fn return_at_once(&mut self, value: u64) {
-        self.result = Some(value);
+    fn is_collecting(&self, thread: ThreadId) -> bool {
+        self.meter.calls().is_collecting(thread)
+    }
+
+    fn is_instrumenting(&self) -> bool {
+        self.meter.is_instrumenting()
+    }
+
+    fn observes_allocations(&self) -> bool {
+        self.engine.observes_allocations()
+    }
+}
+
+impl GuestControl for View<'_> {
+    fn write(&mut self, address: GuestAddr, bytes: &[u8]) -> bool {
+        self.memory.write(address, bytes).is_ok()
+    }
+
+    fn answer(&mut self, value: u64) {
+        self.answer = Some(value);
     }
 
     fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
@@ -358,16 +385,8 @@ impl Guest for View<'_> {
         self.meter.take_counts(None, false);
     }
 
-    fn is_collecting(&self, thread: ThreadId) -> bool {
-        self.meter.calls().is_collecting(thread)
-    }
-
     fn set_collecting(&mut self, thread: ThreadId, on: bool) {
         self.meter.calls_mut().set_collecting(thread, on, self.just_entered);
-    }
-
-    fn is_instrumenting(&self) -> bool {
-        self.meter.is_instrumenting()
     }
 
     fn set_instrumenting(&mut self, on: bool) {

@@ -14,9 +14,12 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId(pub u32);
 
-/// The four questions about code are asked while translating, about code that may never run, and
-/// their answers are kept for as long as it stays mapped. All but `object_at` need call tracking.
-pub trait Tool {
+/// What the emulator asks about code.
+///
+/// It asks while translating, in any order and about code that may never run, and keeps the answers
+/// for as long as the code stays mapped. So answering must have no effect, beyond handing out ids
+/// and filling caches. All but `object_at` need call tracking.
+pub trait CodeOracle {
     fn object_at(&mut self, address: GuestAddr) -> ObjectId;
 
     /// The function that a call to `target` enters.
@@ -30,21 +33,8 @@ pub trait Tool {
     /// The name of the function that holds an instruction, for a message.
     fn function_name(&mut self, address: GuestAddr) -> String;
 
-    fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest);
-
-    fn on_code_event(&mut self, event: CodeEvent, guest: &mut dyn Guest);
-
-    /// Answers one of Valgrind's client requests. `None` leaves the guest's default.
-    fn on_client_request(&mut self, words: [u64; 6], guest: &mut dyn Guest) -> Option<u64>;
-
-    /// Without `can_follow`, the program runs natively whatever the plan.
-    fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan;
-
-    /// What a thread has done since the last event, in order.
-    fn observe(&mut self, _thread: ThreadId, _observations: &[Observation]) {}
-
     /// Where `address` is in `function`, if that is an allocator whose calls are to be observed: one
-    /// that takes a size, and returns the block by a return of its own. Asked while translating.
+    /// that takes a size, and returns the block.
     fn allocator_part(
         &mut self,
         _function: FunctionId,
@@ -52,6 +42,26 @@ pub trait Tool {
     ) -> Option<AllocatorPart> {
         None
     }
+}
+
+pub trait Tool: CodeOracle {
+    fn on(&mut self, event: ToolEvent<'_>, guest: &mut dyn GuestControl);
+
+    /// Without `can_follow`, the program runs natively whatever the plan.
+    fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan;
+}
+
+/// Something that has happened to the thread that the [`Guest`] shows.
+#[derive(Clone, Copy, Debug)]
+pub enum ToolEvent<'a> {
+    Process(ProcessEvent<'a>),
+    Code(CodeEvent),
+    /// Comes after about every 100,000 instructions.
+    Progress,
+    /// One of Valgrind's. It keeps the guest's default unless it gets a [`GuestControl::answer`].
+    ClientRequest([u64; 6]),
+    /// What the thread has done since the last event, in order.
+    Observed(&'a [Observation]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +80,6 @@ pub enum CodeEvent {
     Entered { function: FunctionId, outermost: bool },
     /// Its frame has closed: by a return, or else by unwinding.
     Left { function: FunctionId, outermost: bool, returned: bool },
-    /// A slice is over: at least every million instructions.
-    Progress,
 }
 
 pub enum ExecPlan {
@@ -91,8 +99,6 @@ pub trait Guest {
 
     /// Whether the whole range could be read.
     fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> bool;
-
-    fn write(&mut self, address: GuestAddr, bytes: &[u8]) -> bool;
 
     /// An integer argument, counted from 0, of the function just entered.
     fn argument(&self, index: usize) -> u64;
@@ -116,8 +122,21 @@ pub trait Guest {
     /// The memory that this thread's stack can take up.
     fn stack(&self) -> std::ops::Range<GuestAddr>;
 
-    /// Has the function just entered return `value` without running.
-    fn return_at_once(&mut self, value: u64);
+    fn is_collecting(&self, thread: ThreadId) -> bool;
+
+    fn is_instrumenting(&self) -> bool;
+
+    /// Whether the engine heeds [`CodeOracle::allocator_part`].
+    fn observes_allocations(&self) -> bool;
+}
+
+/// What a tool may do to the stopped guest and to its counts.
+pub trait GuestControl: Guest {
+    /// Whether the whole range could be written.
+    fn write(&mut self, address: GuestAddr, bytes: &[u8]) -> bool;
+
+    /// Gives a client request its result, or has the function just entered return it without running.
+    fn answer(&mut self, value: u64);
 
     /// The collected costs since the last call, of one thread's contexts (which needs
     /// `separate_threads`) or of all. They start again from zero; caches and frames stay. The call
@@ -129,12 +148,8 @@ pub trait Guest {
     /// Counts a call for each of this thread's open frames.
     fn count_open_calls(&mut self);
 
-    fn is_collecting(&self, thread: ThreadId) -> bool;
-
     /// Needs call tracking. While it is off, caches, predictors and frames are still updated.
     fn set_collecting(&mut self, thread: ThreadId, on: bool);
-
-    fn is_instrumenting(&self) -> bool;
 
     /// Stopping closes all frames.
     fn set_instrumenting(&mut self, on: bool);

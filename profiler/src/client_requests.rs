@@ -26,7 +26,11 @@ pub(crate) enum Request {
 }
 
 /// `None` for a request that is unknown, or meant for another tool.
-pub(crate) fn decode(words: [u64; 6], tool: ToolKind, guest: &mut dyn Guest) -> Option<Request> {
+pub(crate) fn decode(
+    words: [u64; 6],
+    tool: ToolKind,
+    guest: &mut dyn GuestControl,
+) -> Option<Request> {
     let [number, first, second, ..] = words;
     let (address, tool_number) = (GuestAddr(first), number & 0xffff);
     Some(match (tool, number & !0xffff, tool_number) {
@@ -52,7 +56,12 @@ pub(crate) fn decode(words: [u64; 6], tool: ToolKind, guest: &mut dyn Guest) -> 
 }
 
 /// Writes as much as fits, and returns the room that all of it needs.
-fn give_tool_name(tool: ToolKind, buffer: GuestAddr, room: u64, guest: &mut dyn Guest) -> u64 {
+fn give_tool_name(
+    tool: ToolKind,
+    buffer: GuestAddr,
+    room: u64,
+    guest: &mut dyn GuestControl,
+) -> u64 {
     let name = tool.name().as_bytes();
     if let Some(room) = room.checked_sub(1) {
         guest.write(buffer, &[&name[..name.len().min(room as usize)], &[0]].concat());

@@ -4,11 +4,11 @@
 //! is open for every thread of every process while any of them is inside it. Another process's
 //! region is noticed at each system call and slice, so at once by a thread that waited for it.
 
-use emul_emulator::{Guest, ThreadId};
+use emul_emulator::{Guest, GuestControl, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::Collection;
-use crate::family::{Counter, Family};
+use crate::process_tree::{Counter, ProcessTree};
 
 /// Bounds what is kept about handlers that never return.
 const MOST_HANDLERS: usize = 64;
@@ -41,13 +41,13 @@ impl Collecting {
         }
     }
 
-    pub(crate) fn toggle(&mut self, guest: &mut dyn Guest) {
+    pub(crate) fn toggle(&mut self, guest: &mut dyn GuestControl) {
         self.state(guest).toggled ^= true;
         self.apply(guest.thread(), guest);
     }
 
     /// A handler is no part of the function that it interrupts.
-    pub(crate) fn enter_handler(&mut self, guest: &mut dyn Guest) {
+    pub(crate) fn enter_handler(&mut self, guest: &mut dyn GuestControl) {
         if self.has_toggles {
             let state = self.state(guest);
             state.interrupted.truncate(MOST_HANDLERS);
@@ -56,7 +56,7 @@ impl Collecting {
         }
     }
 
-    pub(crate) fn leave_handler(&mut self, guest: &mut dyn Guest) {
+    pub(crate) fn leave_handler(&mut self, guest: &mut dyn GuestControl) {
         let state = self.state(guest);
         if let Some(toggled) = state.interrupted.pop() {
             state.toggled = toggled;
@@ -64,54 +64,54 @@ impl Collecting {
         }
     }
 
-    pub(crate) fn enter_region(&mut self, family: &Family, guest: &mut dyn Guest) {
+    pub(crate) fn enter_region(&mut self, processes: &ProcessTree, guest: &mut dyn GuestControl) {
         self.state(guest).regions += 1;
-        family.add(Counter::OpenRegions, 1);
-        self.follow_regions(family, guest);
+        processes.add(Counter::OpenRegions, 1);
+        self.follow_regions(processes, guest);
     }
 
-    pub(crate) fn leave_region(&mut self, family: &Family, guest: &mut dyn Guest) {
+    pub(crate) fn leave_region(&mut self, processes: &ProcessTree, guest: &mut dyn GuestControl) {
         let state = self.state(guest);
         if state.regions > 0 {
             state.regions -= 1;
-            family.subtract(Counter::OpenRegions, 1);
+            processes.subtract(Counter::OpenRegions, 1);
         }
-        self.follow_regions(family, guest);
+        self.follow_regions(processes, guest);
     }
 
-    pub(crate) fn follow_regions(&mut self, family: &Family, guest: &mut dyn Guest) {
-        if self.has_regions && self.region_is_open != (family.get(Counter::OpenRegions) > 0) {
+    pub(crate) fn follow_regions(&mut self, processes: &ProcessTree, guest: &mut dyn GuestControl) {
+        if self.has_regions && self.region_is_open != (processes.get(Counter::OpenRegions) > 0) {
             self.region_is_open ^= true;
             guest.threads().into_iter().for_each(|thread| self.apply(thread, guest));
         }
     }
 
-    pub(crate) fn thread_started(&mut self, family: &Family, guest: &mut dyn Guest) {
-        self.follow_regions(family, guest);
+    pub(crate) fn thread_started(&mut self, processes: &ProcessTree, guest: &mut dyn GuestControl) {
+        self.follow_regions(processes, guest);
         self.apply(guest.thread(), guest);
     }
 
-    pub(crate) fn thread_ended(&mut self, family: &Family, guest: &mut dyn Guest) {
+    pub(crate) fn thread_ended(&mut self, processes: &ProcessTree, guest: &mut dyn GuestControl) {
         if let Some(state) = self.threads.remove(&guest.thread()) {
-            family.subtract(Counter::OpenRegions, state.regions);
-            self.follow_regions(family, guest);
+            processes.subtract(Counter::OpenRegions, state.regions);
+            self.follow_regions(processes, guest);
         }
     }
 
     /// The child has its own copy of the one thread's open frames.
-    pub(crate) fn forked(&mut self, family: &Family, guest: &dyn Guest) {
+    pub(crate) fn forked(&mut self, processes: &ProcessTree, guest: &dyn Guest) {
         self.threads.retain(|&thread, _| thread == guest.thread());
-        family.add(Counter::OpenRegions, self.open_regions());
+        processes.add(Counter::OpenRegions, self.open_regions());
     }
 
     /// The program is ending, and its frames with it.
-    pub(crate) fn close_regions(&mut self, family: &Family) {
-        family.subtract(Counter::OpenRegions, self.open_regions());
+    pub(crate) fn close_regions(&mut self, processes: &ProcessTree) {
+        processes.subtract(Counter::OpenRegions, self.open_regions());
     }
 
     /// Undoes [`Self::close_regions`] after an `exec` that failed.
-    pub(crate) fn reopen_regions(&mut self, family: &Family) {
-        family.add(Counter::OpenRegions, self.open_regions());
+    pub(crate) fn reopen_regions(&mut self, processes: &ProcessTree) {
+        processes.add(Counter::OpenRegions, self.open_regions());
     }
 
     fn open_regions(&self) -> u64 {
@@ -122,7 +122,7 @@ impl Collecting {
         self.threads.entry(guest.thread()).or_default()
     }
 
-    fn apply(&self, thread: ThreadId, guest: &mut dyn Guest) {
+    fn apply(&self, thread: ThreadId, guest: &mut dyn GuestControl) {
         let toggled = self.threads.get(&thread).is_some_and(|state| state.toggled);
         let on = (self.at_start || self.region_is_open) != toggled;
         if guest.is_collecting(thread) != on {

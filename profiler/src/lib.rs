@@ -3,29 +3,28 @@
 //! A [`Profiler`] answers the emulator's questions about code, decides when costs are collected
 //! and dumped, gives the counts names, and writes the files and the summary.
 
+mod analysis;
 mod client_requests;
 mod code;
 mod collecting;
 mod convert;
-mod family;
 mod guest_text;
-mod measure;
 mod messages;
-mod observe;
 mod output;
 mod pattern;
+mod process_tree;
 mod profiler;
 mod recorder;
 mod selection;
 mod settings;
 
-pub use family::Legacy;
-pub use measure::CallPattern;
+pub use analysis::CallPattern;
 pub use messages::printable;
 pub use output::{NameTemplate, TemplateError};
 pub use pattern::Pattern;
-pub use profiler::{Exporter, Invocation, Profiler, SetupError};
+pub use process_tree::Legacy;
+pub use profiler::{Invocation, Profiler, SetupError};
 pub use settings::{
-    Children, Collection, Conventions, Graph, LogTarget, Logging, Measurements, Naming, Output,
+    Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements, Naming, Output,
     PerFunction, Settings, Simulation, TimeUnit, ToolKind, Unnamed,
 };

@@ -4,20 +4,19 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use emul_cachesim::Event;
-use emul_emulator::{Ending, Guest, ThreadId};
+use emul_emulator::{Ending, Guest, GuestControl, ThreadId};
 use emul_profile::{
     Description, Ended, FileNames, Header, Ordinal, Provenance, Rank, SaveError, Unprofiled,
     remove_leftovers,
 };
 
+use crate::analysis::{Analyses, CallTree};
 use crate::code::Code;
-use crate::convert::{Part, Tally, convert};
-use crate::family::{Family, Identity};
-use crate::measure::Meters;
+use crate::convert::{Tally, convert};
 use crate::messages::{Log, Notes, percentage};
-use crate::observe::CallTree;
 use crate::output::{Files, Slot, own_rank};
-use crate::{Settings, ToolKind};
+use crate::process_tree::{Identity, ProcessTree};
+use crate::{Dialect, Settings, ToolKind};
 
 /// Callgrind measures time in basic blocks. The translator's blocks are not Valgrind's, so a fixed
 /// number of instructions stands for one.
@@ -63,10 +62,10 @@ impl Trigger {
 pub(crate) struct Surroundings<'a> {
     pub settings: &'a Settings,
     pub command: &'a str,
-    pub family: &'a Family,
+    pub processes: &'a ProcessTree,
     pub code: &'a mut Code,
     pub log: &'a mut Log,
-    pub meters: &'a mut Meters,
+    pub analyses: &'a mut Analyses,
 }
 
 /// The record of one program in one process.
@@ -76,8 +75,6 @@ pub(crate) struct Recorder {
     pub files: Files,
     pub tally: Tally,
     pub notes: Notes,
-    /// While this is set, it gets a copy of each part.
-    pub copies: Option<Vec<Part>>,
     /// Its number among the run's programs.
     program: u64,
     /// The parts that it has written or failed to, counting each thread's.
@@ -90,16 +87,15 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(settings: &Settings, identity: Identity, family: &Family) -> Self {
-        let rank = own_rank().filter(|_| settings.conventions.disjoint_files);
+    pub(crate) fn new(settings: &Settings, identity: Identity, processes: &ProcessTree) -> Self {
+        let rank = own_rank().filter(|_| settings.dialect == Dialect::Emul);
         Self {
             identity,
             rank,
             files: Files::new(settings, identity, rank),
             tally: Tally::default(),
             notes: Notes::default(),
-            copies: None,
-            program: family.register_program(),
+            program: processes.register_program(),
             parts: 0,
             unprofiled: BTreeSet::new(),
             highest_thread: ThreadId(1),
@@ -109,17 +105,17 @@ impl Recorder {
     }
 
     /// The record of a forked child.
-    pub(crate) fn of_child(&self, settings: &Settings, family: &Family) -> Self {
+    pub(crate) fn of_child(&self, settings: &Settings, processes: &ProcessTree) -> Self {
         let Self { highest_thread, part_began, .. } = *self;
-        let fresh = Self::new(settings, family.register_process(), family);
+        let fresh = Self::new(settings, processes.register_process(), processes);
         let mut child = Self { highest_thread, part_began, ..fresh };
         child.files.share_stream_of(&self.files);
         child
     }
 
     /// For what a process does after an `exec` that failed.
-    pub(crate) fn begin_next_program(&mut self, family: &Family) {
-        (self.program, self.parts) = (family.register_program(), 0);
+    pub(crate) fn begin_next_program(&mut self, processes: &ProcessTree) {
+        (self.program, self.parts) = (processes.register_program(), 0);
         self.tally = Tally::default();
         self.unprofiled.clear();
     }
@@ -139,21 +135,26 @@ impl Recorder {
         guest.instructions().saturating_sub(self.part_began) / INSTRUCTIONS_PER_BLOCK
     }
 
-    pub(crate) fn dump(&mut self, trigger: &Trigger, with: Surroundings, guest: &mut dyn Guest) {
-        let Surroundings { settings, command, family, code, log, meters } = with;
+    pub(crate) fn dump(
+        &mut self,
+        trigger: &Trigger,
+        with: Surroundings,
+        guest: &mut dyn GuestControl,
+    ) {
+        let Surroundings { settings, command, processes, code, log, analyses } = with;
         code.refresh().iter().for_each(|note| self.notes.add(note));
         let is_last = trigger.ending().is_some();
         let makes_way = matches!(trigger, Trigger::Exec { is_followed: true });
         let exec = makes_way.then_some(self.identity.images + 1);
         let number = self.identity.parts + 1;
-        let mut study_of = is_last.then_some(command);
+        let mut concludes = is_last;
         let threads = self.threads_to_dump(trigger, settings, guest);
         let parts = self.parts + threads.len() as u64;
         for thread in threads {
             let slot = Slot { exec, part: (!is_last).then_some(number), thread };
             self.parts += 1;
             let counts = guest.take_counts(thread);
-            let tree = meters.observer.as_ref().map(|_| CallTree::of(&counts));
+            let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.profile.header = Header {
                 pid: Some(std::process::id().into()),
@@ -163,9 +164,10 @@ impl Recorder {
                 descriptions: self.descriptions(trigger, settings, guest),
                 ..Header::default()
             };
-            let is_emul = settings.conventions.disjoint_files;
+            let is_emul = settings.dialect == Dialect::Emul;
             if is_emul {
-                self.provenance(slot, parts, settings, family).record_in(&mut part.profile.header);
+                self.provenance(slot, parts, settings, processes)
+                    .record_in(&mut part.profile.header);
             }
             // Valgrind's files have no such line, so a usual ending goes without saying there.
             if let Some(ended) =
@@ -177,12 +179,8 @@ impl Recorder {
                 let machine = settings.simulation.cycles.as_ref();
                 companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
                 companion.notes = self.all_notes(settings);
-                meters.empty_into(companion, code);
-                if let Some((observer, tree)) = meters.observer.as_mut().zip(tree) {
-                    observer.empty_into(companion, &tree, code, study_of.take());
-                }
             }
-            self.copies.iter_mut().for_each(|copies| copies.push(part.clone()));
+            analyses.add_to(&mut part, code, tree.as_ref(), std::mem::take(&mut concludes));
             let result = self.files.write(part, slot);
             self.report(result, log);
         }
@@ -192,6 +190,7 @@ impl Recorder {
             self.identity.parts = number;
         }
         self.part_began = guest.instructions();
+        analyses.dumped(trigger, log);
     }
 
     pub(crate) fn leave_placeholder(&mut self, exec: Option<u32>, log: &mut Log) {
@@ -211,8 +210,8 @@ impl Recorder {
     }
 
     /// Removes what earlier runs wrote under this run's name, now that its own profile is whole.
-    pub(crate) fn remove_leftovers(&self, settings: &Settings, family: &Family) {
-        let (name, run, job) = (&settings.output.name, family.run(), family.job());
+    pub(crate) fn remove_leftovers(&self, settings: &Settings, processes: &ProcessTree) {
+        let (name, run, job) = (&settings.output.name, processes.run(), processes.job());
         let Some(own) = self.written_path() else { return };
         // If each rank looked at the files of all, that would take the square of their number.
         let start = match &job {
@@ -228,7 +227,7 @@ impl Recorder {
 
     pub(crate) fn all_notes(&self, settings: &Settings) -> Vec<String> {
         let mut notes = self.notes.sentences();
-        if !settings.conventions.additions {
+        if settings.dialect == Dialect::Valgrind {
             return notes;
         }
         let shared = percentage(self.tally.in_shared_contexts, self.tally.totals.of(Event::Ir));
@@ -271,15 +270,15 @@ impl Recorder {
         slot: Slot,
         parts: u64,
         settings: &Settings,
-        family: &Family,
+        processes: &ProcessTree,
     ) -> Provenance {
-        let run = family.run();
+        let run = processes.run();
         let output = settings.output.name.expand(run.pid, 1);
         Provenance {
             run,
-            job: family.job(),
+            job: processes.job(),
             names: self.files.path_for(slot).map(|file| FileNames::new(&file, &output)),
-            program: Ordinal { number: self.program, of: family.programs() },
+            program: Ordinal { number: self.program, of: processes.programs() },
             part: Ordinal { number: self.parts, of: parts },
             unprofiled: self.unprofiled.iter().cloned().collect(),
         }
@@ -303,7 +302,7 @@ impl Recorder {
         if let Some(machine) = &simulation.cycles {
             header.describe(Description::MACHINE, machine.identity());
         }
-        if settings.conventions.additions {
+        if settings.dialect == Dialect::Emul {
             header.describe(Description::CPU, simulation.cpu.name());
         }
         if let Some(cores) = simulation.cores {

@@ -2,11 +2,11 @@
 
 use emul_callgraph::{FunctionId, FunctionTraits};
 use emul_symbols::SectionKind;
+use rustc_hash::FxHashMap;
 
 use crate::code::Code;
-use crate::family::Family;
-use crate::profiler::GperftoolsCall;
-use crate::{Graph, Pattern, Settings, Unnamed};
+use crate::process_tree::ProcessTree;
+use crate::{Dialect, Graph, Pattern, Settings};
 
 /// The functions by which control leaves a signal handler other than by returning.
 const ESCAPES: &[&str] = &["*longjmp", "__longjmp_chk", "setcontext", "_Unwind_RaiseException"];
@@ -26,15 +26,13 @@ pub(crate) enum Effect {
     Measure,
     /// The function may leave a signal handler for good.
     Escape,
-    /// One of gperftools' own.
-    Gperftools(GperftoolsCall),
 }
 
 impl Effect {
     /// `None` if the pattern is not the user's.
     fn option(self) -> Option<String> {
         Some(match self {
-            Self::Escape | Self::Gperftools(_) => return None,
+            Self::Escape => return None,
             Self::Measure => "--calls".into(),
             Self::Toggle => "--toggle-collect".into(),
             Self::Region => "--region".into(),
@@ -69,8 +67,8 @@ impl Rule {
 
 pub(crate) struct Selection {
     rules: Vec<Rule>,
-    /// The rules that act when a function is entered or left, by [`FunctionId`].
-    hooks: Vec<Vec<usize>>,
+    /// The rules that match each hooked function that has been entered.
+    hooks: FxHashMap<FunctionId, Vec<usize>>,
 }
 
 impl Selection {
@@ -93,22 +91,18 @@ impl Selection {
         // These come first, so that the call meter's numbers for them are right here too.
         let measured = measurements.calls.iter().map(|it| (&it.pattern, Effect::Measure));
         let escapes = ESCAPES.iter().filter(|_| !collection.toggles.is_empty());
-        let gperftools = GperftoolsCall::ALL.iter().filter(|_| measurements.gperftools);
-        let built_in = escapes
-            .map(|name| (Pattern::new(name), Effect::Escape))
-            .chain(gperftools.map(|&(name, call)| (Pattern::new(name), Effect::Gperftools(call))));
+        let built_in = escapes.map(|name| (Pattern::new(name), Effect::Escape));
         let rules = (measured.chain(given).map(|(pattern, effect)| (pattern.clone(), effect)))
             .chain(built_in)
             .map(|(pattern, effect)| Rule { pattern, effect });
-        Self { rules: rules.collect(), hooks: Vec::new() }
+        Self { rules: rules.collect(), hooks: FxHashMap::default() }
     }
 
     pub(crate) fn traits(
-        &mut self,
+        &self,
         function: FunctionId,
         code: &mut Code,
         settings: &Settings,
-        family: &Family,
     ) -> FunctionTraits {
         let Graph { callers, recursion_levels, filter, .. } = &settings.graph;
         let mut traits = FunctionTraits {
@@ -119,56 +113,61 @@ impl Selection {
             leaves_by_jump: code.is_lazy_binding_resolver(function),
             hooked: false,
         };
-        let mut hooks = Vec::new();
-        // A stub bears its target's name, and must not set off what is meant for that.
-        let rules = if code.functions[function].is_stub() { &[] } else { &self.rules[..] };
-        for (index, rule) in rules.iter().enumerate() {
-            if rule.effect == Effect::Measure || !rule.matches(code.name(function)) {
-                continue;
-            }
-            match rule.effect {
+        for rule in self.matching(function, code) {
+            match self.rules[rule].effect {
                 Effect::Skip => traits.skipped = true,
                 Effect::Callers(count) => traits.callers = count,
                 Effect::RecursionLevels(count) => traits.recursion_levels = count,
-                _ => hooks.push(index),
+                _ => traits.hooked = true,
             }
-            if !rule.effect.needs_hook() {
-                family.mark_matched(index);
-            }
-        }
-        if !hooks.is_empty() {
-            traits.hooked = true;
-            self.hooks.resize(code.functions.len(), Vec::new());
-            self.hooks[function.0 as usize] = hooks;
-        }
-        if traits.skipped {
-            code.functions.skip(function);
         }
         traits
     }
 
-    pub(crate) fn note_entered(&self, function: FunctionId, family: &Family) {
-        self.hooks_of(function).iter().for_each(|&rule| family.mark_matched(rule));
+    fn matching(&self, function: FunctionId, code: &mut Code) -> Vec<usize> {
+        // A stub bears its target's name, and must not set off what is meant for that.
+        let rules = if code.functions[function].is_stub() { &[] } else { &self.rules[..] };
+        let mut matches =
+            |rule: &Rule| rule.effect != Effect::Measure && rule.matches(code.name(function));
+        (0..rules.len()).filter(|&index| matches(&rules[index])).collect()
+    }
+
+    pub(crate) fn note_entered(
+        &mut self,
+        function: FunctionId,
+        code: &mut Code,
+        processes: &ProcessTree,
+    ) {
+        if !self.hooks.contains_key(&function) {
+            let rules = self.matching(function, code);
+            rules.iter().for_each(|&rule| processes.mark_matched(rule));
+            self.hooks.insert(function, rules);
+        }
+    }
+
+    /// At the end of a program, for the rules that act without a hook.
+    pub(crate) fn note_matches(&self, code: &mut Code, processes: &ProcessTree) {
+        let is_unhooked = |rule: &usize| !self.rules[*rule].effect.needs_hook();
+        if (0..self.rules.len()).any(|rule| is_unhooked(&rule)) {
+            for function in (0..code.functions.len() as u32).map(FunctionId) {
+                let rules = self.matching(function, code).into_iter().filter(is_unhooked);
+                rules.for_each(|rule| processes.mark_matched(rule));
+            }
+        }
     }
 
     pub(crate) fn has(&self, function: FunctionId, effect: Effect) -> bool {
         self.hooks_of(function).iter().any(|&rule| self.rules[rule].effect == effect)
     }
 
-    pub(crate) fn gperftools_call(&self, function: FunctionId) -> Option<GperftoolsCall> {
-        self.hooks_of(function).iter().find_map(|&rule| match self.rules[rule].effect {
-            Effect::Gperftools(call) => Some(call),
-            _ => None,
-        })
-    }
-
     fn hooks_of(&self, function: FunctionId) -> &[usize] {
-        self.hooks.get(function.0 as usize).map_or(&[], Vec::as_slice)
+        self.hooks.get(&function).map_or(&[], Vec::as_slice)
     }
 
     /// A warning for each pattern that had no effect in any process.
-    pub(crate) fn unmatched(&self, code: &Code, family: &Family) -> Vec<String> {
-        let rules = self.rules.iter().enumerate().filter(|&(index, _)| !family.has_matched(index));
+    pub(crate) fn unmatched(&self, code: &Code, processes: &ProcessTree) -> Vec<String> {
+        let rules =
+            self.rules.iter().enumerate().filter(|&(index, _)| !processes.has_matched(index));
         let unmatched: Vec<_> =
             rules.filter_map(|(_, it)| Some((it, it.effect.option()?))).collect();
         let names = if unmatched.is_empty() { Vec::new() } else { code.all_function_names() };
@@ -196,7 +195,7 @@ fn is_skipped_stub(function: FunctionId, code: &Code, settings: &Settings) -> bo
     let object = code.binaries.object(function.start.binary);
     let section = object.and_then(|object| object.section_at(function.start.address));
     // Valgrind knows only the one section of stubs.
-    let is_known = settings.naming.unnamed == Unnamed::ByBinary
+    let is_known = settings.dialect == Dialect::Emul
         || section.is_some_and(|section| section.kind == SectionKind::Plt);
     settings.graph.skip_plt && function.is_stub() && is_known
 }

@@ -14,7 +14,7 @@ use crate::{CallPattern, NameTemplate, Pattern};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub tool: ToolKind,
-    pub conventions: Conventions,
+    pub dialect: Dialect,
     pub simulation: Simulation,
     pub collection: Collection,
     pub graph: Graph,
@@ -43,14 +43,15 @@ impl ToolKind {
     }
 }
 
-/// The habits in which emul differs from Valgrind and that no option changes.
-#[derive(Clone, Copy, Debug)]
-pub struct Conventions {
-    /// Each cost is in exactly one file of a process tree. Otherwise a forked child repeats its
-    /// parent's costs, `exec` discards them, and processes may overwrite each other's files.
-    pub disjoint_files: bool,
-    /// The companion file, the costliest functions, the progress line and advice.
-    pub additions: bool,
+/// Whose habits to follow where no option decides. It goes by the name that emul was started under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// Each cost is in exactly one file of a run, which has a companion. The summary lists the
+    /// costliest functions and gives advice.
+    Emul,
+    /// A forked child repeats its parent's costs, `exec` discards them, and processes may overwrite
+    /// each other's files. Only symbols mark where functions begin.
+    Valgrind,
 }
 
 #[derive(Clone, Debug)]
@@ -232,6 +233,11 @@ impl Settings {
         self.simulation.system_time.is_some() || self.measurements.watches_calls()
     }
 
+    /// Whether the emulator reports single misses, or the lines that cores fight over.
+    pub(crate) fn observes_accesses(&self) -> bool {
+        self.measurements.data || self.simulation.cores.is_some()
+    }
+
     /// Cachegrind has no use for calls, except to know when a function is running.
     pub(crate) fn tracks_calls(&self) -> bool {
         let Collection { collect_at_start, toggles, regions, .. } = &self.collection;
@@ -240,8 +246,7 @@ impl Settings {
             ToolKind::Cachegrind => {
                 !(*collect_at_start && toggles.is_empty() && regions.is_empty())
                     || self.measurements.watches_calls()
-                    || self.measurements.data
-                    || self.simulation.cores.is_some()
+                    || self.observes_accesses()
             }
             ToolKind::Callgrind => true,
         }

@@ -7,15 +7,12 @@ mod spelling;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use emul_emulator::{LaunchError, Startup};
-use emul_profile::{AtomicFile, Loaded};
 use emul_profiler::{Invocation, Profiler, printable};
-use emul_report::export;
 
 use options::Options;
 pub(crate) use options::core_count;
@@ -67,22 +64,13 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
         None => options.extend(given.pinned(&settings)?),
     }
     let plan = settings.plan();
-    let mut profiler =
-        Profiler::new(settings, Invocation { command, options, legacy, write_pprof })?;
+    let mut profiler = Profiler::new(settings, Invocation { command, options, legacy })?;
     match emul_emulator::run(launch, plan, &mut profiler)? {}
 }
 
 /// The options of a run with their help, for documents to be made from.
 pub(crate) fn interface() -> clap::Command {
     options::with_help(options::parser("emul"))
-}
-
-fn write_pprof(profile: &Loaded, path: &Path) -> Result<(), String> {
-    let options = export::Options::new(export::Format::Pprof);
-    let bytes = export::export(profile, None, &options).map_err(|error| error.to_string())?.bytes;
-    AtomicFile::create(path)
-        .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.commit()))
-        .map_err(|error| format!("cannot write {}: {error}", path.display()))
 }
 
 fn print_help(personality: &Personality) -> Result<()> {

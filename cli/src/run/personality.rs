@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use emul_emulator::{CpuLevel, Layout};
-use emul_profiler::{Conventions, Unnamed};
+use emul_profiler::{Dialect, Unnamed};
 
 pub(crate) struct Personality {
     pub name: &'static str,
@@ -22,7 +22,7 @@ pub(crate) struct Personality {
     pub layout: Layout,
     pub vdso: bool,
     pub clone3: bool,
-    pub conventions: Conventions,
+    pub dialect: Dialect,
     pub unnamed_in_cachegrind: Unnamed,
     pub unnamed_in_callgrind: Unnamed,
 }
@@ -41,7 +41,7 @@ const EMUL: Personality = Personality {
     layout: Layout::Native,
     vdso: true,
     clone3: true,
-    conventions: Conventions { disjoint_files: true, additions: true },
+    dialect: Dialect::Emul,
     unnamed_in_cachegrind: Unnamed::ByBinary,
     unnamed_in_callgrind: Unnamed::ByBinary,
 };
@@ -61,7 +61,7 @@ const VALGRIND: Personality = Personality {
     layout: Layout::Valgrind,
     vdso: false,
     clone3: false,
-    conventions: Conventions { disjoint_files: false, additions: false },
+    dialect: Dialect::Valgrind,
     unnamed_in_cachegrind: Unnamed::Lumped,
     unnamed_in_callgrind: Unnamed::ByAddress,
 };

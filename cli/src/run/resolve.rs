@@ -12,8 +12,8 @@ use emul_emulator::{
     Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch, Optimisation,
 };
 use emul_profiler::{
-    Children, Collection, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming, Output,
-    PerFunction, Settings, Simulation, TimeUnit, ToolKind,
+    Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming,
+    Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind,
 };
 
 use super::Personality;
@@ -42,7 +42,7 @@ impl Given<'_> {
         self.check_options_suit(tool)?;
         let settings = Settings {
             tool,
-            conventions: defaults.conventions,
+            dialect: defaults.dialect,
             simulation: self.simulation(tool)?,
             collection: self.collection(),
             graph: self.graph()?,
@@ -253,7 +253,7 @@ impl Given<'_> {
         let Options { libraries, parallel, callgrind, .. } = &self.options;
         let (io, gperftools) = (libraries.io.unwrap_or(false), self.has_gperftools());
         ensure!(
-            self.personality.conventions.additions || !io && libraries.calls.is_empty(),
+            self.personality.dialect == Dialect::Emul || !io && libraries.calls.is_empty(),
             "--calls and --io need a companion file, which only the name `emul` writes"
         );
         let requested = std::env::var_os(CPUPROFILE).filter(|name| gperftools && !name.is_empty());
@@ -283,7 +283,7 @@ impl Given<'_> {
                 ToolKind::Cachegrind => defaults.unnamed_in_cachegrind,
                 ToolKind::Callgrind | ToolKind::None => defaults.unnamed_in_callgrind,
             },
-            inlined_calls: defaults.conventions.additions,
+            inlined_calls: defaults.dialect == Dialect::Emul,
             debug_folder: output
                 .extra_debuginfo_path
                 .as_ref()
@@ -351,7 +351,7 @@ fn check_observations(settings: &Settings) -> Result<()> {
             "{option} needs --tool=callgrind or --tool=cachegrind"
         );
         ensure!(
-            settings.conventions.additions,
+            settings.dialect == Dialect::Emul,
             "{option} needs a companion file, which only the name `emul` writes"
         );
     }

@@ -43,7 +43,7 @@ pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD}
 use self::threads::{PerThread, Thread};
 use crate::linux::AddressSpace;
 use crate::processor::Work;
-use crate::{BlockId, CodeEvent, InstructionId, Observation, Plan, ThreadId, Tool};
+use crate::{BlockId, CodeEvent, CodeOracle, InstructionId, Observation, Plan, ThreadId};
 
 /// Block counters have 32 bits; those past a quarter of that are emptied this often.
 const SWEEP_INTERVAL: Instructions = Instructions(1 << 31);
@@ -245,14 +245,14 @@ impl Meter {
         &mut self,
         transfer: Transfer,
         to: Position,
-        tool: &mut dyn Tool,
+        tool: &mut dyn CodeOracle,
         memory: &AddressSpace,
     ) -> Option<CodeEvent> {
         self.calls.follow(transfer, to, tool, &to.stack(&self.blocks, memory))
     }
 
     /// Gives a thread with no frames one for the function that it is in.
-    pub(crate) fn ensure_frame(&mut self, at: Position, tool: &mut dyn Tool) {
+    pub(crate) fn ensure_frame(&mut self, at: Position, tool: &mut dyn CodeOracle) {
         self.calls.ensure_frame(at, self.clock.instructions() == Instructions(0), tool);
     }
 
@@ -277,12 +277,9 @@ impl Meter {
         }
     }
 
-    /// Gives `take` what the current thread has been seen to do since the last time, if anything.
-    pub(crate) fn take_observations(&mut self, take: impl FnOnce(ThreadId, &[Observation])) {
-        if !self.observations.is_empty() {
-            take(self.thread(), &self.observations);
-            self.observations.clear();
-        }
+    /// Exchanges an empty buffer for what the current thread has been seen to do since the last time.
+    pub(crate) fn swap_observations(&mut self, buffer: &mut Vec<Observation>) {
+        std::mem::swap(&mut self.observations, buffer);
     }
 
     pub(crate) fn note(&mut self, text: String) {

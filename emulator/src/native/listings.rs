@@ -2,7 +2,6 @@
 //! extra spill shows up in a diff. Capstone reads the code back, which also checks the encodings,
 //! those of AVX-512 included. `EMUL_UPDATE_LISTINGS=1` rewrites the files.
 
-use std::ffi::OsString;
 use std::fmt::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -29,7 +28,7 @@ const GENERATED: &str = "\n# Guest\n";
 /// One function and one object.
 struct Nameless;
 
-impl Tool for Nameless {
+impl CodeOracle for Nameless {
     fn object_at(&mut self, _: GuestAddr) -> ObjectId {
         ObjectId(0)
     }
@@ -48,18 +47,6 @@ impl Tool for Nameless {
 
     fn function_name(&mut self, _: GuestAddr) -> String {
         String::new()
-    }
-
-    fn on_process_event(&mut self, _: ProcessEvent<'_>, _: &mut dyn Guest) {}
-
-    fn on_code_event(&mut self, _: CodeEvent, _: &mut dyn Guest) {}
-
-    fn on_client_request(&mut self, _: [u64; 6], _: &mut dyn Guest) -> Option<u64> {
-        None
-    }
-
-    fn plan_exec(&mut self, _: &Path, _: &[OsString], _: bool) -> ExecPlan {
-        ExecPlan::Native
     }
 }
 

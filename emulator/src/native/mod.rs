@@ -115,6 +115,10 @@ fn share(instrumented: bool, first: bool) -> Share {
 }
 
 impl Engine for NativeEngine {
+    fn observes_allocations(&self) -> bool {
+        true
+    }
+
     fn run(
         &mut self,
         registers: &mut Registers,

@@ -20,7 +20,7 @@ use emul_emulator::{GuestAddr, JumpKind};
 use emul_profile::{Candidate, Filter};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Naming, Unnamed};
+use crate::{Dialect, Naming};
 
 /// How glibc's resolver begins, by which it is known in a stripped loader.
 const RESOLVER_PROLOGUES: [&[u8]; 3] = [
@@ -44,10 +44,10 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    pub(crate) fn new(naming: Naming) -> Self {
+    pub(crate) fn new(naming: Naming, dialect: Dialect) -> Self {
         Self {
             binaries: Binaries::new(naming.debug_folder.clone()),
-            functions: Functions::new(naming.unnamed == Unnamed::ByBinary),
+            functions: Functions::new(dialect == Dialect::Emul),
             sources: Sources::new(naming.inlined_calls),
             names: FunctionNames::new(naming),
             linked_in: FxHashMap::default(),
@@ -99,11 +99,19 @@ impl Code {
         [own].into_iter().chain(readable).map(unversioned).collect()
     }
 
-    /// The names that a function is linked by, without symbol versions. A stub has none.
-    pub(crate) fn exported_names(&self, function: FunctionId) -> impl Iterator<Item = String> {
-        let symbols =
-            if self.functions[function].is_stub() { Vec::new() } else { self.symbols(function) };
-        symbols.into_iter().map(|symbol| symbol.split('@').next().unwrap_or_default().to_owned())
+    /// Recognises a library's function by a name that it is linked by, without a symbol version,
+    /// and by the library's file name. Stubs and the loader's own copies are never recognised.
+    pub(crate) fn by_exported_name<T>(
+        &self,
+        function: FunctionId,
+        recognise: impl Fn(&str, &str) -> Option<T>,
+    ) -> Option<T> {
+        if self.functions[function].is_stub() || self.is_in_loader(function) {
+            return None;
+        }
+        let library = self.binaries.file_name(self.functions[function].start.binary);
+        let symbols = self.symbols(function);
+        symbols.iter().find_map(|symbol| recognise(symbol.split('@').next()?, &library))
     }
 
     /// Still mangled.

@@ -13,9 +13,9 @@ use emul_callgraph::FunctionId;
 use emul_emulator::{ContextOrigin, Counts};
 use emul_profile::{Companion, Profile};
 
-use crate::Settings;
 use crate::code::Code;
 use crate::messages::Totals;
+use crate::{Dialect, Settings};
 use columns::Columns;
 pub(crate) use columns::file_order;
 use places::Places;
@@ -69,7 +69,7 @@ pub(crate) fn convert(
     tally.in_shared_contexts += instructions_in_shared_contexts(&counts);
     tally.unpriced += unpriced_instructions(&counts);
 
-    let companion = settings.conventions.additions.then(|| {
+    let companion = (settings.dialect == Dialect::Emul).then(|| {
         let columns = Columns::of_companion(&counts.events, settings);
         companion::build(counts, &places, &columns, code)
     });

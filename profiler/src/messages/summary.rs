@@ -8,10 +8,10 @@ use emul_profile::describe_signal;
 
 use super::statistics::statistics;
 use super::{Totals, grouped, percentage};
+use crate::analysis::Prediction;
 use crate::code::Code;
 use crate::convert::{Tally, file_order};
-use crate::family::{Counter, Family};
-use crate::observe::Prediction;
+use crate::process_tree::{Counter, ProcessTree};
 use crate::{LogTarget, Settings, ToolKind};
 
 const COSTLIEST: usize = 10;
@@ -81,10 +81,10 @@ impl Summary<'_> {
         [line].into_iter().chain(self.note_lines()).collect()
     }
 
-    /// With the totals of `family`, if that has more to it than this program.
-    pub(crate) fn full(&self, code: &mut Code, family: Option<&Family>) -> Vec<String> {
+    /// With the totals of `processes`, if that has more to it than this program.
+    pub(crate) fn full(&self, code: &mut Code, processes: Option<&ProcessTree>) -> Vec<String> {
         let mut closing: Vec<String> = self.note_lines().collect();
-        closing.extend(family.filter(|it| it.get(Counter::Profiled) > 1).map(family_totals));
+        closing.extend(processes.filter(|it| it.get(Counter::Profiled) > 1).map(tree_totals));
         if let Some(path) = self.path.map(Path::display) {
             closing.push(format!("Profile: {path}"));
             let measurements = &self.settings.measurements;
@@ -166,10 +166,10 @@ fn on_cores(prediction: Prediction, totals: &Totals) -> Vec<String> {
     ]
 }
 
-fn family_totals(family: &Family) -> String {
+fn tree_totals(processes: &ProcessTree) -> String {
     let [profiles, instructions] =
-        [Counter::Profiled, Counter::Instructions].map(|counter| grouped(family.get(counter)));
-    let cycles = match family.get(Counter::Cycles) {
+        [Counter::Profiled, Counter::Instructions].map(|counter| grouped(processes.get(counter)));
+    let cycles = match processes.get(Counter::Cycles) {
         0 => String::new(),
         cycles => format!(", {} cycles", grouped(cycles)),
     };

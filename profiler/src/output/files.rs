@@ -16,9 +16,9 @@ use emul_profile::{
     overwrite,
 };
 
-use crate::Settings;
 use crate::convert::Part;
-use crate::family::Identity;
+use crate::process_tree::Identity;
+use crate::{Dialect, Settings};
 
 /// The companions of a combined file are held until the end, so their number is bounded.
 const MOST_COMBINED_COMPANIONS: usize = 256;
@@ -67,7 +67,7 @@ impl Files {
     pub(crate) fn new(settings: &Settings, identity: Identity, rank: Option<Rank>) -> Self {
         let output = &settings.output;
         let mut base = output.name.expand(std::process::id(), identity.sequence);
-        if settings.conventions.disjoint_files {
+        if settings.dialect == Dialect::Emul {
             base = distinct_name(&base, output.name.is_per_process(), identity, rank);
         }
         Self {

@@ -1,8 +1,7 @@
 //! The [`Tool`] that both profiling tools are.
 
-mod gperftools;
+mod oracle;
 mod process;
-mod system_time;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,26 +9,22 @@ use std::io;
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
-use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_callgraph::FunctionId;
 use emul_emulator::{
-    AllocatorPart, CodeEvent, ExecPlan, Guest, GuestAddr, HiddenFile, JumpKind, ObjectId,
-    Observation, ProcessEvent, ThreadId, Tool,
+    CodeEvent, ExecPlan, Guest, GuestControl, HiddenFile, ProcessEvent, Tool, ToolEvent,
 };
 use emul_profile::SaveError;
 
+use crate::analysis::Analyses;
 use crate::client_requests::{self, Request};
 use crate::code::Code;
 use crate::collecting::Collecting;
-use crate::family::{Family, Identity};
-use crate::measure::Meters;
 use crate::messages::{Log, Progress, backtrace};
+use crate::process_tree::{Identity, ProcessTree};
 use crate::recorder::{Recorder, Surroundings, Trigger};
 use crate::selection::{Effect, Selection};
-use crate::{Legacy, LogTarget, Settings, ToolKind};
-pub use gperftools::Exporter;
-pub(crate) use gperftools::GperftoolsCall;
+use crate::{Dialect, Legacy, LogTarget, Settings, ToolKind};
 use process::Exec;
-use system_time::SystemTime;
 
 /// How this emul was started.
 pub struct Invocation {
@@ -40,7 +35,6 @@ pub struct Invocation {
     pub options: Vec<OsString>,
     /// Given if this emul follows the guest's `exec`.
     pub legacy: Option<Legacy>,
-    pub write_pprof: Exporter,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,29 +55,26 @@ pub struct Profiler {
     options: Vec<OsString>,
     /// Paths in messages are relative to it, if it is where the user started emul.
     home_folder: Option<PathBuf>,
-    family: Family,
+    processes: ProcessTree,
     log: Log,
     progress: Progress,
     code: Code,
     selection: Selection,
     collecting: Collecting,
     recorder: Recorder,
-    meters: Meters,
-    system_time: SystemTime,
-    write_pprof: Exporter,
-    /// Where the stretch that is being copied for gperftools' users goes.
-    stretch: Option<PathBuf>,
+    analyses: Analyses,
     exec: Exec,
 }
 
 impl Profiler {
     /// Fails if the log or the profile could not be written.
     pub fn new(settings: Settings, invocation: Invocation) -> Result<Self, SetupError> {
-        let Invocation { command, options, legacy, write_pprof } = invocation;
-        let family = Family::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
+        let Invocation { command, options, legacy } = invocation;
+        let processes =
+            ProcessTree::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
         let own = legacy.filter(|legacy| legacy.pid == std::process::id());
-        let identity = own.map_or_else(|| family.register_process(), |it| it.identity);
-        let mut recorder = Recorder::new(&settings, identity, &family);
+        let identity = own.map_or_else(|| processes.register_process(), |it| it.identity);
+        let mut recorder = Recorder::new(&settings, identity, &processes);
         match legacy {
             Some(legacy) => recorder.files.adopt(legacy.held, own.is_some()),
             None if settings.tool == ToolKind::None => {}
@@ -98,21 +89,18 @@ impl Profiler {
         };
         let log = Log::new(log_file, settings.logging.quiet);
         let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-        let is_watched = settings.conventions.additions && !log.is_quiet() && log.is_terminal();
+        let is_watched = settings.dialect == Dialect::Emul && !log.is_quiet() && log.is_terminal();
         let mut profiler = Self {
             command: words.join(" "),
             options,
             home_folder: std::env::current_dir().ok().filter(|_| legacy.is_none()),
             progress: Progress::new(is_watched),
-            code: Code::new(settings.naming.clone()),
+            code: Code::new(settings.naming.clone(), settings.dialect),
             selection: Selection::new(&settings),
             collecting: Collecting::new(&settings.collection),
-            meters: Meters::new(&settings),
-            system_time: SystemTime::default(),
-            write_pprof,
-            stretch: None,
+            analyses: Analyses::new(&settings),
             exec: Exec::default(),
-            family,
+            processes,
             log,
             recorder,
             settings,
@@ -120,32 +108,31 @@ impl Profiler {
         if legacy.is_some() && own.is_none() {
             profiler.open_own_log();
         }
-        profiler.begin_whole_run_stretch();
         Ok(profiler)
     }
 
-    fn dump(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
-        let Self { settings, command, family, code, log, meters, .. } = self;
+    fn dump(&mut self, trigger: &Trigger, guest: &mut dyn GuestControl) {
+        let Self { settings, command, processes, code, log, analyses, .. } = self;
         self.progress.erase(log);
         self.recorder.dump(
             trigger,
-            Surroundings { settings, command, family, code, log, meters },
+            Surroundings { settings, command, processes, code, log, analyses },
             guest,
         );
     }
 
-    fn zero(&mut self, guest: &mut dyn Guest) {
+    fn zero(&mut self, guest: &mut dyn GuestControl) {
         guest.discard_counts();
-        self.meters.clear();
+        self.analyses.reset();
     }
 
-    fn dump_for(&mut self, option: &str, function: FunctionId, guest: &mut dyn Guest) {
+    fn dump_for(&mut self, option: &str, function: FunctionId, guest: &mut dyn GuestControl) {
         let trigger = Trigger::Option(format!("{option}={}", self.code.name(function)));
         self.dump(&trigger, guest);
     }
 
-    fn entered(&mut self, function: FunctionId, guest: &mut dyn Guest) {
-        self.selection.note_entered(function, &self.family);
+    fn entered(&mut self, function: FunctionId, guest: &mut dyn GuestControl) {
+        self.selection.note_entered(function, &mut self.code, &self.processes);
         if self.selection.has(function, Effect::DumpBefore) {
             self.dump_for("--dump-before", function, guest);
         }
@@ -156,20 +143,16 @@ impl Profiler {
             self.collecting.toggle(guest);
         }
         if self.selection.has(function, Effect::Region) {
-            self.collecting.enter_region(&self.family, guest);
+            self.collecting.enter_region(&self.processes, guest);
         }
         if self.selection.has(function, Effect::Escape) {
             self.collecting.leave_handler(guest);
         }
-        if let Some(call) = self.selection.gperftools_call(function) {
-            let result = self.answer_gperftools(call, guest);
-            guest.return_at_once(result);
-        }
     }
 
-    fn left(&mut self, function: FunctionId, guest: &mut dyn Guest) {
+    fn left(&mut self, function: FunctionId, guest: &mut dyn GuestControl) {
         if self.selection.has(function, Effect::Region) {
-            self.collecting.leave_region(&self.family, guest);
+            self.collecting.leave_region(&self.processes, guest);
         }
         if self.selection.has(function, Effect::Toggle) {
             self.collecting.toggle(guest);
@@ -179,8 +162,8 @@ impl Profiler {
         }
     }
 
-    fn slice_ended(&mut self, guest: &mut dyn Guest) {
-        self.collecting.follow_regions(&self.family, guest);
+    fn slice_ended(&mut self, guest: &mut dyn GuestControl) {
+        self.collecting.follow_regions(&self.processes, guest);
         self.progress.update(guest.instructions(), &mut self.log);
         if let Some(blocks) = self.settings.collection.dump_every_blocks
             && self.recorder.blocks_in_part(guest) >= blocks
@@ -189,7 +172,7 @@ impl Profiler {
         }
     }
 
-    fn set_instrumenting(&mut self, on: bool, guest: &mut dyn Guest) {
+    fn set_instrumenting(&mut self, on: bool, guest: &mut dyn GuestControl) {
         match (guest.is_instrumenting() == on, self.settings.tool) {
             (true, ToolKind::Cachegrind) => {
                 let (request, state) = if on { ("START", "enabled") } else { ("STOP", "disabled") };
@@ -215,92 +198,59 @@ impl Profiler {
             self.log.write_lines(&backtrace(guest, &mut self.code));
         }
     }
-}
 
-impl Tool for Profiler {
-    fn object_at(&mut self, address: GuestAddr) -> ObjectId {
-        self.code.binaries.object_at(address)
-    }
-
-    fn function_at(&mut self, target: GuestAddr) -> FunctionId {
-        self.code.function_called_at(target)
-    }
-
-    fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind {
-        let kind = self.code.classify_jump(from, target);
-        if let (Some(observer), JumpKind::Enters(to)) = (&mut self.meters.observer, kind) {
-            observer.note_tail_call(from, to);
-        }
-        kind
-    }
-
-    fn traits(&mut self, function: FunctionId) -> FunctionTraits {
-        let Self { code, settings, .. } = self;
-        let mut traits = self.selection.traits(function, code, settings, &self.family);
-        traits.hooked |= self.meters.calls.choose(function, &settings.measurements.calls, code);
-        traits.hooked |= self.meters.observer.as_mut().is_some_and(|it| it.choose(function, code));
-        traits
-    }
-
-    fn function_name(&mut self, address: GuestAddr) -> String {
-        let function = self.code.function_called_at(address);
-        self.code.name(function).to_owned()
-    }
-
-    fn on_process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest) {
-        self.process_event(event, guest);
-    }
-
-    fn on_code_event(&mut self, event: CodeEvent, guest: &mut dyn Guest) {
-        match event {
-            CodeEvent::Entered { function, outermost } => {
-                if outermost {
-                    self.entered(function, guest);
-                }
-                if let Some(observer) = &mut self.meters.observer {
-                    observer.entered(function, &mut self.code, guest);
-                }
-                let patterns = self.meters.calls.entered(function, &self.code, guest);
-                patterns.into_iter().for_each(|pattern| self.family.mark_matched(pattern));
-            }
-            CodeEvent::Left { function, outermost, returned } => {
-                self.meters.observer.iter_mut().for_each(|it| it.left(function, returned, guest));
-                self.meters.calls.left(function, returned, &self.code, guest);
-                if outermost {
-                    self.left(function, guest);
-                }
-            }
-            CodeEvent::Progress => self.slice_ended(guest),
-        }
-    }
-
-    fn on_client_request(&mut self, words: [u64; 6], guest: &mut dyn Guest) -> Option<u64> {
-        match client_requests::decode(words, self.settings.tool, guest)? {
-            Request::Answer(answer) => return Some(answer),
+    fn client_request(&mut self, words: [u64; 6], guest: &mut dyn GuestControl) {
+        let Some(request) = client_requests::decode(words, self.settings.tool, guest) else {
+            return;
+        };
+        guest.answer(0);
+        match request {
+            Request::Answer(answer) => guest.answer(answer),
             Request::Print { text, backtrace } => {
                 self.print_for_guest(&text, backtrace, guest);
-                return Some(text.len() as u64);
+                guest.answer(text.len() as u64);
             }
             Request::Dump { label } => self.dump(&Trigger::Request(label), guest),
             Request::Zero => self.zero(guest),
             Request::ToggleCollection => self.collecting.toggle(guest),
             Request::Instrument { on } => self.set_instrumenting(on, guest),
         }
-        Some(0)
     }
 
-    fn observe(&mut self, thread: ThreadId, observations: &[Observation]) {
-        if let Some(observer) = &mut self.meters.observer {
-            observer.observe(thread, observations, &self.code);
+    fn tell_analyses(&mut self, event: ToolEvent<'_>, guest: &mut dyn GuestControl) {
+        let Self { code, processes, recorder, .. } = self;
+        if let Some(trigger) = self.analyses.on(event, guest, code, processes, recorder) {
+            self.dump(&trigger, guest);
         }
     }
+}
 
-    fn allocator_part(
-        &mut self,
-        function: FunctionId,
-        address: GuestAddr,
-    ) -> Option<AllocatorPart> {
-        self.meters.observer.as_mut()?.allocator_part(function, address, &self.code)
+impl Tool for Profiler {
+    fn on(&mut self, event: ToolEvent<'_>, guest: &mut dyn GuestControl) {
+        // What the analyses find at the end of something belongs in the part that it may dump.
+        let is_end = matches!(
+            event,
+            ToolEvent::Code(CodeEvent::Left { .. })
+                | ToolEvent::Process(ProcessEvent::Replacing { .. } | ProcessEvent::Ending(_))
+        );
+        if is_end {
+            self.tell_analyses(event, guest);
+        }
+        match event {
+            ToolEvent::Process(event) => self.process_event(event, guest),
+            ToolEvent::Code(CodeEvent::Entered { function, outermost: true }) => {
+                self.entered(function, guest)
+            }
+            ToolEvent::Code(CodeEvent::Left { function, outermost: true, .. }) => {
+                self.left(function, guest)
+            }
+            ToolEvent::Progress => self.slice_ended(guest),
+            ToolEvent::ClientRequest(words) => self.client_request(words, guest),
+            ToolEvent::Code(_) | ToolEvent::Observed(_) => {}
+        }
+        if !is_end {
+            self.tell_analyses(event, guest);
+        }
     }
 
     fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan {

@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use emul_cachesim::Event;
-use emul_emulator::{Ending, ExecPlan, Guest, GuestAddr, HiddenFile, ProcessEvent, SyscallRecord};
+use emul_emulator::{
+    Ending, ExecPlan, Guest, GuestAddr, GuestControl, HiddenFile, ProcessEvent, SyscallRecord,
+};
 use emul_profile::Unprofiled;
 
 use super::{Profiler, open_log};
-use crate::family::{Counter, Identity};
 use crate::messages::{Log, Summary, backtrace, banner, fatal_signal};
+use crate::process_tree::{Counter, Identity};
 use crate::recorder::Trigger;
-use crate::{Legacy, LogTarget, Pattern, ToolKind};
+use crate::{Dialect, Legacy, LogTarget, Pattern, ToolKind};
 
 /// A program other than the one that the user started gets a full summary from this size on.
 const NOTABLE_INSTRUCTIONS: u64 = 10_000_000;
@@ -32,7 +34,7 @@ enum NextProgram {
 }
 
 impl Profiler {
-    pub(super) fn process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn Guest) {
+    pub(super) fn process_event(&mut self, event: ProcessEvent<'_>, guest: &mut dyn GuestControl) {
         let is_profiling = self.settings.tool != ToolKind::None;
         match event {
             ProcessEvent::ThreadStarted { parent } => {
@@ -40,18 +42,15 @@ impl Profiler {
                     self.greet();
                 }
                 self.recorder.note_thread(guest.thread());
-                self.meters.observer.iter_mut().for_each(|it| it.thread_started(parent, guest));
-                self.collecting.thread_started(&self.family, guest);
+                self.collecting.thread_started(&self.processes, guest);
             }
             ProcessEvent::ThreadEnded => {
                 // A vfork child ends as a thread when its `exec` succeeds.
                 self.note_next_program();
-                self.meters.observer.iter_mut().for_each(|it| it.thread_ended(guest.thread()));
-                self.collecting.thread_ended(&self.family, guest);
+                self.collecting.thread_ended(&self.processes, guest);
             }
             ProcessEvent::CodeMapped(mapping) if is_profiling => {
-                self.code.binaries.map(mapping, guest);
-                self.meters.observer.iter_mut().for_each(|it| it.code_mapped(&self.code));
+                self.code.binaries.map(mapping, guest)
             }
             ProcessEvent::SyscallStarting { name, first_argument } => {
                 self.exec.planned = None;
@@ -62,7 +61,7 @@ impl Profiler {
             ProcessEvent::SignalReturned => self.collecting.leave_handler(guest),
             ProcessEvent::Forked => self.forked(guest),
             ProcessEvent::LosingPrivileges if is_profiling => {
-                self.recorder.files.reserve(self.settings.conventions.additions);
+                self.recorder.files.reserve(self.settings.dialect == Dialect::Emul);
                 self.code.binaries.open_debug_files();
             }
             ProcessEvent::Replacing { is_followed } => self.replacing(is_followed, guest),
@@ -72,32 +71,25 @@ impl Profiler {
         }
     }
 
-    fn syscall_returned(&mut self, call: &SyscallRecord, guest: &mut dyn Guest) {
+    fn syscall_returned(&mut self, call: &SyscallRecord, guest: &mut dyn GuestControl) {
         self.exec.planned = None;
         if has_forked(call, guest) {
-            self.family.add(Counter::Started, 1);
+            self.processes.add(Counter::Started, 1);
         }
         if self.exec.is_under_way && call.name.starts_with("execve") {
             self.exec_failed();
         }
-        self.collecting.follow_regions(&self.family, guest);
-        self.meters.syscall_returned(call, &mut self.code, guest);
-        if let Some(unit) = self.settings.simulation.system_time {
-            self.system_time.charge(call, unit, guest);
-        }
+        self.collecting.follow_regions(&self.processes, guest);
     }
 
-    fn forked(&mut self, guest: &mut dyn Guest) {
-        self.recorder = self.recorder.of_child(&self.settings, &self.family);
-        self.collecting.forked(&self.family, guest);
-        if self.settings.conventions.disjoint_files {
+    fn forked(&mut self, guest: &mut dyn GuestControl) {
+        self.recorder = self.recorder.of_child(&self.settings, &self.processes);
+        self.collecting.forked(&self.processes, guest);
+        if self.settings.dialect == Dialect::Emul {
             self.zero(guest);
             // `callgrind_annotate` takes the cost of a call without a count for the caller's own.
             guest.count_open_calls();
         }
-        self.meters.calls.forked(guest.thread());
-        self.meters.observer.iter_mut().for_each(|it| it.forked(guest.thread()));
-        self.begin_whole_run_stretch();
         if self.settings.logging.silent_after_fork {
             self.log.silence();
         } else if self.open_own_log() {
@@ -117,7 +109,7 @@ impl Profiler {
     }
 
     fn greet(&mut self) {
-        if !self.settings.conventions.additions {
+        if self.settings.dialect == Dialect::Valgrind {
             self.log.inform(&banner(&self.settings, &self.command));
         }
     }
@@ -147,12 +139,12 @@ impl Profiler {
         }
         let identity = self.recorder.identity;
         let legacy = Legacy {
-            identity: match self.settings.conventions.disjoint_files {
-                true => Identity { images: identity.images + 1, ..identity },
-                false => Identity { parts: 0, ..identity },
+            identity: match self.settings.dialect {
+                Dialect::Emul => Identity { images: identity.images + 1, ..identity },
+                Dialect::Valgrind => Identity { parts: 0, ..identity },
             },
             pid: std::process::id(),
-            counters: self.family.inherit_across_exec(),
+            counters: self.processes.inherit_across_exec(),
             log: self.log.file().map(HiddenFile::inherit_across_exec),
             held: self.recorder.files.inherit_across_exec(),
         };
@@ -163,17 +155,17 @@ impl Profiler {
     /// Records that the planned program starts, so that readers can tell if it has no profile.
     fn note_next_program(&mut self) {
         match self.exec.planned.take() {
-            Some(NextProgram::Profiled) => self.family.add(Counter::Started, 1),
+            Some(NextProgram::Profiled) => self.processes.add(Counter::Started, 1),
             Some(NextProgram::Unprofiled(program)) => self.recorder.note_unprofiled(program),
             None => {}
         }
     }
 
-    fn replacing(&mut self, is_followed: bool, guest: &mut dyn Guest) {
+    fn replacing(&mut self, is_followed: bool, guest: &mut dyn GuestControl) {
         self.note_next_program();
         self.exec = Exec { planned: None, is_followed, is_under_way: true };
-        self.collecting.close_regions(&self.family);
-        if self.settings.conventions.disjoint_files {
+        self.collecting.close_regions(&self.processes);
+        if self.settings.dialect == Dialect::Emul {
             self.conclude(&Trigger::Exec { is_followed }, guest);
         } else if self.settings.tool == ToolKind::Callgrind && !self.exec.is_followed {
             self.recorder.leave_placeholder(None, &mut self.log);
@@ -183,19 +175,19 @@ impl Profiler {
     /// What the guest does from here on is a profile of its own.
     fn exec_failed(&mut self) {
         let is_followed = std::mem::take(&mut self.exec).is_followed;
-        self.collecting.reopen_regions(&self.family);
-        if self.settings.conventions.disjoint_files && self.settings.tool != ToolKind::None {
+        self.collecting.reopen_regions(&self.processes);
+        if self.settings.dialect == Dialect::Emul && self.settings.tool != ToolKind::None {
             if !is_followed {
                 self.recorder.move_aside(&mut self.log);
-                self.family.add(Counter::Started, 1);
+                self.processes.add(Counter::Started, 1);
             }
-            self.recorder.begin_next_program(&self.family);
+            self.recorder.begin_next_program(&self.processes);
         }
     }
 
-    fn ending(&mut self, ending: Ending, guest: &mut dyn Guest) {
+    fn ending(&mut self, ending: Ending, guest: &mut dyn GuestControl) {
         self.exec = Exec::default();
-        self.collecting.close_regions(&self.family);
+        self.collecting.close_regions(&self.processes);
         if let Ending::Signal(signal) = ending {
             self.progress.erase(&mut self.log);
             let frames = backtrace(guest, &mut self.code);
@@ -205,33 +197,31 @@ impl Profiler {
     }
 
     /// Writes this program's last part and its summary.
-    fn conclude(&mut self, trigger: &Trigger, guest: &mut dyn Guest) {
+    fn conclude(&mut self, trigger: &Trigger, guest: &mut dyn GuestControl) {
         self.progress.erase(&mut self.log);
         let is_main = self.recorder.identity.is_first_process() && !self.exec.is_followed;
         let mut path = None;
         if self.settings.tool != ToolKind::None {
             self.dump(trigger, guest);
-            if !self.exec.is_followed {
-                self.end_stretch();
-            }
+            self.selection.note_matches(&mut self.code, &self.processes);
             path = match self.exec.is_followed {
                 true => self.recorder.move_aside(&mut self.log),
                 false => self.recorder.written_path().map(Path::to_owned),
             };
-            if is_main && self.settings.conventions.disjoint_files {
-                self.recorder.remove_leftovers(&self.settings, &self.family);
+            if is_main && self.settings.dialect == Dialect::Emul {
+                self.recorder.remove_leftovers(&self.settings, &self.processes);
             }
             let totals = &self.recorder.tally.totals;
-            self.family.add(Counter::Profiled, 1);
-            self.family.add(Counter::Instructions, totals.of(Event::Ir));
-            self.family.add(Counter::Cycles, totals.cycles().unwrap_or(0));
+            self.processes.add(Counter::Profiled, 1);
+            self.processes.add(Counter::Instructions, totals.of(Event::Ir));
+            self.processes.add(Counter::Cycles, totals.cycles().unwrap_or(0));
         }
         if !self.log.is_quiet() {
             let lines = self.summary(path.as_deref(), is_main);
             self.log.inform(&lines);
         }
-        if is_main && self.settings.conventions.additions && self.settings.tracks_calls() {
-            let warnings = self.selection.unmatched(&self.code, &self.family);
+        if is_main && self.settings.dialect == Dialect::Emul && self.settings.tracks_calls() {
+            let warnings = self.selection.unmatched(&self.code, &self.processes);
             warnings.iter().for_each(|warning| self.log.warn(warning));
         }
     }
@@ -243,17 +233,17 @@ impl Profiler {
             settings,
             command: &self.command,
             tally: &recorder.tally,
-            prediction: self.meters.observer.as_ref().and_then(|it| it.prediction()),
+            prediction: self.analyses.prediction(),
             notes: recorder.all_notes(settings),
             path: relative.or(path),
         };
         let is_notable = is_main || recorder.tally.totals.of(Event::Ir) >= NOTABLE_INSTRUCTIONS;
         if settings.tool == ToolKind::None {
             summary.note_lines().collect()
-        } else if !settings.conventions.additions {
+        } else if settings.dialect == Dialect::Valgrind {
             summary.valgrinds()
         } else if is_notable && recorder.rank.is_none_or(|rank| rank.number == 0) {
-            summary.full(&mut self.code, is_main.then_some(&self.family))
+            summary.full(&mut self.code, is_main.then_some(&self.processes))
         } else {
             summary.brief()
         }

@@ -151,7 +151,7 @@ impl Kernel<'_> {
         let thread = self.threads.current();
         if thread.clock > from {
             let span = [from, thread.clock];
-            self.processor.spent(thread.id, &thread.registers, span, activity);
+            self.processor.spent(thread.id, &thread.registers, &self.memory, span, activity);
         }
     }
 
@@ -285,7 +285,7 @@ impl Kernel<'_> {
         for thread in self.threads.iter_mut() {
             if let Some((activity, from)) = thread.pace.stopped.as_mut().filter(|it| it.1 < end) {
                 let span = [std::mem::replace(from, end), end];
-                self.processor.spent(thread.id, &thread.registers, span, *activity);
+                self.processor.spent(thread.id, &thread.registers, &self.memory, span, *activity);
             }
         }
     }

@@ -5,7 +5,7 @@ use emul_callgraph::{FunctionId, GuestStack, Site};
 use super::Calls;
 use crate::linux::AddressSpace;
 use crate::meter::blocks::Blocks;
-use crate::{CodeEvent, GuestAddr, InstructionId, JumpKind, Tool};
+use crate::{CodeEvent, CodeOracle, GuestAddr, InstructionId, JumpKind};
 
 /// A transfer of control that the guest has just made.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +72,7 @@ impl Calls {
         &mut self,
         transfer: Transfer,
         to: Position,
-        tool: &mut dyn Tool,
+        tool: &mut dyn CodeOracle,
         guest_stack: &dyn GuestStack,
     ) -> Option<CodeEvent> {
         let from = self.function()?;
@@ -107,7 +107,7 @@ impl Calls {
         &mut self,
         at: Position,
         is_start: bool,
-        tool: &mut dyn Tool,
+        tool: &mut dyn CodeOracle,
     ) {
         if self.depth() == 0 {
             let function = self.function_at(at.pc, tool);
@@ -119,7 +119,7 @@ impl Calls {
         &mut self,
         interrupted_stack: u64,
         at: Position,
-        tool: &mut dyn Tool,
+        tool: &mut dyn CodeOracle,
     ) -> Option<CodeEvent> {
         self.graph.interrupt(self.stacks.current_mut(), interrupted_stack);
         self.begin_call(at, tool)
@@ -137,7 +137,7 @@ impl Calls {
         site: Site,
         to: Position,
         is_lost: bool,
-        tool: &mut dyn Tool,
+        tool: &mut dyn CodeOracle,
     ) -> Option<CodeEvent> {
         let top = self.function();
         match (top, tool.classify_jump(top.unwrap_or(from), to.pc)) {
@@ -159,7 +159,7 @@ impl Calls {
     }
 
     /// A function is starting on a stack that has no frames.
-    fn begin_call(&mut self, at: Position, tool: &mut dyn Tool) -> Option<CodeEvent> {
+    fn begin_call(&mut self, at: Position, tool: &mut dyn CodeOracle) -> Option<CodeEvent> {
         let function = self.function_at(at.pc, tool);
         self.graph.begin(
             self.stacks.current_mut(),
@@ -171,7 +171,7 @@ impl Calls {
         self.entered(function, tool)
     }
 
-    fn entered(&mut self, function: FunctionId, tool: &mut dyn Tool) -> Option<CodeEvent> {
+    fn entered(&mut self, function: FunctionId, tool: &mut dyn CodeOracle) -> Option<CodeEvent> {
         let outermost = self.stacks.current().open_frames(function) == 1;
         self.traits(function, tool).hooked.then_some(CodeEvent::Entered { function, outermost })
     }

@@ -15,7 +15,7 @@ use emul_callgraph::{
 pub(crate) use self::follow::{Position, Transfer};
 use super::columns::{Columns, MOST_FIXED_EVENTS};
 use super::threads::PerThread;
-use crate::{BlockId, GuestAddr, Plan, ThreadId, Tool};
+use crate::{BlockId, CodeOracle, GuestAddr, Plan, ThreadId};
 
 /// Memory for the calling contexts that come first. The larger the program, the more it gets.
 const CONTEXT_BYTES: usize = 6 << 20;
@@ -126,12 +126,20 @@ impl Calls {
 
     // What translation asks.
 
-    pub(crate) fn traits(&mut self, function: FunctionId, tool: &mut dyn Tool) -> FunctionTraits {
+    pub(crate) fn traits(
+        &mut self,
+        function: FunctionId,
+        tool: &mut dyn CodeOracle,
+    ) -> FunctionTraits {
         self.graph.traits(function, || tool.traits(function))
     }
 
     /// The function that a call to `target` enters. The graph knows its traits from then on.
-    pub(crate) fn function_at(&mut self, target: GuestAddr, tool: &mut dyn Tool) -> FunctionId {
+    pub(crate) fn function_at(
+        &mut self,
+        target: GuestAddr,
+        tool: &mut dyn CodeOracle,
+    ) -> FunctionId {
         let function = tool.function_at(target);
         self.traits(function, tool);
         function

@@ -10,7 +10,7 @@ use emul_symbols::SourceLine;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::objects::Owner;
-use super::roles::kind_of_wait;
+use super::threads::kind_of_wait;
 use crate::code::{BELOW_MAIN, Code, Location, Source};
 
 /// The most frames of the user's that a site keeps.

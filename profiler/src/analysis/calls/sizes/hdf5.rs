@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Knowledge, Observer, Size, rule};
-use crate::measure::call::{Call, product};
+use crate::analysis::calls::call::{Call, product};
 
 /// `H5S_ALL` and `H5S_SELECT_SET`.
 const ALL: u64 = 0;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Knowledge, Observer, Size, rule};
-use crate::measure::call::{Call, product, sum};
+use crate::analysis::calls::call::{Call, product, sum};
 
 /// By `nc_type`, from `NC_BYTE` on.
 const EXTERNAL_SIZES: [u64; 11] = [1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8];

@@ -1,19 +1,19 @@
-//! Follows each thread's time on simulated cores, and gathers the study of a run.
+//! Follows each thread's time on simulated cores.
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{Activity, Guest, GuestAddr, LockChange, Observation, Place, ThreadId};
 use emul_profile::companion::{Study, ThreadTime};
 use rustc_hash::FxHashMap;
 
-use super::largest;
 use super::lines::{Lines, Touch};
 use super::locks::{Held, Locks};
-use super::objects::Objects;
 use super::regions::Regions;
 use super::roles::Role;
-use super::sites::Namer;
 use super::timeline::{Recording, Subject};
 use super::waits::{Cause, Stage, WaitTable, address_of, at_address};
+use crate::analysis::largest;
+use crate::analysis::objects::Objects;
+use crate::analysis::sites::Namer;
 use crate::code::Code;
 
 /// Past this, a new thread continues the record of the last one that had its id.
@@ -75,7 +75,7 @@ impl Thread {
     }
 }
 
-pub(super) struct Threads {
+pub(super) struct Account {
     cores: u32,
     line_length: u32,
     /// By number, less 1.
@@ -93,7 +93,7 @@ pub(super) struct Threads {
     timeline: Option<Recording>,
 }
 
-impl Threads {
+impl Account {
     pub(super) fn new(cores: u32, line_length: u32, has_timeline: bool) -> Self {
         Self {
             cores,
@@ -316,7 +316,7 @@ impl Threads {
         }
     }
 
-    pub(super) fn study(&mut self, command: &str, namer: &mut Namer) -> Study {
+    pub(super) fn named(&mut self, command: &str, namer: &mut Namer) -> Study {
         let (origin, elapsed) = (self.origin(), self.prediction().elapsed);
         for master in self.regions.open_masters() {
             self.finish_region(master, self.all[master as usize - 1].clock);

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Knowledge, Observer, Size, rule};
-use crate::measure::call::{Call, product, sum};
+use crate::analysis::calls::call::{Call, product, sum};
 
 /// Open MPI's handle points at a structure that has the size after a header and flags.
 const OPEN_MPI_TYPE_SIZE: u64 = 24;

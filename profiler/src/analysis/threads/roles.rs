@@ -1,19 +1,12 @@
-//! The functions of allocators and threading runtimes that matter, by their exported names.
+//! The functions of threading runtimes that matter, by their exported names.
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{AllocatorPart, GuestAddr};
 use emul_profile::companion::WaitKind;
-use rustc_hash::FxHashMap;
 
 use crate::code::Code;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    Allocator(Allocator),
-    /// It is `malloc`, or goes on where that leaves off, and generated code reports its calls.
-    Malloc {
-        is_entry: bool,
-    },
     /// Runs a parallel region, whose body is this argument.
     Fork {
         body: usize,
@@ -30,76 +23,15 @@ pub(super) enum Role {
     },
 }
 
-/// Which arguments give the size of a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Allocator {
-    First,
-    Second,
-    Product,
-    /// The third, with the block stored through the first.
-    Posix,
-}
-
-pub(super) struct Roles {
-    follows_threads: bool,
-    /// The engine has asked about allocators, so it can report their calls without hooks.
-    engine_follows_malloc: bool,
-    roles: FxHashMap<FunctionId, Role>,
-}
-
-impl Roles {
-    pub(super) fn new(follows_threads: bool) -> Self {
-        Self { follows_threads, engine_follows_malloc: false, roles: FxHashMap::default() }
+impl Role {
+    pub(super) fn of(function: FunctionId, code: &Code) -> Option<Self> {
+        code.by_exported_name(function, Self::named)
     }
 
-    pub(super) fn of(&self, function: FunctionId) -> Option<Role> {
-        self.roles.get(&function).copied()
-    }
-
-    /// Returns whether the function needs a hook.
-    pub(super) fn choose(&mut self, function: FunctionId, code: &mut Code) -> bool {
-        if !self.roles.contains_key(&function) && !code.is_in_loader(function) {
-            let library = code.binaries.file_name(code.functions[function].start.binary);
-            let role = code.exported_names(function).find_map(|name| self.role_of(&name, &library));
-            self.roles.extend(role.map(|role| (function, role)));
-        }
-        !matches!(self.of(function), None | Some(Role::Malloc { .. }))
-    }
-
-    pub(super) fn add_body(&mut self, body: FunctionId) {
-        self.roles.insert(body, Role::Body);
-    }
-
-    pub(super) fn note_tail_call(&mut self, from: FunctionId, to: FunctionId) {
-        if matches!(self.of(from), Some(Role::Malloc { .. })) {
-            self.roles.entry(to).or_insert(Role::Malloc { is_entry: false });
-        }
-    }
-
-    pub(super) fn allocator_part(
-        &mut self,
-        function: FunctionId,
-        address: GuestAddr,
-        code: &Code,
-    ) -> Option<AllocatorPart> {
-        self.engine_follows_malloc = true;
-        let Role::Malloc { is_entry } = self.of(function)? else { return None };
-        let is_first =
-            is_entry && code.binaries.locate_now(address) == code.functions[function].start;
-        Some(if is_first { AllocatorPart::Entry } else { AllocatorPart::Body })
-    }
-
-    fn role_of(&self, name: &str, library: &str) -> Option<Role> {
+    fn named(name: &str, library: &str) -> Option<Self> {
         let is_llvm = library.starts_with("libomp") || library.starts_with("libiomp");
         let is_lock = |prefix| name.strip_prefix(prefix).is_some_and(|it| it.ends_with("lock"));
         Some(match name {
-            "malloc" if self.engine_follows_malloc => Role::Malloc { is_entry: true },
-            "malloc" | "valloc" => Role::Allocator(Allocator::First),
-            "_Znwm" | "_Znam" if library.contains("malloc") => Role::Allocator(Allocator::First),
-            "realloc" | "memalign" | "aligned_alloc" => Role::Allocator(Allocator::Second),
-            "calloc" => Role::Allocator(Allocator::Product),
-            "posix_memalign" => Role::Allocator(Allocator::Posix),
-            _ if !self.follows_threads => return None,
             "__kmpc_fork_call" | "__kmpc_fork_call_if" => Role::Fork { body: 2 },
             _ if name.starts_with("GOMP_parallel")
                 && !name.ends_with("_start")
@@ -198,7 +130,7 @@ const WAITING_FUNCTIONS: &[(WaitKind, &[&str])] = &[
     ),
 ];
 
-pub(super) fn kind_of_wait(function: &str) -> Option<WaitKind> {
+pub(in crate::analysis) fn kind_of_wait(function: &str) -> Option<WaitKind> {
     let kinds = WAITING_FUNCTIONS.iter();
     kinds.copied().find(|(_, names)| names.iter().any(|it| function.contains(it))).map(|it| it.0)
 }

@@ -5,10 +5,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use emul_emulator::{Guest, GuestAddr, Place, ThreadId};
+use emul_callgraph::FunctionId;
+use emul_emulator::{
+    CodeEvent, Guest, GuestAddr, Observation, Place, ProcessEvent, ThreadId, ToolEvent,
+};
 use rustc_hash::FxHashMap;
 
-use super::roles::Allocator;
+use super::{Analysis, Run};
+use crate::Settings;
 use crate::code::{BinaryId, Code, Location};
 use crate::guest_text::read_word;
 
@@ -42,6 +46,32 @@ pub(super) struct Block {
     serial: u64,
 }
 
+/// Which arguments give the size of a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Allocator {
+    /// The first. The engine may report these calls itself, which is faster than a hook.
+    Malloc,
+    First,
+    Second,
+    Product,
+    /// The third, with the block stored through the first.
+    Posix,
+}
+
+impl Allocator {
+    fn named(name: &str, library: &str) -> Option<Self> {
+        Some(match name {
+            "malloc" => Self::Malloc,
+            "valloc" => Self::First,
+            "_Znwm" | "_Znam" if library.contains("malloc") => Self::First,
+            "realloc" | "memalign" | "aligned_alloc" => Self::Second,
+            "calloc" => Self::Product,
+            "posix_memalign" => Self::Posix,
+            _ => return None,
+        })
+    }
+}
+
 struct OpenCall {
     thread: ThreadId,
     size: u64,
@@ -58,13 +88,73 @@ pub(super) struct Objects {
     serial: u64,
     /// Each binary's addresses and load bias, the latest last.
     images: Vec<(Range<u64>, BinaryId, u64)>,
+    engine_reports_malloc: bool,
+    /// What the hooked functions are, of those that have been entered.
+    allocators: FxHashMap<FunctionId, Option<Allocator>>,
     hooked_calls: Vec<OpenCall>,
     /// The calls of `malloc` under way, by thread.
     mallocs: Vec<Option<(u64, Place)>>,
 }
 
+impl Analysis for Objects {
+    fn hooks(&self, function: FunctionId, code: &mut Code) -> bool {
+        self.hooked_allocator(function, code).is_some()
+    }
+
+    fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
+        let guest = &*run.guest;
+        match event {
+            ToolEvent::Process(ProcessEvent::ThreadStarted { .. }) => {
+                self.engine_reports_malloc = guest.observes_allocations();
+                self.add_stack(guest.stack(), guest.thread().0);
+            }
+            ToolEvent::Process(ProcessEvent::CodeMapped(_)) => self.update_images(run.code),
+            ToolEvent::Code(CodeEvent::Entered { function, .. }) => {
+                if !self.allocators.contains_key(&function) {
+                    self.allocators.insert(function, self.hooked_allocator(function, run.code));
+                }
+                if let Some(allocator) = self.allocators[&function] {
+                    self.allocating(allocator, guest);
+                }
+            }
+            ToolEvent::Code(CodeEvent::Left { function, returned, .. })
+                if matches!(self.allocators.get(&function), Some(Some(_))) =>
+            {
+                self.allocated(returned, guest)
+            }
+            ToolEvent::Observed(observations) => {
+                for &observation in observations {
+                    match observation {
+                        Observation::Allocating { size, place } => {
+                            self.begin_block(guest.thread(), size, place)
+                        }
+                        Observation::Allocated { address } => {
+                            self.end_block(guest.thread(), address)
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
 impl Objects {
-    pub(super) fn update_images(&mut self, code: &Code) {
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        settings.observes_accesses().then(Self::default)
+    }
+
+    pub(super) fn is_malloc(&self, function: FunctionId, code: &Code) -> bool {
+        code.by_exported_name(function, Allocator::named) == Some(Allocator::Malloc)
+    }
+
+    fn hooked_allocator(&self, function: FunctionId, code: &Code) -> Option<Allocator> {
+        let allocator = code.by_exported_name(function, Allocator::named)?;
+        (allocator != Allocator::Malloc || !self.engine_reports_malloc).then_some(allocator)
+    }
+
+    fn update_images(&mut self, code: &Code) {
         let image = |(binary, bias): (BinaryId, u64)| {
             let range = code.binaries.object(binary)?.address_range();
             Some((range.start.wrapping_add(bias)..range.end.wrapping_add(bias), binary, bias))
@@ -76,9 +166,9 @@ impl Objects {
         self.insert(range.start.0, range.end - range.start, Owner::Stack { thread });
     }
 
-    pub(super) fn allocating(&mut self, allocator: Allocator, guest: &dyn Guest) {
+    fn allocating(&mut self, allocator: Allocator, guest: &dyn Guest) {
         let size = match allocator {
-            Allocator::First => guest.argument(0),
+            Allocator::Malloc | Allocator::First => guest.argument(0),
             Allocator::Second => guest.argument(1),
             Allocator::Product => guest.argument(0).saturating_mul(guest.argument(1)),
             Allocator::Posix => guest.argument(2),
@@ -88,7 +178,7 @@ impl Objects {
         self.hooked_calls.push(OpenCall { thread, size, place, result_at });
     }
 
-    pub(super) fn allocated(&mut self, returned: bool, guest: &dyn Guest) {
+    fn allocated(&mut self, returned: bool, guest: &dyn Guest) {
         let index = self.hooked_calls.iter().rposition(|call| call.thread == guest.thread());
         let Some(call) = index.map(|index| self.hooked_calls.remove(index)) else { return };
         let start = match call.result_at {
@@ -99,13 +189,13 @@ impl Objects {
         self.insert(start.unwrap_or(0), call.size, Owner::Heap(call.place));
     }
 
-    pub(super) fn begin_block(&mut self, thread: ThreadId, size: u64, place: Place) {
+    fn begin_block(&mut self, thread: ThreadId, size: u64, place: Place) {
         let index = thread.0 as usize;
         self.mallocs.resize(self.mallocs.len().max(index + 1), None);
         self.mallocs[index] = Some((size, place));
     }
 
-    pub(super) fn end_block(&mut self, thread: ThreadId, start: GuestAddr) {
+    fn end_block(&mut self, thread: ThreadId, start: GuestAddr) {
         if let Some((size, place)) = self.mallocs.get_mut(thread.0 as usize).and_then(Option::take)
         {
             self.insert(start.0, size, Owner::Heap(place));

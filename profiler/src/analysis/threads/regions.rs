@@ -7,7 +7,7 @@ use emul_callgraph::FunctionId;
 use emul_emulator::Place;
 use emul_profile::companion::{CodeSite, ParallelRegion};
 
-use super::sites::Namer;
+use crate::analysis::sites::Namer;
 
 /// No thread is this many barriers behind another.
 const OPEN_PHASES: usize = 8;

@@ -1,12 +1,15 @@
 //! `--syscalls`: the guest's system calls, by thread and by the function that caused them.
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{Guest, SyscallRecord, ThreadId};
+use emul_emulator::{Guest, ProcessEvent, SyscallRecord, ThreadId, ToolEvent};
 use emul_profile::companion::SystemCalls;
 use rustc_hash::FxHashMap;
 
 use super::io::cause;
+use super::{Analysis, Dump, Run};
+use crate::Settings;
 use crate::code::{BELOW_MAIN, Code};
+use crate::convert::Part;
 
 /// Results from this up to -1 are errors.
 const LAST_ERROR: i64 = -4095;
@@ -16,8 +19,30 @@ pub(super) struct SyscallMeter {
     totals: FxHashMap<(ThreadId, &'static str, Option<FunctionId>), SystemCalls>,
 }
 
+impl Analysis for SyscallMeter {
+    fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
+        if let ToolEvent::Process(ProcessEvent::Syscall(call)) = event {
+            self.returned(call, run.code, run.guest);
+        }
+    }
+
+    fn reset(&mut self) {
+        self.totals.clear();
+    }
+
+    fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
+        if let Some(companion) = &mut part.companion {
+            companion.system_calls = self.take(dump.code);
+        }
+    }
+}
+
 impl SyscallMeter {
-    pub(super) fn returned(&mut self, call: &SyscallRecord, code: &mut Code, guest: &dyn Guest) {
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        settings.measurements.syscalls.then(Self::default)
+    }
+
+    fn returned(&mut self, call: &SyscallRecord, code: &mut Code, guest: &dyn Guest) {
         if !guest.is_collecting(guest.thread()) {
             return;
         }
@@ -33,11 +58,7 @@ impl SyscallMeter {
         totals.nanoseconds += call.elapsed.as_nanos() as u64;
     }
 
-    pub(super) fn clear(&mut self) {
-        self.totals.clear();
-    }
-
-    pub(super) fn take(&mut self, code: &mut Code) -> Vec<SystemCalls> {
+    fn take(&mut self, code: &mut Code) -> Vec<SystemCalls> {
         let mut totals: Vec<_> = self.totals.drain().collect();
         totals.sort_unstable_by_key(|&(key, _)| key);
         let rows = totals.into_iter().map(|((thread, name, caller), totals)| SystemCalls {

@@ -1,14 +1,17 @@
-//! Charges the bytes that system calls move to a file, a library call and the user's function.
+//! `--io`: charges the bytes that system calls move to a file, a library call and the user's function.
 
 use std::fs;
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{Guest, SyscallRecord};
+use emul_emulator::{Guest, ProcessEvent, SyscallRecord, ToolEvent};
 use emul_profile::companion::{CallTotals, Decade, Transfers};
 use rustc_hash::FxHashMap;
 
 use super::calls::{CallMeter, public_names};
+use super::{Analysis, Dump, Run};
+use crate::Settings;
 use crate::code::Code;
+use crate::convert::Part;
 
 const DEEPEST_LIBRARY: usize = 256;
 /// A server opens files without end; those past this many are counted together.
@@ -27,7 +30,7 @@ struct Key {
 }
 
 #[derive(Default)]
-pub(crate) struct IoMeter {
+pub(super) struct IoMeter {
     files: Vec<String>,
     file_ids: FxHashMap<String, usize>,
     /// Indexes `files`, for the descriptors that have been used since they were opened.
@@ -35,11 +38,33 @@ pub(crate) struct IoMeter {
     totals: FxHashMap<Key, CallTotals>,
 }
 
+impl Analysis for IoMeter {
+    fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
+        if let ToolEvent::Process(ProcessEvent::Syscall(call)) = event {
+            self.syscall_returned(call, run.earlier.get().as_deref(), run.code, run.guest);
+        }
+    }
+
+    fn reset(&mut self) {
+        self.totals.clear();
+    }
+
+    fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
+        if let Some(companion) = &mut part.companion {
+            companion.transfers = self.take(dump.earlier.get().as_deref(), dump.code);
+        }
+    }
+}
+
 impl IoMeter {
-    pub(crate) fn syscall_returned(
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        settings.measurements.io.then(Self::default)
+    }
+
+    fn syscall_returned(
         &mut self,
         call: &SyscallRecord,
-        calls: &CallMeter,
+        calls: Option<&CallMeter>,
         code: &mut Code,
         guest: &dyn Guest,
     ) {
@@ -53,7 +78,8 @@ impl IoMeter {
         if ends == [None; 2] || !guest.is_collecting(guest.thread()) {
             return;
         }
-        let (library_call, user_function) = match calls.outermost(guest.thread()) {
+        let (library_call, user_function) = match calls.and_then(|it| it.outermost(guest.thread()))
+        {
             Some((function, caller)) if code.is_users(caller) => (Some(function), Some(caller)),
             _ => cause(code, guest),
         };
@@ -90,19 +116,16 @@ impl IoMeter {
         })
     }
 
-    pub(super) fn clear(&mut self) {
-        self.totals.clear();
-    }
-
     /// The transfers since the last time.
-    pub(crate) fn take(&mut self, calls: &CallMeter, code: &mut Code) -> Vec<Transfers> {
+    fn take(&mut self, calls: Option<&CallMeter>, code: &mut Code) -> Vec<Transfers> {
         let mut totals: Vec<_> = self.totals.drain().collect();
         totals.sort_unstable_by_key(|&(key, _)| key);
         let row = |(key, totals): (Key, CallTotals)| {
-            let library_call = key.library_call.map(|function| match calls.name_of(function) {
-                Some(name) => name.to_owned(),
-                None => public_names(code.aliases(function)).swap_remove(0),
-            });
+            let library_call =
+                key.library_call.map(|function| match calls.and_then(|it| it.name_of(function)) {
+                    Some(name) => name.to_owned(),
+                    None => public_names(code.aliases(function)).swap_remove(0),
+                });
             Transfers {
                 file: self.files[key.file].clone(),
                 system_call: key.system_call.into(),

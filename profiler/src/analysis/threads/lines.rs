@@ -7,9 +7,9 @@ use emul_emulator::Place;
 use emul_profile::companion::{LineUse, SharedLine, Sharing, WaitKind};
 use rustc_hash::FxHashMap;
 
-use super::largest;
-use super::objects::{Block, Owner};
-use super::sites::Namer;
+use crate::analysis::largest;
+use crate::analysis::objects::{Block, Owner};
+use crate::analysis::sites::Namer;
 
 /// Past this many kinds of access, lines that have had few are judged and forgotten.
 const MOST_TOUCHES: usize = 1 << 16;

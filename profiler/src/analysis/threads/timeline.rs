@@ -10,7 +10,7 @@ use emul_callgraph::{ContextId, FunctionId};
 use emul_profile::companion::{Timeline, TimelineSpan, Track};
 use rustc_hash::FxHashMap;
 
-use super::sites::Namer;
+use crate::analysis::sites::Namer;
 
 const MOST_SPANS: usize = 1 << 17;
 /// A call is long if it takes one part in this many of all threads' time.

@@ -1,18 +1,24 @@
-//! Times and sizes the calls of the functions that `--calls` names.
+//! `--calls`: times and sizes the calls of the functions that it names, without wrappers.
+
+mod call;
+mod expression;
+mod sizes;
 
 use std::rc::Rc;
 use std::str::FromStr;
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{Guest, SyscallRecord, ThreadId};
+use emul_emulator::{CodeEvent, Guest, ProcessEvent, ThreadId, ToolEvent};
 use emul_profile::companion::{CallTotals, Decade, MeasuredCalls};
 use rustc_hash::FxHashMap;
 
-use super::call::{ARGUMENTS, Call};
-use super::expression::Expression;
-use super::sizes::{self, Knowledge, Observer, Size};
-use crate::Pattern;
+use super::{Analysis, Dump, Run};
 use crate::code::Code;
+use crate::convert::Part;
+use crate::{Pattern, Settings};
+use call::{ARGUMENTS, Call};
+use expression::Expression;
+use sizes::{Knowledge, Observer, Size};
 
 /// How many stubs and skipped functions a caller is looked for behind.
 const CALLER_SEARCH: usize = 16;
@@ -46,8 +52,6 @@ impl FromStr for CallPattern {
 struct Probe {
     /// Indexes the meter's names. `None` if the function is only watched, to size other calls.
     name: Option<usize>,
-    /// The patterns that chose it.
-    patterns: Vec<usize>,
     size: Option<Size>,
     observer: Option<Observer>,
 }
@@ -72,9 +76,10 @@ struct ThreadCalls {
 type Key = (usize, Option<FunctionId>, Option<Decade>, Decade);
 
 #[derive(Default)]
-pub(crate) struct CallMeter {
-    /// By [`FunctionId`].
-    probes: Vec<Option<Probe>>,
+pub(super) struct CallMeter {
+    wanted: Vec<CallPattern>,
+    /// For the hooked functions that have been entered.
+    probes: FxHashMap<FunctionId, Option<Probe>>,
     /// Functions of one name are counted together.
     names: Vec<String>,
     name_ids: FxHashMap<String, usize>,
@@ -83,36 +88,70 @@ pub(crate) struct CallMeter {
     totals: FxHashMap<Key, CallTotals>,
 }
 
-impl CallMeter {
-    /// Returns whether the function needs a hook.
-    pub(crate) fn choose(
-        &mut self,
-        function: FunctionId,
-        wanted: &[CallPattern],
-        code: &mut Code,
-    ) -> bool {
-        if wanted.is_empty() || !code.is_entry_point(function) {
-            return false;
+impl Analysis for CallMeter {
+    fn hooks(&self, function: FunctionId, code: &mut Code) -> bool {
+        let is_wanted = |name: &str| self.wanted.iter().any(|it| it.pattern.matches_loosely(name));
+        names_of(function, code).iter().any(|it| is_wanted(it) || sizes::observer_of(it).is_some())
+    }
+
+    fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
+        match event {
+            ToolEvent::Code(CodeEvent::Entered { function, .. }) => {
+                if !self.probes.contains_key(&function) {
+                    let probe = self.probe(function, run);
+                    self.probes.insert(function, probe);
+                }
+                self.entered(function, run.code, run.guest);
+            }
+            ToolEvent::Code(CodeEvent::Left { function, returned, .. }) => {
+                self.left(function, returned, run.code, run.guest)
+            }
+            ToolEvent::Process(ProcessEvent::Syscall(call)) => {
+                if let Some(thread) = self.threads.get_mut(&run.guest.thread()) {
+                    thread.blocked += call.elapsed.as_nanos() as u64;
+                }
+            }
+            ToolEvent::Process(ProcessEvent::Forked) => {
+                self.threads.retain(|&thread, _| thread == run.guest.thread())
+            }
+            _ => {}
         }
-        let aliases = public_names(code.aliases(function));
+    }
+
+    fn reset(&mut self) {
+        self.totals.clear();
+    }
+
+    fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
+        if let Some(companion) = &mut part.companion {
+            companion.measured_calls = self.take(dump.code);
+        }
+    }
+}
+
+impl CallMeter {
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        let wanted = settings.measurements.calls.clone();
+        (!wanted.is_empty()).then(|| Self { wanted, ..Self::default() })
+    }
+
+    /// For a function that is being entered for the first time.
+    fn probe(&mut self, function: FunctionId, run: &mut Run<'_>) -> Option<Probe> {
+        let (wanted, aliases) = (&self.wanted, names_of(function, run.code));
         let matching =
             |it: &CallPattern| aliases.iter().find(|name| it.pattern.matches_loosely(name));
         let patterns: Vec<usize> =
             (0..wanted.len()).filter(|&it| matching(&wanted[it]).is_some()).collect();
-        let name = wanted.iter().find_map(matching).map(|name| self.intern(name));
+        patterns.iter().for_each(|&pattern| run.processes.mark_matched(pattern));
         let given = patterns.iter().rev().find_map(|&index| wanted[index].size.clone());
+        let name = wanted.iter().find_map(matching).map(|name| self.intern(name));
         let given = given.map(|size| -> Size {
             Rc::new(move |call, _| size.bytes(call.arguments, call.result))
         });
         let size =
             name.and_then(|_| given.or_else(|| aliases.iter().find_map(|it| sizes::size_of(it))));
         let observer = aliases.iter().find_map(|name| sizes::observer_of(name));
-        let is_needed = name.is_some() || observer.is_some();
-        if is_needed {
-            self.probes.resize_with(code.functions.len(), || None);
-            self.probes[function.0 as usize] = Some(Probe { name, patterns, size, observer });
-        }
-        is_needed
+        (name.is_some() || observer.is_some()).then_some(Probe { name, size, observer })
     }
 
     fn intern(&mut self, name: &str) -> usize {
@@ -122,14 +161,8 @@ impl CallMeter {
         })
     }
 
-    /// Returns the patterns that this call is the first to match.
-    pub(crate) fn entered(
-        &mut self,
-        function: FunctionId,
-        code: &Code,
-        guest: &dyn Guest,
-    ) -> Vec<usize> {
-        let Some(Some(probe)) = self.probes.get_mut(function.0 as usize) else { return Vec::new() };
+    fn entered(&mut self, function: FunctionId, code: &Code, guest: &dyn Guest) {
+        let Some(probe) = &self.probes[&function] else { return };
         let thread = self.threads.entry(guest.thread()).or_default();
         // `MPI_Send` may be a wrapper that calls `PMPI_Send`.
         let is_wrapped =
@@ -145,17 +178,10 @@ impl CallMeter {
             time_before: guest.cycles(),
             blocked_before: thread.blocked,
         });
-        std::mem::take(&mut probe.patterns)
     }
 
-    pub(crate) fn left(
-        &mut self,
-        function: FunctionId,
-        returned: bool,
-        code: &Code,
-        guest: &dyn Guest,
-    ) {
-        let Some(Some(probe)) = self.probes.get(function.0 as usize) else { return };
+    fn left(&mut self, function: FunctionId, returned: bool, code: &Code, guest: &dyn Guest) {
+        let Some(Some(probe)) = self.probes.get(&function) else { return };
         let Some(thread) = self.threads.get_mut(&guest.thread()) else { return };
         let Some(index) = thread.open.iter().rposition(|it| it.function == function) else {
             return;
@@ -181,16 +207,6 @@ impl CallMeter {
         }
     }
 
-    pub(crate) fn syscall_returned(&mut self, call: &SyscallRecord, thread: ThreadId) {
-        if let Some(thread) = self.threads.get_mut(&thread) {
-            thread.blocked += call.elapsed.as_nanos() as u64;
-        }
-    }
-
-    pub(crate) fn forked(&mut self, survivor: ThreadId) {
-        self.threads.retain(|&thread, _| thread == survivor);
-    }
-
     /// The outermost measured call that a thread is in, and its caller.
     pub(super) fn outermost(&self, thread: ThreadId) -> Option<(FunctionId, FunctionId)> {
         let open = self.threads.get(&thread)?.open.iter();
@@ -199,15 +215,11 @@ impl CallMeter {
 
     /// The name that a function is measured under.
     pub(super) fn name_of(&self, function: FunctionId) -> Option<&str> {
-        Some(&self.names[self.probes.get(function.0 as usize)?.as_ref()?.name?])
-    }
-
-    pub(super) fn clear(&mut self) {
-        self.totals.clear();
+        Some(&self.names[self.probes.get(&function)?.as_ref()?.name?])
     }
 
     /// The calls that have ended since the last time.
-    pub(crate) fn take(&mut self, code: &mut Code) -> Vec<MeasuredCalls> {
+    fn take(&mut self, code: &mut Code) -> Vec<MeasuredCalls> {
         let mut totals: Vec<_> = self.totals.drain().collect();
         totals.sort_unstable_by_key(|&(key, _)| key);
         let row = |((name, caller, size, time), totals): (Key, CallTotals)| MeasuredCalls {
@@ -219,6 +231,11 @@ impl CallMeter {
         };
         totals.into_iter().map(row).collect()
     }
+}
+
+/// A stub or a cold part has none of its own.
+fn names_of(function: FunctionId, code: &mut Code) -> Vec<String> {
+    if code.is_entry_point(function) { public_names(code.aliases(function)) } else { Vec::new() }
 }
 
 fn caller(code: &Code, guest: &dyn Guest) -> Option<FunctionId> {

@@ -7,7 +7,7 @@ use emul_profile::companion::{CodeSite, ParallelRegion, WaitKind, Waits};
 use rustc_hash::FxHashMap;
 
 use super::locks::{LockWait, Locks};
-use super::sites::Namer;
+use crate::analysis::sites::Namer;
 
 /// Past this, waits at further locks are not told apart by lock.
 const MOST_CAUSES: usize = 1 << 18;

@@ -37,7 +37,7 @@ pub(crate) enum Counter {
     Cycles,
 }
 
-pub(crate) struct Family(SharedCounters);
+pub(crate) struct ProcessTree(SharedCounters);
 
 /// Which process and program this is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,19 +52,19 @@ pub(crate) struct Identity {
     pub parts: u32,
 }
 
-impl Family {
+impl ProcessTree {
     pub(crate) fn join(counters: Option<RawFd>) -> io::Result<Self> {
         let adopted = counters.and_then(|number| SharedCounters::adopt(COUNTERS, number).ok());
         adopted.map_or_else(Self::found, |counters| Ok(Self(counters)))
     }
 
     fn found() -> io::Result<Self> {
-        let (family, run) = (Self(SharedCounters::new(COUNTERS)?), RunId::starting_now());
+        let (processes, run) = (Self(SharedCounters::new(COUNTERS)?), RunId::starting_now());
         let job = own_job().map_or([0; 3], |job| [job.id, job.rank.number, job.rank.size]);
         let words = [run.started, run.pid.into()].into_iter().chain(job.map(u64::from));
-        family.0[ORIGIN..].iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
-        family.add(Counter::Started, 1);
-        Ok(family)
+        processes.0[ORIGIN..].iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        processes.add(Counter::Started, 1);
+        Ok(processes)
     }
 
     pub(crate) fn run(&self) -> RunId {
@@ -209,8 +209,8 @@ mod tests {
 
     #[test]
     fn a_process_id_that_comes_again_is_noticed() {
-        let family = Family::join(None).unwrap();
-        let [first, second] = [(); 2].map(|()| family.register_process());
+        let processes = ProcessTree::join(None).unwrap();
+        let [first, second] = [(); 2].map(|()| processes.register_process());
         assert!(first.is_first_process() && !first.reuses_pid);
         assert!(second.sequence == 2 && second.reuses_pid);
     }

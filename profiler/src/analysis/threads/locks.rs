@@ -9,8 +9,9 @@ use emul_emulator::{LockChange, Place};
 use emul_profile::companion::ContendedLock;
 use rustc_hash::FxHashMap;
 
-use super::objects::Block;
-use super::sites::Namer;
+use crate::analysis::largest;
+use crate::analysis::objects::Block;
+use crate::analysis::sites::Namer;
 
 /// Further locks are counted only from the first wait for them.
 const MOST_LOCKS: usize = 1 << 18;
@@ -99,7 +100,7 @@ impl Locks {
         for (address, waits) in by_lock {
             let Some(block) = self.0[&address].block else { continue };
             let places = waits.iter().map(|wait| (wait.place, wait.count));
-            let frame = namer.site(super::largest(places, 1)[0].0).frames.into_iter().next();
+            let frame = namer.site(largest(places, 1)[0].0).frames.into_iter().next();
             groups.entry((namer.object(block.owner), frame)).or_default().push((address, waits));
         }
         let group = |((object, _), members): (_, Vec<(u64, Vec<&LockWait>)>)| {
@@ -113,7 +114,7 @@ impl Locks {
                 object,
                 offset: self.0[&address].block.map_or(0, |block| address - block.start),
                 locks: members.len() as u64,
-                threads: super::largest(waits().map(|it| (it.thread, 0)), usize::MAX).len() as u32,
+                threads: largest(waits().map(|it| (it.thread, 0)), usize::MAX).len() as u32,
                 acquisitions,
                 waits: waits().map(|wait| wait.count).sum(),
                 waiting: waits().map(|wait| wait.cycles).sum(),

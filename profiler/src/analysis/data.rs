@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use emul_emulator::{MissCost, Place};
+use emul_emulator::{MissCost, Observation, Place, ToolEvent};
 use emul_profile::companion::DataMisses;
 use rustc_hash::FxHashMap;
 
-use super::largest;
-use super::objects::{Block, Owner};
+use super::objects::{Block, Objects, Owner};
 use super::sites::Namer;
+use super::{Analysis, Dump, Run, largest};
+use crate::Settings;
+use crate::convert::Part;
 
 /// The objects with fewer misses than these are added to the unknown one.
 const NAMED_OBJECTS: usize = 1000;
@@ -36,8 +38,34 @@ pub(super) struct DataMeter {
     totals: FxHashMap<(Owner, Option<Place>), Totals>,
 }
 
+impl Analysis for DataMeter {
+    fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
+        let ToolEvent::Observed(observations) = event else { return };
+        let Some(objects) = run.earlier.get::<Objects>() else { return };
+        for observation in observations {
+            if let Observation::Missed { address, cost, place } = *observation {
+                self.missed(objects.find(address, run.code), cost, place);
+            }
+        }
+    }
+
+    fn reset(&mut self) {
+        self.totals.clear();
+    }
+
+    fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
+        if let Some((companion, tree)) = part.companion.as_mut().zip(dump.call_tree) {
+            companion.data_misses = self.take(&mut Namer::new(tree, dump.code));
+        }
+    }
+}
+
 impl DataMeter {
-    pub(super) fn missed(&mut self, block: Block, cost: MissCost, place: Place) {
+    pub(super) fn new(settings: &Settings) -> Option<Self> {
+        settings.measurements.data.then(Self::default)
+    }
+
+    fn missed(&mut self, block: Block, cost: MissCost, place: Place) {
         let mut key = (block.owner, Some(place));
         if self.totals.len() >= MOST_PLACES && !self.totals.contains_key(&key) {
             key.1 = None;
@@ -47,11 +75,7 @@ impl DataMeter {
         self.totals.entry(key).or_default().add(totals);
     }
 
-    pub(super) fn clear(&mut self) {
-        self.totals.clear();
-    }
-
-    pub(super) fn take(&mut self, namer: &mut Namer) -> Vec<DataMisses> {
+    fn take(&mut self, namer: &mut Namer) -> Vec<DataMisses> {
         let weights = self.totals.iter().map(|(key, it)| (key.0, it.costs[0] + it.costs[2]));
         let named = largest(weights, NAMED_OBJECTS).into_iter();
         let mut objects: BTreeMap<Owner, (Totals, Vec<_>)> =

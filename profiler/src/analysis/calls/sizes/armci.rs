@@ -1,7 +1,7 @@
 //! ARMCI's contiguous, strided and vector transfers.
 
 use super::{Size, rule};
-use crate::measure::call::{Call, product, sum};
+use crate::analysis::calls::call::{Call, product, sum};
 
 pub(super) fn size_of(function: &str) -> Option<Size> {
     let name = function.strip_prefix("ARMCI_")?.trim_start_matches("Nb").trim_end_matches("_flag");

@@ -1,0 +1,48 @@
+//! The profiler's answers about code. They use the settings and the binaries, and change nothing
+//! but what [`crate::code::Code`] remembers of those.
+
+use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_emulator::{AllocatorPart, CodeOracle, GuestAddr, JumpKind, ObjectId};
+
+use super::Profiler;
+
+impl CodeOracle for Profiler {
+    fn object_at(&mut self, address: GuestAddr) -> ObjectId {
+        self.code.binaries.object_at(address)
+    }
+
+    fn function_at(&mut self, target: GuestAddr) -> FunctionId {
+        self.code.function_called_at(target)
+    }
+
+    fn classify_jump(&mut self, from: FunctionId, target: GuestAddr) -> JumpKind {
+        self.code.classify_jump(from, target)
+    }
+
+    fn traits(&mut self, function: FunctionId) -> FunctionTraits {
+        let mut traits = self.selection.traits(function, &mut self.code, &self.settings);
+        traits.hooked |= self.analyses.hooks(function, &mut self.code);
+        if traits.skipped {
+            self.code.functions.skip(function);
+        }
+        traits
+    }
+
+    fn function_name(&mut self, address: GuestAddr) -> String {
+        let function = self.code.function_called_at(address);
+        self.code.name(function).to_owned()
+    }
+
+    fn allocator_part(
+        &mut self,
+        function: FunctionId,
+        address: GuestAddr,
+    ) -> Option<AllocatorPart> {
+        self.analyses.is_malloc(function, &self.code).then(|| {
+            match self.code.binaries.locate_now(address) == self.code.functions[function].start {
+                true => AllocatorPart::Entry,
+                false => AllocatorPart::Body,
+            }
+        })
+    }
+}
