@@ -29,6 +29,7 @@ pub use counts::{
 pub use host_cpu::{Generation, HostCpu};
 pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
+    in_hidden_copy,
 };
 pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan};

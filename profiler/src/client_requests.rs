@@ -1,6 +1,6 @@
 //! The requests that programs built with Valgrind's headers make.
 
-use emul_emulator::{Guest, GuestAddr};
+use emul_emulator::{GuestAddr, GuestControl};
 
 use crate::ToolKind;
 use crate::guest_text::{printf, read_string};

@@ -4,6 +4,7 @@
 //! and dumped, gives the counts names, and writes the files and the summary.
 
 mod analysis;
+mod checkpoints;
 mod client_requests;
 mod code;
 mod collecting;
@@ -25,6 +26,6 @@ pub use pattern::Pattern;
 pub use process_tree::Legacy;
 pub use profiler::{Invocation, Profiler, SetupError};
 pub use settings::{
-    Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements, Naming, Output,
-    PerFunction, Settings, Simulation, TimeUnit, ToolKind, Unnamed,
+    Checkpoints, Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements, Naming,
+    Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind, Unnamed,
 };

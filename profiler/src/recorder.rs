@@ -31,6 +31,8 @@ pub(crate) enum Trigger {
     Exec {
         is_followed: bool,
     },
+    /// Written by a copy of the process, for which it is the last part.
+    Checkpoint,
     /// Dumps only the requesting thread, where threads are separate.
     Request(Option<String>),
     Option(String),
@@ -43,6 +45,7 @@ impl Trigger {
             Self::Termination(Ending::Exit(status)) => Some(Ended::Exit(status)),
             Self::Termination(Ending::Signal(signal)) => Some(Ended::Signal(signal)),
             Self::Exec { .. } => Some(Ended::Exec),
+            Self::Checkpoint => Some(Ended::Checkpoint),
             Self::Request(_) | Self::Option(_) => None,
         }
     }
@@ -51,6 +54,7 @@ impl Trigger {
         match self {
             Self::Termination(_) => "Program termination".into(),
             Self::Exec { .. } => "Program replaced by exec".into(),
+            Self::Checkpoint => "Checkpoint".into(),
             Self::Request(None) => "Client Request".into(),
             Self::Request(Some(label)) => format!("Client Request: {label}"),
             Self::Option(option) => option.clone(),
@@ -75,6 +79,8 @@ pub(crate) struct Recorder {
     pub files: Files,
     pub tally: Tally,
     pub notes: Notes,
+    /// Of the guest's process, also in the copy that writes a checkpoint.
+    pid: u32,
     /// Its number among the run's programs.
     program: u64,
     /// The parts that it has written or failed to, counting each thread's.
@@ -95,6 +101,7 @@ impl Recorder {
             files: Files::new(settings, identity, rank),
             tally: Tally::default(),
             notes: Notes::default(),
+            pid: std::process::id(),
             program: processes.register_program(),
             parts: 0,
             unprofiled: BTreeSet::new(),
@@ -157,7 +164,7 @@ impl Recorder {
             let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.profile.header = Header {
-                pid: Some(std::process::id().into()),
+                pid: Some(self.pid.into()),
                 command: command.into(),
                 part: Some(number.into()),
                 thread: thread.map(|thread| thread.0.into()),
@@ -258,7 +265,7 @@ impl Recorder {
         guest: &dyn Guest,
     ) -> Vec<Option<ThreadId>> {
         match (settings.graph.separate_threads, trigger) {
-            (false, _) => vec![None],
+            (false, _) | (_, Trigger::Checkpoint) => vec![None],
             (true, Trigger::Request(_)) => vec![Some(guest.thread())],
             (true, _) => (1..=self.highest_thread.0).map(ThreadId).map(Some).collect(),
         }

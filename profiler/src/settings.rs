@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use emul_cachesim::{AccessKind, Caches, Event, Machine};
 use emul_emulator::{CallPlan, CpuLevel, Optimisation, Plan};
@@ -174,6 +175,15 @@ pub struct Output {
     pub lines: bool,
     pub compress_names: bool,
     pub compress_positions: bool,
+    pub checkpoints: Checkpoints,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checkpoints {
+    Never,
+    /// As often as they are cheap.
+    Automatic,
+    Every(Duration),
 }
 
 #[derive(Clone, Debug)]

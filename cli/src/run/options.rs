@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, ValueEnum, value_parser};
@@ -181,6 +182,9 @@ pub(super) struct OutputOptions {
     /// Print to this descriptor [2]
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(0..))]
     pub log_fd: Option<i32>,
+    /// Save the costs so far this often, in case the run is killed; 0 is never [when it is cheap]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub checkpoint_every: Option<Duration>,
     /// Print no summary for forked copies of the program [no]
     #[arg(long)]
     pub child_silent_after_fork: Option<bool>,
@@ -317,6 +321,11 @@ fn optimisations() -> impl TypedValueParser<Value = Optimisation> {
         let found = Optimisation::ALL.iter().find(|&&(known, _)| known == name);
         found.map(|&(_, optimisation)| optimisation).ok_or("there is no such optimisation")
     })
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    seconds.ok_or("expected a number of seconds")
 }
 
 pub(crate) fn core_count(text: &str) -> Result<NonZeroU32, String> {

@@ -12,8 +12,8 @@ use emul_emulator::{
     Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch, Optimisation,
 };
 use emul_profiler::{
-    Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements, NameTemplate, Naming,
-    Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind,
+    Checkpoints, Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements,
+    NameTemplate, Naming, Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind,
 };
 
 use super::Personality;
@@ -308,6 +308,12 @@ impl Given<'_> {
             lines: callgrind.dump_line.unwrap_or(true),
             compress_names: callgrind.compress_strings.unwrap_or(true),
             compress_positions: callgrind.compress_pos.unwrap_or(true),
+            checkpoints: match (output.checkpoint_every, self.personality.dialect) {
+                _ if tool == ToolKind::None => Checkpoints::Never,
+                (Some(interval), _) if !interval.is_zero() => Checkpoints::Every(interval),
+                (None, Dialect::Emul) => Checkpoints::Automatic,
+                _ => Checkpoints::Never,
+            },
         })
     }
 

@@ -10,6 +10,7 @@ mod clock;
 mod futex;
 mod handover;
 mod hidden;
+mod hidden_copy;
 mod host;
 mod kernel;
 mod launch;
@@ -30,6 +31,7 @@ mod thread;
 
 pub(crate) use address_space::{AddressSpace, CodeRegion};
 pub use hidden::HiddenFile;
+pub use hidden_copy::in_hidden_copy;
 pub use launch::{CpuLevel, Launch, LaunchError, Layout};
 pub use shared_counters::SharedCounters;
 pub use startup::{Inheritance, Startup};

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use emul_emulator::{HiddenFile, ThreadId};
 use emul_profile::{
-    AtomicFile, Checksum, Companion, Compression, PRIVATE_MODE, Rank, SaveError, Writer, companion,
-    overwrite,
+    AtomicFile, Checksum, Companion, Compression, PRIVATE_MODE, Rank, SaveError, Writer,
+    checkpoint_beside, companion, overwrite, remove_profile,
 };
 
 use crate::convert::Part;
@@ -61,6 +61,8 @@ pub(crate) struct Files {
     combined: Growing,
     /// The files without a part number that this program has written.
     plain: Vec<Slot>,
+    /// Holds the costs since the last part, as they were some time ago.
+    checkpoint: Option<PathBuf>,
 }
 
 impl Files {
@@ -80,6 +82,7 @@ impl Files {
             combines: output.combine_dumps,
             combined: Growing::default(),
             plain: Vec::new(),
+            checkpoint: None,
         }
     }
 
@@ -153,6 +156,10 @@ impl Files {
         if result.is_ok() && slot.part.is_none() && !self.plain.contains(&slot) {
             self.plain.push(slot);
         }
+        if result.is_ok() {
+            self.checkpoint.take_if(|checkpoint| *checkpoint == path);
+            self.remove_checkpoint();
+        }
         if self.combines {
             self.combined = file;
         }
@@ -193,6 +200,33 @@ impl Files {
         let (held, path) = (held(&self.held.companion), companion::path_for(path));
         write_file(&path, held, false, write)
             .map_err(|source| SaveError { path: path.into(), source })
+    }
+
+    /// Chooses a file for checkpoints: `F`, unless that holds a profile. A stream has none.
+    pub(crate) fn prepare_checkpoint(&mut self) -> bool {
+        if self.held.stream.is_none() && self.checkpoint.is_none() {
+            let is_reserved = |file: fs::Metadata| self.held.profile.is_some() && file.len() == 0;
+            let is_free = self.base.symlink_metadata().map_or(true, is_reserved);
+            self.checkpoint =
+                Some(if is_free { self.base.clone() } else { checkpoint_beside(&self.base) });
+        }
+        self.checkpoint.is_some()
+    }
+
+    /// In the copy of the process that writes a checkpoint: makes that the program's one file.
+    pub(crate) fn redirect_to_checkpoint(&mut self) {
+        if let Some(path) = self.checkpoint.take().filter(|path| *path != self.base) {
+            (self.base, self.held) = (path, Held::default());
+        }
+        (self.combines, self.combined) = (false, Growing::default());
+    }
+
+    pub(crate) fn remove_checkpoint(&mut self) {
+        // A file that is held open has to stay for the last part.
+        let is_held = |path: &PathBuf| self.held.profile.is_some() && *path == self.base;
+        if let Some(path) = self.checkpoint.take_if(|path| !is_held(path)) {
+            remove_profile(&path);
+        }
     }
 
     /// Leaves `F` empty, so that KCachegrind has a name by which to load the other parts.

@@ -8,14 +8,17 @@ use std::fs::File;
 use std::io;
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{
     CodeEvent, ExecPlan, Guest, GuestControl, HiddenFile, ProcessEvent, Tool, ToolEvent,
+    in_hidden_copy,
 };
 use emul_profile::SaveError;
 
 use crate::analysis::Analyses;
+use crate::checkpoints::Schedule;
 use crate::client_requests::{self, Request};
 use crate::code::Code;
 use crate::collecting::Collecting;
@@ -63,6 +66,7 @@ pub struct Profiler {
     collecting: Collecting,
     recorder: Recorder,
     analyses: Analyses,
+    checkpoints: Schedule,
     exec: Exec,
 }
 
@@ -99,6 +103,7 @@ impl Profiler {
             selection: Selection::new(&settings),
             collecting: Collecting::new(&settings.collection),
             analyses: Analyses::new(&settings),
+            checkpoints: Schedule::new(settings.output.checkpoints),
             exec: Exec::default(),
             processes,
             log,
@@ -124,6 +129,21 @@ impl Profiler {
     fn zero(&mut self, guest: &mut dyn GuestControl) {
         guest.discard_counts();
         self.analyses.reset();
+        self.recorder.files.remove_checkpoint();
+    }
+
+    /// Taking the counts resets them, so a copy of the process does it. A checkpoint that fails
+    /// loses nothing, and is not worth a message.
+    fn checkpoint(&mut self, guest: &mut dyn GuestControl) {
+        let started = Instant::now();
+        if self.recorder.files.prepare_checkpoint() {
+            in_hidden_copy(|| {
+                self.log = Log::new(None, true);
+                self.recorder.files.redirect_to_checkpoint();
+                self.dump(&Trigger::Checkpoint, guest);
+            });
+        }
+        self.checkpoints.restart_after(started.elapsed());
     }
 
     fn dump_for(&mut self, option: &str, function: FunctionId, guest: &mut dyn GuestControl) {
@@ -169,6 +189,9 @@ impl Profiler {
             && self.recorder.blocks_in_part(guest) >= blocks
         {
             self.dump(&Trigger::Option(format!("--dump-every-bb={blocks}")), guest);
+        }
+        if self.checkpoints.is_due() {
+            self.checkpoint(guest);
         }
     }
 

@@ -10,6 +10,7 @@ use emul_emulator::{
 use emul_profile::Unprofiled;
 
 use super::{Profiler, open_log};
+use crate::checkpoints::Schedule;
 use crate::messages::{Log, Summary, backtrace, banner, fatal_signal};
 use crate::process_tree::{Counter, Identity};
 use crate::recorder::Trigger;
@@ -84,6 +85,7 @@ impl Profiler {
 
     fn forked(&mut self, guest: &mut dyn GuestControl) {
         self.recorder = self.recorder.of_child(&self.settings, &self.processes);
+        self.checkpoints = Schedule::new(self.settings.output.checkpoints);
         self.collecting.forked(&self.processes, guest);
         if self.settings.dialect == Dialect::Emul {
             self.zero(guest);

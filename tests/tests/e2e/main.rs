@@ -11,6 +11,7 @@ mod formats;
 mod forms;
 mod generate;
 mod gungraun;
+mod killed;
 mod launch;
 mod libraries;
 mod manual;

@@ -199,7 +199,6 @@ impl Account {
                     self.locks.change(address, LockChange::Taken, now, &mut thread.held, true);
                 }
             }
-            _ => {}
         }
     }
 

@@ -1,0 +1,57 @@
+//! When to save the costs so far, against a SIGKILL from outside the run.
+
+use std::time::{Duration, Instant};
+
+use crate::Checkpoints;
+
+/// A shorter run is cheap to repeat.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(5);
+/// The program runs this many times as long as a checkpoint takes, which keeps them under 2%.
+const RUN_PER_CHECKPOINT: u32 = 70;
+/// A checkpoint is made by a fork, after which the first write to each page faults.
+const FAULT: Duration = Duration::from_micros(1);
+/// What a first checkpoint is expected to take, for each page that the process has in memory.
+const WRITING: Duration = Duration::from_micros(20);
+
+pub(crate) struct Schedule {
+    wanted: Checkpoints,
+    /// When the program began, or its last checkpoint ended.
+    since: Instant,
+    /// What that checkpoint took.
+    took: Option<Duration>,
+    /// No checkpoint is due before this has passed.
+    interval: Duration,
+}
+
+impl Schedule {
+    pub(crate) fn new(wanted: Checkpoints) -> Self {
+        let interval = match wanted {
+            Checkpoints::Never => Duration::MAX,
+            Checkpoints::Automatic => SHORTEST_INTERVAL,
+            Checkpoints::Every(interval) => interval,
+        };
+        Self { wanted, since: Instant::now(), took: None, interval }
+    }
+
+    pub(crate) fn is_due(&mut self) -> bool {
+        let elapsed = self.since.elapsed();
+        if elapsed >= self.interval && self.wanted == Checkpoints::Automatic {
+            self.interval = automatic_interval(self.took, resident_pages());
+        }
+        elapsed >= self.interval
+    }
+
+    pub(crate) fn restart_after(&mut self, took: Duration) {
+        *self = Self { took: Some(took), ..Self::new(self.wanted) };
+    }
+}
+
+fn automatic_interval(took: Option<Duration>, pages: u32) -> Duration {
+    let cost = took.unwrap_or(WRITING * pages) + FAULT * pages;
+    SHORTEST_INTERVAL.max(cost * RUN_PER_CHECKPOINT)
+}
+
+fn resident_pages() -> u32 {
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    sizes.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,61 @@
+//! A process that gets SIGKILL keeps its costs.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use emul_tests::{Run, Scratch};
+
+use crate::call_graph::program;
+use crate::runs::{notes, report};
+
+/// Runs an endless program until `file` appears.
+fn kill_from_outside(dir: &Scratch, options: &[&str], file: &str) {
+    let mut emul = dir.emul();
+    emul.args(["-q", "-o", "out", "--checkpoint-every=0.05"]).args(options);
+    let mut child = emul.arg(program("long.c")).arg("0").spawn().unwrap();
+    let (started, companion) = (Instant::now(), dir.path().join(format!("emul.{file}")));
+    while !companion.exists() && started.elapsed() < Duration::from_secs(120) {
+        sleep(Duration::from_millis(5));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+}
+
+#[test]
+fn a_run_that_is_killed_from_outside_leaves_a_checkpoint() {
+    for option in ["--tool=callgrind", "--tool=cachegrind", "--separate-threads=yes", "--cores=2"] {
+        let dir = Scratch::new();
+        kill_from_outside(&dir, &[option], "out");
+        let report = report(&dir, &["out"]);
+        assert!(notes(&report).contains("only a checkpoint"), "{report}");
+        assert!(report["totals"]["Ir"].as_u64() >= Some(100_000), "{report}");
+    }
+}
+
+#[test]
+fn a_checkpoint_never_replaces_a_whole_profile() {
+    let dir = Scratch::new();
+    dir.emul().args(["-o", "out", "true"]).succeed();
+    let whole = dir.read("out");
+    kill_from_outside(&dir, &[], "out_checkpoint");
+    assert!(dir.read("out") == whole);
+    let report = report(&dir, &["out"]);
+    assert!(report["command"].as_str().unwrap().ends_with("long 0"), "{report}");
+    assert!(report["runs"] == 1 && notes(&report).contains("only a checkpoint"), "{report}");
+}
+
+#[test]
+fn checkpoints_change_no_count_and_leave_no_file() {
+    for option in ["--branch-sim=yes", "--separate-threads=yes", "--dump-every-bb=1000000"] {
+        let dir = Scratch::new();
+        let files_with = |interval: &str| {
+            let mut emul = dir.emul();
+            emul.args(["-o", "out", "--deterministic", option, "--checkpoint-every", interval]);
+            emul.arg(program("long.c")).arg("4").succeed();
+            let body = |name: &String| dir.read(name).split("events:").last().map(str::to_owned);
+            (dir.files(""), dir.files("out").iter().map(body).collect::<Vec<_>>())
+        };
+        // The second run with checkpoints finds its name taken.
+        let [first, second, without] = ["0.005", "0.005", "0"].map(files_with);
+        assert!(first == without && second == without, "{option}: {:?}", first.0);
+    }
+}
