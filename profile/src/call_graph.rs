@@ -1,14 +1,15 @@
 //! Inclusive costs that count a recursion once.
 //!
-//! A file's call lines include nested calls repeatedly. But Callgrind names every frame of `f`
-//! except the outermost `f'2`, and outermost frames do not overlap, so their costs add up to the
-//! exact inclusive cost. Where a file lacks those marks (`--separate-recs=1`), direct recursion is
-//! still exact, and mutual recursion is capped at the cost of the whole cycle.
+//! The costs of calls include nested calls repeatedly. But a function's outermost frames do not
+//! overlap, so their costs add up to its exact inclusive cost. Where recursion is not marked
+//! (`--separate-recs=1`), direct recursion is still exact, and mutual recursion is capped at the
+//! cost of the whole cycle.
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Profile, Sums, Table, add_costs, split_context};
+use crate::model::ContextId;
+use crate::{Format, Profile, Sums, Table, add_costs};
 
 /// Costs of groups of functions. The tables and `calls` are indexed by group.
 #[derive(Clone, Debug)]
@@ -31,31 +32,42 @@ pub struct Edge {
 }
 
 impl CallGraph {
-    /// `group_of` is indexed by [`FunctionId`](crate::FunctionId), with values below `groups`.
+    /// `group_of` is indexed by [`FunctionId`](crate::model::FunctionId), with values below
+    /// `groups`. Costs are by the profile's columns.
     pub fn new(profile: &Profile, group_of: &[usize], groups: usize) -> Self {
-        let is_nested = |name| split_context(profile.names.bytes(name)).1;
-        let is_nested: Vec<bool> = profile.functions().iter().map(|f| is_nested(f.name)).collect();
-        let width = profile.costs.width();
+        let width = profile.width();
+        let is_nested = |context: ContextId| profile.contexts[context.index()].recursion > 1;
+        let own = profile.sum_own_costs(2 * groups, |context, code| {
+            let group = group_of[profile.charged_function(context, code).index()];
+            2 * group + usize::from(is_nested(context))
+        });
         let mut exclusive = Table::zeroed(groups, width);
         let mut inclusive = exclusive.clone();
-        for (site, costs) in profile.costs.iter() {
-            let function = site.function.index();
-            add_costs(exclusive.row_mut(group_of[function]), costs);
-            if !is_nested[function] {
-                add_costs(inclusive.row_mut(group_of[function]), costs);
+        for (row, ((), costs)) in own.iter().enumerate() {
+            add_costs(exclusive.row_mut(row / 2), costs);
+            if profile.is_imported && row % 2 == 0 {
+                add_costs(inclusive.row_mut(row / 2), costs);
             }
         }
 
         let mut calls = vec![0u64; groups];
         let (mut edge_costs, mut edge_calls) = (Sums::new(width), Vec::new());
-        for (call, costs) in profile.calls.iter() {
-            let (from, to) = (call.from.function.index(), call.to.function.index());
-            let (caller, callee) = (group_of[from], group_of[to]);
+        let mut all_costs = Sums::new(width);
+        let group = |at: ContextId| Some(group_of[profile.contexts[at.index()].function?.index()]);
+        for (call, costs) in profile.calls.iter().filter(|_| profile.format == Format::Callgrind) {
+            let (caller, Some(callee)) = (group(call.caller), group(call.callee)) else { continue };
+            let is_recursive = call.is_nested || caller == Some(callee);
+            // A run records the call of every frame. A file has none for a thread's first, so there
+            // a frame's cost is taken as its own and that of its calls.
+            let frame = match profile.is_imported {
+                false => Some(callee).filter(|_| !is_recursive),
+                true if is_nested(call.caller) => None,
+                true => caller.filter(|&caller| caller != callee || call.is_nested),
+            };
+            frame.into_iter().for_each(|group| add_costs(inclusive.row_mut(group), costs));
+            let Some(caller) = caller else { continue };
             calls[callee] = calls[callee].saturating_add(call.count);
-            let is_recursive = is_nested[to] || caller == callee;
-            if !is_nested[from] && (caller != callee || is_nested[to]) {
-                add_costs(inclusive.row_mut(caller), costs);
-            }
+            all_costs.add((caller, callee), costs);
             let row = edge_costs.add((caller, callee), if is_recursive { &[] } else { costs });
             edge_calls.resize(edge_costs.table().len(), 0u64);
             edge_calls[row] = edge_calls[row].saturating_add(call.count);
@@ -66,20 +78,19 @@ impl CallGraph {
         }
 
         let mut graph = CallGraph { exclusive, inclusive, calls, edges, capped: Vec::new() };
-        graph.cap(profile, group_of);
+        graph.cap(all_costs.table());
         graph
     }
 
     /// No function costs more than its cycle does, whose calls to the outside never come back.
-    fn cap(&mut self, profile: &Profile, group_of: &[usize]) {
+    fn cap(&mut self, calls: &Table<(usize, usize)>) {
         let (cycle_of, sizes) = self.cycles();
         let mut limits = Table::zeroed(sizes.len(), self.exclusive.width());
         for (group, ((), costs)) in self.exclusive.iter().enumerate() {
             add_costs(limits.row_mut(cycle_of[group]), costs);
         }
-        for (call, costs) in profile.calls.iter() {
-            let [from, to] =
-                [call.from, call.to].map(|end| cycle_of[group_of[end.function.index()]]);
+        for (&(caller, callee), costs) in calls.iter() {
+            let (from, to) = (cycle_of[caller], cycle_of[callee]);
             if from != to {
                 add_costs(limits.row_mut(from), costs);
             }

@@ -1,7 +1,9 @@
 //! Ties a companion to the text of its profile.
 
+use serde::{Deserialize, Serialize};
+
 /// Of the uncompressed text, so that a profile can be gzipped later.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checksum {
     pub(crate) length: u64,
     pub(crate) crc: u32,

@@ -1,6 +1,8 @@
 //! The kinds of cost in a profile.
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub name: String,
     /// Written as an `event:` line in a Callgrind file.
@@ -18,14 +20,14 @@ impl Event {
 }
 
 /// An event that has no column, being a weighted sum of others: `event: Sum = A + 10 * B`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DerivedEvent {
     pub event: Event,
     /// Pairs of a factor and a column.
     pub terms: Vec<(u64, usize)>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Events {
     pub columns: Vec<Event>,
     pub derived: Vec<DerivedEvent>,

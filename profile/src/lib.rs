@@ -1,7 +1,8 @@
 //! Profiles as data.
 //!
-//! A [`Profile`] holds what one part of a Cachegrind or Callgrind file holds, and a [`Companion`]
-//! what those formats cannot.
+//! A [`Profile`] is the one model of a run's costs. A Cachegrind or Callgrind file is a projection
+//! of it, a [`FlatProfile`], and the file's [`companion`] stores what the projection leaves out. A
+//! file without a companion is imported into the same model.
 
 mod atomic;
 mod call_graph;
@@ -10,15 +11,19 @@ pub mod companion;
 pub mod diff;
 mod event;
 mod filter;
+pub mod flat;
+mod header;
 mod load;
+pub mod measurements;
 mod merge;
+pub mod model;
 mod names;
 mod ownership;
-mod profile;
 mod provenance;
 mod rank;
 mod read;
 mod round;
+mod stored;
 mod symbol;
 mod table;
 mod write;
@@ -26,26 +31,26 @@ mod write;
 pub use atomic::{AtomicFile, PRIVATE_MODE, overwrite};
 pub use call_graph::{CallGraph, Edge};
 pub use checksum::Checksum;
-pub use companion::Companion;
 pub use event::{DerivedEvent, Event, Events, evaluate};
 pub use filter::{Candidate, Filter, FilterError, bare_name, plain_name};
+pub use flat::{FlatProfile, Position, Positions};
+pub use header::{Description, Format, Header, model_difference};
 pub use load::{
-    Gap, Inputs, LoadError, Loaded, ThreadTotals, checkpoint_beside, load, remove_leftovers,
-    remove_profile, sum_parts,
+    Gap, Inputs, LoadError, Loaded, ThreadTotals, checkpoint_beside, load, load_stored,
+    remove_leftovers, remove_profile, sum_parts,
 };
+pub use measurements::Measurements;
 pub use merge::{MergeError, Merger};
+pub use model::{Profile, Profile as Companion};
 pub use names::{NameId, Names};
 pub use ownership::Ownership;
-pub use profile::{
-    Call, Description, Format, Function, FunctionId, Header, Jump, Position, Positions, Profile,
-    Site, model_difference,
-};
 pub use provenance::{
     Ended, FileNames, Job, Ordinal, Provenance, RunId, Unprofiled, describe_signal,
 };
 pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};
 pub use round::Round;
-pub use symbol::{split_context, stable_name};
-pub use table::{RepetitiveTable, Sums, Table, add_costs};
+pub use stored::Stored;
+pub use symbol::stable_name;
+pub use table::{RepetitiveTable, Sums, Table, add_costs, add_multiple};
 pub use write::{Compression, SaveError, Writer, save};

@@ -4,11 +4,14 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct NameId(pub(crate) u32);
 
 impl NameId {
@@ -22,14 +25,11 @@ impl NameId {
 
 /// Names are bytes, because paths and symbols need not be UTF-8.
 #[derive(Clone, Debug)]
-pub struct Names {
-    by_id: Vec<Arc<[u8]>>,
-    ids: FxHashMap<Arc<[u8]>, NameId>,
-}
+pub struct Names(IndexSet<Box<[u8]>, FxBuildHasher>);
 
 impl Default for Names {
     fn default() -> Self {
-        let mut names = Names { by_id: Vec::new(), ids: FxHashMap::default() };
+        let mut names = Names(IndexSet::default());
         names.intern("???");
         names
     }
@@ -38,14 +38,13 @@ impl Default for Names {
 impl Names {
     pub fn intern(&mut self, name: impl AsRef<[u8]>) -> NameId {
         let name = name.as_ref();
-        if let Some(&id) = self.ids.get(name) {
-            return id;
-        }
-        let id = NameId(self.by_id.len() as u32);
-        let name: Arc<[u8]> = name.into();
-        self.by_id.push(Arc::clone(&name));
-        self.ids.insert(name, id);
-        id
+        let index = self.0.get_index_of(name).unwrap_or_else(|| self.0.insert_full(name.into()).0);
+        NameId(index as u32)
+    }
+
+    /// Adds another table's names, and gives the id here of each.
+    pub fn intern_all(&mut self, other: &Names) -> Vec<NameId> {
+        other.0.iter().map(|name| self.intern(name)).collect()
     }
 
     pub fn intern_path(&mut self, path: &Path) -> NameId {
@@ -53,7 +52,7 @@ impl Names {
     }
 
     pub fn bytes(&self, id: NameId) -> &[u8] {
-        &self.by_id[id.index()]
+        &self.0[id.index()]
     }
 
     pub fn path(&self, id: NameId) -> &Path {
@@ -66,7 +65,7 @@ impl Names {
     }
 
     pub fn ids(&self) -> impl ExactSizeIterator<Item = NameId> + use<> {
-        (0..self.by_id.len() as u32).map(NameId)
+        (0..self.0.len() as u32).map(NameId)
     }
 }
 

@@ -1,24 +1,5 @@
 //! What is noise in a function's name.
 
-/// Splits Callgrind's `f'2'caller` into `f` and whether an outer frame of `f` was open.
-pub fn split_context(name: &[u8]) -> (&[u8], bool) {
-    let mut is_quoted = false;
-    for at in memchr::memchr_iter(b'\'', name) {
-        let (base, suffix) = (&name[..at], &name[at + 1..]);
-        match (base.last(), suffix.first()) {
-            _ if is_quoted => is_quoted = false,
-            // C++ has `f::'lambda'()`; Rust has lifetimes and characters as generic arguments.
-            (Some(b':'), _) => is_quoted = true,
-            (None | Some(b'<' | b'&' | b' ' | b'('), _) | (_, None | Some(b'>' | b',')) => {}
-            _ => {
-                let level = suffix.split(|&byte| byte == b'\'').next().unwrap_or_default();
-                return (base, !level.is_empty() && level.iter().all(u8::is_ascii_digit));
-            }
-        }
-    }
-    (name, false)
-}
-
 /// What compilers append to a copy or part of a function, after a dot.
 const CLONE_SUFFIXES: &[&str] = &[
     "__uniq",
@@ -99,22 +80,6 @@ fn is_hexadecimal(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn contexts_are_split_off() {
-        for (name, base, is_nested) in [
-            ("f", "f", false),
-            ("f'2", "f", true),
-            ("f'2'g'main", "f", true),
-            ("main'(below main)", "main", false),
-            ("f'0x0000000000001040", "f", false),
-            ("<&'static str as T<'a>>::f'2", "<&'static str as T<'a>>::f", true),
-            ("f::<'x'>", "f::<'x'>", false),
-            ("f()::'lambda'()::operator()()'2", "f()::'lambda'()::operator()()", true),
-        ] {
-            assert_eq!(split_context(name.as_bytes()), (base.as_bytes(), is_nested), "{name}");
-        }
-    }
 
     #[test]
     fn names_lose_what_changes_between_builds() {

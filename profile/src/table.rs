@@ -133,6 +133,22 @@ pub struct RepetitiveTable<Key> {
 }
 
 impl<Key> RepetitiveTable<Key> {
+    /// Takes over a table's memory, without looking for rows that are alike.
+    pub(crate) fn from_table<Old>(table: Table<Old>, key: impl FnMut(Old) -> Key) -> Self {
+        let Table { width, keys, cells } = table;
+        let rows = keys.len();
+        RepetitiveTable {
+            keys: keys.into_iter().map(key).collect(),
+            places: (0..rows as u32).collect(),
+            distinct: Table { width, keys: vec![(); rows], cells },
+            known: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn keys_mut(&mut self) -> &mut [Key] {
+        &mut self.keys
+    }
+
     pub fn new(width: usize) -> Self {
         let (distinct, known) = (Table::new(width), FxHashMap::default());
         RepetitiveTable { keys: Vec::new(), places: Vec::new(), distinct, known }
@@ -185,5 +201,13 @@ impl<Key> RepetitiveTable<Key> {
 pub fn add_costs(sum: &mut [u64], costs: &[u64]) {
     for (sum, cost) in sum.iter_mut().zip(costs) {
         *sum = sum.saturating_add(*cost);
+    }
+}
+
+/// Adds `costs` so many `times`.
+#[inline]
+pub fn add_multiple(sum: &mut [u64], costs: &[u64], times: u64) {
+    for (sum, cost) in sum.iter_mut().zip(costs) {
+        *sum = sum.saturating_add(cost.saturating_mul(times));
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use emul_profile::{Compression, Detail, SaveError, load, save};
+use emul_profile::{Compression, Detail, SaveError, load_stored, save};
 
 use super::output;
 
@@ -22,14 +22,14 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
-    let mut sum = load(&arguments.files, Detail::Everything, true)?;
+    let mut sum = load_stored(&arguments.files, Detail::Everything, true)?;
     if let Some(difference) = sum.model_difference.filter(|_| !arguments.force) {
         bail!("the profiles model different machines: {difference}; --force sums them");
     }
-    sum.profile.header.creator = None;
+    sum.profile.flat.header.creator = None;
     let path = output::destination(&arguments.output);
     if let Err(SaveError { path, source }) =
-        save(path, &[sum.profile], sum.companion.as_slice(), Compression::default())
+        save(path, &[sum.profile.flat], sum.profile.companion.as_slice(), Compression::default())
     {
         output::check_written(&path, Err(source))?;
     }

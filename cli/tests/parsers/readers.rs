@@ -9,9 +9,10 @@ use std::sync::atomic::AtomicBool;
 use emul_cachesim::{Core, Machine};
 use emul_harness::check::{self, Check};
 use emul_profile::diff::{Diff, Summary};
+use emul_profile::flat::{Function, Site};
 use emul_profile::{
-    Candidate, Companion, Compression, Detail, Filter, Format, Function, Loaded, NameId, Position,
-    Profile, Reader, Site, Writer, sum_parts,
+    Candidate, Compression, Detail, Filter, FlatProfile, Format, Loaded, NameId, Position, Profile,
+    Reader, Writer, sum_parts,
 };
 use emul_profiler::CallPattern;
 use emul_report::measured::{CallsReport, IoReport};
@@ -26,7 +27,7 @@ const TERMINAL: Terminal = Terminal { width: Some(80), has_colour: true };
 pub(crate) fn profile(bytes: &[u8]) -> bool {
     let Some(loaded) = read_parts(bytes).and_then(|parts| sum(parts, None)) else { return false };
     let mut writer = Writer::new(Vec::new(), Compression::default());
-    writer.write_part(&loaded.profile).unwrap();
+    writer.write_part(&loaded.profile.flatten()).unwrap();
     let written = read_parts(&writer.finish().unwrap().0).expect("what is written can be read");
     assert_eq!(written[0].totals(), loaded.profile.totals());
     show(&loaded, bytes.len());
@@ -111,17 +112,17 @@ fn check_reads(config: &[u8], baseline: &[u8]) -> bool {
     matches!(check.run(), Err(check::Error::Interrupted))
 }
 
-fn read_parts(bytes: &[u8]) -> Option<Vec<Profile>> {
+fn read_parts(bytes: &[u8]) -> Option<Vec<FlatProfile>> {
     let mut reader = Reader::new(bytes, Detail::Everything).ok()?;
     std::iter::from_fn(|| reader.next_part().transpose()).collect::<Result<_, _>>().ok()
 }
 
-fn sum(parts: Vec<Profile>, companion: Option<&Companion>) -> Option<Loaded> {
+fn sum(parts: Vec<FlatProfile>, companion: Option<&Profile>) -> Option<Loaded> {
     sum_parts(Path::new("input"), parts.into_iter().map(|part| (part, companion.cloned()))).ok()
 }
 
-fn profile_that_agrees_with(companion: &Companion) -> Profile {
-    let mut profile = Profile::new(Format::Callgrind, companion.events.clone());
+fn profile_that_agrees_with(companion: &Profile) -> FlatProfile {
+    let mut profile = FlatProfile::new(Format::Callgrind, companion.columns.clone());
     let name = NameId::UNKNOWN;
     let function = profile.intern_function(Function { object: name, file: name, name });
     let costs = profile.costs.push(Site { function, position: Position::default() });

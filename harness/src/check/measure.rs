@@ -93,7 +93,7 @@ impl Measured {
         let elapsed =
             studies(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
         elapsed.into_iter().for_each(|cycles| self.measurement.add_elapsed(cycles));
-        self.notes.extend(loaded.companion.into_iter().flat_map(|companion| companion.notes));
+        self.notes.extend(loaded.profile.notes);
         self.notes.retain(|note| !note.contains(NOTE_ON_STACKS));
         Ok(())
     }

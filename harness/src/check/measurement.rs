@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use emul_profile::diff::Summary;
-use emul_profile::{Description, Profile, split_context, stable_name};
+use emul_profile::{Description, Profile, stable_name};
 
 /// Their functions are always recorded, so that a limit on one can be added later.
 pub(super) const USUAL_EVENTS: [&str; 2] = ["Cy", "Ir"];
@@ -117,13 +117,14 @@ impl Measurement {
 }
 
 fn main_callers(profile: &Profile) -> BTreeMap<String, String> {
-    let name = |id| stable_name(&String::from_utf8_lossy(split_context(profile.names.bytes(id)).0));
-    let names: Vec<String> =
-        profile.functions().iter().map(|function| name(function.name)).collect();
+    let names = profile.functions.iter().map(|it| stable_name(&profile.names.text(it.name)));
+    let names: Vec<String> = names.collect();
     let mut counts: BTreeMap<(&str, &str), u64> = BTreeMap::new();
     for call in profile.calls.keys() {
-        let [caller, callee] = [call.from, call.to].map(|end| &*names[end.function.index()]);
-        if caller != callee {
+        let ends = [call.caller, call.callee].map(|end| profile.contexts[end.index()].function);
+        if let [Some(caller), Some(callee)] = ends.map(|end| Some(&*names[end?.index()]))
+            && caller != callee
+        {
             *counts.entry((callee, caller)).or_default() += call.count;
         }
     }

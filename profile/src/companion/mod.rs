@@ -1,298 +1,163 @@
-//! What the Cachegrind and Callgrind formats cannot hold: calling contexts, inlined functions,
-//! costs per instruction, and the identity of the binaries and sources.
+//! The layout of a companion file, which `docs/formats.md` describes.
 //!
-//! A context's own cost is the sum over its [`Executions`] of count times the fixed costs of the
-//! block's instructions, plus its [`Extra`]s.
+//! A reader skips sections that it does not know, so adding one needs no new version. Changing
+//! one does.
 
-mod file;
-mod measurements;
-mod study;
 mod validate;
 mod wire;
 
-use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use crate::{Events, NameId, Names, RepetitiveTable, Table};
-pub(crate) use file::MAGIC;
-pub use file::{DecodeError, decode, path_for, write};
-pub use measurements::{CallTotals, Decade, MeasuredCalls, Transfers};
-pub use study::{
-    CodeSite, ContendedLock, DataMisses, DataObject, LineUse, ParallelRegion, SharedLine, Sharing,
-    SourceFrame, Storage, Study, SystemCalls, ThreadTime, Timeline, TimelineSpan, Track, WaitKind,
-    Waits,
-};
+pub use crate::measurements::*;
+pub use crate::model::Stamp;
+use crate::{Checksum, NameId, Profile};
+use validate::is_consistent;
+pub(crate) use wire::bytes_as_numbers;
+use wire::{Section, put, take};
 
-macro_rules! ids {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        pub struct $name(pub u32);
+pub(crate) const MAGIC: &[u8] = b"emul companion\n";
+const VERSION: u64 = 1;
+/// The section that begins a part, and holds its events.
+const PART: &[u8; 4] = b"PART";
+/// The fields of contexts that the first release did not have.
+const LEVELS: &[u8; 4] = b"LEVL";
 
-        impl $name {
-            pub fn index(self) -> usize {
-                self.0 as usize
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it is not a companion file")]
+    Foreign,
+    #[error("it has version {0}, and this emul reads version {VERSION}")]
+    Version(u64),
+    #[error("it is truncated or damaged")]
+    Damaged,
+}
+
+/// Where the companion of a profile is. KCachegrind would take `F.*` and `F-*` for parts of `F`.
+pub fn path_for(profile: &Path) -> PathBuf {
+    let mut name = OsString::from("emul.");
+    name.push(profile.file_name().unwrap_or_default());
+    profile.with_file_name(name)
+}
+
+macro_rules! sections {
+    ($($tag:literal $($field:ident).+,)*) => {
+        fn write_part(out: &mut Sections<impl Write>, part: &Profile) -> io::Result<()> {
+            out.write(PART, &part.columns)?;
+            $(out.write($tag, &part.$($field).+)?;)*
+            out.write(LEVELS, &levels(part))
+        }
+
+        fn decode_section(part: &mut Profile, tag: &[u8; 4], mut body: &[u8]) -> Option<()> {
+            match tag {
+                $($tag => part.$($field).+ = Section::decode(&mut body)?,)*
+                LEVELS => set_levels(part, take(&mut body)?)?,
+                _ => {}
             }
+            Some(())
         }
-    )*};
+    };
 }
 
-ids! {
-    /// An index into [`Companion::objects`].
-    ObjectId,
-    /// An index into [`Companion::functions`].
-    FunctionId,
-    /// An index into [`Companion::inlined_calls`].
-    InlinedCallId,
-    /// A row of [`Companion::instructions`].
-    InstructionId,
-    /// An index into [`Companion::blocks`].
-    BlockId,
-    /// An index into [`Companion::contexts`].
-    ContextId,
+sections! {
+    b"MODL" model,
+    b"NOTE" notes,
+    b"NAME" names,
+    b"OBJS" objects,
+    b"SRCS" sources,
+    b"FUNS" functions,
+    b"INLN" inlined_calls,
+    b"INSN" instructions,
+    b"BLKS" blocks,
+    b"CTXS" contexts,
+    b"EXEC" executions,
+    b"XTRA" extras,
+    b"CALL" calls,
+    b"MEAS" measurements.measured_calls,
+    b"XFER" measurements.transfers,
+    b"THRD" measurements.studies,
+    b"DATA" measurements.data_misses,
+    b"SYSC" measurements.system_calls,
 }
 
-/// The companion of one part of a profile.
-#[derive(Clone, Debug)]
-pub struct Companion {
-    /// Each of the profile's events, as a column or derived.
-    pub events: Events,
-    /// The modelled machine and the version of the model.
-    pub model: String,
-    /// What the run approximated or missed, a sentence each.
-    pub notes: Vec<String>,
-    pub names: Names,
-    pub objects: Vec<Object>,
-    pub sources: Vec<Source>,
-    pub functions: Vec<Function>,
-    /// An inlined call comes after the one that it is inside.
-    pub inlined_calls: Vec<InlinedCall>,
-    /// Each with what one execution always costs.
-    pub instructions: RepetitiveTable<Instruction>,
-    pub blocks: Vec<Block>,
-    /// A context comes after the one that it originates from.
-    pub contexts: Vec<Context>,
-    pub executions: Vec<Executions>,
-    pub extras: Vec<Extra>,
-    /// Inclusive costs, summed over the calls, so recursion includes nested ones repeatedly.
-    pub calls: Table<Call>,
-    /// From `--calls`. Rows may repeat; they add up.
-    pub measured_calls: Vec<MeasuredCalls>,
-    /// From `--io`. Rows may repeat; they add up.
-    pub transfers: Vec<Transfers>,
-    /// From `--cores`: one for each process.
-    pub studies: Vec<Study>,
-    /// From `--data`. Rows may repeat; they add up.
-    pub data_misses: Vec<DataMisses>,
-    /// From `--syscalls`. Rows may repeat; they add up.
-    pub system_calls: Vec<SystemCalls>,
+type Level = (u16, Option<NameId>, bool);
+
+fn levels(part: &Profile) -> Vec<Level> {
+    part.contexts.iter().map(|it| (it.recursion, it.callers, it.is_sampled)).collect()
 }
 
-/// Enough about a file to notice that it changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub size: u64,
-    /// Nanoseconds since 1970.
-    pub modified: u64,
+fn set_levels(part: &mut Profile, levels: Vec<Level>) -> Option<()> {
+    (levels.len() == part.contexts.len()).then_some(())?;
+    for (context, level) in part.contexts.iter_mut().zip(levels) {
+        (context.recursion, context.callers, context.is_sampled) = level;
+    }
+    for row in 0..part.calls.len() {
+        let call = part.calls.key_mut(row);
+        call.is_nested = part.contexts.get(call.callee.index())?.recursion > 1;
+    }
+    Some(())
 }
 
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Stamp> {
-        let metadata = path.metadata().ok()?;
-        let nanoseconds = metadata.mtime().wrapping_mul(1_000_000_000);
-        let modified = nanoseconds.wrapping_add(metadata.mtime_nsec()) as u64;
-        Some(Stamp { size: metadata.size(), modified })
+struct Sections<W> {
+    out: W,
+    buffer: Vec<u8>,
+    checksum: Checksum,
+}
+
+impl<W: Write> Sections<W> {
+    fn write(&mut self, tag: &[u8; 4], body: &impl Section) -> io::Result<()> {
+        self.buffer.extend_from_slice(tag);
+        self.buffer.extend_from_slice(&[0; 8]);
+        let start = self.buffer.len();
+        body.encode(&mut self.buffer);
+        let length = (self.buffer.len() - start) as u64;
+        self.buffer[start - 8..start].copy_from_slice(&length.to_le_bytes());
+        self.flush()
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.checksum.update(&self.buffer);
+        self.out.write_all(&self.buffer)?;
+        self.buffer.clear();
+        Ok(())
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Object {
-    pub path: NameId,
-    /// Empty if it has none.
-    pub build_id: Vec<u8>,
-    pub stamp: Option<Stamp>,
+/// Writes the companion of the file that has the given checksum, with an entry for each part.
+pub fn write(out: impl Write, parts: &[Profile], profile: Checksum) -> io::Result<()> {
+    let mut sections = Sections { out, buffer: MAGIC.to_vec(), checksum: Checksum::default() };
+    put(&mut sections.buffer, &(VERSION, profile));
+    sections.flush()?;
+    parts.iter().try_for_each(|part| write_part(&mut sections, part))?;
+    sections.out.write_all(&sections.checksum.crc.to_le_bytes())
 }
 
-/// A source file that existed at the time of the run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source {
-    pub path: NameId,
-    pub stamp: Stamp,
-}
-
-/// A function that has code of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Function {
-    /// Without suffixes for recursion or callers.
-    pub name: NameId,
-    pub object: ObjectId,
-    /// The file of its first instruction.
-    pub file: NameId,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct InlinedCall {
-    /// The function that was inlined.
-    pub callee: NameId,
-    /// Where it was called.
-    pub file: NameId,
-    pub line: u32,
-    /// The inlined call whose body makes this one; `None` if the enclosing function does.
-    pub within: Option<InlinedCallId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Instruction {
-    /// The function that contains the address. It is not the context's function in a skipped
-    /// function or stub, or after a jump into the middle of another.
-    pub function: FunctionId,
-    /// The address in the function's object as linked.
-    pub address: u64,
-    pub file: NameId,
-    pub line: u32,
-    /// The innermost inlined call that it belongs to.
-    pub inlined: Option<InlinedCallId>,
-}
-
-/// Instructions that run together: `length` consecutive ids from `first`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block {
-    pub first: InstructionId,
-    pub length: u32,
-}
-
-impl Block {
-    /// Its rows in [`Companion::instructions`].
-    pub fn rows(self) -> Range<usize> {
-        self.first.index()..self.first.index() + self.length as usize
+/// Gives the parts, in which every id is valid, and the checksum of the profile they belong to.
+pub fn decode(file: &[u8]) -> Result<(Vec<Profile>, Checksum), DecodeError> {
+    let mut rest = file.strip_prefix(MAGIC).ok_or(DecodeError::Foreign)?;
+    match take(&mut rest) {
+        Some(VERSION) => decode_whole(file, rest).ok_or(DecodeError::Damaged),
+        Some(other) => Err(DecodeError::Version(other)),
+        None => Err(DecodeError::Damaged),
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Context {
-    /// `None` for a root. A run without call tracking has all its cost in roots.
-    pub function: Option<FunctionId>,
-    pub origin: Origin,
-    /// The thread's number, if threads were counted apart.
-    pub thread: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Origin {
-    Root,
-    /// Reached by this call, and perhaps again by recursion from below.
-    Call {
-        caller: ContextId,
-        site: Option<InstructionId>,
-    },
-    /// Stands for every path that got no context of its own. The stacks above it can only be
-    /// inferred from the calls into it.
-    Shared,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Executions {
-    pub context: ContextId,
-    pub block: BlockId,
-    pub count: u64,
-}
-
-/// A cost that only some executions have, such as a miss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extra {
-    pub context: ContextId,
-    pub instruction: InstructionId,
-    /// An index into the events' columns.
-    pub column: u8,
-    pub amount: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call {
-    pub caller: ContextId,
-    /// The call or jump instruction; `None` from a root.
-    pub site: Option<InstructionId>,
-    pub callee: ContextId,
-    /// 0 for a frame that was opened before counting began.
-    pub count: u64,
-}
-
-impl Companion {
-    pub fn new(events: Events) -> Self {
-        let width = events.columns.len();
-        Companion {
-            events,
-            model: String::new(),
-            notes: Vec::new(),
-            names: Names::default(),
-            objects: Vec::new(),
-            sources: Vec::new(),
-            functions: Vec::new(),
-            inlined_calls: Vec::new(),
-            instructions: RepetitiveTable::new(width),
-            blocks: Vec::new(),
-            contexts: Vec::new(),
-            executions: Vec::new(),
-            extras: Vec::new(),
-            calls: Table::new(width),
-            measured_calls: Vec::new(),
-            transfers: Vec::new(),
-            studies: Vec::new(),
-            data_misses: Vec::new(),
-            system_calls: Vec::new(),
+fn decode_whole(file: &[u8], after_version: &[u8]) -> Option<(Vec<Profile>, Checksum)> {
+    let (mut rest, crc) = after_version.split_last_chunk()?;
+    (crc32fast::hash(&file[..file.len() - crc.len()]) == u32::from_le_bytes(*crc)).then_some(())?;
+    let profile = take(&mut rest)?;
+    let mut parts = Vec::new();
+    while !rest.is_empty() {
+        let (tag, after_tag) = rest.split_first_chunk()?;
+        let (length, after_length) = after_tag.split_first_chunk()?;
+        rest = after_length;
+        let mut body = rest.split_off(..usize::try_from(u64::from_le_bytes(*length)).ok()?)?;
+        if tag == PART {
+            parts.push(Profile::new(take(&mut body)?));
+        } else {
+            decode_section(parts.last_mut()?, tag, body)?;
         }
     }
-
-    /// Records an object and how its file looks now.
-    pub fn add_object(&mut self, path: &Path, build_id: &[u8]) -> ObjectId {
-        let (stamp, path) = (Stamp::of(path), self.names.intern_path(path));
-        self.objects.push(Object { path, build_id: build_id.to_vec(), stamp });
-        ObjectId(self.objects.len() as u32 - 1)
-    }
-
-    pub fn add_function(&mut self, function: Function) -> FunctionId {
-        self.functions.push(function);
-        FunctionId(self.functions.len() as u32 - 1)
-    }
-
-    pub fn add_inlined_call(&mut self, call: InlinedCall) -> InlinedCallId {
-        self.inlined_calls.push(call);
-        InlinedCallId(self.inlined_calls.len() as u32 - 1)
-    }
-
-    /// The sum of each column; `None` if one overflows.
-    pub fn checked_totals(&self) -> Option<Vec<u64>> {
-        let mut counts = vec![0u64; self.blocks.len()];
-        for executions in &self.executions {
-            let count = &mut counts[executions.block.index()];
-            *count = count.checked_add(executions.count)?;
-        }
-        let mut totals = vec![0u64; self.events.columns.len()];
-        for (block, &count) in self.blocks.iter().zip(&counts).filter(|&(_, &count)| count != 0) {
-            for row in block.rows() {
-                for (total, cost) in totals.iter_mut().zip(self.instructions.row(row)) {
-                    *total = total.checked_add(cost.checked_mul(count)?)?;
-                }
-            }
-        }
-        for extra in &self.extras {
-            let total = &mut totals[usize::from(extra.column)];
-            *total = total.checked_add(extra.amount)?;
-        }
-        Some(totals)
-    }
-
-    /// Records how the source files of the instructions and inlined calls look now.
-    pub fn stamp_sources(&mut self) {
-        let mut is_source = vec![false; self.names.ids().len()];
-        let of_instructions = self.instructions.keys().iter().map(|instruction| instruction.file);
-        for file in of_instructions.chain(self.inlined_calls.iter().map(|call| call.file)) {
-            is_source[file.index()] = file != NameId::UNKNOWN;
-        }
-        let files = self.names.ids().filter(|name| is_source[name.index()]);
-        self.sources = files
-            .filter_map(|path| Some(Source { path, stamp: Stamp::of(self.names.path(path))? }))
-            .collect();
-    }
+    parts.iter().all(is_consistent).then_some((parts, profile))
 }

@@ -1,31 +1,32 @@
 //! Checks a decoded companion, so that those who use it can index and add without checking.
 
-use super::{Companion, ContextId, FunctionId, InstructionId, Origin, Study};
-use crate::{Events, NameId};
+use crate::measurements::Study;
+use crate::model::{ContextId, FunctionId, InstructionId, Origin};
+use crate::{Events, NameId, Profile};
 
 /// More than an engine makes. Blocks may overlap, so longer ones would let a small file ask for
 /// time and memory that grow with the square of its size.
 const LONGEST_BLOCK: u32 = 256;
 
-pub(super) fn is_consistent(companion: &Companion) -> bool {
+pub(super) fn is_consistent(companion: &Profile) -> bool {
     has_consistent_events(companion)
         && has_consistent_code(companion)
         && has_consistent_counts(companion)
-        && companion.studies.iter().all(Study::is_consistent)
+        && companion.measurements.studies.iter().all(Study::is_consistent)
         && companion.checked_totals().is_some()
 }
 
-fn has_consistent_events(companion: &Companion) -> bool {
-    let width = companion.events.columns.len();
-    let mut terms = companion.events.derived.iter().flat_map(|derived| &derived.terms);
+fn has_consistent_events(companion: &Profile) -> bool {
+    let width = companion.width();
+    let mut terms = companion.columns.derived.iter().flat_map(|derived| &derived.terms);
     (1..=Events::MAX).contains(&width)
         && companion.instructions.width() == width
         && companion.calls.width() == width
         && terms.all(|&(_, column)| column < width)
 }
 
-fn has_consistent_code(companion: &Companion) -> bool {
-    let Companion { objects, sources, functions, inlined_calls, instructions, blocks, .. } =
+fn has_consistent_code(companion: &Profile) -> bool {
+    let Profile { objects, sources, functions, inlined_calls, instructions, blocks, .. } =
         companion;
     let is_name = |name: NameId| name.index() < companion.names.ids().len();
     objects.iter().all(|object| is_name(object.path))
@@ -50,12 +51,13 @@ fn has_consistent_code(companion: &Companion) -> bool {
             .all(|block| block.length <= LONGEST_BLOCK && block.rows().end <= instructions.len())
 }
 
-fn has_consistent_counts(companion: &Companion) -> bool {
+fn has_consistent_counts(companion: &Profile) -> bool {
     let is_context = |id: ContextId| id.index() < companion.contexts.len();
     let is_function = |id: FunctionId| id.index() < companion.functions.len();
     let is_instruction = |id: InstructionId| id.index() < companion.instructions.len();
     companion.contexts.iter().enumerate().all(|(index, context)| {
         context.function.is_none_or(is_function)
+            && context.callers.is_none_or(|name| name.index() < companion.names.ids().len())
             && match context.origin {
                 Origin::Call { caller, site } => {
                     caller.index() < index && site.is_none_or(is_instruction)
@@ -67,7 +69,7 @@ fn has_consistent_counts(companion: &Companion) -> bool {
     }) && companion.extras.iter().all(|extra| {
         is_context(extra.context)
             && is_instruction(extra.instruction)
-            && usize::from(extra.column) < companion.events.columns.len()
+            && usize::from(extra.column) < companion.width()
     }) && companion.calls.keys().iter().all(|call| {
         is_context(call.caller) && is_context(call.callee) && call.site.is_none_or(is_instruction)
     })

@@ -8,10 +8,8 @@ mod limit;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::names::bytes_as_text;
 use crate::{
-    CallGraph, Description, Format, Names, Profile, evaluate, model_difference, split_context,
-    stable_name,
+    CallGraph, Description, Format, Names, Profile, evaluate, model_difference, stable_name,
 };
 pub use limit::{Allowance, Limit, LimitError};
 
@@ -37,15 +35,14 @@ impl Summary {
     /// Includes the derived events.
     pub fn of(profile: &Profile) -> Self {
         let mut stable_names = Names::default();
-        let groups = profile.functions().iter().map(|function| {
-            let (name, _) = split_context(profile.names.bytes(function.name));
-            stable_names.intern(stable_name(&bytes_as_text(name))).index()
+        let groups = profile.functions.iter().map(|function| {
+            stable_names.intern(stable_name(&profile.names.text(function.name))).index()
         });
         let groups: Vec<usize> = groups.collect();
         let graph = CallGraph::new(profile, &groups, stable_names.ids().len());
 
         let events: Vec<String> = profile.events.all().map(|event| event.name.clone()).collect();
-        let terms: Vec<_> = events.iter().filter_map(|name| profile.events.terms(name)).collect();
+        let terms: Vec<_> = events.iter().filter_map(|name| profile.columns.terms(name)).collect();
         let values = |costs: &[u64]| terms.iter().map(|terms| evaluate(terms, costs)).collect();
         let functions = stable_names.ids().map(|id| {
             let costs = FunctionCosts {
@@ -57,7 +54,7 @@ impl Summary {
         });
         let ran = |costs: &FunctionCosts| costs.calls > 0 || costs.inclusive.iter().any(|&c| c > 0);
         Summary {
-            totals: values(&profile.totals()),
+            totals: values(&graph.exclusive.totals()),
             model: profile
                 .header
                 .descriptions

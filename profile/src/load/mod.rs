@@ -15,8 +15,8 @@ use std::thread;
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
 use crate::{
-    Checksum, Companion, Detail, Header, MergeError, Merger, Problem, Profile, Provenance, Rank,
-    ReadError, Reader, add_costs, companion, evaluate,
+    Checksum, Detail, FlatProfile, Header, MergeError, Merger, Problem, Profile, Provenance, Rank,
+    ReadError, Reader, Stored, add_costs, companion, evaluate,
 };
 use coverage::Coverage;
 pub use gap::Gap;
@@ -28,10 +28,9 @@ const MAX_NOTES: usize = 10;
 
 /// The sum of every part of some files.
 #[derive(Clone, Debug)]
-pub struct Loaded {
-    pub profile: Profile,
-    /// Present if every file has one that belongs to it.
-    pub companion: Option<Companion>,
+pub struct Loaded<Contents = Profile> {
+    /// Companions are used if every file has one that belongs to it.
+    pub profile: Contents,
     pub files: Vec<PathBuf>,
     pub threads: Vec<ThreadTotals>,
     /// Those of a parallel job that the files came from.
@@ -43,6 +42,14 @@ pub struct Loaded {
     pub gaps: Vec<Gap>,
     /// What the user should know about the files, a sentence each, starting with the gaps.
     pub notes: Vec<String>,
+}
+
+impl Loaded<Stored> {
+    fn into_model(self) -> Loaded {
+        let Self { profile, files, threads, ranks, model_difference, runs, gaps, notes } = self;
+        let profile = profile.into_profile();
+        Loaded { profile, files, threads, ranks, model_difference, runs, gaps, notes }
+    }
 }
 
 impl Loaded {
@@ -78,10 +85,19 @@ pub fn load(
     detail: Detail,
     wants_companion: bool,
 ) -> Result<Loaded, LoadError> {
+    load_stored(paths, detail, wants_companion).map(Loaded::into_model)
+}
+
+/// Like [`load`], for a sum that is to be written as files again.
+pub fn load_stored(
+    paths: &[impl AsRef<Path>],
+    detail: Detail,
+    wants_companion: bool,
+) -> Result<Loaded<Stored>, LoadError> {
     let mut inputs = Inputs::named(paths);
-    let mut loaded = inputs.load(&inputs.files.clone(), detail, wants_companion)?;
+    let mut loaded = inputs.load_stored(&inputs.files.clone(), detail, wants_companion)?;
     if inputs.parts > 1 {
-        inputs.coverage.record_in(&mut loaded.profile.header);
+        inputs.coverage.record_in(&mut loaded.profile.flat.header);
     }
     (loaded.runs, loaded.gaps) = (inputs.runs(), inputs.coverage.gaps());
     loaded.notes.splice(..0, inputs.notes());
@@ -111,6 +127,15 @@ impl Inputs {
         detail: Detail,
         wants_companion: bool,
     ) -> Result<Loaded, LoadError> {
+        self.load_stored(files, detail, wants_companion).map(Loaded::into_model)
+    }
+
+    fn load_stored(
+        &mut self,
+        files: &[PathBuf],
+        detail: Detail,
+        wants_companion: bool,
+    ) -> Result<Loaded<Stored>, LoadError> {
         let coverage = std::mem::take(&mut self.coverage);
         let mut loader = Loader { detail, wants_companion, coverage, ..Loader::default() };
         for path in files {
@@ -149,7 +174,7 @@ impl Inputs {
 /// Sums parts that are in no file yet. `name` stands for one in messages.
 pub fn sum_parts(
     name: &Path,
-    parts: impl IntoIterator<Item = (Profile, Option<Companion>)>,
+    parts: impl IntoIterator<Item = (FlatProfile, Option<Profile>)>,
 ) -> Result<Loaded, LoadError> {
     let mut loader = Loader::default();
     for (profile, companion) in parts {
@@ -158,7 +183,7 @@ pub fn sum_parts(
             .map_err(|cause| LoadError::Merge { path: name.into(), cause })?;
         companion.into_iter().for_each(|part| loader.add_companion_part(part));
     }
-    loader.finish(vec![name.into()])
+    loader.finish(vec![name.into()]).map(Loaded::into_model)
 }
 
 /// A lone value is kept as it is, which spares most users the merging.
@@ -174,8 +199,8 @@ enum Sum<One, Many> {
 struct Loader {
     detail: Detail,
     wants_companion: bool,
-    profiles: Sum<Profile, Merger>,
-    companions: Sum<Companion, CompanionMerger>,
+    profiles: Sum<FlatProfile, Merger>,
+    companions: Sum<Profile, CompanionMerger>,
     lacks_companion: bool,
     /// Totals by event name, since files may order their columns differently.
     event_names: Vec<String>,
@@ -248,7 +273,7 @@ impl Loader {
         }
     }
 
-    fn add_part(&mut self, part: Profile, path: &Path) -> Result<(), MergeError> {
+    fn add_part(&mut self, part: FlatProfile, path: &Path) -> Result<(), MergeError> {
         self.add_thread(&part, path);
         match &mut self.profiles {
             Sum::Nothing => self.profiles = Sum::One(part),
@@ -262,7 +287,7 @@ impl Loader {
         Ok(())
     }
 
-    fn add_thread(&mut self, part: &Profile, path: &Path) {
+    fn add_thread(&mut self, part: &FlatProfile, path: &Path) {
         if self.event_names.is_empty() {
             self.event_names = part.events.columns.iter().map(|e| e.name.clone()).collect();
         }
@@ -282,9 +307,9 @@ impl Loader {
         add_costs(sum.or_insert_with(|| vec![0; totals.len()]), &totals);
     }
 
-    fn add_companion_part(&mut self, part: Companion) {
+    fn add_companion_part(&mut self, part: Profile) {
         if let Sum::One(first) = &self.companions {
-            let mut merger = CompanionMerger::new(first.events.clone());
+            let mut merger = CompanionMerger::new(first.columns.clone());
             merger.add(first);
             self.companions = Sum::Many(merger);
         }
@@ -302,7 +327,7 @@ impl Loader {
         }
     }
 
-    fn finish(mut self, files: Vec<PathBuf>) -> Result<Loaded, LoadError> {
+    fn finish(mut self, files: Vec<PathBuf>) -> Result<Loaded<Stored>, LoadError> {
         let (profile, model_difference) = match self.profiles {
             Sum::Nothing => return Err(LoadError::NoFiles),
             Sum::One(profile) => (profile, None),
@@ -329,8 +354,7 @@ impl Loader {
             threads.map(|((process, thread), totals)| ThreadTotals { process, thread, totals });
         let (threads, notes) = (threads.collect(), self.notes);
         Ok(Loaded {
-            profile,
-            companion,
+            profile: Stored { flat: profile, companion },
             files,
             threads,
             ranks: self.ranks,
@@ -342,10 +366,10 @@ impl Loader {
     }
 }
 
-fn totals_agree(profile: &Profile, companion: &Companion) -> bool {
+fn totals_agree(profile: &FlatProfile, companion: &Profile) -> bool {
     let Some(totals) = companion.checked_totals() else { return false };
     profile.events.columns.iter().zip(profile.totals()).all(|(event, total)| {
-        companion.events.terms(&event.name).is_some_and(|terms| evaluate(&terms, &totals) == total)
+        companion.columns.terms(&event.name).is_some_and(|terms| evaluate(&terms, &totals) == total)
     })
 }
 
@@ -361,7 +385,7 @@ fn open(path: &Path) -> Result<Box<dyn Read>, Problem> {
     }
 }
 
-fn read_companion(path: &Path) -> Result<(Vec<Companion>, Checksum), String> {
+fn read_companion(path: &Path) -> Result<(Vec<Profile>, Checksum), String> {
     let mut bytes = Vec::new();
     let read = open(path).and_then(|mut file| Ok(file.read_to_end(&mut bytes)?));
     read.map_err(|problem| problem.to_string())?;

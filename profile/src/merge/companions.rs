@@ -4,13 +4,12 @@ use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{add_count, row_for, translate_names};
-use crate::companion::{
+use super::{add_count, row_for};
+use crate::model::{
     Block, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
-    InlinedCallId, Instruction, InstructionId, MeasuredCalls, Object, ObjectId, Origin, Source,
-    Transfers,
+    InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source,
 };
-use crate::{Companion, Events, NameId, add_costs};
+use crate::{Events, NameId, Profile, add_costs};
 
 /// Runs can each have notes of their own, and nobody reads thousands.
 const MAX_NOTES: usize = 50;
@@ -19,7 +18,7 @@ const MAX_NOTES: usize = 50;
 type BlockContent = (Vec<Instruction>, Vec<u64>);
 
 pub(crate) struct CompanionMerger {
-    sum: Companion,
+    sum: Profile,
     objects: FxHashMap<(NameId, Vec<u8>), u32>,
     sources: FxHashSet<NameId>,
     functions: FxHashMap<Function, u32>,
@@ -35,6 +34,7 @@ pub(crate) struct CompanionMerger {
 
 /// The sum's id for each id of the companion being added.
 struct Code {
+    names: Vec<NameId>,
     functions: Vec<FunctionId>,
     instructions: Vec<InstructionId>,
     blocks: Vec<BlockId>,
@@ -43,7 +43,7 @@ struct Code {
 impl CompanionMerger {
     pub(crate) fn new(events: Events) -> Self {
         CompanionMerger {
-            sum: Companion::new(events),
+            sum: Profile::new(events),
             objects: FxHashMap::default(),
             sources: FxHashSet::default(),
             functions: FxHashMap::default(),
@@ -58,8 +58,8 @@ impl CompanionMerger {
     }
 
     /// Returns false, having added nothing, if the events differ.
-    pub(crate) fn add(&mut self, other: &Companion) -> bool {
-        if other.events != self.sum.events {
+    pub(crate) fn add(&mut self, other: &Profile) -> bool {
+        if other.columns != self.sum.columns {
             return false;
         }
         self.sum.model.clone_from(&other.model);
@@ -71,20 +71,16 @@ impl CompanionMerger {
         let code = self.add_code(other);
         let contexts = self.add_contexts(other, &code);
         self.add_counts(other, &code, &contexts);
-        MeasuredCalls::merge(&mut self.sum.measured_calls, &other.measured_calls);
-        Transfers::merge(&mut self.sum.transfers, &other.transfers);
-        self.sum.studies.extend_from_slice(&other.studies);
-        self.sum.data_misses.extend_from_slice(&other.data_misses);
-        self.sum.system_calls.extend_from_slice(&other.system_calls);
+        self.sum.measurements.add(&other.measurements);
         true
     }
 
-    pub(crate) fn finish(self) -> Companion {
+    pub(crate) fn finish(self) -> Profile {
         self.sum
     }
 
-    fn add_code(&mut self, other: &Companion) -> Code {
-        let names = translate_names(&mut self.sum.names, &other.names);
+    fn add_code(&mut self, other: &Profile) -> Code {
+        let names = self.sum.names.intern_all(&other.names);
         let name = |id: NameId| names[id.index()];
         for source in other.sources.iter().filter(|source| self.sources.insert(name(source.path))) {
             self.sum.sources.push(Source { path: name(source.path), ..*source });
@@ -97,7 +93,12 @@ impl CompanionMerger {
         let objects: Vec<ObjectId> = objects.collect();
         let functions = other.functions.iter().map(|function| {
             let object = objects[function.object.index()];
-            let new = Function { name: name(function.name), object, file: name(function.file) };
+            let new = Function {
+                name: name(function.name),
+                object,
+                file: name(function.file),
+                ..*function
+            };
             FunctionId(index_for(&mut self.functions, new, &mut self.sum.functions, || new))
         });
         let functions: Vec<FunctionId> = functions.collect();
@@ -129,7 +130,7 @@ impl CompanionMerger {
                 self.sum.instructions.len() as u32 - 1
             }))
         });
-        Code { functions, instructions: instructions.collect(), blocks }
+        Code { names, functions, instructions: instructions.collect(), blocks }
     }
 
     fn add_block(&mut self, content: BlockContent) -> BlockId {
@@ -145,7 +146,7 @@ impl CompanionMerger {
         }))
     }
 
-    fn add_contexts(&mut self, other: &Companion, code: &Code) -> Vec<ContextId> {
+    fn add_contexts(&mut self, other: &Profile, code: &Code) -> Vec<ContextId> {
         let mut contexts: Vec<ContextId> = Vec::new();
         for context in &other.contexts {
             let origin = match context.origin {
@@ -156,19 +157,17 @@ impl CompanionMerger {
                 origin => origin,
             };
             let function = context.function.map(|function| code.functions[function.index()]);
-            let new = Context { function, origin, thread: context.thread };
-            contexts.push(ContextId(index_for(
-                &mut self.contexts,
-                new,
-                &mut self.sum.contexts,
-                || new,
-            )));
+            let callers = context.callers.map(|callers| code.names[callers.index()]);
+            let new = Context { function, origin, callers, is_sampled: false, ..*context };
+            let id = ContextId(index_for(&mut self.contexts, new, &mut self.sum.contexts, || new));
+            self.sum.contexts[id.index()].is_sampled |= context.is_sampled;
+            contexts.push(id);
         }
         contexts
     }
 
-    fn add_counts(&mut self, other: &Companion, code: &Code, contexts: &[ContextId]) {
-        let Companion { executions, extras, calls, .. } = &mut self.sum;
+    fn add_counts(&mut self, other: &Profile, code: &Code, contexts: &[ContextId]) {
+        let Profile { executions, extras, calls, .. } = &mut self.sum;
         for added in &other.executions {
             let (context, block) =
                 (contexts[added.context.index()], code.blocks[added.block.index()]);
@@ -188,7 +187,7 @@ impl CompanionMerger {
             let (caller, callee) = (contexts[added.caller.index()], contexts[added.callee.index()]);
             let site = added.site.map(|site| code.instructions[site.index()]);
             let entry = self.calls.entry((caller, site, callee));
-            let row = row_for(entry, calls, Call { caller, site, callee, count: 0 });
+            let row = row_for(entry, calls, Call { caller, site, callee, count: 0, ..*added });
             add_count(&mut calls.key_mut(row).count, added.count);
             add_costs(calls.row_mut(row), costs);
         }

@@ -6,10 +6,8 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    Call, Events, Format, Function, FunctionId, Header, Jump, NameId, Names, Position, Positions,
-    Profile, Site, Table, model_difference,
-};
+use crate::flat::{Call, Function, FunctionId, Jump, Site};
+use crate::{Events, FlatProfile, Format, Header, Position, Positions, Table, model_difference};
 pub(crate) use companions::CompanionMerger;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,7 +21,7 @@ pub enum MergeError {
 }
 
 pub struct Merger {
-    sum: Profile,
+    sum: FlatProfile,
     totals: Vec<u64>,
     cost_rows: FxHashMap<Site, u32>,
     call_rows: FxHashMap<(Site, Site), u32>,
@@ -32,8 +30,8 @@ pub struct Merger {
 }
 
 impl Merger {
-    pub fn new(first: &Profile) -> Self {
-        let mut sum = Profile::new(first.format, first.events.clone());
+    pub fn new(first: &FlatProfile) -> Self {
+        let mut sum = FlatProfile::new(first.format, first.events.clone());
         (sum.header, sum.positions) = (first.header.clone(), first.positions);
         let mut merger = Merger {
             sum,
@@ -47,7 +45,7 @@ impl Merger {
         merger
     }
 
-    pub fn add(&mut self, profile: &Profile) -> Result<(), MergeError> {
+    pub fn add(&mut self, profile: &FlatProfile) -> Result<(), MergeError> {
         if profile.format != self.sum.format {
             return Err(MergeError::Format(profile.format));
         }
@@ -71,12 +69,12 @@ impl Merger {
     }
 
     /// The sum, and how the machine models of its profiles differ, if they do.
-    pub fn finish(self) -> (Profile, Option<String>) {
+    pub fn finish(self) -> (FlatProfile, Option<String>) {
         (self.sum, self.model_difference)
     }
 
-    fn add_rows(&mut self, profile: &Profile, columns: &Columns) {
-        let names = translate_names(&mut self.sum.names, &profile.names);
+    fn add_rows(&mut self, profile: &FlatProfile, columns: &Columns) {
+        let names = self.sum.names.intern_all(&profile.names);
         let functions = profile.functions().iter().map(|&Function { object, file, name }| {
             let [object, file, name] = [object, file, name].map(|id| names[id.index()]);
             self.sum.intern_function(Function { object, file, name })
@@ -153,11 +151,6 @@ impl Columns {
 
 fn add_count(sum: &mut u64, count: u64) {
     *sum = sum.saturating_add(count);
-}
-
-/// The id in `sum` of each name in `other`.
-fn translate_names(sum: &mut Names, other: &Names) -> Vec<NameId> {
-    other.ids().map(|id| sum.intern(other.bytes(id))).collect()
 }
 
 /// The row that an entry points to, appended under `key` if there is none yet.

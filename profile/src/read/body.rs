@@ -6,10 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::fields::{Fields, digits_of};
 use super::{Detail, MAX_ROW_BYTES, Problem, excerpt};
-use crate::{
-    Call, Format, Function, FunctionId, Jump, NameId, Names, Position, Positions, Profile, Site,
-    add_costs,
-};
+use crate::flat::{Call, Function, FunctionId, Jump, Site};
+use crate::{FlatProfile, Format, NameId, Names, Position, Positions, add_costs};
 
 /// Objects, files and functions each have their own compressed ids.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,7 +75,7 @@ enum Transfer {
 }
 
 pub(super) struct Body {
-    profile: Profile,
+    profile: FlatProfile,
     detail: Detail,
     /// The fields that the file has, which may be more than are kept.
     positions: Positions,
@@ -96,7 +94,7 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn new(mut profile: Profile, detail: Detail, allows_negative: bool) -> Self {
+    pub(super) fn new(mut profile: FlatProfile, detail: Detail, allows_negative: bool) -> Self {
         let (positions, width) = (profile.positions, profile.events.columns.len());
         profile.positions.address &= detail == Detail::Everything;
         Body {
@@ -292,7 +290,7 @@ impl Body {
         Ok(())
     }
 
-    pub(super) fn finish(mut self, summary: Option<&[u8]>) -> Result<Profile, Problem> {
+    pub(super) fn finish(mut self, summary: Option<&[u8]>) -> Result<FlatProfile, Problem> {
         if self.transfer.is_some() {
             return Err(Problem::Truncated("the position of its last call or jump"));
         }

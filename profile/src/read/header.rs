@@ -3,7 +3,7 @@
 use super::fields::Fields;
 use super::{Problem, excerpt};
 use crate::names::bytes_as_text;
-use crate::{DerivedEvent, Event, Events, Format, Header, Positions, Profile};
+use crate::{DerivedEvent, Event, Events, FlatProfile, Format, Header, Positions};
 
 /// What the header lines have said. A later part keeps what it does not say again.
 pub(super) struct Preamble {
@@ -85,12 +85,12 @@ impl Preamble {
     }
 
     /// An empty profile with this header.
-    pub(super) fn begin_part(&mut self) -> Result<Profile, Problem> {
+    pub(super) fn begin_part(&mut self) -> Result<FlatProfile, Problem> {
         let mut events: Events = self.event_names.iter().map(Event::named).collect();
         for line in self.event_lines.drain(..) {
             define_event(&mut events, &line)?;
         }
-        let mut profile = Profile::new(self.format(), events);
+        let mut profile = FlatProfile::new(self.format(), events);
         profile.header = self.header.clone();
         profile.positions = self.positions;
         self.header.descriptions.clear();

@@ -11,7 +11,7 @@ mod parser;
 
 use std::io::{self, Read};
 
-use crate::{Checksum, Profile};
+use crate::{Checksum, FlatProfile};
 use lines::Lines;
 use parser::Parser;
 
@@ -96,7 +96,7 @@ impl<'a> Reader<'a> {
         Ok(Reader { lines, parser: Parser::new(detail), stray_line: None })
     }
 
-    pub fn next_part(&mut self) -> Result<Option<Profile>, ReadError> {
+    pub fn next_part(&mut self) -> Result<Option<FlatProfile>, ReadError> {
         self.parse_part().map_err(|problem| {
             let line = self.stray_line.take().unwrap_or(self.lines.number());
             let is_cut = self.lines.ended_mid_line() && line == self.lines.number();
@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
         self.parser.remarks()
     }
 
-    fn parse_part(&mut self) -> Result<Option<Profile>, Problem> {
+    fn parse_part(&mut self) -> Result<Option<FlatProfile>, Problem> {
         while let Some(line) = self.lines.next()? {
             match self.parser.line(line) {
                 Ok(None) => {}
@@ -140,7 +140,10 @@ impl<'a> Reader<'a> {
     /// Skips text such as the banner that Xdebug puts before each profile that it appends. Unless
     /// a profile begins soon and no costs come first, the text's first line had the `problem`.
     #[cold]
-    fn skip_to_next_profile(&mut self, problem: Problem) -> Result<Option<Box<Profile>>, Problem> {
+    fn skip_to_next_profile(
+        &mut self,
+        problem: Problem,
+    ) -> Result<Option<Box<FlatProfile>>, Problem> {
         let first = self.lines.number();
         for _ in 0..MAX_STRAY_LINES {
             match self.lines.next() {

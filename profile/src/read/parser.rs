@@ -3,7 +3,7 @@
 use super::body::{Body, Dictionary};
 use super::header::Preamble;
 use super::{Detail, Problem, excerpt};
-use crate::{Format, Profile};
+use crate::{FlatProfile, Format};
 
 pub(super) struct Parser {
     detail: Detail,
@@ -63,7 +63,7 @@ impl Parser {
 
     /// Gives the part that this line ends, if any.
     #[inline]
-    pub(super) fn line(&mut self, line: &[u8]) -> Result<Option<Box<Profile>>, Problem> {
+    pub(super) fn line(&mut self, line: &[u8]) -> Result<Option<Box<FlatProfile>>, Problem> {
         match (line, &mut self.body) {
             ([b'0'..=b'9' | b'+' | b'-' | b'*', ..], Some(body)) => body.cost_line(line)?,
             ([], _) => {}
@@ -77,7 +77,7 @@ impl Parser {
         Ok(None)
     }
 
-    fn keyed_line(&mut self, line: &[u8]) -> Result<Option<Box<Profile>>, Problem> {
+    fn keyed_line(&mut self, line: &[u8]) -> Result<Option<Box<FlatProfile>>, Problem> {
         let key_length = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
         match line.split_at(key_length) {
             (key, [b':', value @ ..]) => self.header_line(line, key, value.trim_ascii_start()),
@@ -96,7 +96,7 @@ impl Parser {
         line: &[u8],
         key: &[u8],
         value: &[u8],
-    ) -> Result<Option<Box<Profile>>, Problem> {
+    ) -> Result<Option<Box<FlatProfile>>, Problem> {
         if key == b"totals" || key == b"summary" && self.preamble.format() == Format::Cachegrind {
             self.begin_body(line)?.check_totals(value)?;
             return self.end_part().map(Some);
@@ -128,14 +128,14 @@ impl Parser {
         Ok(self.body.insert(body))
     }
 
-    fn end_part(&mut self) -> Result<Box<Profile>, Problem> {
+    fn end_part(&mut self) -> Result<Box<FlatProfile>, Problem> {
         (self.is_in_part, self.has_ended_part) = (false, true);
         let body = self.body.take().ok_or(Problem::Truncated("any costs"))?;
         self.had_negative_cost |= body.had_negative_cost();
         body.finish(self.preamble.summary.take().as_deref()).map(Box::new)
     }
 
-    fn end_part_without_totals(&mut self) -> Result<Box<Profile>, Problem> {
+    fn end_part_without_totals(&mut self) -> Result<Box<FlatProfile>, Problem> {
         let part = self.end_part()?;
         if part.format == Format::Cachegrind {
             return Err(Problem::Truncated("a `summary:` line"));
@@ -146,7 +146,7 @@ impl Parser {
         Ok(part)
     }
 
-    pub(super) fn end(&mut self, is_mid_line: bool) -> Result<Option<Profile>, Problem> {
+    pub(super) fn end(&mut self, is_mid_line: bool) -> Result<Option<FlatProfile>, Problem> {
         match (self.is_in_part, self.has_ended_part) {
             (true, _) if is_mid_line && self.preamble.is_strict() => Err(Problem::TruncatedLine),
             (true, _) => self.end_part_without_totals().map(|part| Some(*part)),

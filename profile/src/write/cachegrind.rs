@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use super::{Text, has_cost, name_ranks};
-use crate::{Profile, add_costs};
+use crate::{FlatProfile, add_costs};
 
-pub(super) fn write(text: &mut Text<impl Write>, profile: &Profile) -> io::Result<()> {
+pub(super) fn write(text: &mut Text<impl Write>, profile: &FlatProfile) -> io::Result<()> {
     write_header(text, profile)?;
     let mut totals = vec![0; profile.events.columns.len()];
     let mut sum = totals.clone();
@@ -31,7 +31,7 @@ pub(super) fn write(text: &mut Text<impl Write>, profile: &Profile) -> io::Resul
     text.put("summary:").counts(&totals).end_line()
 }
 
-fn write_header(text: &mut Text<impl Write>, profile: &Profile) -> io::Result<()> {
+fn write_header(text: &mut Text<impl Write>, profile: &FlatProfile) -> io::Result<()> {
     /// Where Cachegrind starts the description of a cache.
     const VALUE_COLUMN: usize = 17;
     for description in &profile.header.descriptions {
@@ -48,7 +48,7 @@ fn write_header(text: &mut Text<impl Write>, profile: &Profile) -> io::Result<()
 }
 
 /// From the high bits down: the file's rank, the function name's rank, the line and the row.
-fn sorted_rows(profile: &Profile) -> Vec<u128> {
+fn sorted_rows(profile: &FlatProfile) -> Vec<u128> {
     let ranks = name_ranks(&profile.names);
     let rows = profile.costs.keys().iter().zip(0u32..).map(|(site, row)| {
         let file = ranks[site.position.file.index()];

@@ -5,14 +5,15 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::{Compression, Text, has_cost, name_ranks, ranks_of};
-use crate::{Function, NameId, Position, Profile, Site, add_costs};
+use crate::flat::{Function, Site};
+use crate::{FlatProfile, NameId, Position, add_costs};
 
 /// Callgrind writes a position relative to the last one only when it is nearer than this.
 const RELATIVE_RANGE: u64 = 100;
 
 pub(super) fn write(
     text: &mut Text<impl Write>,
-    profile: &Profile,
+    profile: &FlatProfile,
     compression: Compression,
     is_first_part: bool,
 ) -> io::Result<()> {
@@ -27,7 +28,7 @@ pub(super) fn write(
     text.put("\ntotals:").counts(without_trailing_zeros(&totals)).end_line()
 }
 
-fn write_file_header(text: &mut Text<impl Write>, profile: &Profile) -> io::Result<()> {
+fn write_file_header(text: &mut Text<impl Write>, profile: &FlatProfile) -> io::Result<()> {
     const CREATOR: &str = concat!("emul-", env!("CARGO_PKG_VERSION"));
     let header = &profile.header;
     text.put("# callgrind format\nversion: 1\n");
@@ -38,8 +39,8 @@ fn write_file_header(text: &mut Text<impl Write>, profile: &Profile) -> io::Resu
     text.put("cmd:  ").name(&header.command).end_line()
 }
 
-fn write_part_header(text: &mut Text<impl Write>, profile: &Profile) -> io::Result<()> {
-    let Profile { header, events, positions, .. } = profile;
+fn write_part_header(text: &mut Text<impl Write>, profile: &FlatProfile) -> io::Result<()> {
+    let FlatProfile { header, events, positions, .. } = profile;
     text.put("part: ").decimal(header.part.unwrap_or(1)).put("\n");
     if let Some(thread) = header.thread {
         text.put("thread: ").decimal(thread).put("\n");
@@ -77,7 +78,7 @@ fn write_part_header(text: &mut Text<impl Write>, profile: &Profile) -> io::Resu
 }
 
 /// A cost line needs some position, so one with neither address nor line gets line 0.
-fn writes_lines(profile: &Profile) -> bool {
+fn writes_lines(profile: &FlatProfile) -> bool {
     profile.positions.line || !profile.positions.address
 }
 
@@ -97,13 +98,13 @@ struct Place {
 }
 
 struct Order<'a> {
-    profile: &'a Profile,
+    profile: &'a FlatProfile,
     name_ranks: Vec<u32>,
     function_ranks: Vec<u32>,
 }
 
 impl<'a> Order<'a> {
-    fn new(profile: &'a Profile) -> Self {
+    fn new(profile: &'a FlatProfile) -> Self {
         let name_ranks = name_ranks(&profile.names);
         let mut functions: Vec<usize> = (0..profile.functions().len()).collect();
         functions.sort_unstable_by_key(|&index| {
@@ -164,7 +165,7 @@ enum Named {
 /// The writer's copy of the state that a reader keeps.
 struct Body<'a, W> {
     text: &'a mut Text<W>,
-    profile: &'a Profile,
+    profile: &'a FlatProfile,
     compression: Compression,
     /// For objects, files and functions: the compressed ids, which count from 1 in the order of first use.
     ids: [FxHashMap<Named, u64>; 3],
@@ -176,7 +177,7 @@ struct Body<'a, W> {
 }
 
 impl<'a, W: Write> Body<'a, W> {
-    fn new(text: &'a mut Text<W>, profile: &'a Profile, compression: Compression) -> Self {
+    fn new(text: &'a mut Text<W>, profile: &'a FlatProfile, compression: Compression) -> Self {
         Body {
             text,
             profile,
@@ -190,7 +191,7 @@ impl<'a, W: Write> Body<'a, W> {
     }
 
     fn write(mut self) -> io::Result<()> {
-        let Profile { costs, calls, jumps, .. } = self.profile;
+        let FlatProfile { costs, calls, jumps, .. } = self.profile;
         let order = Order::new(self.profile);
         let ends = |from, to| (order.place(from), order.place(to));
         let costs = order.sorted(costs.keys(), |&site| site, |&site| order.place(site));

@@ -7,7 +7,7 @@ mod text;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::{AtomicFile, Checksum, Companion, Format, NameId, Names, Profile, companion};
+use crate::{AtomicFile, Checksum, FlatProfile, Format, NameId, Names, Profile, companion};
 use text::Text;
 
 /// Callgrind's `--compress-strings` and `--compress-pos`. A Cachegrind file has neither.
@@ -41,7 +41,7 @@ impl<W: Write> Writer<W> {
         Writer { text, compression, is_first_part: earlier.is_none() }
     }
 
-    pub fn write_part(&mut self, profile: &Profile) -> io::Result<()> {
+    pub fn write_part(&mut self, profile: &FlatProfile) -> io::Result<()> {
         let is_first = std::mem::take(&mut self.is_first_part);
         match profile.format {
             Format::Cachegrind => cachegrind::write(&mut self.text, profile),
@@ -68,8 +68,8 @@ pub struct SaveError {
 /// stream. `companions` has one entry per part.
 pub fn save(
     path: &Path,
-    parts: &[Profile],
-    companions: &[Companion],
+    parts: &[FlatProfile],
+    companions: &[Profile],
     compression: Compression,
 ) -> Result<(), SaveError> {
     let write_profile = || {

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use emul_profile::diff::Summary;
-use emul_profile::{Detail, Reader, load};
+use emul_profile::{Detail, Profile, Reader, load};
 use fastrand::Rng;
 
 use crate::{read, sample};
@@ -81,7 +81,7 @@ fn damage_is_refused_or_leaves_a_consistent_profile() {
         let (mut rng, mut damaged) = (Rng::with_seed(seed), text.clone());
         damaged[rng.usize(..text.len())] = *rng.choice(b"\n 09-+*(=:x\xff").unwrap();
         for part in read(damaged).unwrap_or_default() {
-            let summary = Summary::of(&part);
+            let summary = Summary::of(&Profile::import(part));
             assert!(
                 summary.functions.values().all(|it| it.inclusive[0] <= totals[0]),
                 "seed {seed}"

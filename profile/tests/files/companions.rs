@@ -2,13 +2,14 @@
 
 use std::fs;
 
-use emul_profile::companion::{self, ContextId, DecodeError};
-use emul_profile::{Compression, Detail, Loaded, load, save};
+use emul_profile::companion::{self, DecodeError};
+use emul_profile::model::ContextId;
+use emul_profile::{Compression, Detail, Profile, Stored, load, load_stored, save};
 
 use crate::sample;
 
-fn fib() -> Loaded {
-    load(&[sample("fib.callgrind")], Detail::Everything, true).unwrap()
+fn fib() -> Stored {
+    load_stored(&[sample("fib.callgrind")], Detail::Everything, true).unwrap().profile
 }
 
 #[test]
@@ -71,27 +72,22 @@ fn an_unknown_section_is_skipped_and_a_later_version_refused() {
 fn the_companion_of_an_overwritten_profile_is_left_out() {
     let folder = tempfile::tempdir().unwrap();
     let (path, mut fib) = (folder.path().join("out"), fib());
-    save(
-        &path,
-        std::slice::from_ref(&fib.profile),
-        fib.companion.as_slice(),
-        Compression::default(),
-    )
-    .unwrap();
-    assert!(load(&[&path], Detail::Lines, true).unwrap().companion.is_some());
+    save(&path, std::slice::from_ref(&fib.flat), fib.companion.as_slice(), Compression::default())
+        .unwrap();
+    assert!(!load(&[&path], Detail::Lines, true).unwrap().profile.is_imported);
 
-    fib.profile.header.command += " again";
-    save(&path, &[fib.profile], &[], Compression::default()).unwrap();
+    fib.flat.header.command += " again";
+    save(&path, &[fib.flat], &[], Compression::default()).unwrap();
     let loaded = load(&[&path], Detail::Lines, true).unwrap();
-    assert!(loaded.companion.is_none());
+    assert!(loaded.profile.is_imported);
     assert!(loaded.notes[0].ends_with("emul.out is left out: it belongs to another profile."));
 }
 
 #[test]
 fn merging_a_run_with_itself_adds_no_rows() {
     let load = |copies| load(&vec![sample("fib.callgrind"); copies], Detail::Lines, true).unwrap();
-    let [two, nine] = [2, 9].map(|copies| load(copies).companion.unwrap());
-    let sizes = |it: &companion::Companion| {
+    let [two, nine] = [2, 9].map(|copies| load(copies).profile);
+    let sizes = |it: &Profile| {
         [
             it.instructions.len(),
             it.contexts.len(),
@@ -101,5 +97,5 @@ fn merging_a_run_with_itself_adds_no_rows() {
         ]
     };
     assert_eq!(sizes(&two), sizes(&nine));
-    assert_eq!(nine.checked_totals().unwrap()[0], 9 * fib().profile.totals()[0]);
+    assert_eq!(nine.checked_totals().unwrap()[0], 9 * fib().flat.totals()[0]);
 }

@@ -9,18 +9,18 @@ mod sums;
 
 use std::path::{Path, PathBuf};
 
-use emul_profile::{Compression, Detail, Profile, ReadError, Reader, Writer};
+use emul_profile::{Compression, Detail, FlatProfile, ReadError, Reader, Writer};
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)
 }
 
-fn read(text: impl AsRef<[u8]>) -> Result<Vec<Profile>, ReadError> {
+fn read(text: impl AsRef<[u8]>) -> Result<Vec<FlatProfile>, ReadError> {
     let mut reader = Reader::new(text.as_ref(), Detail::Everything)?;
     std::iter::from_fn(|| reader.next_part().transpose()).collect()
 }
 
-fn write(parts: &[Profile], compression: Compression) -> Vec<u8> {
+fn write(parts: &[FlatProfile], compression: Compression) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), compression);
     parts.iter().for_each(|part| writer.write_part(part).unwrap());
     writer.finish().unwrap().0

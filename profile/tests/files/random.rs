@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use emul_profile::{
-    Call, Event, Format, Function, Jump, Position, Positions, Profile, Site, add_costs,
-};
+use emul_profile::flat::{Call, Function, Jump, Site};
+use emul_profile::{Event, FlatProfile, Format, Position, Positions, add_costs};
 use fastrand::Rng;
 
 const NAMES: &[&[u8]] =
     &[b"main", b"f'2", b"(below main)", b"a b: c=d", b"caf\xe9.c", b"???", b"#1", "é".as_bytes()];
 
-pub(crate) fn profile(rng: &mut Rng, format: Format, positions: Positions) -> Profile {
+pub(crate) fn profile(rng: &mut Rng, format: Format, positions: Positions) -> FlatProfile {
     let mut profile =
-        Profile::new(format, ["Ir", "Dr", "Dw"].map(Event::named).into_iter().collect());
+        FlatProfile::new(format, ["Ir", "Dr", "Dw"].map(Event::named).into_iter().collect());
     profile.positions = positions;
     for _ in 0..rng.usize(..60) {
         let [from, to] = [(); 2].map(|()| site(rng, &mut profile));
@@ -34,7 +33,7 @@ pub(crate) fn profile(rng: &mut Rng, format: Format, positions: Positions) -> Pr
     profile
 }
 
-fn site(rng: &mut Rng, profile: &mut Profile) -> Site {
+fn site(rng: &mut Rng, profile: &mut FlatProfile) -> Site {
     let [object, home, name, file] = [2, 2, NAMES.len(), 3]
         .map(|choices| profile.names.intern(NAMES[NAMES.len() - 1 - rng.usize(..choices)]));
     let position = Position { address: rng.u64(..6) * 60, file, line: rng.u32(..4) * 70 };
@@ -42,7 +41,7 @@ fn site(rng: &mut Rng, profile: &mut Profile) -> Site {
 }
 
 /// Everything that the profile's format and positions keep, by names instead of ids.
-pub(crate) fn facts(profile: &Profile) -> BTreeMap<String, Vec<u64>> {
+pub(crate) fn facts(profile: &FlatProfile) -> BTreeMap<String, Vec<u64>> {
     let describe = |Site { function, position }| {
         let Function { object, file: home, name } = profile.function(function);
         let [object, home, name, file] =

@@ -2,9 +2,10 @@
 
 use std::io::Write;
 
+use emul_profile::flat::{Function, Site};
 use emul_profile::{
-    Compression, DerivedEvent, Detail, Event, Format, Function, NameId, Position, Positions,
-    Profile, Site, load,
+    Compression, DerivedEvent, Detail, Event, FlatProfile, Format, NameId, Position, Positions,
+    Profile, load, load_stored,
 };
 use fastrand::Rng;
 use flate2::write::GzEncoder;
@@ -30,7 +31,7 @@ fn every_variant_of_both_formats_survives() {
 #[test]
 fn the_header_survives() {
     let columns = [Event::named("Ir"), Event::described("CyMem", "Cycles: waiting")];
-    let mut profile = Profile::new(Format::Callgrind, columns.into_iter().collect());
+    let mut profile = FlatProfile::new(Format::Callgrind, columns.into_iter().collect());
     let terms = vec![(1, 0), (10, 1)];
     profile.events.derived.push(DerivedEvent { event: Event::described("Sum", "Both"), terms });
     let header = &mut profile.header;
@@ -49,7 +50,7 @@ fn the_header_survives() {
 #[test]
 fn a_line_break_in_a_name_stays_in_the_name() {
     for format in [Format::Cachegrind, Format::Callgrind] {
-        let mut profile = Profile::new(format, [Event::named("Ir")].into_iter().collect());
+        let mut profile = FlatProfile::new(format, [Event::named("Ir")].into_iter().collect());
         profile.header.command = "x\nevents: A".to_owned();
         let (name, file) = (profile.names.intern("f\r\n1 999"), NameId::UNKNOWN);
         let function = profile.intern_function(Function { object: file, file, name });
@@ -84,17 +85,16 @@ fn line_endings_marks_and_gzip_change_nothing() {
 #[test]
 fn the_samples_open_whole() {
     for name in ["fib.cachegrind", "fib.callgrind"] {
-        let loaded = load(&[sample(name)], Detail::Everything, true).unwrap();
+        let loaded = load_stored(&[sample(name)], Detail::Everything, true).unwrap();
         assert_eq!(loaded.notes, [""; 0]);
-        assert_eq!(loaded.profile.totals()[0], 2123);
-        let text = write(&[loaded.profile], Compression::default());
+        assert_eq!(loaded.profile.flat.totals()[0], 2123);
+        let text = write(&[loaded.profile.flat], Compression::default());
         assert_eq!(
             String::from_utf8(text).unwrap(),
             std::fs::read_to_string(sample(name)).unwrap()
         );
     }
-    let companion =
-        load(&[sample("fib.callgrind")], Detail::Lines, true).unwrap().companion.unwrap();
+    let companion = load(&[sample("fib.callgrind")], Detail::Lines, true).unwrap().profile;
     assert_eq!(companion.checked_totals().unwrap()[0], 2123);
     assert_eq!(companion.names.text(companion.inlined_calls[0].callee), "mix");
 }
@@ -120,4 +120,15 @@ fn a_name_that_looks_compressed_survives_without_compression() {
     let parts = read("events: Ir\nfl=(1) (2) copy.c\nfn=f\n1 1\n").unwrap();
     let again = &read(write(&parts, Compression { names: false, positions: false })).unwrap()[0];
     assert_eq!(again.names.text(again.functions()[0].file), "(2) copy.c");
+}
+
+#[test]
+fn a_file_is_the_projection_of_its_import() {
+    for name in ["fib.cachegrind", "fib.callgrind"] {
+        let mut flat = read(std::fs::read(sample(name)).unwrap()).unwrap().remove(0);
+        flat.jumps.clear();
+        let projected = Profile::import(flat.clone()).flatten();
+        let [before, after] = [flat, projected].map(|it| write(&[it], Compression::default()));
+        assert_eq!(String::from_utf8(after), String::from_utf8(before));
+    }
 }

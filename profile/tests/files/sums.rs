@@ -3,14 +3,15 @@
 use std::fs;
 
 use emul_profile::diff::{Change, Diff, Presence, Summary};
-use emul_profile::{Detail, Format, MergeError, Merger, Positions, add_costs, load};
+use emul_profile::{Detail, Format, MergeError, Merger, Positions, Profile, add_costs, load};
 use fastrand::Rng;
 
 use crate::random::{self, facts};
 use crate::read;
 
 fn summary(body: &str) -> Summary {
-    Summary::of(&read(format!("events: Ir\n{}\n", body.replace("; ", "\n"))).unwrap()[0])
+    let mut parts = read(format!("events: Ir\n{}\n", body.replace("; ", "\n"))).unwrap();
+    Summary::of(&Profile::import(parts.remove(0)))
 }
 
 fn inclusive(summary: &Summary) -> Vec<(&str, u64)> {

@@ -11,52 +11,32 @@ const CALLGRIND_FIRST: &[Event] = &[Ir, Dr, Dw, I1mr, D1mr, D1mw, ILmr, DLmr, DL
 const CYCLE_PARTS: [Event; 3] = [CyExec, CyMem, CyBranch];
 
 pub(super) struct Columns {
-    /// `None` stands for `Cy`, the sum of the cycle events.
-    order: Vec<Option<Event>>,
+    order: Vec<Event>,
     column_of: [Option<usize>; Event::COUNT],
-    total: Option<usize>,
     /// Those in which an instruction can have a fixed cost.
     fixed: Vec<(usize, Event)>,
     time_unit: Option<TimeUnit>,
 }
 
 impl Columns {
-    /// `Cy` has a column, since `cg_annotate` and `callgrind_annotate` know no derived events.
-    pub(super) fn of_profile(events: &[Event], settings: &Settings) -> Self {
-        let mut order = ordered(events, settings.tool);
-        if let Some(first_part) = order.iter().position(|&event| event == Some(CyExec)) {
-            order.insert(first_part, None);
-        }
-        Self::new(order, settings)
-    }
-
-    pub(super) fn of_companion(events: &[Event], settings: &Settings) -> Self {
-        Self::new(ordered(events, settings.tool), settings)
-    }
-
-    fn new(order: Vec<Option<Event>>, settings: &Settings) -> Self {
+    pub(super) fn new(events: &[Event], settings: &Settings) -> Self {
+        let order = file_order(events, settings.tool);
         let position = |event| order.iter().position(|&column| column == event);
         let fixed = [Ir, Dr, Dw, Bc, Bi, Ge, CyExec].into_iter();
         Self {
-            column_of: std::array::from_fn(|index| position(Some(Event::ALL[index]))),
-            total: position(None),
-            fixed: fixed.filter_map(|event| Some((position(Some(event))?, event))).collect(),
+            column_of: std::array::from_fn(|index| position(Event::ALL[index])),
+            fixed: fixed.filter_map(|event| Some((position(event)?, event))).collect(),
             time_unit: settings.simulation.system_time,
             order,
         }
     }
 
-    pub(super) fn events(&self) -> impl Iterator<Item = (usize, Event)> {
-        self.order.iter().enumerate().filter_map(|(column, event)| Some((column, (*event)?)))
+    pub(super) fn events(&self) -> impl Iterator<Item = Event> {
+        self.order.iter().copied()
     }
 
     pub(super) fn column_of(&self, event: Event) -> Option<usize> {
         self.column_of[event as usize]
-    }
-
-    /// The column that ranks functions: `Cy`, or else `Ir`.
-    pub(super) fn leading(&self) -> usize {
-        self.total.unwrap_or(0)
     }
 
     pub(super) fn add(&self, row: &mut [u64], event: Event, amount: u64) {
@@ -71,22 +51,24 @@ impl Columns {
         }
     }
 
-    /// Sets `Cy`, once its parts are complete.
-    pub(super) fn fill_total(&self, row: &mut [u64]) {
-        if let Some(total) = self.total {
-            let parts = CYCLE_PARTS.iter().filter_map(|&part| self.column_of(part));
-            row[total] = parts.map(|column| row[column]).fold(0, u64::saturating_add);
-        }
-    }
-
+    /// `Cy` is derived from its parts.
     pub(super) fn describe(&self) -> Events {
-        let cycles = || profile::Event::described("Cy", "Cycles");
-        let columns = self.order.iter().map(|event| event.map_or_else(cycles, |it| self.name(it)));
-        let mut events: Events = columns.collect();
+        let mut events: Events = self.events().map(|event| self.name(event)).collect();
         let parts = CYCLE_PARTS.iter().filter_map(|&part| Some((1, self.column_of(part)?)));
         let terms: Vec<_> = parts.collect();
-        if self.total.is_none() && !terms.is_empty() {
-            events.derived.push(DerivedEvent { event: cycles(), terms });
+        if !terms.is_empty() {
+            let event = profile::Event::described("Cy", "Cycles");
+            events.derived.push(DerivedEvent { event, terms });
+        }
+        events
+    }
+
+    /// In a file `Cy` has a column, since `cg_annotate` and `callgrind_annotate` know no derived
+    /// events.
+    pub(super) fn listed(&self) -> Events {
+        let mut events = self.describe();
+        if let Some((cycles, at)) = events.derived.pop().zip(self.column_of(CyExec)) {
+            events.columns.insert(at, cycles.event);
         }
         events
     }
@@ -100,10 +82,6 @@ impl Columns {
         };
         profile::Event { name: event.name().into(), description }
     }
-}
-
-fn ordered(events: &[Event], tool: ToolKind) -> Vec<Option<Event>> {
-    file_order(events, tool).into_iter().map(Some).collect()
 }
 
 pub(crate) fn file_order(events: &[Event], tool: ToolKind) -> Vec<Event> {

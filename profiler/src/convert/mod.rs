@@ -1,30 +1,27 @@
-//! From the emulator's counts to a profile and its companion.
+//! From the emulator's counts to the model of a profile.
 //!
 //! This is part of every run's time, and a large program has millions of instructions and rows.
 //! So everything is indexed by dense ids, and a name is looked at only once.
 
+mod builder;
 mod columns;
-mod companion;
-mod owners;
 mod places;
-mod profile;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{ContextOrigin, Counts};
-use emul_profile::{Companion, Profile};
+use emul_profile::{FlatProfile, Format, Positions, Profile, evaluate};
 
 use crate::code::Code;
 use crate::messages::Totals;
-use crate::{Dialect, Settings};
+use crate::{Dialect, Settings, ToolKind};
 use columns::Columns;
 pub(crate) use columns::file_order;
-use places::Places;
 
 /// The counts between two dumps, with names.
 #[derive(Clone)]
 pub(crate) struct Part {
-    pub profile: Profile,
-    pub companion: Option<Companion>,
+    pub profile: FlatProfile,
+    pub companion: Option<Profile>,
 }
 
 /// What the summary needs to know about all the parts so far.
@@ -40,6 +37,18 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    /// `functions` has the function that each of the profile's stands for.
+    fn add(&mut self, profile: &Profile, functions: &[FunctionId], columns: &Columns) {
+        let own = profile.sum_own_costs(functions.len(), |context, code| {
+            profile.charged_function(context, code).index()
+        });
+        columns.events().zip(own.totals()).for_each(|(event, sum)| self.totals.add(event, sum));
+        let leading = profile.columns.terms("Cy").unwrap_or(vec![(1, 0)]);
+        for (function, ((), costs)) in functions.iter().zip(own.iter()) {
+            self.own_costs[function.0 as usize] += evaluate(&leading, costs);
+        }
+    }
+
     /// The costliest first.
     pub(crate) fn costliest(&self, count: usize) -> Vec<(FunctionId, u64)> {
         let costs = (0..).map(FunctionId).zip(self.own_costs.iter().copied());
@@ -56,24 +65,26 @@ pub(crate) fn convert(
     settings: &Settings,
     tally: &mut Tally,
 ) -> Part {
-    let places = Places::new(&counts, code);
-    let columns = Columns::of_profile(&counts.events, settings);
-    let (profile, functions) = profile::build(&counts, &places, &columns, code, settings);
-
-    let totals = profile.totals();
-    columns.events().for_each(|(column, event)| tally.totals.add(event, totals[column]));
-    tally.own_costs.resize(code.functions.len(), 0);
-    for (site, costs) in profile.costs.iter() {
-        tally.own_costs[functions[site.function.index()].0 as usize] += costs[columns.leading()];
-    }
     tally.in_shared_contexts += instructions_in_shared_contexts(&counts);
     tally.unpriced += unpriced_instructions(&counts);
+    let columns = Columns::new(&counts.events, settings);
+    let is_callgrind = settings.tool == ToolKind::Callgrind;
+    let empty = Profile {
+        format: if is_callgrind { Format::Callgrind } else { Format::Cachegrind },
+        events: columns.listed(),
+        positions: Positions { address: settings.output.addresses, line: settings.output.lines },
+        ..Profile::new(columns.describe())
+    };
+    let (mut profile, functions) = builder::build(empty, counts, &columns, code);
+    tally.own_costs.resize(code.functions.len(), 0);
+    tally.add(&profile, &functions, &columns);
 
+    let flat = profile.flatten();
     let companion = (settings.dialect == Dialect::Emul).then(|| {
-        let columns = Columns::of_companion(&counts.events, settings);
-        companion::build(counts, &places, &columns, code)
+        profile.stamp_sources();
+        profile
     });
-    Part { profile, companion }
+    Part { profile: flat, companion }
 }
 
 fn instructions_in_shared_contexts(counts: &Counts) -> u64 {
@@ -92,45 +103,4 @@ fn unpriced_instructions(counts: &Counts) -> u64 {
         instructions.iter().filter(|instruction| instruction.estimated).count() as u64
     };
     counts.executions.iter().map(|it| it.count * in_block(counts.blocks[it.block.0 as usize])).sum()
-}
-
-/// A table from one kind of dense id to another, filled in as ids are met.
-struct Renumbering<New>(Vec<Option<New>>);
-
-impl<New: Copy> Renumbering<New> {
-    fn new(ids: usize) -> Self {
-        Self(vec![None; ids])
-    }
-
-    fn get(&self, old: u32) -> Option<New> {
-        self.0[old as usize]
-    }
-
-    fn set(&mut self, old: u32, new: New) -> New {
-        *self.0[old as usize].insert(new)
-    }
-
-    fn get_or(&mut self, old: u32, make: impl FnOnce() -> New) -> New {
-        *self.0[old as usize].get_or_insert_with(make)
-    }
-}
-
-/// Copies the names of source files into a profile's or a companion's own table.
-struct FileNames(Renumbering<emul_profile::NameId>);
-
-impl FileNames {
-    fn new(code: &Code) -> Self {
-        Self(Renumbering::new(code.sources.names.iter().len()))
-    }
-
-    fn file_and_line(
-        &mut self,
-        line: Option<emul_symbols::SourceLine>,
-        code: &Code,
-        names: &mut emul_profile::Names,
-    ) -> (emul_profile::NameId, u32) {
-        line.map_or((emul_profile::NameId::UNKNOWN, 0), |it| {
-            (self.0.get_or(it.file.0, || names.intern(&code.sources.names[it.file])), it.line)
-        })
-    }
 }

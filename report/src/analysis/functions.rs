@@ -1,13 +1,12 @@
 //! Costs by function, and of the calls between functions.
 //!
-//! Only stacks know about inlining and the view. But stacks that fold recursion or are guessed can
-//! misplace inclusive cost, which the profile's call lines have exactly, so those correct them
-//! wherever both speak of the same thing.
+//! The profile's calls are exact, but they know only real functions and the whole run. Stacks know
+//! inlined functions and the view, but some are sampled or inferred. So each figure is read from
+//! the calls if they speak of it, and otherwise from the stacks.
 
 use std::collections::BTreeMap;
 
 use emul_profile::{CallGraph, Edge, Sums, Table, add_costs};
-use rustc_hash::FxHashMap;
 
 use super::stacks::{ROOT, Stacks, has_cost};
 use super::{Analysis, FrameId};
@@ -15,54 +14,46 @@ use super::{Analysis, FrameId};
 /// By caller and callee: the number of calls and their costs.
 type Edges = BTreeMap<(FrameId, FrameId), (u64, Vec<u64>)>;
 
-/// A call's function, the innermost visible function at its site, and its callee.
-type Ends = (FrameId, FrameId, FrameId);
-
 impl Analysis<'_> {
     pub(super) fn find_functions(&self) -> CallGraph {
+        let is_whole = self.frames_that_calls_cover();
         let needs_stacks = self.view.needs_stacks()
             || !self.graph.scopes.is_empty()
-            || self.frames.ids().any(|id| self.needs_its_stacks(id))
-            // A Cachegrind profile names no objects, so its functions are not its companion's.
-            || self.loaded.companion.is_some() && !self.has_calls();
-        if needs_stacks { self.functions_in(self.stacks()) } else { self.recorded_functions() }
-    }
-
-    fn needs_its_stacks(&self, frame: FrameId) -> bool {
-        self.frames[frame].is_several && self.has_true_stacks()
-    }
-
-    /// What the profile's own call lines say.
-    fn recorded_functions(&self) -> CallGraph {
-        let groups: Vec<usize> =
-            self.translation.frames.iter().map(|frame| frame.index()).collect();
-        let profile = &self.loaded.profile;
-        let graph = CallGraph::new(profile, &groups, self.frames.len());
-        let projection = self.metrics.projection(&profile.events);
-        CallGraph {
-            exclusive: projection.table(&graph.exclusive),
-            inclusive: projection.table(&graph.inclusive),
-            edges: projection.table(&graph.edges),
-            ..graph
+            || is_whole.contains(&false)
+            || !self.has_calls() && !self.loaded.profile.is_imported;
+        if !needs_stacks {
+            return self.call_graph();
         }
-    }
-
-    fn functions_in(&self, stacks: &Stacks) -> CallGraph {
-        let (mut functions, mut edges) = self.sum_stacks(stacks);
+        let (mut functions, mut edges) = self.sum_stacks(self.stacks());
         // Calls are not kept by stack, so a filter leaves no way to count them.
         if self.has_calls() && !self.view.is_filtered() {
-            let recorded = self.recorded_functions();
-            self.correct_inclusive(&mut functions, &recorded);
-            self.count_calls(&mut functions, &mut edges);
-            if !self.view.is_mine_only {
-                self.correct_edges(&mut edges, &recorded);
-            }
+            self.read_inclusive_costs(&mut functions, &is_whole);
+            self.read_calls(&mut functions, &mut edges, &is_whole);
         }
         for ((caller, callee), (calls, costs)) in edges {
             let edge = Edge { caller: caller.index(), callee: callee.index(), calls };
             add_costs(functions.edges.push(edge), &costs);
         }
         functions
+    }
+
+    /// By frame, whether the calls into it count its cost once and in full.
+    fn frames_that_calls_cover(&self) -> Vec<bool> {
+        let is_covered = |id| !(self.frames[id].is_several && self.has_true_stacks());
+        self.frames.ids().map(is_covered).collect()
+    }
+
+    fn call_graph(&self) -> CallGraph {
+        let groups: Vec<usize> = self.graph.functions.iter().map(|frame| frame.index()).collect();
+        let profile = &self.loaded.profile;
+        let graph = CallGraph::new(profile, &groups, self.frames.len());
+        let projection = self.metrics.projection(&profile.columns);
+        CallGraph {
+            exclusive: projection.table(&graph.exclusive),
+            inclusive: projection.table(&graph.inclusive),
+            edges: projection.table(&graph.edges),
+            ..graph
+        }
     }
 
     fn sum_stacks(&self, stacks: &Stacks) -> (CallGraph, Edges) {
@@ -90,75 +81,47 @@ impl Analysis<'_> {
         )
     }
 
-    /// Each call that a function makes, with its count and its costs.
-    fn calls(&self) -> impl Iterator<Item = (Ends, u64, &[u64])> {
-        let graph = &self.graph;
-        graph.calls.iter().filter_map(|(call, costs)| {
-            let [caller, callee] =
-                [call.caller, call.callee].map(|at| graph.contexts[at as usize].frame);
-            Some((
-                (caller?, graph.frame_at(call.caller as usize, call.site?), callee?),
-                call.count,
-                costs,
-            ))
-        })
+    fn read_inclusive_costs(&self, functions: &mut CallGraph, is_whole: &[bool]) {
+        let called = self.call_graph();
+        let is_read = |&id: &FrameId| is_whole[id.index()] && !self.view.folds(&self.frames, id);
+        functions.capped.extend(called.capped.iter().filter(|&&at| is_read(&FrameId::at(at))));
+        for id in self.frames.ids().filter(is_read) {
+            // No call leads to a function's inlined copies.
+            let least = match self.frames[id].is_inlined {
+                true => functions.inclusive.row(id.index()),
+                false => functions.exclusive.row(id.index()),
+            };
+            let costs = least.iter().zip(called.inclusive.row(id.index()));
+            let costs: Vec<u64> = costs.map(|(least, called)| *least.max(called)).collect();
+            functions.inclusive.row_mut(id.index()).copy_from_slice(&costs);
+        }
     }
 
-    /// Adds the edges that close a cycle too, which are in no stack.
-    fn count_calls(&self, functions: &mut CallGraph, edges: &mut Edges) {
+    /// The caller of a call is the innermost visible function at its site.
+    fn read_calls(&self, functions: &mut CallGraph, edges: &mut Edges, is_whole: &[bool]) {
+        let (graph, mut outermost) = (&self.graph, Sums::new(self.metrics.width()));
         let is_shown = |frame: FrameId| has_cost(functions.inclusive.row(frame.index()));
-        for ((_, caller, callee), count, _) in self.calls() {
-            functions.calls[callee.index()] = functions.calls[callee.index()].saturating_add(count);
+        for (call, ((), costs)) in graph.calls.keys().iter().zip(graph.outermost_calls.iter()) {
+            let ends = [call.caller, call.callee].map(|at| graph.contexts[at as usize].frame);
+            let ([Some(function), Some(callee)], Some(site)) = (ends, call.site) else { continue };
+            let caller = graph.frame_at(call.caller as usize, site);
+            let calls = &mut functions.calls[callee.index()];
+            *calls = calls.saturating_add(call.count);
             if is_shown(caller) && is_shown(callee) {
                 let (calls, _) = edges.entry((caller, callee)).or_default();
-                *calls = calls.saturating_add(count);
+                *calls = calls.saturating_add(call.count);
+            }
+            if !self.view.is_mine_only
+                && is_whole[callee.index()]
+                && !self.frames[callee].is_inlined
+            {
+                outermost.add((caller, callee), if function == callee { &[] } else { costs });
             }
         }
-    }
-
-    fn correct_inclusive(&self, functions: &mut CallGraph, recorded: &CallGraph) {
-        let is_recorded_better =
-            |&id: &FrameId| !self.view.folds(&self.frames, id) && !self.needs_its_stacks(id);
-        functions
-            .capped
-            .extend(recorded.capped.iter().filter(|&&at| is_recorded_better(&FrameId::at(at))));
-        for id in self.frames.ids().filter(is_recorded_better) {
-            // The call lines know nothing of a function's inlined copies.
-            let floor = if self.frames[id].is_inlined {
-                &functions.inclusive
-            } else {
-                &functions.exclusive
-            };
-            let corrected = floor.row(id.index()).iter().zip(recorded.inclusive.row(id.index()));
-            let corrected: Vec<u64> =
-                corrected.map(|(floor, recorded)| *floor.max(recorded)).collect();
-            functions.inclusive.row_mut(id.index()).copy_from_slice(&corrected);
-        }
-    }
-
-    /// Shares each recorded edge between its caller and the functions inlined there that make it.
-    fn correct_edges(&self, edges: &mut Edges, recorded: &CallGraph) {
-        let width = self.metrics.width();
-        let (mut parts, mut wholes) = (Sums::new(width), Sums::new(width));
-        for (ends @ (caller, _, callee), _, costs) in self.calls() {
-            if !self.frames[callee].is_inlined && !self.needs_its_stacks(callee) {
-                parts.add(ends, costs);
-                wholes.add((caller, callee), costs);
-            }
-        }
-        let exact = recorded.edges.iter().map(|(edge, costs)| ((edge.caller, edge.callee), costs));
-        let exact: FxHashMap<_, _> = exact.collect();
-        let mut corrected = Sums::new(width);
-        for (&(caller, visible, callee), part) in parts.table().iter() {
-            let whole = wholes.get(&(caller, callee)).unwrap_or_default();
-            let exact = exact.get(&(caller.index(), callee.index())).copied().unwrap_or_default();
-            let shares = exact.iter().zip(part).zip(whole).map(|((&exact, &part), &whole)| {
-                (u128::from(exact) * u128::from(part) / u128::from(whole.max(1))) as u64
-            });
-            corrected.add((visible, callee), &shares.collect::<Vec<_>>());
-        }
-        for (ends, corrected) in corrected.table().iter() {
-            edges.entry(*ends).and_modify(|(_, costs)| *costs = corrected.to_vec());
+        for (&(caller, callee), costs) in outermost.table().iter() {
+            let costs = costs.iter().zip(functions.inclusive.row(callee.index()));
+            let costs = costs.map(|(cost, whole)| *cost.min(whole)).collect();
+            edges.entry((caller, callee)).and_modify(|edge| edge.1 = costs);
         }
     }
 }

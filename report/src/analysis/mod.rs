@@ -13,15 +13,14 @@ mod view;
 
 use std::cell::{OnceCell, RefCell};
 
-use emul_profile::{CallGraph, Format, Loaded, Sums, Table};
+use emul_profile::{CallGraph, Format, Loaded, Ownership, Sums, Table};
 
 use crate::metric::Metrics;
 use crate::text::percent;
-use emul_profile::Ownership;
 pub(crate) use expand::Grain;
 pub(crate) use frames::{FrameId, Frames, Line};
+use graph::Graph;
 pub(crate) use graph::Location;
-use graph::{Graph, Translation};
 use stacks::{ROOT, Stacks};
 pub use view::{Inlined, Pattern, View};
 
@@ -32,7 +31,6 @@ pub(crate) struct Analysis<'a> {
     /// Of the whole profile, whatever the view. Every share is of these.
     pub(crate) totals: Vec<u64>,
     pub(crate) frames: Frames,
-    pub(crate) translation: Translation,
     pub(crate) graph: Graph,
     grain: Grain,
     stacks: OnceCell<Stacks>,
@@ -44,27 +42,17 @@ pub(crate) struct Analysis<'a> {
 impl<'a> Analysis<'a> {
     /// `grain` is the least that the stacks must have.
     pub(crate) fn new(loaded: &'a Loaded, view: &'a View, metrics: Metrics, grain: Grain) -> Self {
-        let Loaded { profile, companion, .. } = loaded;
-        let mut frames = Frames::new();
-        let translation = Translation::new(profile, &mut frames);
+        let (profile, mut frames) = (&loaded.profile, Frames::new());
         let ownership = Ownership { my_folders: &view.my_folders };
-        let projection = metrics.projection(&profile.events);
-        let graph = match companion {
-            Some(companion) => {
-                let projection = metrics.projection(&companion.events);
-                Graph::from_companion(companion, &projection, &mut frames, &ownership, view.inlined)
-            }
-            None => {
-                Graph::from_profile(profile, &translation, &projection, &mut frames, &ownership)
-            }
-        };
+        let projection = metrics.projection(&profile.columns);
+        let graph = Graph::of(profile, &projection, &mut frames, &ownership, view.inlined);
+        let totals = metrics.projection(&profile.events).row(&profile.totals());
         let analysis = Analysis {
             loaded,
             view,
             metrics,
-            totals: projection.row(&profile.totals()),
+            totals,
             frames,
-            translation,
             graph,
             grain: if view.needs_stacks() { Grain::Line } else { grain },
             stacks: OnceCell::new(),
@@ -83,7 +71,7 @@ impl<'a> Analysis<'a> {
 
     /// Whether an inclusive cost can differ from an exclusive one.
     pub(crate) fn has_inclusive(&self) -> bool {
-        self.has_calls() || self.loaded.companion.is_some()
+        self.has_calls() || !self.loaded.profile.is_imported
     }
 
     /// Whether the stacks of nearly all the cost were recorded, not inferred.
@@ -158,11 +146,7 @@ impl<'a> Analysis<'a> {
         if let Some(difference) = &self.loaded.model_difference {
             self.note(format!("The files model different machines: {difference}."));
         }
-        self.loaded
-            .companion
-            .iter()
-            .flat_map(|companion| &companion.notes)
-            .for_each(|note| self.note(note));
+        self.loaded.profile.notes.iter().for_each(|note| self.note(note));
         for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
             if !self.frames.ids().any(|id| pattern.matches(&self.frames.name(id))) {
                 self.note(format!("No function matches `{}`.", pattern.text()));
@@ -170,7 +154,7 @@ impl<'a> Analysis<'a> {
         }
         if self.view.is_mine_only && !self.frames.ids().any(|id| self.frames[id].is_mine) {
             self.note("No code was taken for yours; say where it is with --mine=FOLDER.");
-        } else if self.view.is_mine_only && self.loaded.companion.is_none() {
+        } else if self.view.is_mine_only && self.loaded.profile.is_imported {
             self.note("Without a companion file, library code that was inlined is charged to your function but to no line.");
         }
     }
@@ -182,7 +166,7 @@ impl<'a> Analysis<'a> {
             }
             return;
         }
-        if self.loaded.companion.is_none() {
+        if self.loaded.profile.is_imported {
             return self.note("Stacks are inferred, as there is no companion file: a function's cost is split among the paths to its callers in proportion.");
         }
         let inferred = self.inferred_cost();

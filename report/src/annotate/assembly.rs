@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use capstone::{Arch, Capstone, ExtraMode, Mode};
-use emul_profile::{Companion, NameId, Table, add_costs};
+use emul_profile::{NameId, Profile, Table, add_costs, add_multiple};
 use emul_symbols::{Object, demangle};
 use rustc_hash::FxHashMap;
 
@@ -46,39 +46,28 @@ pub(super) fn tables(
 
 fn costs_by_address(analysis: &Analysis) -> Result<Table<(u64, Location)>, Error> {
     let (profile, mut table) = (&analysis.loaded.profile, Table::new(analysis.metrics.width()));
-    if let Some(companion) = &analysis.loaded.companion {
-        let projection = analysis.metrics.projection(&companion.events);
-        let keys = companion.instructions.keys().iter().zip(&analysis.graph.instruction_locations);
-        for ((instruction, &location), (_, costs)) in keys.zip(instruction_costs(companion).iter())
-        {
-            projection.add(table.push((instruction.address, location)), costs);
-        }
-    } else if profile.positions.address {
-        let projection = analysis.metrics.projection(&profile.events);
-        for (&site, costs) in profile.costs.iter() {
-            projection.add(
-                table.push((site.position.address, analysis.translation.location(site))),
-                costs,
-            );
-        }
-    } else {
+    if profile.is_imported && !profile.positions.address {
         return Err(Error::NoAddresses);
+    }
+    let projection = analysis.metrics.projection(&profile.columns);
+    let keys = profile.instructions.keys().iter().zip(&analysis.graph.instruction_locations);
+    for ((instruction, &location), (_, costs)) in keys.zip(instruction_costs(profile).iter()) {
+        projection.add(table.push((instruction.address, location)), costs);
     }
     Ok(table)
 }
 
-/// Over all contexts. Nothing overflows, as a companion's totals are checked when it is read.
-fn instruction_costs(companion: &Companion) -> Table<()> {
-    let mut counts = vec![0; companion.blocks.len()];
-    companion.executions.iter().for_each(|it| counts[it.block.index()] += it.count);
-    let mut costs = Table::zeroed(companion.instructions.len(), companion.events.columns.len());
-    for (block, count) in companion.blocks.iter().zip(counts) {
+/// Over all contexts. Nothing overflows, as a profile's totals are checked when it is read.
+fn instruction_costs(profile: &Profile) -> Table<()> {
+    let mut counts = vec![0; profile.blocks.len()];
+    profile.executions.iter().for_each(|it| counts[it.block.index()] += it.count);
+    let mut costs = Table::zeroed(profile.instructions.len(), profile.width());
+    for (block, count) in profile.blocks.iter().zip(counts) {
         for row in block.rows() {
-            let fixed = companion.instructions.row(row);
-            costs.row_mut(row).iter_mut().zip(fixed).for_each(|(sum, fixed)| *sum += fixed * count);
+            add_multiple(costs.row_mut(row), profile.instructions.row(row), count);
         }
     }
-    for extra in &companion.extras {
+    for extra in &profile.extras {
         costs.row_mut(extra.instruction.index())[usize::from(extra.column)] += extra.amount;
     }
     costs

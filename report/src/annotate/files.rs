@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use emul_profile::Loaded;
-use emul_profile::companion::Stamp;
+use emul_profile::model::Stamp;
 use emul_symbols::Object;
 use rustc_hash::FxHashMap;
 
@@ -78,13 +78,11 @@ impl Source {
 
 impl<'a> Files<'a> {
     pub(crate) fn new(loaded: &'a Loaded, search: &'a Search) -> Self {
-        let mut stamps = FxHashMap::default();
-        if let Some(companion) = &loaded.companion {
-            let path = |name| companion.names.path(name);
-            stamps.extend(companion.sources.iter().map(|source| (path(source.path), source.stamp)));
-            stamps
-                .extend(companion.objects.iter().filter_map(|it| Some((path(it.path), it.stamp?))));
-        }
+        let profile = &loaded.profile;
+        let sources = profile.sources.iter().map(|source| (source.path, source.stamp));
+        let objects = profile.objects.iter().filter_map(|it| Some((it.path, it.stamp?)));
+        let stamps = sources.chain(objects).map(|(name, stamp)| (profile.names.path(name), stamp));
+        let stamps = stamps.collect();
         Files { loaded, search, stamps }
     }
 
@@ -109,9 +107,8 @@ impl<'a> Files<'a> {
             Ok(object) => object,
             Err(error) => return (None, Some(format!("It cannot be read: {error}."))),
         };
-        let recorded = self.loaded.companion.iter().find_map(|companion| {
-            companion.objects.iter().find(|object| companion.names.path(object.path) == path)
-        });
+        let profile = &self.loaded.profile;
+        let recorded = profile.objects.iter().find(|it| profile.names.path(it.path) == path);
         match recorded.map(|object| &object.build_id[..]).filter(|id| !id.is_empty()) {
             Some(id) if object.build_id() == Some(id) => (Some(object), None),
             Some(_) => {

@@ -9,11 +9,9 @@ use super::Options;
 /// Cuts every command in the profile and the options down to its program, before any exporter can
 /// see it.
 pub fn remove_arguments(loaded: &mut Loaded, options: &mut Options) {
-    let Loaded { profile, companion, notes, .. } = loaded;
-    let binaries = profile.functions().iter().map(|function| profile.names.path(function.object));
-    let mut binaries: Vec<_> = binaries.map(Path::to_path_buf).collect();
-    binaries.dedup();
-    let studies = companion.iter_mut().flat_map(|it| &mut it.studies);
+    let Loaded { profile, notes, .. } = loaded;
+    let binaries: Vec<_> = profile.objects.iter().map(|it| profile.names.path(it.path)).collect();
+    let studies = profile.measurements.studies.iter_mut();
     let studies = studies.chain(options.scaling.iter_mut().flat_map(|it| &mut it.runs));
     for command in studies.map(|study| &mut study.command).chain([&mut profile.header.command]) {
         let program = program_of(command, &binaries).to_owned();

@@ -109,7 +109,7 @@ fn note_differences(analysis: &Analysis, base: &Analysis) {
     if let Some(difference) = emul_profile::model_difference(old, new) {
         analysis.note(format!("The base models another machine: {difference}."));
     }
-    if analysis.loaded.companion.is_some() != base.loaded.companion.is_some() {
+    if analysis.loaded.profile.is_imported != base.loaded.profile.is_imported {
         analysis.note("Only one side has a companion file, so their stacks may not match.");
     }
     base.loaded.notes.iter().for_each(|note| analysis.note(note));

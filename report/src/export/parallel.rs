@@ -1,6 +1,6 @@
 //! The page's data about threads: findings, the timeline and the scaling plot.
 
-use emul_profile::companion::{Study, Timeline, Track};
+use emul_profile::measurements::{Study, Timeline, Track};
 use serde_json::{Value, json};
 
 use super::perfetto::resolution_note;

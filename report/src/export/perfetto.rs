@@ -4,7 +4,7 @@
 //! long calls.
 
 use emul_profile::Loaded;
-use emul_profile::companion::Track;
+use emul_profile::measurements::Track;
 use serde_json::{Value, json};
 
 use super::Export;

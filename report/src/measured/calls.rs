@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use emul_profile::Loaded;
-use emul_profile::companion::{CallTotals, MeasuredCalls};
+use emul_profile::measurements::{CallTotals, MeasuredCalls};
 use serde_json::{Value, json};
 
 use super::{duration, indented, power_of_ten, totals_by};
@@ -32,16 +32,12 @@ struct Function<'a> {
 
 impl<'a> CallsReport<'a> {
     pub fn new(loaded: &'a Loaded) -> Result<Self, Error> {
-        let companion = loaded.companion.as_ref().filter(|it| !it.measured_calls.is_empty());
-        let companion = companion.ok_or(Error::NotMeasured("--calls=PATTERN"))?;
+        let rows = super::measured(&loaded.profile.measurements.measured_calls, "--calls=PATTERN")?;
         let mut by_name = BTreeMap::<&str, Vec<_>>::new();
-        companion
-            .measured_calls
-            .iter()
-            .for_each(|row| by_name.entry(&row.function).or_default().push(row));
+        rows.iter().for_each(|row| by_name.entry(&row.function).or_default().push(row));
         let mut functions: Vec<_> = by_name.into_iter().map(Function::new).collect();
         functions.sort_by_key(|function| Reverse(function.totals.time));
-        let unit = if companion.model.is_empty() { "Instructions" } else { "Cycles" };
+        let unit = if loaded.profile.model.is_empty() { "Instructions" } else { "Cycles" };
         Ok(Self { functions, unit, notes: &loaded.notes })
     }
 

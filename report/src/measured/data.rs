@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use emul_profile::Loaded;
-use emul_profile::companion::{CodeSite, DataMisses};
+use emul_profile::measurements::{CodeSite, DataMisses};
 use serde_json::{Value, json};
 
+use super::measured;
 use crate::text::{Cell, Column, Style, Terminal, TextTable, compact, grouped, percent};
 use crate::threads::words;
 use crate::{Error, JSON_VERSION};
@@ -19,9 +20,8 @@ pub struct DataReport<'a> {
 
 impl<'a> DataReport<'a> {
     pub fn new(loaded: &'a Loaded, sort: Option<&str>) -> Result<Self, Error> {
-        let companion = loaded.companion.as_ref().filter(|it| !it.data_misses.is_empty());
         let mut by_name = BTreeMap::<_, DataMisses>::new();
-        for row in &companion.ok_or(Error::NotMeasured("--data=yes"))?.data_misses {
+        for row in measured(&loaded.profile.measurements.data_misses, "--data=yes")? {
             let empty = || DataMisses { object: row.object.clone(), ..DataMisses::default() };
             add(by_name.entry(words::object(&row.object)).or_insert_with(empty), row);
         }

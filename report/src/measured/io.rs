@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::Loaded;
-use emul_profile::companion::{CallTotals, Decade, MeasuredCalls, Transfers};
+use emul_profile::measurements::{CallTotals, Decade, MeasuredCalls, Transfers};
+use emul_profile::{Loaded, Measurements};
 use serde_json::{Value, json};
 
-use super::{duration, indented, power_of_ten, totals_by};
+use super::{duration, indented, measured, power_of_ten, totals_by};
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, printable};
 use crate::{Error, JSON_VERSION};
 
@@ -39,10 +39,9 @@ struct Cause<'a> {
 
 impl<'a> IoReport<'a> {
     pub fn new(loaded: &'a Loaded) -> Result<Self, Error> {
-        let companion = loaded.companion.as_ref().filter(|it| !it.transfers.is_empty());
-        let companion = companion.ok_or(Error::NotMeasured("--io=yes"))?;
-        let by_name = grouped_by(companion.transfers.iter(), |row| &*row.file);
-        let file = |rows: Vec<_>| File::new(&rows, &companion.measured_calls);
+        let Measurements { transfers, measured_calls, .. } = &loaded.profile.measurements;
+        let by_name = grouped_by(measured(transfers, "--io=yes")?.iter(), |row| &*row.file);
+        let file = |rows: Vec<_>| File::new(&rows, measured_calls);
         let mut files: Vec<_> = by_name.map(file).collect();
         files.sort_by_key(|file| Reverse(file.read.bytes.saturating_add(file.written.bytes)));
         Ok(Self { files, notes: &loaded.notes })

@@ -7,14 +7,20 @@ mod syscalls;
 
 use std::collections::BTreeMap;
 
-use emul_profile::companion::{CallTotals, Decade};
+use emul_profile::measurements::{CallTotals, Decade};
 
 pub use calls::CallsReport;
 pub use data::DataReport;
 pub use io::IoReport;
 pub use syscalls::SyscallsReport;
 
+use crate::Error;
 use crate::text::indented;
+
+/// The rows that an option makes, if the run had it.
+fn measured<'a, Row>(rows: &'a [Row], option: &'static str) -> Result<&'a [Row], Error> {
+    if rows.is_empty() { Err(Error::NotMeasured(option)) } else { Ok(rows) }
+}
 
 /// Adds rows up under a key.
 fn totals_by<'a, Key: Ord>(

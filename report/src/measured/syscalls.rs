@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use emul_profile::Loaded;
-use emul_profile::companion::SystemCalls;
+use emul_profile::measurements::SystemCalls;
 use serde_json::{Value, json};
 
-use super::{duration, more};
+use super::{duration, measured, more};
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, indented, percent};
 use crate::{Error, JSON_VERSION};
 
@@ -21,8 +21,7 @@ type Totals = [u64; 3];
 
 impl<'a> SyscallsReport<'a> {
     pub fn new(loaded: &'a Loaded) -> Result<Self, Error> {
-        let companion = loaded.companion.as_ref().filter(|it| !it.system_calls.is_empty());
-        let rows = &companion.ok_or(Error::NotMeasured("--syscalls=yes"))?.system_calls;
+        let rows = measured(&loaded.profile.measurements.system_calls, "--syscalls=yes")?;
         Ok(Self { rows, notes: &loaded.notes })
     }
 

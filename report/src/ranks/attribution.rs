@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use emul_profile::companion::{Context, FunctionId, Origin};
-use emul_profile::{Companion, Loaded, Profile, evaluate, split_context};
+use emul_profile::model::{Context, FunctionId, Origin};
+use emul_profile::{Profile, evaluate};
 
 /// For MPI's code where the call that it serves is not known.
 const INSIDE_MPI: &str = "(inside MPI)";
@@ -71,66 +71,29 @@ pub(super) enum Kind {
 pub(super) type Costs = BTreeMap<(Kind, String), u64>;
 
 /// Adds each function's cost in `event` to `costs`.
-pub(super) fn add_costs(loaded: &Loaded, event: &str, costs: &mut Costs) {
-    match &loaded.companion {
-        Some(companion) => add_contexts(companion, event, costs),
-        None => add_functions(&loaded.profile, event, costs),
-    }
-}
-
-fn add_functions(profile: &Profile, event: &str, costs: &mut Costs) {
-    let terms = profile.events.terms(event).unwrap_or_default();
-    let mut own = vec![0u64; profile.functions().len()];
-    for (site, row) in profile.costs.iter() {
-        add(&mut own[site.function.index()], evaluate(&terms, row));
-    }
-    for (function, cost) in profile.functions().iter().zip(own) {
-        let name = String::from_utf8_lossy(split_context(profile.names.bytes(function.name)).0);
-        add(costs.entry(label(&name, &profile.names.text(function.object))).or_default(), cost);
-    }
-}
-
-fn add_contexts(companion: &Companion, event: &str, costs: &mut Costs) {
-    let terms = companion.events.terms(event).unwrap_or_default();
-    let labels: Vec<_> = (companion.functions.iter())
+pub(super) fn add_costs(profile: &Profile, event: &str, costs: &mut Costs) {
+    let terms = profile.columns.terms(event).unwrap_or_default();
+    let labels: Vec<_> = (profile.functions.iter())
         .map(|function| {
-            let object = companion.objects[function.object.index()].path;
-            label(&companion.names.text(function.name), &companion.names.text(object))
+            let object = profile.objects[function.object.index()].path;
+            label(&profile.names.text(function.name), &profile.names.text(object))
         })
         .collect();
-    let payers = payers(companion, |function| labels[function.index()].0 != Kind::Work);
-    let (instructions, mut own) = (&companion.instructions, vec![0u64; labels.len()]);
-    let mut charge = |context: usize, instruction: usize, cost| {
-        add(
-            &mut own[payers[context].unwrap_or(instructions.keys()[instruction].function).index()],
-            cost,
-        );
-    };
-    for executions in &companion.executions {
-        for row in companion.blocks[executions.block.index()].rows() {
-            let cost = evaluate(&terms, instructions.row(row)).saturating_mul(executions.count);
-            charge(executions.context.index(), row, cost);
-        }
+    // A file alone has no stacks that could show which call the code of MPI serves.
+    let is_mpi = |it: FunctionId| !profile.is_imported && labels[it.index()].0 != Kind::Work;
+    let payers = payers(profile, is_mpi);
+    let own = profile.sum_own_costs(labels.len(), |context, code| {
+        payers[context.index()].unwrap_or(code).index()
+    });
+    for (label, ((), own)) in labels.into_iter().zip(own.iter()) {
+        let sum = costs.entry(label).or_default();
+        *sum = sum.saturating_add(evaluate(&terms, own));
     }
-    for extra in &companion.extras {
-        for &(factor, _) in terms.iter().filter(|&&(_, column)| column == usize::from(extra.column))
-        {
-            charge(
-                extra.context.index(),
-                extra.instruction.index(),
-                factor.saturating_mul(extra.amount),
-            );
-        }
-    }
-    labels
-        .into_iter()
-        .zip(own)
-        .for_each(|(label, cost)| add(costs.entry(label).or_default(), cost));
 }
 
 /// For each context, the outermost MPI function on its path, or else its own.
-fn payers(companion: &Companion, is_mpi: impl Fn(FunctionId) -> bool) -> Vec<Option<FunctionId>> {
-    let (parents, contexts) = (parents(companion), &companion.contexts);
+fn payers(profile: &Profile, is_mpi: impl Fn(FunctionId) -> bool) -> Vec<Option<FunctionId>> {
+    let (parents, contexts) = (parents(profile), &profile.contexts);
     let mut payers = vec![None; contexts.len()];
     let mut is_met = vec![false; contexts.len()];
     for start in 0..contexts.len() {
@@ -146,9 +109,9 @@ fn payers(companion: &Companion, is_mpi: impl Fn(FunctionId) -> bool) -> Vec<Opt
 }
 
 /// A context that stands for several paths is taken to be under its costliest caller.
-fn parents(companion: &Companion) -> Vec<Option<usize>> {
-    let mut costliest = vec![None; companion.contexts.len()];
-    for (call, costs) in companion.calls.iter().filter(|(call, _)| call.caller != call.callee) {
+fn parents(profile: &Profile) -> Vec<Option<usize>> {
+    let mut costliest = vec![None; profile.contexts.len()];
+    for (call, costs) in profile.calls.iter().filter(|(call, _)| call.caller != call.callee) {
         let best = &mut costliest[call.callee.index()];
         *best = Some((costs[0], call.caller.index())).max(*best);
     }
@@ -157,11 +120,7 @@ fn parents(companion: &Companion) -> Vec<Option<usize>> {
         Origin::Call { caller, .. } => Some(caller.index()),
         Origin::Shared => costliest.map(|(_, caller)| caller),
     };
-    companion.contexts.iter().zip(costliest).map(parent).collect()
-}
-
-fn add(sum: &mut u64, amount: u64) {
-    *sum = sum.saturating_add(amount);
+    profile.contexts.iter().zip(costliest).map(parent).collect()
 }
 
 fn label(function: &str, object: &str) -> (Kind, String) {

@@ -102,7 +102,7 @@ impl RanksReport {
             return Err(Error::NoEventInRank(self.event.clone(), rank.number));
         }
         let mut costs = Costs::new();
-        attribution::add_costs(&loaded, &self.event, &mut costs);
+        attribution::add_costs(&loaded.profile, &self.event, &mut costs);
         let mut totals = [0u64; 3];
         for (label, cost) in costs.into_iter().filter(|&(_, cost)| cost > 0) {
             totals[label.0 as usize] = totals[label.0 as usize].saturating_add(cost);

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::companion::{
+use emul_profile::measurements::{
     CodeSite, ContendedLock, DataObject, LineUse, ParallelRegion, SharedLine, Sharing, Storage,
     Study, WaitKind,
 };

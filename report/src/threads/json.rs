@@ -1,6 +1,6 @@
 //! A study as JSON.
 
-use emul_profile::companion::{CodeSite, SharedLine, Study};
+use emul_profile::measurements::{CodeSite, SharedLine, Study};
 use serde_json::{Value, json};
 
 use super::findings::{findings, lock_name};
@@ -46,7 +46,7 @@ fn line(line: &SharedLine) -> Value {
 pub(super) fn study(study: &Study) -> Value {
     let threads = study.threads.iter().map(|thread| {
         let waits = || study.waits.iter().filter(|wait| wait.thread == thread.number);
-        let wait = |wait: &emul_profile::companion::Waits| {
+        let wait = |wait: &emul_profile::measurements::Waits| {
             json!({
                 "kind": wait.kind.name(),
                 "site": site_json(&wait.site),

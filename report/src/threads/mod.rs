@@ -10,7 +10,7 @@ pub(crate) mod words;
 use std::cmp::Reverse;
 
 use emul_profile::Loaded;
-use emul_profile::companion::Study;
+use emul_profile::measurements::Study;
 use serde_json::{Value, json};
 
 pub(crate) use self::json::findings_json;
@@ -30,7 +30,7 @@ pub struct ThreadsReport<'a> {
 
 /// One for each process. Those with several threads come first, and then the longest.
 pub fn studies(loaded: &Loaded) -> Vec<&Study> {
-    let mut studies: Vec<_> = loaded.companion.iter().flat_map(|it| &it.studies).collect();
+    let mut studies: Vec<_> = loaded.profile.measurements.studies.iter().collect();
     studies.sort_by_key(|study| Reverse((study.threads.len() > 1, study.elapsed)));
     studies
 }
@@ -38,8 +38,7 @@ pub fn studies(loaded: &Loaded) -> Vec<&Study> {
 impl<'a> ThreadsReport<'a> {
     pub fn new(loaded: &'a Loaded) -> Result<Self, Error> {
         let studies = Some(studies(loaded)).filter(|studies| !studies.is_empty());
-        let of_run = loaded.companion.iter().flat_map(|companion| &companion.notes);
-        let notes = loaded.notes.iter().chain(of_run).cloned().collect();
+        let notes = loaded.notes.iter().chain(&loaded.profile.notes).cloned().collect();
         Ok(Self { studies: studies.ok_or(Error::NotMeasured("--cores=N"))?, notes })
     }
 

@@ -1,6 +1,6 @@
 //! `emul scale`: one program on several numbers of cores.
 
-use emul_profile::companion::{ParallelRegion, Study};
+use emul_profile::measurements::{ParallelRegion, Study};
 use serde_json::{Value, json};
 
 use super::findings::findings;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::companion::{Sharing, Study, WaitKind, Waits};
+use emul_profile::measurements::{Sharing, Study, WaitKind, Waits};
 
 use super::findings::{lock_name, main_uses};
 use super::{sum, words};

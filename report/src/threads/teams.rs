@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use emul_profile::companion::{CodeSite, Study, ThreadTime, WaitKind, Waits};
+use emul_profile::measurements::{CodeSite, Study, ThreadTime, WaitKind, Waits};
 
 use super::findings::{Fault, Finding};
 use super::{sum, words};

@@ -1,6 +1,6 @@
 //! How sites, objects and threads are put into words.
 
-use emul_profile::companion::{CodeSite, DataObject, Storage};
+use emul_profile::measurements::{CodeSite, DataObject, Storage};
 use emul_profile::plain_name;
 use serde_json::{Value, json};
 

@@ -1,18 +1,17 @@
-//! Decides which of a companion's inlined calls appear as functions, and so where each instruction
+//! Decides which of a profile's inlined calls appear as functions, and so where each instruction
 //! is charged.
 
-use emul_profile::{Companion, NameId};
+use emul_profile::{NameId, Ownership, Profile};
 use rustc_hash::FxHashMap;
 
 use super::{Location, Scope};
 use crate::analysis::frames::Votes;
 use crate::analysis::{FrameId, Frames, Inlined, Line};
-use emul_profile::Ownership;
 
 const CLOSURE_MARKS: &[&str] = &["{{closure}}", "{closure", "{lambda", "'lambda"];
 
 pub(super) struct Code {
-    /// By the companion's function.
+    /// By the profile's function.
     pub(super) functions: Vec<FrameId>,
     pub(super) scopes: Vec<Scope>,
     /// By instruction.
@@ -40,28 +39,27 @@ struct Outcome {
 }
 
 pub(super) fn resolve(
-    companion: &Companion,
+    profile: &Profile,
     frames: &mut Frames,
     ownership: &Ownership,
     inlined: Inlined,
 ) -> Code {
-    let names = companion.names.ids().map(|id| frames.names.intern(companion.names.bytes(id)));
-    let names: Vec<NameId> = names.collect();
+    let names = frames.names.intern_all(&profile.names);
     let line = |file: NameId, number| Line { file: names[file.index()], number };
-    let functions = companion.functions.iter().map(|function| {
-        let object = companion.objects[function.object.index()].path;
+    let functions = profile.functions.iter().map(|function| {
+        let object = profile.objects[function.object.index()].path;
         frames.function([function.name, object, function.file].map(|name| names[name.index()]))
     });
     let functions: Vec<FrameId> = functions.collect();
     frames.mark_repeated(&functions);
     // At first each inlined call is a scope.
-    let locations = companion.instructions.keys().iter().map(|instruction| Location {
+    let locations = profile.instructions.keys().iter().map(|instruction| Location {
         function: functions[instruction.function.index()],
         scope: instruction.inlined.map(|call| call.0),
         line: line(instruction.file, instruction.line),
     });
     let mut locations: Vec<Location> = locations.collect();
-    let instances = companion.inlined_calls.iter().map(|call| Instance {
+    let instances = profile.inlined_calls.iter().map(|call| Instance {
         callee: names[call.callee.index()],
         site: line(call.file, call.line),
         within: call.within.map(|outer| outer.index()),
@@ -70,13 +68,16 @@ pub(super) fn resolve(
     });
     let mut instances: Vec<Instance> = instances.collect();
 
-    let (mut votes, inlined_votes) = survey(&mut instances, &locations);
+    // After an imported profile's lines of costs come its call sites, which repeat them.
+    let last_block = profile.blocks.last().filter(|_| profile.is_imported);
+    let code = &locations[..last_block.map_or(locations.len(), |block| block.rows().end)];
+    let (mut votes, inlined_votes) = survey(&mut instances, code);
     let callees: Vec<FrameId> =
         instances.iter().map(|instance| frame_of(instance, frames)).collect();
     for ((instance, file), count) in inlined_votes {
         *votes.entry((callees[instance], file)).or_default() += count;
     }
-    frames.settle(&votes, ownership, true);
+    frames.settle(&votes, ownership, !profile.is_imported);
 
     let (outcomes, scopes) = decide(&instances, &callees, frames, inlined);
     for location in &mut locations {
@@ -93,7 +94,10 @@ fn survey(
     locations: &[Location],
 ) -> (Votes, FxHashMap<(usize, NameId), u64>) {
     let (mut votes, mut inlined_votes) = (Votes::default(), FxHashMap::default());
-    'locations: for location in locations {
+    let ballot = |it: &Location| (it.function, it.scope, it.line.file);
+    let are_alike = |a: &Location, b: &Location| a.scope.is_none() && ballot(a) == ballot(b);
+    'locations: for alike in locations.chunk_by(are_alike) {
+        let location = alike[0];
         let (mut next, mut line) = (location.scope.map(|call| call as usize), location.line);
         while let Some(index) = next {
             let instance = &mut instances[index];
@@ -108,7 +112,7 @@ fn survey(
             }
             (next, line) = (instance.within, instance.site);
         }
-        *votes.entry((location.function, line.file)).or_default() += 1;
+        *votes.entry((location.function, line.file)).or_default() += alike.len() as u64;
     }
     (votes, inlined_votes)
 }

@@ -1,16 +1,14 @@
-//! The one shape that a profile takes, with or without a companion: contexts that have costs and
-//! call each other. Without a companion each function is a context whose stacks must be inferred.
+//! A profile in a report's terms: only the metrics that it shows, and each instruction charged to
+//! the function and line that the view makes visible.
 
-mod from_companion;
-mod from_profile;
+mod build;
 mod inlining;
 
 use std::ops::Range;
 
-use emul_profile::{Sums, Table};
+use emul_profile::{Sums, Table, add_multiple};
 
 use super::{FrameId, Line};
-pub(crate) use from_profile::Translation;
 
 /// A visible inlined call.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +67,11 @@ pub(crate) struct Graph {
     pub(super) contexts: Vec<Context>,
     pub(super) scopes: Vec<Scope>,
     pub(super) calls: Table<Call>,
-    /// By instruction of the companion, if there is one.
+    /// For each of `calls`, the part of its cost in which the callee had no outer frame.
+    pub(super) outermost_calls: Table<()>,
+    /// By function of the profile.
+    pub(super) functions: Vec<FrameId>,
+    /// By instruction of the profile.
     pub(crate) instruction_locations: Vec<Location>,
     units: Table<Location>,
     /// Sorted by context.
@@ -84,6 +86,8 @@ impl Graph {
             contexts: Vec::new(),
             scopes: Vec::new(),
             calls: Table::new(width),
+            outermost_calls: Table::new(width),
+            functions: Vec::new(),
             instruction_locations: Vec::new(),
             units: Table::new(width),
             runs: Vec::new(),
@@ -127,9 +131,7 @@ impl Graph {
                     sum.fill(0);
                 }
                 current.get_or_insert(location);
-                for (sum, cost) in sum.iter_mut().zip(self.units.row(unit)) {
-                    *sum = sum.saturating_add(cost.saturating_mul(run.count));
-                }
+                add_multiple(sum, self.units.row(unit), run.count);
             }
         }
         if let Some(last) = current {

@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
+
 /// A power of ten: 0 holds only zero, 1 holds 1 to 9, 2 holds 10 to 99, and so on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Decade(pub(super) u8);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Decade(u8);
 
 impl Decade {
     pub fn of(amount: u64) -> Self {
@@ -18,7 +20,7 @@ impl Decade {
 }
 
 /// What some calls came to. Times are simulated cycles, or instructions in a run without them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallTotals {
     pub calls: u64,
     /// Of the calls whose size is known.
@@ -49,7 +51,7 @@ impl CallTotals {
 }
 
 /// The calls of one function by one caller that were alike in size and time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MeasuredCalls {
     pub function: String,
     pub caller: String,
@@ -61,7 +63,7 @@ pub struct MeasuredCalls {
 
 /// The system calls on one file that had one cause and were alike in size. They take no simulated
 /// time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transfers {
     pub file: String,
     pub system_call: String,
@@ -75,7 +77,7 @@ pub struct Transfers {
 
 impl MeasuredCalls {
     /// Adds `more` to `rows`, leaving one row of each kind.
-    pub(crate) fn merge(rows: &mut Vec<Self>, more: &[Self]) {
+    pub(super) fn merge(rows: &mut Vec<Self>, more: &[Self]) {
         merge(rows, more, |a, b| a.kind().cmp(&b.kind()), |row| &mut row.totals);
     }
 
@@ -86,7 +88,7 @@ impl MeasuredCalls {
 
 impl Transfers {
     /// Adds `more` to `rows`, leaving one row of each kind.
-    pub(crate) fn merge(rows: &mut Vec<Self>, more: &[Self]) {
+    pub(super) fn merge(rows: &mut Vec<Self>, more: &[Self]) {
         merge(rows, more, |a, b| a.kind().cmp(&b.kind()), |row| &mut row.totals);
     }
 

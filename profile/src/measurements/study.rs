@@ -1,8 +1,10 @@
 //! What `--cores`, `--timeline`, `--data` and `--syscalls` observe. Everything is named in full,
 //! so rows of different runs can stand side by side. Times are simulated cycles.
 
+use serde::{Deserialize, Serialize};
+
 /// A line of source, and the function that it is in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SourceFrame {
     pub function: String,
     /// Empty if it is not known.
@@ -11,7 +13,7 @@ pub struct SourceFrame {
 }
 
 /// A place in the user's code.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CodeSite {
     /// The user's frames, innermost first. With none on the stack, the innermost of any.
     pub frames: Vec<SourceFrame>,
@@ -19,7 +21,9 @@ pub struct CodeSite {
     pub callee: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub enum Storage {
     Global,
     Stack,
@@ -29,7 +33,7 @@ pub enum Storage {
 }
 
 /// A variable, a thread's stack, or all the blocks from one allocation site.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DataObject {
     pub storage: Storage,
     /// Empty for the heap.
@@ -38,7 +42,7 @@ pub struct DataObject {
 }
 
 /// One process on simulated cores, from its start to its end.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Study {
     pub command: String,
     pub cores: u32,
@@ -54,7 +58,7 @@ pub struct Study {
     pub timeline: Option<Timeline>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThreadTime {
     /// From 1, in order of creation.
     pub number: u32,
@@ -71,7 +75,7 @@ pub struct ThreadTime {
     pub busiest: Vec<(CodeSite, u64)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum WaitKind {
     Lock,
     Barrier,
@@ -86,7 +90,7 @@ pub enum WaitKind {
     Core,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waits {
     pub thread: u32,
     pub kind: WaitKind,
@@ -98,7 +102,7 @@ pub struct Waits {
 }
 
 /// All the visits to one OpenMP parallel region.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ParallelRegion {
     pub site: CodeSite,
     pub visits: u64,
@@ -113,7 +117,7 @@ pub struct ParallelRegion {
 }
 
 /// A lock that was waited for, or several in one object that are taken at one site.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContendedLock {
     pub object: DataObject,
     pub offset: u64,
@@ -129,7 +133,7 @@ pub struct ContendedLock {
 }
 
 /// The contended lines of one object that are shared in one way.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sharing {
     pub is_false: bool,
     /// It is how a runtime's barrier or the like works.
@@ -143,7 +147,7 @@ pub struct Sharing {
     pub examples: Vec<SharedLine>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SharedLine {
     pub address: u64,
     pub misses: u64,
@@ -153,7 +157,7 @@ pub struct SharedLine {
 }
 
 /// The accesses of one thread, from one site, to one object in a line.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LineUse {
     pub thread: u32,
     pub object: DataObject,
@@ -166,7 +170,7 @@ pub struct LineUse {
     pub cycles: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timeline {
     /// Spans shorter than this were merged to save memory, or 0.
     pub resolution: u64,
@@ -175,7 +179,7 @@ pub struct Timeline {
     pub spans: Vec<TimelineSpan>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Track {
     Work,
     Wait,
@@ -183,7 +187,7 @@ pub enum Track {
     Call,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimelineSpan {
     pub thread: u32,
     pub track: Track,
@@ -194,7 +198,7 @@ pub struct TimelineSpan {
 }
 
 /// The data misses in one object.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataMisses {
     pub object: DataObject,
     /// Of the largest block that missed.
@@ -208,7 +212,7 @@ pub struct DataMisses {
 }
 
 /// One thread's calls of one system call for one function.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SystemCalls {
     pub thread: u32,
     pub name: String,
@@ -241,14 +245,6 @@ impl WaitKind {
     }
 }
 
-impl Storage {
-    pub(super) const ALL: [Self; 4] = [Self::Global, Self::Stack, Self::Heap, Self::Other];
-}
-
-impl Track {
-    pub(super) const ALL: [Self; 4] = [Self::Work, Self::Wait, Self::Region, Self::Call];
-}
-
 impl SourceFrame {
     /// `sim.cpp:12`, or the function where the line is not known.
     pub fn position(&self) -> String {
@@ -267,7 +263,7 @@ impl CodeSite {
 
 impl Study {
     /// So that those who use it can add and index without checking.
-    pub(super) fn is_consistent(&self) -> bool {
+    pub(crate) fn is_consistent(&self) -> bool {
         let is_labelled = |timeline: &Timeline| {
             timeline.spans.iter().all(|span| {
                 (span.label as usize) < timeline.labels.len()

@@ -1,0 +1,37 @@
+//! What a run measured besides costs. Each kind has its own type and its own section of the
+//! companion, where a type's fields are stored in the order in which they are declared.
+
+mod calls;
+mod study;
+
+pub use calls::{CallTotals, Decade, MeasuredCalls, Transfers};
+pub use study::{
+    CodeSite, ContendedLock, DataMisses, DataObject, LineUse, ParallelRegion, SharedLine, Sharing,
+    SourceFrame, Storage, Study, SystemCalls, ThreadTime, Timeline, TimelineSpan, Track, WaitKind,
+    Waits,
+};
+
+/// Rows may repeat; they add up.
+#[derive(Clone, Debug, Default)]
+pub struct Measurements {
+    /// From `--calls`.
+    pub measured_calls: Vec<MeasuredCalls>,
+    /// From `--io`.
+    pub transfers: Vec<Transfers>,
+    /// From `--cores`: one for each process.
+    pub studies: Vec<Study>,
+    /// From `--data`.
+    pub data_misses: Vec<DataMisses>,
+    /// From `--syscalls`.
+    pub system_calls: Vec<SystemCalls>,
+}
+
+impl Measurements {
+    pub(crate) fn add(&mut self, other: &Self) {
+        MeasuredCalls::merge(&mut self.measured_calls, &other.measured_calls);
+        Transfers::merge(&mut self.transfers, &other.transfers);
+        self.studies.extend_from_slice(&other.studies);
+        self.data_misses.extend_from_slice(&other.data_misses);
+        self.system_calls.extend_from_slice(&other.system_calls);
+    }
+}
