@@ -18,11 +18,13 @@ pub(super) struct Clock {
     is_simulated: bool,
     /// The furthest that any thread's own clock has come.
     cycles: u64,
+    /// What all threads together have executed.
+    busy_cycles: u64,
 }
 
 impl Clock {
     pub(super) fn new(is_simulated: bool, cycles: u64) -> Self {
-        Self { is_simulated, cycles }
+        Self { is_simulated, cycles, busy_cycles: 0 }
     }
 
     pub(super) fn is_simulated(&self) -> bool {
@@ -35,6 +37,19 @@ impl Clock {
 
     pub(super) fn advance_to(&mut self, cycles: u64) {
         self.cycles = self.cycles.max(cycles);
+    }
+
+    pub(super) fn count_busy(&mut self, cycles: u64) {
+        self.busy_cycles += cycles;
+    }
+
+    /// The process's simulated CPU time, in nanoseconds.
+    pub(super) fn cpu_time(&self) -> u64 {
+        self.busy_cycles / CYCLES_PER_NANOSECOND
+    }
+
+    pub(super) fn after_fork(&mut self) {
+        self.busy_cycles = 0;
     }
 
     pub(super) fn now(&self) -> Instant {

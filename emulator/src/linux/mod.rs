@@ -6,6 +6,7 @@
 
 mod address_space;
 mod arch;
+mod carriers;
 mod clock;
 mod futex;
 mod handover;
@@ -16,7 +17,6 @@ mod kernel;
 mod launch;
 mod limits;
 mod loader;
-mod multicore;
 mod platform;
 mod procfs;
 mod random;
@@ -28,6 +28,8 @@ mod simulation;
 mod startup;
 mod syscall;
 mod thread;
+mod thread_map;
+mod turns;
 
 pub(crate) use address_space::{AddressSpace, CodeRegion};
 pub use hidden::HiddenFile;
@@ -98,7 +100,7 @@ impl Loaded {
     /// Runs the guest, and ends the process as the guest would have.
     pub(crate) fn run(self, processor: &mut dyn Processor) -> ! {
         let started = Kernel::new(self, processor).and_then(|mut kernel| {
-            host::start(kernel.threads.current().carrier, &mut || kernel.boot())
+            host::start(kernel.threads.current().carrier, &mut || turns::run(&mut kernel))
         });
         if let Err(error) = started {
             eprintln!(

@@ -6,12 +6,11 @@ use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
 use super::arch::Call;
-use super::clock::Instant;
 use super::host::Carrier;
 use super::limits::Limits;
-use super::multicore::Pace;
 use super::seccomp::Filters;
 use super::signal::{Actions, ThreadSignals};
+use super::thread_map::ThreadMap;
 use crate::processor::Work;
 use crate::registers::Registers;
 use crate::{GuestAddr, ThreadId};
@@ -23,11 +22,8 @@ pub(super) struct Thread {
     pub carrier: Carrier,
     pub process: Rc<Process>,
     pub registers: Registers,
-    pub state: State,
     pub signals: ThreadSignals,
-    /// Simulated cycles: what it has executed, and the time that it has spent waiting.
-    pub clock: u64,
-    /// The processor's totals when `clock` was last brought up to date.
+    /// All that it had executed at the end of its last slice.
     pub work: Work,
     /// Nanoseconds spent running it, measured once there are several threads.
     pub cpu_time: u64,
@@ -40,67 +36,19 @@ pub(super) struct Thread {
     /// Zeroed and woken when the thread exits.
     pub clear_tid: GuestAddr,
     pub robust_list: GuestAddr,
-    /// The borrower that has stopped it with `ptrace`.
+    /// The vfork child that has stopped it with `ptrace`.
     pub tracer: Option<ThreadId>,
     pub filters: Filters,
     /// It is in seccomp's strict mode.
     pub is_strictly_confined: bool,
-    /// The simulated CPUs that it has confined itself to.
-    pub affinity: Option<Rc<[u32]>>,
-    /// Idle unless cores are simulated.
-    pub pace: Pace,
 }
 
-/// What the threads of one process share, beside memory. A child that borrows our memory, as after
-/// `vfork`, has its own.
+/// What the threads of one process share, beside memory. A vfork child has its own.
 pub(super) struct Process {
     /// What `getpid` returns.
     pub pid: Cell<i32>,
     pub actions: Rc<RefCell<Actions>>,
     pub limits: RefCell<Limits>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    /// Running, or in the scheduler's queue.
-    Runnable,
-    /// Its carrier is making a call for it.
-    InKernel,
-    /// Its process is being created. `set_tid` is where its id is to be stored, unless null.
-    Starting { set_tid: GuestAddr, clears_handlers: bool },
-    /// In a call that emul emulates.
-    Waiting(Wait),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Wait {
-    pub cause: Cause,
-    pub deadline: Option<Instant>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
-    /// `remaining` is where an interrupted sleep says how much was left, unless null.
-    Sleep {
-        remaining: GuestAddr,
-    },
-    Futex {
-        address: GuestAddr,
-        bitset: u32,
-    },
-    /// For descriptors or signals, in a deterministic run.
-    Poll,
-    /// On any of several futexes, which the queues know.
-    Vector,
-    /// For a priority-inheritance futex.
-    Lock {
-        address: GuestAddr,
-    },
-    /// On a condition variable whose waiters will be moved to such a `lock`.
-    Requeue {
-        address: GuestAddr,
-        lock: GuestAddr,
-    },
 }
 
 impl Thread {
@@ -118,9 +66,7 @@ impl Thread {
             carrier,
             process,
             registers,
-            state: State::Runnable,
             signals,
-            clock: 0,
             work: Work::default(),
             cpu_time: 0,
             call: Call::default(),
@@ -128,66 +74,108 @@ impl Thread {
             restart_at: None,
             clear_tid: GuestAddr(0),
             robust_list: GuestAddr(0),
-            affinity: None,
-            pace: Pace::default(),
             tracer: None,
             filters: Filters::default(),
             is_strictly_confined: false,
         }
     }
 
-    pub(super) fn position(&self) -> (GuestAddr, GuestAddr) {
+    /// Forgets what the child of a fork does not inherit.
+    pub(super) fn after_fork(&mut self) {
+        self.signals.after_fork();
+        self.cpu_time = 0;
+        self.robust_list = GuestAddr(0);
+    }
+
+    /// Steps back to the system call instruction, for the call to be made again.
+    pub(super) fn restart_call(&mut self) {
+        let registers = &mut self.registers;
+        registers
+            .set_resume_address(registers.resume_address() - registers.call_instruction_size());
+        if registers.pending_call() == self.call {
+            self.restart_at = Some(self.position());
+        }
+    }
+
+    /// If the thread is at such an instruction, steps over it and says so.
+    pub(super) fn skip_to_restarted_call(&mut self) -> bool {
+        let position = self.position();
+        let restarts = self.restart_at.take_if(|restart| *restart == position).is_some();
+        if restarts {
+            self.registers.set_resume_address(position.0 + self.registers.call_instruction_size());
+        }
+        restarts
+    }
+
+    fn position(&self) -> (GuestAddr, GuestAddr) {
         (self.registers.resume_address(), self.registers.stack_address())
     }
 }
 
 /// The live threads, one of which is current.
 pub(super) struct Threads {
-    /// Indexed by id, from 1.
-    slots: Vec<Option<Thread>>,
+    live: ThreadMap<Thread>,
+    /// The ids up to `highest` that are not in use.
     free: BTreeSet<ThreadId>,
-    pub current: ThreadId,
+    highest: u32,
+    current: ThreadId,
 }
 
 impl Threads {
     pub(super) const FIRST: ThreadId = ThreadId(1);
 
     pub(super) fn new(first: Thread) -> Self {
-        Self { slots: vec![None, Some(first)], free: BTreeSet::new(), current: Self::FIRST }
+        let (live, free) = Default::default();
+        let mut threads = Self { live, free, highest: 0, current: first.id };
+        threads.insert(first);
+        threads
     }
 
     pub(super) fn count(&self) -> usize {
-        self.slots.len() - 1 - self.free.len()
+        self.highest as usize - self.free.len()
     }
 
     /// The id that the next thread to be inserted must have.
     pub(super) fn next_id(&self) -> ThreadId {
-        self.free.first().copied().unwrap_or(ThreadId(self.slots.len() as u32))
+        self.free.first().copied().unwrap_or(ThreadId(self.highest + 1))
     }
 
     pub(super) fn insert(&mut self, thread: Thread) {
-        match self.free.take(&thread.id) {
-            Some(id) => self.slots[id.0 as usize] = Some(thread),
-            None => self.slots.push(Some(thread)),
-        }
+        self.free.remove(&thread.id);
+        self.highest = self.highest.max(thread.id.0);
+        self.live.insert(thread.id, thread);
     }
 
     pub(super) fn remove(&mut self, id: ThreadId) -> Option<Thread> {
-        let thread = self.slots[id.0 as usize].take()?;
-        self.free.insert(id);
-        Some(thread)
+        self.live.remove(id).inspect(|_| _ = self.free.insert(id))
+    }
+
+    /// Only the current thread is left.
+    pub(super) fn after_fork(&mut self) {
+        self.live.keep_only(self.current);
+        self.free = (1..=self.highest).map(ThreadId).filter(|&id| id != self.current).collect();
+        self.current_mut().after_fork();
     }
 
     pub(super) fn get(&self, id: ThreadId) -> Option<&Thread> {
-        self.slots.get(id.0 as usize)?.as_ref()
+        self.live.get(id)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Thread> {
-        self.slots.iter().flatten()
+        self.live.iter().map(|(_, thread)| thread)
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Thread> {
-        self.slots.iter_mut().flatten()
+        self.live.iter_mut().map(|(_, thread)| thread)
+    }
+
+    /// The thread that is running, or ran last. It may be gone.
+    pub(super) fn current_id(&self) -> ThreadId {
+        self.current
+    }
+
+    pub(super) fn switch_to(&mut self, id: ThreadId) {
+        self.current = id;
     }
 
     pub(super) fn with_tid(&self, tid: i32) -> Option<&Thread> {
@@ -208,12 +196,12 @@ impl Index<ThreadId> for Threads {
     type Output = Thread;
 
     fn index(&self, id: ThreadId) -> &Thread {
-        self.get(id).expect("the thread is alive")
+        &self.live[id]
     }
 }
 
 impl IndexMut<ThreadId> for Threads {
     fn index_mut(&mut self, id: ThreadId) -> &mut Thread {
-        self.slots[id.0 as usize].as_mut().expect("the thread is alive")
+        &mut self.live[id]
     }
 }

@@ -30,6 +30,11 @@ impl Call {
         GuestAddr(self.arguments[index])
     }
 
+    pub(super) fn with_argument(mut self, index: usize, value: u64) -> Self {
+        self.arguments[index] = value;
+        self
+    }
+
     /// An argument that the kernel declares as `int`.
     pub(super) fn int(&self, index: usize) -> i32 {
         self.arguments[index] as i32

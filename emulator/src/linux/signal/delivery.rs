@@ -1,181 +1,193 @@
-//! Takes the current thread into and out of its signal handlers.
+//! Which signal a thread takes next, on which stack, and what that does to its mask.
 
 use syscalls::Errno;
 
 use super::{
     Action, AlternateStack, HandlerEntry, SA_RESTORER, SavedSignalState, SignalInfo, SignalSet,
-    set_host_mask,
 };
-use crate::linux::host::{RESTART, SysResult};
-use crate::linux::kernel::Kernel;
+use crate::GuestAddr;
+use crate::linux::host::SysResult;
 use crate::processor::Fault;
-use crate::{Ending, GuestAddr, ProcessEvent};
 
 /// The kernel's `MINSIGSTKSZ`.
 const SMALLEST_ALTERNATE_STACK: u64 = 2048;
 
-impl Kernel<'_> {
-    /// Acts on every signal that the current thread can take now. That may end the thread.
-    pub(in crate::linux) fn deliver_signals(&mut self) {
-        while self.threads.get(self.threads.current).is_some() {
-            if let Some(info) = self.next_signal() {
-                self.act_on(info);
-                continue;
-            }
-            let signals = &mut self.threads.current_mut().signals;
-            signals.temporary_mask = None;
-            let mask = signals.mask;
-            if !signals.host_mask_is_stale || self.apply_mask(mask).is_err_and(|it| it != RESTART) {
-                return;
-            }
+/// A thread's part of the signal state.
+pub(in crate::linux) struct ThreadSignals {
+    mask: SignalSet,
+    /// In force instead of `mask` during a call such as `sigsuspend`.
+    temporary_mask: Option<SignalSet>,
+    alternate_stack: AlternateStack,
+    /// Caught by the host while the guest had them blocked.
+    held: Vec<SignalInfo>,
+    /// Every frame repeats the details of the last fault.
+    last_fault: Fault,
+    /// The carrier's mask is not the one that `mask` calls for.
+    host_mask_is_stale: bool,
+}
+
+impl ThreadSignals {
+    pub(in crate::linux) fn new(mask: SignalSet) -> Self {
+        Self {
+            mask,
+            temporary_mask: None,
+            alternate_stack: AlternateStack::NONE,
+            held: Vec::new(),
+            last_fault: Fault::default(),
+            host_mask_is_stale: false,
         }
     }
 
-    fn next_signal(&mut self) -> Option<SignalInfo> {
-        let thread = self.threads.current_mut();
-        let signals = &mut thread.signals;
-        if let Some(info) = signals.take_held(SignalSet::ALL.without(signals.blocked())) {
+    /// The state of a new thread. The child of a `vfork` keeps the alternate stack.
+    pub(in crate::linux) fn for_child(&self, is_vfork: bool) -> Self {
+        let alternate_stack = if is_vfork { self.alternate_stack } else { AlternateStack::NONE };
+        Self { alternate_stack, ..Self::new(self.mask) }
+    }
+
+    pub(in crate::linux) fn after_fork(&mut self) {
+        self.held.clear();
+    }
+
+    pub(in crate::linux) fn mask(&self) -> SignalSet {
+        self.mask
+    }
+
+    /// The mask that is in force now.
+    pub(in crate::linux) fn blocked(&self) -> SignalSet {
+        self.temporary_mask.unwrap_or(self.mask)
+    }
+
+    pub(in crate::linux) fn temporary_mask(&self) -> Option<SignalSet> {
+        self.temporary_mask
+    }
+
+    pub(in crate::linux) fn set_temporary_mask(&mut self, mask: Option<SignalSet>) {
+        self.temporary_mask = mask.map(|mask| mask.without(SignalSet::UNBLOCKABLE));
+    }
+
+    /// Whether the carrier would need another mask if the thread had this one.
+    pub(in crate::linux) fn would_change_host_mask(&self, mask: SignalSet) -> bool {
+        let changed = SignalSet(self.mask.0 ^ mask.0);
+        !changed.without(SignalSet::FAULTS).without(SignalSet::UNBLOCKABLE).is_empty()
+    }
+
+    pub(in crate::linux) fn set_mask(&mut self, mask: SignalSet) {
+        self.mask = mask.without(SignalSet::UNBLOCKABLE);
+    }
+
+    pub(in crate::linux) fn host_mask_is_stale(&self) -> bool {
+        self.host_mask_is_stale
+    }
+
+    pub(in crate::linux) fn set_host_mask_stale(&mut self, is_stale: bool) {
+        self.host_mask_is_stale = is_stale;
+    }
+
+    /// The signals that are pending here, and so not in the host kernel.
+    pub(in crate::linux) fn held(&self) -> SignalSet {
+        self.held
+            .iter()
+            .fold(SignalSet::default(), |set, it| set.with(SignalSet::of(&[it.signal()])))
+    }
+
+    /// Removes the first of the held signals that is in `wanted`.
+    pub(in crate::linux) fn take_held(&mut self, wanted: SignalSet) -> Option<SignalInfo> {
+        let index = self.held.iter().position(|info| wanted.contains(info.signal()))?;
+        Some(self.held.remove(index))
+    }
+
+    pub(in crate::linux) fn discard_held(&mut self, signal: i32) {
+        self.held.retain(|info| info.signal() != signal);
+    }
+
+    /// The next signal that the thread can take. `caught` gives those that its carrier has caught.
+    pub(in crate::linux) fn next(
+        &mut self,
+        mut caught: impl FnMut() -> Option<SignalInfo>,
+    ) -> Option<SignalInfo> {
+        if let Some(info) = self.take_held(SignalSet::ALL.without(self.blocked())) {
             return Some(info);
         }
         loop {
-            let info = thread.carrier.take_signal()?;
+            let info = caught()?;
             let signal = info.signal();
             // If the kernel had the right mask, its judgement stands: a call may have swapped it.
-            let was_stale = std::mem::replace(&mut signals.host_mask_is_stale, true);
+            let was_stale = std::mem::replace(&mut self.host_mask_is_stale, true);
             let is_fault = SignalSet::FAULTS.contains(signal);
-            if !(signals.blocked().contains(signal) && (was_stale || is_fault)) {
+            if !(self.blocked().contains(signal) && (was_stale || is_fault)) {
                 return Some(info);
             }
-            if !is_fault || signals.held.iter().all(|held| held.signal() != signal) {
-                signals.held.push(info);
+            if !is_fault || !self.held().contains(signal) {
+                self.held.push(info);
             }
         }
     }
 
-    /// Sets the current thread's mask. Fails with `RESTART` if a signal must be delivered first.
-    pub(in crate::linux) fn apply_mask(&mut self, mask: SignalSet) -> SysResult<()> {
-        set_host_mask(self.carrier(), mask)?;
-        let signals = &mut self.threads.current_mut().signals;
-        signals.mask = mask.without(SignalSet::UNBLOCKABLE);
-        signals.host_mask_is_stale = false;
-        Ok(())
-    }
-
-    /// Like [`Self::apply_mask`], but leaves the kernel alone if it would notice no difference.
-    pub(in crate::linux) fn change_mask(&mut self, mask: SignalSet) -> SysResult<()> {
-        let mask = mask.without(SignalSet::UNBLOCKABLE);
-        let signals = &mut self.threads.current_mut().signals;
-        if SignalSet(signals.mask.0 ^ mask.0).without(SignalSet::FAULTS) == SignalSet::default() {
-            signals.mask = mask;
-            return Ok(());
-        }
-        self.apply_mask(mask)
-    }
-
-    /// Has the carrier's mask set again before the current thread runs on.
-    pub(in crate::linux) fn invalidate_host_mask(&mut self) {
-        self.threads.current_mut().signals.host_mask_is_stale = true;
-    }
-
-    pub(in crate::linux) fn raise_fault(&mut self, fault: Fault) {
+    /// Returns the signal that a fault raises.
+    pub(in crate::linux) fn record_fault(&mut self, fault: Fault) -> SignalInfo {
         const PAGE_FAULT: u64 = 14;
-        let last = &mut self.threads.current_mut().signals.last_fault;
-        let address = if fault.trap_number == PAGE_FAULT { fault.address } else { last.address };
-        *last = Fault { address, ..fault };
-        self.force_signal(SignalInfo::new(fault.signal, fault.code, &[fault.address.0]));
+        let is_page_fault = fault.trap_number == PAGE_FAULT;
+        let address = if is_page_fault { fault.address } else { self.last_fault.address };
+        self.last_fault = Fault { address, ..fault };
+        SignalInfo::new(fault.signal, fault.code, &[fault.address.0])
     }
 
-    /// Delivers a signal that the thread cannot run past: if it is not handled, it is fatal.
-    pub(in crate::linux) fn force_signal(&mut self, info: SignalInfo) {
-        let signal = info.signal();
-        if self.action(signal).is_handler() && !self.threads.current().signals.mask.contains(signal)
-        {
-            self.act_on(info);
-        } else {
-            self.end_process(Ending::Signal(signal));
-        }
-    }
-
-    pub(in crate::linux) fn action(&self, signal: i32) -> Action {
-        self.threads.current().process.actions.borrow().get(signal)
-    }
-
-    pub(in crate::linux) fn set_action(&mut self, signal: i32, action: Action) -> SysResult<()> {
-        let carrier = self.nearest_carrier();
-        self.threads.current().process.actions.borrow_mut().set(signal, action, carrier)
-    }
-
-    fn act_on(&mut self, info: SignalInfo) {
-        let signal = info.signal();
-        let info = if self.is_deterministic() { self.repeatable_signal_info(info) } else { info };
-        let action = self.action(signal);
-        if action.is_fatal(signal) {
-            self.end_process(Ending::Signal(signal));
-        } else if action.is_handler() && self.enter_handler(info, action).is_err() {
-            match signal {
-                libc::SIGSEGV => self.end_process(Ending::Signal(signal)),
-                _ => self.force_signal(SignalInfo::new(libc::SIGSEGV, libc::SI_KERNEL, &[])),
-            }
-        }
-    }
-
-    fn enter_handler(&mut self, info: SignalInfo, action: Action) -> SysResult<()> {
-        let thread = self.threads.current_mut();
-        let signals = &mut thread.signals;
-        let interrupted_stack = thread.registers.stack_address();
-        let below = interrupted_stack - thread.registers.red_zone();
-        let alternate = signals.alternate_stack;
+    /// What goes in the frame for a handler that interrupts code with this stack pointer.
+    pub(in crate::linux) fn handler_entry(
+        &self,
+        info: SignalInfo,
+        action: Action,
+        stack_pointer: GuestAddr,
+        red_zone: u64,
+    ) -> HandlerEntry {
+        let (below, alternate) = (stack_pointer - red_zone, self.alternate_stack);
         let switches =
             action.has(libc::SA_ONSTACK) && alternate.size != 0 && !alternate.is_in_use(below);
-        let entry = HandlerEntry {
+        HandlerEntry {
             info,
             handler: action.handler,
             restorer: (action.flags & SA_RESTORER != 0).then_some(action.restorer),
-            saved: SavedSignalState { mask: signals.mask, alternate_stack: alternate },
-            last_fault: signals.last_fault,
+            saved: SavedSignalState { mask: self.mask, alternate_stack: alternate },
+            last_fault: self.last_fault,
             stack_top: if switches { alternate.base + alternate.size } else { below },
-            stack_bottom: (switches || alternate.is_in_use(interrupted_stack))
+            stack_bottom: (switches || alternate.is_in_use(stack_pointer))
                 .then_some(alternate.base),
-        };
-        self.cpu.enter_handler(&mut thread.registers, &self.memory, &entry)?;
-
-        if alternate.flags & AlternateStack::DISARMS != 0 {
-            signals.alternate_stack = AlternateStack::NONE;
         }
-        let mut mask = signals.blocked().with(action.mask);
+    }
+
+    /// Called once that frame has been written.
+    pub(in crate::linux) fn enter_handler(&mut self, signal: i32, action: Action) {
+        if self.alternate_stack.flags & AlternateStack::DISARMS != 0 {
+            self.alternate_stack = AlternateStack::NONE;
+        }
+        let mut mask = self.blocked().with(action.mask);
         if !action.has(libc::SA_NODEFER) {
-            mask = mask.with(SignalSet::of(&[info.signal()]));
+            mask = mask.with(SignalSet::of(&[signal]));
         }
-        let changed = SignalSet(signals.mask.0 ^ mask.0).without(SignalSet::FAULTS);
-        signals.host_mask_is_stale |= changed != SignalSet::default();
-        (signals.mask, signals.temporary_mask) = (mask, None);
-        if action.has(libc::SA_RESETHAND) {
-            self.set_action(info.signal(), Action { handler: GuestAddr(0), ..action })?;
-        }
-        self.notify(ProcessEvent::SignalDelivered { interrupted_stack });
-        Ok(())
+        self.host_mask_is_stale |= self.would_change_host_mask(mask);
+        (self.mask, self.temporary_mask) = (mask, None);
     }
 
-    /// `rt_sigreturn`.
-    pub(in crate::linux) fn leave_handler(&mut self) -> SysResult<()> {
-        let frame = self.cpu.leave_handler(&self.threads.current().registers, &self.memory);
-        let Ok((registers, saved)) = frame else {
-            self.force_signal(SignalInfo::new(libc::SIGSEGV, libc::SI_KERNEL, &[]));
-            return Ok(());
+    /// The alternate stack as `sigaltstack` reports it.
+    pub(in crate::linux) fn alternate_stack(&self, stack_pointer: GuestAddr) -> AlternateStack {
+        let stack = self.alternate_stack;
+        let state = match stack.size {
+            0 => libc::SS_DISABLE,
+            _ if stack.is_in_use(stack_pointer) => libc::SS_ONSTACK,
+            _ => 0,
         };
-        self.change_mask(saved.mask)?;
-        self.threads.current_mut().registers = registers;
-        let _ = self.set_alternate_stack(saved.alternate_stack);
-        self.notify(ProcessEvent::SignalReturned);
-        Ok(())
+        AlternateStack { flags: state | stack.flags & AlternateStack::DISARMS, ..stack }
     }
 
-    pub(in crate::linux) fn set_alternate_stack(&mut self, stack: AlternateStack) -> SysResult<()> {
-        let thread = self.threads.current_mut();
-        if thread.signals.alternate_stack.is_in_use(thread.registers.stack_address()) {
+    pub(in crate::linux) fn set_alternate_stack(
+        &mut self,
+        stack: AlternateStack,
+        stack_pointer: GuestAddr,
+    ) -> SysResult<()> {
+        if self.alternate_stack.is_in_use(stack_pointer) {
             return Err(Errno::EPERM);
         }
-        thread.signals.alternate_stack = match stack.flags & !AlternateStack::DISARMS {
+        self.alternate_stack = match stack.flags & !AlternateStack::DISARMS {
             libc::SS_DISABLE => AlternateStack { flags: stack.flags, ..AlternateStack::NONE },
             0 | libc::SS_ONSTACK if stack.size < SMALLEST_ALTERNATE_STACK => {
                 return Err(Errno::ENOMEM);
@@ -184,5 +196,104 @@ impl Kernel<'_> {
             _ => return Err(Errno::EINVAL),
         };
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{SA_NODEFER, SA_ONSTACK, SIGSEGV, SIGTERM, SIGUSR1, SIGUSR2};
+
+    use super::*;
+
+    const STACK: GuestAddr = GuestAddr(0x9000);
+    const ALTERNATE: AlternateStack =
+        AlternateStack { base: GuestAddr(0x1000), flags: 0, size: 0x1000 };
+
+    fn blocking(signals: &[i32]) -> ThreadSignals {
+        ThreadSignals::new(SignalSet::of(signals))
+    }
+
+    fn info(signal: i32) -> SignalInfo {
+        SignalInfo::new(signal, libc::SI_USER, &[])
+    }
+
+    fn handler(flags: i32, mask: &[i32]) -> Action {
+        Action::from_words([0x4000, flags as u64, 0, SignalSet::of(mask).0])
+    }
+
+    /// The signals that are delivered when the carrier has caught these.
+    fn delivered(signals: &mut ThreadSignals, caught: &[i32]) -> Vec<i32> {
+        let mut caught = caught.iter().copied().map(info);
+        std::iter::from_fn(|| signals.next(|| caught.next())).map(|it| it.signal()).collect()
+    }
+
+    #[test]
+    fn a_blocked_fault_signal_is_held_once_until_it_is_unblocked() {
+        let mut signals = blocking(&[SIGSEGV]);
+        assert_eq!(delivered(&mut signals, &[SIGSEGV, SIGSEGV, SIGTERM]), [SIGTERM]);
+        signals.set_mask(SignalSet::default());
+        assert_eq!(delivered(&mut signals, &[]), [SIGSEGV]);
+    }
+
+    #[test]
+    fn a_blocked_signal_is_delivered_only_if_the_host_had_the_right_mask() {
+        let mut signals = blocking(&[SIGUSR1]);
+        assert_eq!(delivered(&mut signals, &[SIGUSR1]), [SIGUSR1]);
+        assert!(signals.host_mask_is_stale());
+        assert_eq!(delivered(&mut signals, &[SIGUSR1]), []);
+        signals.set_temporary_mask(Some(SignalSet::default()));
+        assert_eq!(delivered(&mut signals, &[]), [SIGUSR1]);
+    }
+
+    #[test]
+    fn a_child_of_a_fork_has_no_pending_signals() {
+        let mut signals = blocking(&[SIGSEGV]);
+        delivered(&mut signals, &[SIGSEGV]);
+        signals.after_fork();
+        assert!(signals.held().is_empty());
+    }
+
+    #[test]
+    fn a_handler_blocks_its_signal_and_its_mask() {
+        for (flags, expected) in [(0, &[SIGUSR1, SIGUSR2][..]), (SA_NODEFER, &[SIGUSR2])] {
+            let mut signals = blocking(&[]);
+            signals.enter_handler(SIGUSR1, handler(flags, &[SIGUSR2]));
+            assert_eq!(signals.mask(), SignalSet::of(expected));
+            assert!(signals.host_mask_is_stale());
+        }
+    }
+
+    #[test]
+    fn a_handler_in_sigsuspend_returns_to_the_lasting_mask() {
+        let mut signals = blocking(&[SIGUSR1]);
+        signals.set_temporary_mask(Some(SignalSet::of(&[SIGTERM])));
+        let entry = signals.handler_entry(info(SIGUSR1), handler(0, &[]), STACK, 128);
+        signals.enter_handler(SIGUSR1, handler(0, &[]));
+        assert_eq!(entry.saved.mask, SignalSet::of(&[SIGUSR1]));
+        assert_eq!(signals.blocked(), SignalSet::of(&[SIGUSR1, SIGTERM]));
+    }
+
+    #[test]
+    fn a_frame_goes_on_the_alternate_stack_if_asked_and_not_there_already() {
+        let mut signals = blocking(&[]);
+        signals.set_alternate_stack(ALTERNATE, STACK).unwrap();
+        let place = |flags, stack| {
+            let entry = signals.handler_entry(info(SIGUSR1), handler(flags, &[]), stack, 128);
+            (entry.stack_top.0, entry.stack_bottom)
+        };
+        assert_eq!(place(0, STACK), (0x9000 - 128, None));
+        assert_eq!(place(SA_ONSTACK, STACK), (0x2000, Some(ALTERNATE.base)));
+        assert_eq!(place(SA_ONSTACK, GuestAddr(0x1800)), (0x1800 - 128, Some(ALTERNATE.base)));
+    }
+
+    #[test]
+    fn an_alternate_stack_cannot_be_tiny_or_replaced_while_in_use() {
+        let mut signals = blocking(&[]);
+        let tiny = AlternateStack { size: 100, ..ALTERNATE };
+        assert_eq!(signals.set_alternate_stack(tiny, STACK), Err(Errno::ENOMEM));
+        signals.set_alternate_stack(ALTERNATE, STACK).unwrap();
+        let inside = GuestAddr(0x1800);
+        assert_eq!(signals.alternate_stack(inside).flags, libc::SS_ONSTACK);
+        assert_eq!(signals.set_alternate_stack(AlternateStack::NONE, inside), Err(Errno::EPERM));
     }
 }

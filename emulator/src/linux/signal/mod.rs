@@ -3,7 +3,7 @@
 //! The host kernel does the routing and the queueing. Each carrier's mask mirrors its guest
 //! thread's, and the host's dispositions mirror the guest's, so `sigwait`, `signalfd`, ignoring
 //! and stopping need nothing from emul. A signal that the guest handles, or that would kill it, is
-//! caught and recorded on the carrier, which then blocks all others. Between slices the scheduler
+//! caught and recorded on the carrier, which then blocks all others. Between slices the kernel
 //! builds the guest's frame and sets the mask again.
 //!
 //! The fault signals are the exception. Any carrier may run any thread's code, so they are always
@@ -13,6 +13,7 @@ mod action;
 mod delivery;
 
 pub(super) use action::{Action, Actions, SA_RESTORER, raise_with_default_action};
+pub(super) use delivery::ThreadSignals;
 use syscalls::Sysno;
 
 use super::host::{Carrier, HostCall, SysResult, pointer, pointer_mut};
@@ -41,6 +42,10 @@ impl SignalSet {
 
     pub(super) fn contains(self, signal: i32) -> bool {
         (1..=HIGHEST_SIGNAL).contains(&signal) && self.0 >> (signal - 1) & 1 != 0
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        self.0 == 0
     }
 
     pub(super) fn with(self, other: Self) -> Self {
@@ -99,43 +104,6 @@ impl AlternateStack {
         self.flags & Self::DISARMS == 0
             && stack_pointer > self.base
             && stack_pointer - self.base <= self.size
-    }
-}
-
-/// A thread's part of the signal state.
-pub(super) struct ThreadSignals {
-    pub mask: SignalSet,
-    /// In force instead of `mask` during a call such as `sigsuspend`.
-    pub temporary_mask: Option<SignalSet>,
-    pub alternate_stack: AlternateStack,
-    /// Caught by the host while the guest had them blocked.
-    pub held: Vec<SignalInfo>,
-    /// Every frame repeats the details of the last fault.
-    last_fault: Fault,
-    /// The carrier's mask is not the one that `mask` calls for.
-    host_mask_is_stale: bool,
-}
-
-impl ThreadSignals {
-    pub(super) fn new(mask: SignalSet) -> Self {
-        Self {
-            mask,
-            temporary_mask: None,
-            alternate_stack: AlternateStack::NONE,
-            held: Vec::new(),
-            last_fault: Fault::default(),
-            host_mask_is_stale: false,
-        }
-    }
-
-    /// Removes the first of the held signals that is in `wanted`.
-    pub(super) fn take_held(&mut self, wanted: SignalSet) -> Option<SignalInfo> {
-        let index = self.held.iter().position(|info| wanted.contains(info.signal()))?;
-        Some(self.held.remove(index))
-    }
-
-    pub(super) fn blocked(&self) -> SignalSet {
-        self.temporary_mask.unwrap_or(self.mask)
     }
 }
 

@@ -13,13 +13,13 @@ pub(super) const USAGE_WORDS: usize = size_of::<libc::rusage>() / 8;
 
 impl Kernel<'_> {
     pub(super) fn simulated_cpu_time(&self) -> u64 {
-        self.simulation.busy_cycles / CYCLES_PER_NANOSECOND
+        self.clock().cpu_time()
     }
 
     pub(super) fn read_simulated_clock(&self, clock: i32) -> SysResult {
         match thread_of_clock(self, clock) {
             Some(thread) => Ok(thread.work.cycles / CYCLES_PER_NANOSECOND),
-            None if Clock::is_wall_clock(clock) => Ok(self.clock.read(clock)),
+            None if Clock::is_wall_clock(clock) => Ok(self.clock().read(clock)),
             None if clock <= libc::CLOCK_PROCESS_CPUTIME_ID => Ok(self.simulated_cpu_time()),
             None => Err(Errno::EINVAL),
         }
@@ -43,20 +43,20 @@ pub(in crate::linux) fn adjust(kernel: &mut Kernel, _: &Call) -> SysResult {
 }
 
 pub(in crate::linux) fn gettimeofday(kernel: &mut Kernel, call: &Call) -> SysResult {
-    let time = kernel.clock.read(libc::CLOCK_REALTIME);
+    let time = kernel.clock().read(libc::CLOCK_REALTIME);
     kernel.memory.write_optional(call.address(0), to_timeval(time))?;
     kernel.memory.write_optional(call.address(1), [0]).map(|()| 0)
 }
 
 pub(in crate::linux) fn time(kernel: &mut Kernel, call: &Call) -> SysResult {
-    let seconds = kernel.clock.read(libc::CLOCK_REALTIME) / NANOSECONDS;
+    let seconds = kernel.clock().read(libc::CLOCK_REALTIME) / NANOSECONDS;
     kernel.memory.write_optional(call.address(0), [seconds]).map(|()| seconds)
 }
 
 pub(in crate::linux) fn times(kernel: &mut Kernel, call: &Call) -> SysResult {
     let ticks = kernel.simulated_cpu_time() / NANOSECONDS_PER_TICK;
     kernel.memory.write_optional(call.address(0), [ticks, 0, 0, 0])?;
-    Ok(kernel.clock.now() / NANOSECONDS_PER_TICK)
+    Ok(kernel.clock().now() / NANOSECONDS_PER_TICK)
 }
 
 /// All time is user time, and the other counters are zero.
@@ -74,7 +74,7 @@ pub(in crate::linux) fn getrusage(kernel: &mut Kernel, call: &Call) -> SysResult
 
 /// An idle machine, with all its memory free.
 pub(in crate::linux) fn sysinfo(kernel: &mut Kernel, call: &Call) -> SysResult {
-    let uptime = kernel.clock.now() / NANOSECONDS;
+    let uptime = kernel.clock().now() / NANOSECONDS;
     let (memory, processes, unit) = (crate::linux::platform::fixed::MEMORY, 1, 1);
     let information = [uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, processes, 0, 0, unit];
     kernel.memory.write_words(call.address(0), information).map(|()| 0)

@@ -5,10 +5,10 @@ use syscalls::{Errno, Sysno};
 
 use crate::ThreadId;
 use crate::linux::arch::Call;
-use crate::linux::clock::{Clock, Instant, from_timespec, host_clock, to_timespec};
+use crate::linux::clock::{Instant, from_timespec, host_clock, to_timespec};
 use crate::linux::host::{RESTART, SysResult, pointer};
 use crate::linux::kernel::Kernel;
-use crate::linux::thread::{State, Thread};
+use crate::linux::thread::Thread;
 
 pub(super) struct Deadline {
     simulated: Instant,
@@ -35,13 +35,13 @@ impl Kernel<'_> {
     pub(in crate::linux) fn with_real_deadline(&mut self, call: &Call) -> SysResult<Call> {
         let Some((index, clock)) = deadline_argument(call) else { return Ok(*call) };
         let Some(time) = self.memory.read_optional(call.address(index))? else { return Ok(*call) };
-        let simulated = self.clock.when(clock, from_timespec(time)?);
+        let simulated = self.clock().when(clock, from_timespec(time)?);
         let real =
-            Box::new(to_timespec(host_clock(clock).saturating_add(simulated - self.clock.now())));
+            Box::new(to_timespec(host_clock(clock).saturating_add(simulated - self.clock().now())));
         let entry = self
             .simulation
             .deadlines
-            .entry(self.threads.current)
+            .entry(self.threads.current_id())
             .insert_entry(Deadline { simulated, real });
         Ok(call.with_argument(index, pointer(&*entry.get().real)))
     }
@@ -55,13 +55,11 @@ impl Kernel<'_> {
     ) -> SysResult {
         let deadline = self.simulation.deadlines.remove(&id);
         if let Some(deadline) = deadline.filter(|_| result == Err(Errno::ETIMEDOUT)) {
-            let can_run = |other: &Thread| other.id != id && other.state == State::Runnable;
-            if self.clock.now() < deadline.simulated && self.threads.iter().any(can_run) {
+            let can_run = |other: &Thread| other.id != id && self.scheduler.can_run(other.id);
+            if self.clock().now() < deadline.simulated && self.threads.iter().any(can_run) {
                 return Err(RESTART);
             }
-            let thread = &mut self.threads[id];
-            thread.clock = thread.clock.max(Clock::cycles_at(deadline.simulated));
-            self.clock.advance_to(thread.clock);
+            self.scheduler.has_waited_until(id, deadline.simulated);
         }
         result
     }

@@ -31,8 +31,6 @@ pub(super) struct Simulation {
     timers: timers::Timers,
     files: file_system::FileHistory,
     deadlines: FxHashMap<ThreadId, deadlines::Deadline>,
-    /// The cycles that all threads together have executed.
-    pub busy_cycles: u64,
     /// The threads in a call that is tried again at each scheduling point.
     pub pollers: BTreeSet<ThreadId>,
     /// The inodes of the pipes and socket pairs that this process made.
@@ -74,6 +72,6 @@ impl Kernel<'_> {
     }
 
     pub(super) fn is_deterministic(&self) -> bool {
-        self.clock.is_simulated()
+        self.clock().is_simulated()
     }
 }

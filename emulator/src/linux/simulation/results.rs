@@ -11,7 +11,7 @@ use syscalls::Sysno::*;
 use super::clocks::USAGE_WORDS;
 use super::file_system::FileSystem;
 use crate::linux::arch::Call;
-use crate::linux::host::{FileStatus, SysResult};
+use crate::linux::host::{self, FileStatus, SysResult};
 use crate::linux::kernel::Kernel;
 use crate::linux::platform::fixed;
 use crate::linux::procfs;
@@ -54,13 +54,14 @@ impl Kernel<'_> {
     ) {
         let Some(table) = self.identities.files() else { return };
         let thread = &self.threads[id];
-        let has_own_view = thread.carrier.is_borrower() || !self.carriers_are_alike;
+        let has_own_view = self.carriers.nearest(thread.carrier) != host::current_carrier();
+        let now = self.clock().now();
         let mut files = FileSystem {
             table,
             history: &mut self.simulation.files,
             memory: &self.memory,
             view: has_own_view.then(|| self.identities.to_host(thread.tid)),
-            now: self.clock.now(),
+            now,
             pid: thread.process.pid.get(),
         };
         files.start();

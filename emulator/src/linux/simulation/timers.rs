@@ -96,7 +96,7 @@ impl Kernel<'_> {
     /// When the next timer on a wall clock expires.
     pub(super) fn next_timer(&self) -> Option<Instant> {
         let timers = self.simulation.timers.0.values().filter(|it| Clock::is_wall_clock(it.clock));
-        timers.filter_map(|timer| Some(self.clock.when(timer.clock, timer.expiry?))).min()
+        timers.filter_map(|timer| Some(self.clock().when(timer.clock, timer.expiry?))).min()
     }
 
     pub(in crate::linux) fn fire_timers(&mut self) {

@@ -11,13 +11,13 @@ use std::time::Duration;
 use syscalls::{Errno, Sysno};
 
 use crate::linux::arch::Call;
-use crate::linux::clock::{Clock, Instant, from_timespec, from_timeval, to_timespec, to_timeval};
+use crate::linux::clock::{Instant, from_timespec, from_timeval, to_timespec, to_timeval};
 use crate::linux::host::{self, FileStatus, HostCall, SysResult, pointer_mut};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::procfs;
+use crate::linux::scheduler::{Cause, State, Wait};
 use crate::linux::signal::set_host_mask;
-use crate::linux::syscall::{Outcome, Progress};
-use crate::linux::thread::{Cause, State, Thread, Wait};
+use crate::linux::thread::Thread;
 use crate::{GuestAddr, ThreadId};
 
 /// How often, in real nanoseconds, descriptors that lead outside are looked at while nothing runs.
@@ -76,8 +76,8 @@ pub(in crate::linux) fn poll(kernel: &mut Kernel, call: &Call) -> Outcome {
     {
         return kernel.forward(call);
     }
-    let id = kernel.threads.current;
-    let temporary_mask = kernel.threads[id].signals.temporary_mask;
+    let id = kernel.threads.current_id();
+    let temporary_mask = kernel.threads[id].signals.temporary_mask();
     if timeout == Some(0) && temporary_mask.is_some() {
         // The mask may let a pending signal in.
         return kernel.carrier().call_unless_signalled(&kernel.host_call(call)).map(Progress::Done);
@@ -92,8 +92,8 @@ pub(in crate::linux) fn poll(kernel: &mut Kernel, call: &Call) -> Outcome {
     for descriptor in kernel.polled_descriptors(call) {
         kernel.simulation.watch(descriptor);
     }
-    let deadline = timeout.map(|timeout| kernel.clock.after(timeout));
-    kernel.wait(Wait { cause: Cause::Poll, deadline });
+    let deadline = timeout.map(|timeout| kernel.clock().after(timeout));
+    kernel.scheduler.wait(Wait { cause: Cause::Poll, deadline });
     kernel.simulation.pollers.insert(id);
     Ok(Progress::Blocked)
 }
@@ -126,9 +126,8 @@ impl Kernel<'_> {
             _ => at_once,
         };
         let sets = self.descriptor_sets(&call);
-        let is_personal = call.name == Some(Sysno::rt_sigtimedwait) || carrier.is_borrower();
-        let carrier =
-            if is_personal || !self.carriers_are_alike { carrier } else { host::current_carrier() };
+        let is_personal = call.name == Some(Sysno::rt_sigtimedwait);
+        let carrier = if is_personal { carrier } else { self.carriers.nearest(carrier) };
         let result = carrier.call(&self.host_call(&at_once));
         if last || !matches!(result, Ok(0) | Err(Errno::EAGAIN | Errno::EINTR)) {
             return Some(result);
@@ -180,12 +179,11 @@ impl Kernel<'_> {
     }
 
     pub(in crate::linux) fn report_time_left(&self, id: ThreadId) {
-        let Thread { call, state: State::Waiting(Wait { deadline: Some(deadline), .. }), .. } =
-            self.threads[id]
-        else {
+        let State::Waiting(Wait { deadline: Some(deadline), .. }) = self.scheduler.state(id) else {
             return;
         };
-        let left = deadline.saturating_sub(self.clock.now());
+        let call = self.threads[id].call;
+        let left = deadline.saturating_sub(self.clock().now());
         let _ = match Timeout::of(&call) {
             Timeout::UpdatedTimespec(index) => {
                 self.memory.write_words(call.address(index), to_timespec(left))
@@ -213,13 +211,14 @@ impl Kernel<'_> {
     pub(in crate::linux) fn settle(&mut self) {
         if host::current_carrier().is_busy() {
             // The call cannot start while the baton is here.
-            let Ok(spare) = self.spare_carrier() else { return };
+            let Ok(spare) = self.carriers.spare() else { return };
             spare.take_over();
         }
-        let has_borrower = || self.borrowers.iter().any(|&id| !self.threads[id].carrier.is_gone());
-        let is_moving = |thread: &Thread| match thread.state {
+        let has_vfork_child =
+            || self.carriers.vfork_children().any(|id| !self.threads[id].carrier.is_gone());
+        let is_moving = |thread: &Thread| match self.scheduler.state(thread.id) {
             // The parent of a `vfork` sleeps uninterruptibly until the child is gone.
-            State::InKernel if is_clone(&thread.call) && has_borrower() => {
+            State::InKernel if is_clone(&thread.call) && has_vfork_child() => {
                 thread.carrier.is_busy() && self.host_state(thread) == Some(b'R')
             }
             State::InKernel => {
@@ -238,7 +237,8 @@ impl Kernel<'_> {
             let _ = HostCall::new(Sysno::sched_yield, []).run();
         }
         // In a fixed order, in which a new child gets its id before its parent is told it.
-        let threads = self.borrowers.iter().map(|&id| &self.threads[id]).chain(self.threads.iter());
+        let threads =
+            self.carriers.vfork_children().map(|id| &self.threads[id]).chain(self.threads.iter());
         let carriers: Vec<_> = threads.map(|thread| thread.carrier).collect();
         carriers.into_iter().for_each(|carrier| self.attend(carrier));
     }
@@ -266,7 +266,7 @@ impl Kernel<'_> {
         let deadline = deadline.into_iter().chain(self.next_timer()).min();
         let patience = match deadline {
             Some(deadline) if self.may_hear_from_outside() => {
-                deadline.saturating_sub(self.clock.now())
+                deadline.saturating_sub(self.clock().now())
             }
             Some(_) => 0,
             None => u64::MAX,
@@ -278,12 +278,12 @@ impl Kernel<'_> {
             let next_look =
                 if self.simulation.pollers.is_empty() { end } else { end.min(now + POLL_INTERVAL) };
             if next_look != u64::MAX {
-                self.idle_carrier().set_alarm(next_look);
+                self.carriers.set_alarm(next_look, host::current_carrier());
             }
             host::park();
             self.retry_polls();
             self.collect_news();
-            if self.scheduler.others_runnable() {
+            if self.scheduler.ready_count() > 0 {
                 if deadline.is_some() {
                     self.note_leak("whether something outside it happens before a timeout");
                 }
@@ -291,24 +291,23 @@ impl Kernel<'_> {
             }
         }
         if let Some(deadline) = deadline {
-            self.jump_to(Clock::cycles_at(deadline));
+            self.scheduler.jump_to(deadline);
         }
     }
 
-    fn idle_carrier(&self) -> host::Carrier {
-        self.spare.unwrap_or_else(host::current_carrier)
-    }
-
     fn may_hear_from_outside(&self) -> bool {
-        let waits_for_others = |thread: &Thread| match (thread.state, thread.call.name) {
-            (
-                State::InKernel,
-                Some(Sysno::pause | Sysno::rt_sigsuspend | Sysno::rt_sigtimedwait),
-            ) => false,
-            (State::InKernel, _) => self.simulation.watches_outside || !is_read(&thread.call),
-            (State::Waiting(Wait { cause: Cause::Poll, .. }), _) => self.simulation.watches_outside,
-            _ => false,
-        };
+        let waits_for_others =
+            |thread: &Thread| match (self.scheduler.state(thread.id), thread.call.name) {
+                (
+                    State::InKernel,
+                    Some(Sysno::pause | Sysno::rt_sigsuspend | Sysno::rt_sigtimedwait),
+                ) => false,
+                (State::InKernel, _) => self.simulation.watches_outside || !is_read(&thread.call),
+                (State::Waiting(Wait { cause: Cause::Poll, .. }), _) => {
+                    self.simulation.watches_outside
+                }
+                _ => false,
+            };
         self.simulation.has_relatives || self.threads.iter().any(waits_for_others)
     }
 }

@@ -1,4 +1,6 @@
-//! `clone` and its relatives: new threads, forks, and children that borrow our memory.
+//! `clone` and its relatives: new threads, forks, and vfork children.
+//!
+//! Any child that is a process of its own but shares our memory counts as a vfork child.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -9,18 +11,16 @@ use libc::{
 };
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::clock::host_clock;
-use crate::linux::futex::FutexQueues;
 use crate::linux::host::{self, Carrier, HostClone, SysResult};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::random::Random;
-use crate::linux::scheduler::Scheduler;
-use crate::linux::signal::{SignalSet, ThreadSignals};
-use crate::linux::thread::{Process, State, Thread};
+use crate::linux::scheduler::State;
+use crate::linux::signal::SignalSet;
+use crate::linux::thread::{Process, Thread};
 use crate::registers::Registers;
-use crate::{GuestAddr, ProcessEvent, ThreadId};
+use crate::{GuestAddr, ProcessEvent};
 
 const CLEAR_HANDLERS: u64 = 1 << 32;
 /// The flags that are about the guest's state, which the host kernel must not apply to emul's.
@@ -42,9 +42,9 @@ pub(super) fn clone(kernel: &mut Kernel, call: &Call) -> Outcome {
     request.simulated_id = kernel.identities.reserve(&mut kernel.random);
     kernel.simulation.has_relatives |= !request.has(CLONE_THREAD);
     match (request.has(CLONE_VM), request.has(CLONE_THREAD)) {
-        (false, _) => kernel.fork(&request).map(Progress::Done),
-        (true, true) => kernel.start_thread(&request).map(Progress::Done),
-        (true, false) => kernel.start_borrower(&request).map(|()| Progress::Blocked),
+        (false, _) => fork(kernel, &request).map(Progress::Done),
+        (true, true) => start_thread(kernel, &request).map(Progress::Done),
+        (true, false) => start_vfork_child(kernel, &request).map(|()| Progress::Blocked),
     }
 }
 
@@ -119,6 +119,10 @@ impl Request {
         GuestAddr(if self.has(flag) { self.clone.child_tid } else { 0 })
     }
 
+    fn clears_handlers(&self) -> bool {
+        self.clone.flags & CLEAR_HANDLERS != 0
+    }
+
     fn adjust(&self, registers: &mut Registers) {
         registers.set_call_result(0);
         if self.stack.0 != 0 {
@@ -130,156 +134,117 @@ impl Request {
     }
 }
 
-impl Kernel<'_> {
-    fn start_thread(&mut self, request: &Request) -> SysResult {
-        if self.carrier().is_borrower() {
-            self.note("a child that shares its parent's memory was refused a thread");
-            return Err(Errno::EAGAIN);
-        }
-        let carrier = self.carriers.allocate().map_err(|_| Errno::EAGAIN)?;
-        let mut clone = request.for_host();
-        clone.flags &= !(CLONE_VFORK as u64);
-        // The new kernel thread inherits its name, affinity and credentials from this one.
-        self.carrier().take_over();
-        let tid = carrier
-            .start_thread(clone, self.host_mask())
-            .inspect_err(|_| self.carriers.retire(carrier))?;
-        self.carriers_are_alike &= request.has(CLONE_FILES) && request.has(CLONE_FS);
-        if self.threads.count() == 1 {
-            let parent = self.threads.current_mut();
-            parent.cpu_time = parent.cpu_time.max(host_clock(libc::CLOCK_THREAD_CPUTIME_ID));
-        }
-        let id = self.add_child(request, carrier, self.threads.current().process.clone());
-        let tid = self.announce_child(request, tid);
-        self.set_identity(id, tid, request.child_tid(CLONE_CHILD_SETTID));
-        self.make_runnable(id);
-        Ok(tid as u64)
+fn start_thread(kernel: &mut Kernel, request: &Request) -> SysResult {
+    if kernel.carrier().is_vfork_child() {
+        kernel.note("a child that shares its parent's memory was refused a thread");
+        return Err(Errno::EAGAIN);
     }
-
-    /// The parent's carrier makes the real call, so a `vfork` blocks it for just as long as natively.
-    fn start_borrower(&mut self, request: &Request) -> SysResult<()> {
-        // The child only gets the descriptors that are open now.
-        self.hold_own_executable();
-        let sponsor = self.spare_carrier()?;
-        let carrier = self.carriers.allocate()?;
-        let parent = self.threads.current();
-        let actions = match request.has(CLONE_SIGHAND) {
-            true => parent.process.actions.clone(),
-            false => Rc::new(RefCell::new(parent.process.actions.borrow().clone())),
-        };
-        let process = Process { pid: 0.into(), actions, limits: parent.process.limits.clone() };
-        let alternate_stack = parent.signals.alternate_stack;
-        carrier.start_borrower(request.for_host(), self.host_mask(), parent.carrier, sponsor);
-        self.await_carrier();
-
-        let id = self.add_child(request, carrier, Rc::new(process));
-        self.borrowers.push(id);
-        let child = &mut self.threads[id];
-        child.tid = request.simulated_id;
-        child.state = State::Starting {
-            set_tid: request.child_tid(CLONE_CHILD_SETTID),
-            clears_handlers: request.clone.flags & CLEAR_HANDLERS != 0,
-        };
-        if request.has(CLONE_VFORK) {
-            child.signals.alternate_stack = alternate_stack;
-        }
-        Ok(())
+    let carrier = kernel.carriers.allocate().map_err(|_| Errno::EAGAIN)?;
+    let mut clone = request.for_host();
+    clone.flags &= !(CLONE_VFORK as u64);
+    // The new kernel thread inherits its name, affinity and credentials from this one.
+    kernel.carrier().take_over();
+    let tid = carrier
+        .start_thread(clone, host_mask(kernel))
+        .inspect_err(|_| kernel.carriers.retire(carrier))?;
+    if !request.has(CLONE_FILES) || !request.has(CLONE_FS) {
+        kernel.carriers.diverge();
     }
-
-    /// Called once a borrower's process exists.
-    pub(in crate::linux) fn borrower_started(&mut self, id: ThreadId, pid: i32) {
-        let thread = &self.threads[id];
-        let State::Starting { set_tid, clears_handlers } = thread.state else { return };
-        let pid = self.identities.bind(thread.tid, pid);
-        thread.process.pid.set(pid);
-        if clears_handlers {
-            thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
-        }
-        self.set_identity(id, pid, set_tid);
-        self.make_runnable(id);
+    if kernel.threads.count() == 1 {
+        let parent = kernel.threads.current_mut();
+        parent.cpu_time = parent.cpu_time.max(host_clock(libc::CLOCK_THREAD_CPUTIME_ID));
     }
+    let child = new_thread(kernel, request, carrier, kernel.threads.current().process.clone());
+    let id = child.id;
+    kernel.add_thread(child, State::Runnable);
+    let tid = announce_child(kernel, request, tid);
+    kernel.set_tid(id, tid, request.child_tid(CLONE_CHILD_SETTID));
+    kernel.scheduler.wake(id);
+    Ok(tid as u64)
+}
 
-    /// Tells the parent the id that the guest knows a child by, and returns it.
-    fn announce_child(&self, request: &Request, host_id: u64) -> i32 {
-        let id = self.identities.bind(request.simulated_id, host_id as i32);
-        if request.has(libc::CLONE_PARENT_SETTID) {
-            let _ = self.memory.write_u32(GuestAddr(request.clone.parent_tid), id as u32);
-        }
-        id
+/// The parent's carrier makes the real call, so a `vfork` blocks it for just as long as natively.
+fn start_vfork_child(kernel: &mut Kernel, request: &Request) -> SysResult<()> {
+    // The child only gets the descriptors that are open now.
+    kernel.hold_own_executable();
+    let relay = kernel.carriers.spare()?;
+    let carrier = kernel.carriers.allocate()?;
+    let parent = kernel.threads.current();
+    let actions = match request.has(CLONE_SIGHAND) {
+        true => parent.process.actions.clone(),
+        false => Rc::new(RefCell::new(parent.process.actions.borrow().clone())),
+    };
+    let process = Process { pid: 0.into(), actions, limits: parent.process.limits.clone() };
+    carrier.start_vfork_child(request.for_host(), host_mask(kernel), parent.carrier, relay);
+    kernel.scheduler.wait_in_kernel();
+
+    let mut child = new_thread(kernel, request, carrier, Rc::new(process));
+    child.tid = request.simulated_id;
+    kernel.carriers.add_vfork_child(child.id, carrier);
+    let set_tid = request.child_tid(CLONE_CHILD_SETTID);
+    kernel
+        .add_thread(child, State::Starting { set_tid, clears_handlers: request.clears_handlers() });
+    Ok(())
+}
+
+/// Tells the parent the id that the guest knows a child by, and returns it.
+fn announce_child(kernel: &Kernel, request: &Request, host_id: u64) -> i32 {
+    let id = kernel.identities.bind(request.simulated_id, host_id as i32);
+    if request.has(libc::CLONE_PARENT_SETTID) {
+        let _ = kernel.memory.write_u32(GuestAddr(request.clone.parent_tid), id as u32);
     }
+    id
+}
 
-    fn host_mask(&self) -> SignalSet {
-        self.threads.current().signals.mask.without(SignalSet::FAULTS)
+fn host_mask(kernel: &Kernel) -> SignalSet {
+    kernel.threads.current().signals.mask().without(SignalSet::FAULTS)
+}
+
+fn new_thread(
+    kernel: &Kernel,
+    request: &Request,
+    carrier: Carrier,
+    process: Rc<Process>,
+) -> Thread {
+    let (id, parent) = (kernel.threads.next_id(), kernel.threads.current());
+    let signals = parent.signals.for_child(request.has(CLONE_VFORK) && !request.has(CLONE_THREAD));
+    let mut child = Thread::new(id, carrier, process, parent.registers.clone(), signals);
+    request.adjust(&mut child.registers);
+    child.filters = parent.filters.clone();
+    child.clear_tid = request.child_tid(CLONE_CHILD_CLEARTID);
+    child
+}
+
+fn fork(kernel: &mut Kernel, request: &Request) -> SysResult {
+    // The kernel copies only the calling thread, which must therefore have the baton.
+    let (home, own) = (host::current_carrier(), kernel.carrier());
+    own.take_over();
+    let storage = Default::default();
+    let result = own.call_unless_signalled(&request.for_host().call(&storage));
+    if own.is_vfork_child() && result != Ok(0) {
+        home.take_over();
     }
-
-    fn add_child(&mut self, request: &Request, carrier: Carrier, process: Rc<Process>) -> ThreadId {
-        let (id, parent) = (self.threads.next_id(), self.threads.current());
-        let signals = ThreadSignals::new(parent.signals.mask);
-        let mut child = Thread::new(id, carrier, process, parent.registers.clone(), signals);
-        request.adjust(&mut child.registers);
-        child.affinity = parent.affinity.clone();
-        child.filters = parent.filters.clone();
-        child.clear_tid = request.child_tid(CLONE_CHILD_CLEARTID);
-        self.threads.insert(child);
-        self.notify_of(id, ProcessEvent::ThreadStarted { parent: Some(self.threads.current) });
-        self.threads[id].work = self.processor.work(id);
-        id
+    let (child, seed) = (result?, kernel.random.next());
+    if child != 0 {
+        return Ok(announce_child(kernel, request, child) as u64);
     }
+    kernel.random = Random::new(seed);
+    become_child(kernel, request);
+    Ok(0)
+}
 
-    fn set_identity(&mut self, id: ThreadId, tid: i32, store_at: GuestAddr) {
-        self.threads[id].tid = tid;
-        if store_at.0 != 0 {
-            let _ = self.memory.write_u32(store_at, tid as u32);
-        }
+fn become_child(kernel: &mut Kernel, request: &Request) {
+    kernel.after_fork();
+    let id = kernel.threads.current_id();
+    let pid = kernel.identities.bind(request.simulated_id, std::process::id() as i32);
+    kernel.set_tid(id, pid, request.child_tid(CLONE_CHILD_SETTID));
+    let thread = kernel.threads.current_mut();
+    thread.process.pid.set(pid);
+    thread.clear_tid = request.child_tid(CLONE_CHILD_CLEARTID);
+    request.adjust(&mut thread.registers);
+    if request.clears_handlers() {
+        thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
     }
-
-    fn fork(&mut self, request: &Request) -> SysResult {
-        // The kernel copies only the calling thread, which must therefore have the baton.
-        let (home, own) = (host::current_carrier(), self.carrier());
-        own.take_over();
-        let storage = Default::default();
-        let result = own.call_unless_signalled(&request.for_host().call(&storage));
-        if own.is_borrower() && result != Ok(0) {
-            home.take_over();
-        }
-        let (child, seed) = (result?, self.random.next());
-        if child != 0 {
-            return Ok(self.announce_child(request, child) as u64);
-        }
-        self.random = Random::new(seed);
-        self.become_child(request);
-        Ok(0)
-    }
-
-    fn become_child(&mut self, request: &Request) {
-        let id = self.threads.current;
-        let others: Vec<_> = self.threads.iter().map(|it| it.id).filter(|&it| it != id).collect();
-        others.into_iter().for_each(|other| drop(self.threads.remove(other)));
-        self.carriers.after_fork();
-        self.scheduler = Scheduler::default();
-        self.reseat_after_fork();
-        self.futexes = FutexQueues::default();
-        self.borrowers.clear();
-        self.spare = None;
-        self.carriers_are_alike = true;
-
-        self.simulation.after_fork();
-        self.memory.lock_future_mappings(None);
-
-        let pid = self.identities.bind(request.simulated_id, std::process::id() as i32);
-        self.set_identity(id, pid, request.child_tid(CLONE_CHILD_SETTID));
-        let thread = self.threads.current_mut();
-        thread.process.pid.set(pid);
-        thread.signals.held.clear();
-        thread.cpu_time = 0;
-        thread.robust_list = GuestAddr(0);
-        thread.clear_tid = request.child_tid(CLONE_CHILD_CLEARTID);
-        request.adjust(&mut thread.registers);
-        if request.clone.flags & CLEAR_HANDLERS != 0 {
-            thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
-        }
-        self.notify(ProcessEvent::Forked);
-        self.threads.current_mut().work = self.processor.work(id);
-        self.scheduler.end_turn();
-    }
+    kernel.notify(ProcessEvent::Forked);
+    kernel.threads.current_mut().work = kernel.processor.work(id);
 }

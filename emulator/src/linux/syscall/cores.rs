@@ -10,17 +10,17 @@ use crate::linux::kernel::Kernel;
 impl Kernel<'_> {
     /// The CPU that the current thread is said to run on.
     pub(in crate::linux) fn current_core(&self) -> u32 {
-        if let Some(core) = self.threads.current().pace.core {
+        if let Some(core) = self.scheduler.core_of(self.threads.current_id()) {
             return core;
         }
-        let allowed = self.allowed_cores(self.threads.current);
-        allowed[(self.threads.current.0 as usize - 1) % allowed.len()]
+        let allowed = self.allowed_cores(self.threads.current_id());
+        allowed[(self.threads.current_id().0 as usize - 1) % allowed.len()]
     }
 
     /// Never empty.
     fn allowed_cores(&self, id: ThreadId) -> Vec<u32> {
         let all = || (0..self.cores.unwrap_or(1)).collect();
-        self.threads[id].affinity.as_deref().map_or_else(all, <[u32]>::to_vec)
+        self.scheduler.affinity(id).map_or_else(all, <[u32]>::to_vec)
     }
 }
 
@@ -39,12 +39,12 @@ pub(super) fn getcpu(kernel: &mut Kernel, call: &Call) -> SysResult {
 /// `sched_getaffinity` and `sched_setaffinity`.
 pub(super) fn affinity(kernel: &mut Kernel, call: &Call) -> SysResult {
     let thread = match call.int(0) {
-        0 => Some(kernel.threads.current),
+        0 => Some(kernel.threads.current_id()),
         tid => kernel.threads.with_tid(tid).map(|thread| thread.id),
     };
     let (Some(cores), Some(id)) = (kernel.cores, thread) else {
         return match call.name {
-            Some(Sysno::sched_setaffinity) => kernel.call_and_stay_home(call),
+            Some(Sysno::sched_setaffinity) => kernel.call_and_pin(call),
             _ => kernel.call_own(call),
         };
     };
@@ -67,9 +67,6 @@ pub(super) fn affinity(kernel: &mut Kernel, call: &Call) -> SysResult {
     if allowed.is_empty() {
         return Err(Errno::EINVAL);
     }
-    kernel.threads[id].affinity = Some(allowed.into());
-    if kernel.multicore.is_some() {
-        kernel.scheduler.end_turn();
-    }
+    kernel.scheduler.set_affinity(id, allowed.into());
     Ok(0)
 }

@@ -4,10 +4,9 @@ use std::os::fd::RawFd;
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::host::{FileStatus, HostCall, SysResult, errno_of, pointer, pointer_mut};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::platform::descriptor::{Entries, Simulated};
 use crate::linux::simulation::waiting;
 use crate::linux::{HiddenFile, procfs};
@@ -28,7 +27,7 @@ pub(super) fn dup_onto(kernel: &mut Kernel, call: &Call) -> SysResult {
 fn vacate(kernel: &Kernel, number: RawFd) -> SysResult<()> {
     let Some(file) = HiddenFile::with_number(number) else { return Ok(()) };
     file.relocate().map_err(errno_of)?;
-    if kernel.carrier().is_borrower() {
+    if kernel.carrier().is_vfork_child() {
         // It has a table of its own, in which the file must move too.
         let arguments = [number, file.number(), libc::O_CLOEXEC].map(|it| it as u64);
         let _ = kernel.carrier().call(&HostCall::new(Sysno::dup3, arguments));
@@ -43,7 +42,7 @@ pub(super) fn close_range(kernel: &mut Kernel, call: &Call) -> SysResult {
         return Err(Errno::EINVAL);
     }
     if flags & u64::from(libc::CLOSE_RANGE_UNSHARE) != 0 {
-        kernel.carriers_are_alike = false;
+        kernel.carriers.diverge();
     }
     let hidden = HiddenFile::all().into_iter().map(|file| file.number() as u64);
     let mut stops: Vec<_> = hidden.filter(|number| (first..=last).contains(number)).collect();

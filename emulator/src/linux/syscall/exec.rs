@@ -11,11 +11,10 @@ use std::path::{Path, PathBuf};
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::handover::Handover;
 use crate::linux::host::{HostCall, SysResult, pointer, pointer_mut};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::loader::{Obstacle, Program, quoted};
 use crate::linux::procfs::{self, OwnFile};
 use crate::linux::seccomp::Filters;
@@ -69,7 +68,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
         let name = quoted(request.path());
         kernel.note(&format!("{name} was not followed, and this machine cannot run it by itself"));
     }
-    // A borrower whose `exec` succeeded has left our memory.
+    // A vfork child whose `exec` succeeded has left our memory.
     if kernel.carrier().is_gone() { Ok(Progress::NoReturn) } else { Err(error) }
 }
 
@@ -211,7 +210,7 @@ fn c_string(text: OsString) -> CString {
     CString::new(text.into_vec()).unwrap_or_default()
 }
 
-/// Each of these only returns if the kernel refuses, or if the current thread is a borrower.
+/// Each of these only returns if the kernel refuses, or if the current thread is a vfork child.
 impl Kernel<'_> {
     fn follow(
         &mut self,
@@ -238,9 +237,9 @@ impl Kernel<'_> {
             limits: self.threads.current().process.limits.borrow().clone(),
             filters: self.threads.current().filters.clone(),
             seed: self.random.next(),
-            cycles: self.clock.cycles(),
+            cycles: self.clock().cycles(),
             has_relatives: self.simulation.has_relatives,
-            alarm: if carrier.is_borrower() { [0; 2] } else { self.alarm_setting() },
+            alarm: if carrier.is_vfork_child() { [0; 2] } else { self.alarm_setting() },
             identities: self.identities.inherit_across_exec(),
         };
         own_arguments.insert(own_arguments.len().min(1), handover.encode());
@@ -267,18 +266,18 @@ impl Kernel<'_> {
     fn replace_image(&mut self, call: &HostCall, is_native: bool) -> Errno {
         let carrier = self.carrier();
         let thread = self.threads.current();
-        let (process, mask) = (thread.process.clone(), thread.signals.mask);
+        let (process, mask) = (thread.process.clone(), thread.signals.mask());
         let filters = if is_native { thread.filters.clone() } else { Filters::default() };
         // An ignored fault signal stays ignored in the new program, but the host catches it.
         let ignored = SignalSet::FAULTS.iter().filter(|&signal| self.action(signal).is_ignore());
         let mut reset = SignalSet::of(&ignored.collect::<Vec<_>>());
-        if !carrier.is_borrower() {
+        if !carrier.is_vfork_child() {
             if let Err(error) = set_host_mask(carrier, SignalSet::ALL) {
                 return error;
             }
             self.report_open_waits();
             self.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
-            self.dismiss_borrowers();
+            self.dismiss_vfork_children();
             // What arrived meanwhile goes to the new program. Handling it here and starting again
             // would never end under a fast timer.
             let mut pending = SignalSet::default();

@@ -7,11 +7,11 @@ use std::mem::offset_of;
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
+use super::route;
 use crate::Foreign;
 use crate::linux::arch::Call;
 use crate::linux::host::{SysResult, pointer, pointer_mut};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::SA_RESTORER;
 
 /// Ranges of a struct's bytes: where the host has each, where the guest has it, and its size.
@@ -77,41 +77,43 @@ pub(super) fn translate(kernel: &mut Kernel, architecture: Foreign, call: &Call)
         epoll_ctl if call.int(1) != libc::EPOLL_CTL_DEL => {
             let [events, data] = kernel.memory.read_words(call.address(3))?;
             let packed = [events as u32, data as u32, (data >> 32) as u32];
-            kernel.route(&call.with_argument(3, pointer(&packed)))
+            route(kernel, &call.with_argument(3, pointer(&packed)))
         }
         clone => {
             let [.., thread_pointer, child_tid, _] = call.arguments;
-            kernel.route(&call.with_argument(3, child_tid).with_argument(4, thread_pointer))
+            route(kernel, &call.with_argument(3, child_tid).with_argument(4, thread_pointer))
         }
         uname => {
-            let outcome = kernel.route(call)?;
+            let outcome = route(kernel, call)?;
             let field = call.address(0) + offset_of!(libc::utsname, machine) as u64;
             let machine = [architecture.machine().as_bytes(), &[0]].concat();
             kernel.memory.write(field, &machine).map(|()| outcome)
         }
-        mmap => kernel.route(&call.with_argument(3, call.arguments[3] & !(libc::MAP_32BIT as u64))),
+        mmap => {
+            route(kernel, &call.with_argument(3, call.arguments[3] & !(libc::MAP_32BIT as u64)))
+        }
         rt_sigaction if !is_arm => sigaction_without_restorer(kernel, call),
-        openat | open_by_handle_at if is_arm => kernel.route(&with_flags(2)),
-        pipe2 | fanotify_init if is_arm => kernel.route(&with_flags(1)),
-        fcntl if is_arm && call.int(1) == libc::F_SETFL => kernel.route(&with_flags(2)),
+        openat | open_by_handle_at if is_arm => route(kernel, &with_flags(2)),
+        pipe2 | fanotify_init if is_arm => route(kernel, &with_flags(1)),
+        fcntl if is_arm && call.int(1) == libc::F_SETFL => route(kernel, &with_flags(2)),
         openat2 if is_arm && call.arguments[3] == size_of::<libc::open_how>() as u64 => {
             // The call may block, so the copy goes where it lasts: below the guest's stack pointer.
             let [flags, mode, resolve] = kernel.memory.read_words(call.address(2))?;
             let copy = kernel.threads.current().registers.stack_address() - call.arguments[3];
             kernel.memory.write_words(copy, [host_flags(flags), mode, resolve])?;
-            kernel.route(&call.with_argument(2, copy.0))
+            route(kernel, &call.with_argument(2, copy.0))
         }
         openat2 if is_arm => refuse(kernel, architecture, name.name()),
         // Their arguments hold further calls, or another process's registers.
         io_uring_setup | io_uring_enter | io_uring_register | ptrace => {
             refuse(kernel, architecture, name.name())
         }
-        _ => kernel.route(call),
+        _ => route(kernel, call),
     }
 }
 
 /// Puts what a successful call has left in the guest's terms, however long it blocked.
-pub(super) fn finish(kernel: &Kernel, call: &Call, result: u64) -> SysResult {
+pub(in crate::linux) fn finish(kernel: &Kernel, call: &Call, result: u64) -> SysResult {
     match call.name {
         Some(Sysno::epoll_pwait | Sysno::epoll_pwait2) => {
             let mut packed = vec![[0; PACKED_EVENT]; result as usize];
@@ -150,7 +152,7 @@ fn renumber(flags: u64, from: [u64; 4], to: [u64; 4]) -> u64 {
 /// Makes a call that fills in the struct at argument `index`.
 fn receive(kernel: &mut Kernel, call: &Call, index: usize, layout: &Layout) -> Outcome {
     let mut host = [0_u8; size_of::<libc::stat>()];
-    let result = kernel.route(&call.with_argument(index, pointer_mut(&mut host)))?;
+    let result = route(kernel, &call.with_argument(index, pointer_mut(&mut host)))?;
     let mut guest = vec![0; layout.guest_size];
     for &(from, to, size) in layout.fields {
         guest[to..][..size].copy_from_slice(&host[from..][..size]);
@@ -163,7 +165,7 @@ fn sigaction_without_restorer(kernel: &mut Kernel, call: &Call) -> Outcome {
     let new = new.map(|[handler, flags, mask]| [handler, flags & !SA_RESTORER, 0, mask]);
     let mut old = [0; 4];
     let host_call = call.with_argument(1, new.as_ref().map_or(0, pointer));
-    let result = kernel.route(&host_call.with_argument(2, pointer_mut(&mut old)))?;
+    let result = route(kernel, &host_call.with_argument(2, pointer_mut(&mut old)))?;
     let [handler, flags, _, mask] = old;
     kernel.memory.write_optional(call.address(2), [handler, flags, mask]).map(|()| result)
 }

@@ -3,18 +3,23 @@
 use libc::*;
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
 use crate::GuestAddr;
 use crate::linux::arch::Call;
 use crate::linux::clock::{Instant, from_timespec};
-use crate::linux::futex::ANY_BITS;
+use crate::linux::futex::{self, ANY_BITS, FutexWait, Requeue};
 use crate::linux::host::SysResult;
-use crate::linux::kernel::Kernel;
-use crate::linux::thread::{Cause, State, Wait};
+use crate::linux::kernel::{Kernel, Outcome, Progress};
+use crate::linux::scheduler::{Cause, Restart, Wait};
 
 const LOCK_PI2: i32 = 13;
 
 pub(super) fn futex(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let outcome = operate(kernel, call);
+    kernel.wake_futex_waiters();
+    outcome
+}
+
+fn operate(kernel: &mut Kernel, call: &Call) -> Outcome {
     let (address, flags) = (call.address(0), call.int(1));
     let operation = flags & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
     if flags & FUTEX_PRIVATE_FLAG == 0 && kernel.memory.is_shared(address) {
@@ -48,30 +53,28 @@ pub(super) fn futex(kernel: &mut Kernel, call: &Call) -> Outcome {
         FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI => {
             let deadline = deadline(kernel, call, operation)?;
             expect(kernel, address, value)?;
-            let cause = match operation {
+            let kind = match operation {
                 FUTEX_WAIT_REQUEUE_PI if other == address => return Err(Errno::EINVAL),
-                FUTEX_WAIT_REQUEUE_PI => Cause::Requeue { address, lock: other },
-                _ => Cause::Futex { address, bitset },
+                FUTEX_WAIT_REQUEUE_PI => FutexWait::Requeue { address, lock: other },
+                _ => FutexWait::Word { address, bitset },
             };
-            kernel.wait(Wait { cause, deadline });
-            return Ok(Progress::Blocked);
+            return wait(kernel, kind, deadline);
         }
         FUTEX_LOCK_PI | LOCK_PI2 => {
             let deadline = deadline(kernel, call, operation)?;
-            if !kernel.try_lock(address, kernel.threads.current)? {
-                kernel.wait(Wait { cause: Cause::Lock { address }, deadline });
-                return Ok(Progress::Blocked);
+            if !try_lock(kernel, address)? {
+                return wait(kernel, FutexWait::Lock { address }, deadline);
             }
             0
         }
-        FUTEX_TRYLOCK_PI if kernel.try_lock(address, kernel.threads.current)? => 0,
+        FUTEX_TRYLOCK_PI if try_lock(kernel, address)? => 0,
         FUTEX_TRYLOCK_PI => return Err(Errno::EAGAIN),
         FUTEX_UNLOCK_PI => unlock(kernel, address)?,
-        FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.wake_futex(address, count(2), bitset),
+        FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.futexes.wake(address, count(2), bitset),
         FUTEX_WAKE_OP => {
             let also_other = modify(kernel, other, last)?;
-            kernel.wake_futex(address, count(2), ANY_BITS)
-                + if also_other { kernel.wake_futex(other, count(3), ANY_BITS) } else { 0 }
+            kernel.futexes.wake(address, count(2), ANY_BITS)
+                + if also_other { kernel.futexes.wake(other, count(3), ANY_BITS) } else { 0 }
         }
         FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_CMP_REQUEUE_PI => {
             requeue(kernel, call, operation)?
@@ -93,8 +96,8 @@ fn deadline(kernel: &Kernel, call: &Call, operation: i32) -> SysResult<Option<In
     let time = kernel.memory.read_optional(call.address(3))?.map(from_timespec).transpose()?;
     let is_date = call.int(1) & FUTEX_CLOCK_REALTIME != 0 || operation == FUTEX_LOCK_PI;
     Ok(time.map(|time| match operation {
-        FUTEX_WAIT => kernel.clock.after(time),
-        _ if is_date => kernel.clock.when(CLOCK_REALTIME, time),
+        FUTEX_WAIT => kernel.clock().after(time),
+        _ if is_date => kernel.clock().when(CLOCK_REALTIME, time),
         _ => time,
     }))
 }
@@ -103,11 +106,29 @@ fn expect(kernel: &Kernel, address: GuestAddr, value: u32) -> SysResult<()> {
     if kernel.memory.read_u32(address)? == value { Ok(()) } else { Err(Errno::EAGAIN) }
 }
 
+fn wait(kernel: &mut Kernel, kind: FutexWait, deadline: Option<Instant>) -> Outcome {
+    let (address, restart) = match kind {
+        FutexWait::Word { address, .. } if deadline.is_some() => (address, Restart::Never),
+        FutexWait::Word { address, .. } => (address, Restart::IfAsked),
+        FutexWait::Vector(_) => (GuestAddr(0), Restart::IfAsked),
+        FutexWait::Lock { address } | FutexWait::Requeue { address, .. } => {
+            (address, Restart::Always)
+        }
+    };
+    let thread = kernel.threads.current();
+    kernel.futexes.wait(thread.id, thread.tid as u32, kind);
+    kernel.scheduler.wait(Wait { cause: Cause::Futex { address, restart }, deadline });
+    Ok(Progress::Blocked)
+}
+
+fn try_lock(kernel: &Kernel, address: GuestAddr) -> SysResult<bool> {
+    let exists = |tid| kernel.threads.with_tid(tid as i32).is_some();
+    futex::try_lock(address, kernel.threads.current().tid as u32, &kernel.memory, exists)
+}
+
 fn unlock(kernel: &mut Kernel, address: GuestAddr) -> SysResult {
-    if kernel.memory.read_u32(address)? & FUTEX_TID_MASK != kernel.threads.current().tid as u32 {
-        return Err(Errno::EPERM);
-    }
-    kernel.pass_lock(address, 0).map(|()| 0)
+    let tid = kernel.threads.current().tid as u32;
+    kernel.futexes.unlock(address, tid, &kernel.memory).map(|()| 0)
 }
 
 /// Returns how many threads were woken or moved.
@@ -120,24 +141,9 @@ fn requeue(kernel: &mut Kernel, call: &Call, operation: i32) -> SysResult {
     if operation != FUTEX_REQUEUE {
         expect(kernel, from, call.int(5) as u32)?;
     }
-    let to_lock = operation == FUTEX_CMP_REQUEUE_PI;
-    let waiters = kernel.waiters(from, wakes + moves, |cause| match cause {
-        Cause::Requeue { lock, .. } => to_lock && lock == to,
-        cause => !to_lock && matches!(cause, Cause::Futex { .. }),
-    });
-    for (index, &id) in waiters.iter().enumerate() {
-        let State::Waiting(Wait { cause, .. }) = kernel.threads[id].state else { continue };
-        match cause {
-            Cause::Futex { bitset, .. } if index >= wakes => {
-                kernel.requeue(id, Cause::Futex { address: to, bitset });
-            }
-            Cause::Requeue { .. } if !kernel.try_lock(to, id)? => {
-                kernel.requeue(id, Cause::Lock { address: to });
-            }
-            _ => kernel.wake(id, Ok(0)),
-        }
-    }
-    Ok(waiters.len() as u64)
+    let request = Requeue { from, to, wakes, moves, is_lock: operation == FUTEX_CMP_REQUEUE_PI };
+    let exists = |tid| kernel.threads.with_tid(tid as i32).is_some();
+    kernel.futexes.requeue(request, &kernel.memory, exists)
 }
 
 /// Carries out `FUTEX_WAKE_OP`'s encoded operation, and returns the result of its comparison.
@@ -217,9 +223,7 @@ pub(super) fn futex_waitv(kernel: &mut Kernel, call: &Call) -> Outcome {
         kernel.note("futex_waitv on both shared and private memory was refused with ENOSYS");
         return Err(Errno::ENOSYS);
     }
-    kernel.futexes.set_vector(kernel.threads.current, addresses);
-    kernel.wait(Wait { cause: Cause::Vector, deadline });
-    Ok(Progress::Blocked)
+    wait(kernel, FutexWait::Vector(addresses), deadline)
 }
 
 /// The newer calls' flags as those of an operation. Only 32-bit futexes exist.

@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::host::{HostCall, SysResult, pointer};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::platform::descriptor::{self, Simulated};
 use crate::linux::platform::{self, Node, Platform};
 use crate::linux::procfs::{self, OwnFile};
@@ -81,7 +80,7 @@ impl PathArgument {
         let Some(path) = platform::normalised(&base.unwrap_or_default().join(&self.path)) else {
             return Ok(None);
         };
-        let uptime = kernel.is_deterministic().then(|| kernel.clock.now());
+        let uptime = kernel.is_deterministic().then(|| kernel.clock().now());
         match (Platform { cores, cpu: &mut kernel.cpu, uptime }).node(&path) {
             Some(Node::Absent) => Err(Errno::ENOENT),
             node => Ok(node.map(|node| {
@@ -98,7 +97,7 @@ impl PathArgument {
             && !self.path.as_os_str().is_empty()
             && matches!(result, Ok(_) | Err(Errno::ENOENT))
         {
-            kernel.with_files(kernel.threads.current, |files| {
+            kernel.with_files(kernel.threads.current_id(), |files| {
                 files.looked(&self.path, result.is_ok())
             });
         }
@@ -192,7 +191,7 @@ fn open_and_record(
         argument.report_look(kernel, result);
     }
     let descriptor = result? as RawFd;
-    kernel.with_files(kernel.threads.current, |files| match () {
+    kernel.with_files(kernel.threads.current_id(), |files| match () {
         () if is_new => files.created(&path, descriptor),
         () if flags & libc::O_TRUNC != 0 => files.written(descriptor),
         () => {}
@@ -223,7 +222,7 @@ pub(super) fn readlink(kernel: &mut Kernel, call: &Call) -> SysResult {
     }
     let length = argument.call(kernel, call)?;
     let (link, mut name) = (argument.reachable(kernel), None);
-    kernel.with_files(kernel.threads.current, |files| name = files.channel_name(&link));
+    kernel.with_files(kernel.threads.current_id(), |files| name = files.channel_name(&link));
     let Some(name) = name else { return Ok(length) };
     let name = &name.as_bytes()[..name.len().min(call.int(argument.index + 2) as usize)];
     kernel.memory.write(call.address(argument.index + 1), name).map(|()| name.len() as u64)
@@ -263,7 +262,9 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
             status = read(kernel)?;
         }
     }
-    kernel.with_files(kernel.threads.current, |files| files.show(&mut status, argument.is_some()));
+    kernel.with_files(kernel.threads.current_id(), |files| {
+        files.show(&mut status, argument.is_some())
+    });
     if let Some(file) = simulated {
         status.set_inode(descriptor::inode_number(&file.path));
     }

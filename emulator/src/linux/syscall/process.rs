@@ -4,19 +4,18 @@ use std::rc::Rc;
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress, sandbox};
-
+use super::sandbox;
 use crate::linux::arch::Call;
 use crate::linux::host::{HostCall, SysResult};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::SignalSet;
 use crate::{Ending, GuestAddr, ProcessEvent};
 
 const ROBUST_LIST_HEAD_SIZE: u64 = 24;
 
 pub(super) fn exit(kernel: &mut Kernel, call: &Call) -> Outcome {
-    let id = kernel.threads.current;
-    if kernel.carrier().is_borrower() {
+    let id = kernel.threads.current_id();
+    if kernel.carrier().is_vfork_child() {
         kernel.release_futexes(id);
     }
     if kernel.is_last_thread() {
@@ -60,10 +59,10 @@ pub(super) fn set_robust_list(kernel: &mut Kernel, call: &Call) -> SysResult {
 }
 
 pub(super) fn sched_yield(kernel: &mut Kernel, call: &Call) -> SysResult {
-    if !kernel.scheduler.others_runnable() {
+    if kernel.scheduler.ready_count() == 0 {
         return kernel.host_call(call).run();
     }
-    kernel.give_way();
+    kernel.scheduler.give_way();
     Ok(0)
 }
 
@@ -90,10 +89,10 @@ pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 /// The calls after which emul may no longer reach its files, or one thread differs from the rest.
 pub(super) fn change_privileges(kernel: &mut Kernel, call: &Call) -> SysResult {
-    if !kernel.carrier().is_borrower() {
+    if !kernel.carrier().is_vfork_child() {
         kernel.hold_own_executable();
         kernel.carriers.await_retired();
-        kernel.carriers_are_alike = false;
+        kernel.carriers.diverge();
         kernel.notify_unlimited(ProcessEvent::LosingPrivileges);
     }
     kernel.call_own(call)

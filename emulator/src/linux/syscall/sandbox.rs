@@ -3,10 +3,10 @@
 use libc::*;
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress, process};
+use super::process;
 use crate::linux::arch::Call;
 use crate::linux::host::{HostCall, SysResult};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::seccomp::{Filter, Subject};
 use crate::linux::signal::SignalInfo;
 use crate::{Ending, GuestAddr};

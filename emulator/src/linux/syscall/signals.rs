@@ -2,10 +2,9 @@
 
 use syscalls::{Errno, Sysno};
 
-use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::host::{SysResult, pointer_mut};
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::{Action, AlternateStack, SignalSet};
 use crate::linux::simulation::waiting;
 use crate::linux::thread::Thread;
@@ -26,7 +25,7 @@ pub(super) fn sigaction(kernel: &mut Kernel, call: &Call) -> SysResult {
     if let Some(action) = new {
         kernel.set_action(signal, action)?;
         if action.is_ignore() {
-            kernel.threads.current_mut().signals.held.retain(|info| info.signal() != signal);
+            kernel.threads.current_mut().signals.discard_held(signal);
         }
     }
     kernel.memory.write_optional(call.address(2), old.to_words()).map(|()| 0)
@@ -36,7 +35,7 @@ pub(super) fn sigprocmask(kernel: &mut Kernel, call: &Call) -> SysResult {
     if call.arguments[3] != SET_SIZE {
         return Err(Errno::EINVAL);
     }
-    let old = kernel.threads.current().signals.mask;
+    let old = kernel.threads.current().signals.mask();
     if let Some([set]) = kernel.memory.read_optional(call.address(1))? {
         kernel.change_mask(match call.int(0) {
             libc::SIG_BLOCK => old.with(SignalSet(set)),
@@ -51,26 +50,19 @@ pub(super) fn sigprocmask(kernel: &mut Kernel, call: &Call) -> SysResult {
 pub(super) fn sigpending(kernel: &mut Kernel, call: &Call) -> SysResult {
     let mut pending = 0_u64;
     kernel.call_own(&call.with_argument(0, pointer_mut(&mut pending)))?;
-    for info in &kernel.threads.current().signals.held {
-        pending |= SignalSet::of(&[info.signal()]).0;
-    }
+    pending |= kernel.threads.current().signals.held().0;
     kernel.memory.write(call.address(0), &pending.to_le_bytes()[..call.arguments[1] as usize])?;
     Ok(0)
 }
 
 pub(super) fn sigaltstack(kernel: &mut Kernel, call: &Call) -> SysResult {
-    let thread = kernel.threads.current();
-    let old = thread.signals.alternate_stack;
-    let state = match old.size {
-        0 => libc::SS_DISABLE,
-        _ if old.is_in_use(thread.registers.stack_address()) => libc::SS_ONSTACK,
-        _ => 0,
-    };
+    let Thread { signals, registers, .. } = kernel.threads.current_mut();
+    let old = signals.alternate_stack(registers.stack_address());
     if let Some(words) = kernel.memory.read_optional(call.address(0))? {
-        kernel.set_alternate_stack(AlternateStack::from_words(words))?;
+        signals
+            .set_alternate_stack(AlternateStack::from_words(words), registers.stack_address())?;
     }
-    let shown = AlternateStack { flags: state | old.flags & AlternateStack::DISARMS, ..old };
-    kernel.memory.write_optional(call.address(1), shown.to_words()).map(|()| 0)
+    kernel.memory.write_optional(call.address(1), old.to_words()).map(|()| 0)
 }
 
 pub(super) fn sigreturn(kernel: &mut Kernel, _: &Call) -> Outcome {
@@ -100,11 +92,11 @@ pub(super) fn wait_with_mask(kernel: &mut Kernel, call: &Call) -> Outcome {
     };
     let mask = kernel.memory.read_optional(mask)?.map(|[mask]| SignalSet(mask));
     let signals = &mut kernel.threads.current_mut().signals;
-    signals.temporary_mask = mask.map(|mask| mask.without(SignalSet::UNBLOCKABLE));
-    if signals.held.iter().any(|info| !signals.blocked().contains(info.signal())) {
+    signals.set_temporary_mask(mask);
+    if !signals.held().without(signals.blocked()).is_empty() {
         return Err(Errno::EINTR);
     }
-    let blocks_signals = signals.mask != SignalSet::default();
+    let blocks_signals = !signals.mask().is_empty();
     if kernel.is_deterministic() && call.name != Some(Sysno::rt_sigsuspend) {
         return waiting::poll(kernel, call);
     }
@@ -137,29 +129,4 @@ pub(super) fn send(kernel: &mut Kernel, call: &Call) -> Outcome {
     let result = kernel.call_own(call)?;
     kernel.await_receiver(signal, call.int(0), tid);
     Ok(Progress::Done(result))
-}
-
-impl Kernel<'_> {
-    /// Those of our threads that a signal to a process, or to one of its threads, may go to.
-    fn recipients(&self, pid: i32, tid: Option<i32>) -> impl Iterator<Item = &Thread> {
-        self.threads.iter().filter(move |thread| match tid {
-            Some(tid) => thread.tid == tid,
-            None => thread.process.pid.get() == pid,
-        })
-    }
-
-    /// Natively a signal interrupts a running thread at once. Here that thread's carrier is asleep,
-    /// so a visit makes sure that it has caught the signal.
-    pub(in crate::linux) fn await_receiver(&self, signal: i32, pid: i32, tid: Option<i32>) {
-        // The kernel prefers the first thread, and may pick any other if that one declines.
-        let willing = self.recipients(pid, tid).filter(|it| !it.signals.blocked().contains(signal));
-        for Thread { carrier, tid, .. } in willing {
-            if !carrier.is_busy() && !carrier.is_borrower() {
-                carrier.take_over();
-            }
-            if *tid == pid || carrier.caught_signal().is_some() {
-                break;
-            }
-        }
-    }
 }

@@ -18,11 +18,11 @@ const F_GETOWN_EX: i32 = 16;
 const AFTER_AN_INT: u64 = 4;
 
 impl Kernel<'_> {
-    pub(super) fn lend_host_ids(&self, call: &Call) {
+    pub(in crate::linux) fn lend_host_ids(&self, call: &Call) {
         self.replace_id(self.given_id(call), |id| self.identities.to_host(id));
     }
 
-    pub(super) fn restore_guest_ids(&self, call: &Call, result: SysResult) {
+    pub(in crate::linux) fn restore_guest_ids(&self, call: &Call, result: SysResult) {
         let returned = result.ok().and_then(|_| self.returned_id(call));
         self.replace_id(self.given_id(call).or(returned), |id| self.identities.to_guest(id));
     }

@@ -3,12 +3,10 @@
 use syscalls::Errno;
 use syscalls::Sysno::{self, *};
 
-use super::{
-    Outcome, cores, descriptors, exec, memory, paths, process, sandbox, signals, time, tracing,
-};
+use super::{cores, descriptors, exec, memory, paths, process, sandbox, signals, time, tracing};
 use crate::linux::arch::{Call, x86_64};
 use crate::linux::host::SysResult;
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome};
 use crate::linux::simulation::{clocks, timers};
 
 pub(super) enum Route {
@@ -239,7 +237,7 @@ pub(super) fn is_self_contained(call: &Call) -> bool {
 }
 
 /// The arguments that are process, thread or group ids.
-pub(super) fn id_arguments(call: &Call) -> &'static [usize] {
+pub(in crate::linux) fn id_arguments(call: &Call) -> &'static [usize] {
     match call.name {
         Some(
             kill

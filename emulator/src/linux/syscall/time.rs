@@ -2,13 +2,13 @@
 
 use syscalls::Sysno;
 
-use super::{Outcome, Progress};
 use crate::GuestAddr;
 use crate::linux::arch::Call;
 use crate::linux::clock::{Clock, from_timespec, to_timespec};
 use crate::linux::host::SysResult;
-use crate::linux::kernel::Kernel;
-use crate::linux::thread::{Cause, Thread, Wait};
+use crate::linux::kernel::{Kernel, Outcome, Progress};
+use crate::linux::scheduler::{Cause, Wait};
+use crate::linux::thread::Thread;
 
 pub(super) fn sleep(kernel: &mut Kernel, call: &Call) -> Outcome {
     use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_TAI};
@@ -18,17 +18,18 @@ pub(super) fn sleep(kernel: &mut Kernel, call: &Call) -> Outcome {
             (call.int(0), call.int(1) & libc::TIMER_ABSTIME != 0, call.address(2), call.address(3))
         }
     };
-    let is_alone =
-        kernel.threads.count() == 1 && !kernel.clock.is_simulated() && kernel.multicore.is_none();
+    let is_alone = kernel.threads.count() == 1
+        && !kernel.clock().is_simulated()
+        && !kernel.scheduler.simulates_cores();
     if is_alone || ![CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_BOOTTIME, CLOCK_TAI].contains(&clock) {
         return kernel.forward(call);
     }
     let time = from_timespec(kernel.memory.read_words(request)?)?;
     let (deadline, remaining) = match is_absolute {
-        true => (kernel.clock.when(clock, time), GuestAddr(0)),
-        false => (kernel.clock.after(time), remaining),
+        true => (kernel.clock().when(clock, time), GuestAddr(0)),
+        false => (kernel.clock().after(time), remaining),
     };
-    kernel.wait(Wait { cause: Cause::Sleep { remaining }, deadline: Some(deadline) });
+    kernel.scheduler.wait(Wait { cause: Cause::Sleep { remaining }, deadline: Some(deadline) });
     Ok(Progress::Blocked)
 }
 
@@ -51,7 +52,7 @@ pub(super) fn measure(kernel: &mut Kernel, call: &Call) -> SysResult {
         Some(Sysno::getrusage) => call.int(0) == libc::RUSAGE_THREAD,
         _ => true,
     };
-    if is_personal { kernel.call_and_stay_home(call) } else { kernel.call_nearby(call) }
+    if is_personal { kernel.call_and_pin(call) } else { kernel.call_nearby(call) }
 }
 
 /// The thread whose CPU time a clock measures.

@@ -7,10 +7,9 @@
 use libc::{PTRACE_ATTACH, PTRACE_DETACH, PTRACE_GETREGS, PTRACE_GETREGSET, PTRACE_SEIZE};
 use syscalls::Errno;
 
-use super::{Outcome, Progress};
 use crate::linux::arch::Call;
 use crate::linux::host::SysResult;
-use crate::linux::kernel::Kernel;
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::{GuestAddr, ThreadId};
 
 pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
@@ -18,7 +17,7 @@ pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
     match traced_thread(kernel, call.int(1)) {
         Some(id) => trace_own_thread(kernel, id, call).map(|()| Progress::Done(0)),
         // The spare carrier is in the list of tasks too.
-        None if kernel.carrier().is_borrower()
+        None if kernel.carrier().is_vfork_child()
             && matches!(request, PTRACE_ATTACH | PTRACE_SEIZE) =>
         {
             Err(Errno::ESRCH)
@@ -32,7 +31,7 @@ pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
 }
 
 pub(super) fn wait4(kernel: &mut Kernel, call: &Call) -> Outcome {
-    let tracer = Some(kernel.threads.current);
+    let tracer = Some(kernel.threads.current_id());
     if traced_thread(kernel, call.int(0)).is_none_or(|id| kernel.threads[id].tracer != tracer) {
         return kernel.forward(call);
     }
@@ -42,23 +41,29 @@ pub(super) fn wait4(kernel: &mut Kernel, call: &Call) -> Outcome {
     Ok(Progress::Done(call.int(0) as u64))
 }
 
-/// The thread that a borrower means by `tid`, which it may have from a listing of `/proc`.
+/// The thread that a vfork child means by `tid`, which it may have from a listing of `/proc`.
 fn traced_thread(kernel: &Kernel, tid: i32) -> Option<ThreadId> {
-    if !kernel.carrier().is_borrower() {
+    if !kernel.carrier().is_vfork_child() {
         return None;
     }
     let thread = kernel.threads.with_tid(kernel.identities.to_guest(tid))?;
-    (!thread.carrier.is_borrower()).then_some(thread.id)
+    (!thread.carrier.is_vfork_child()).then_some(thread.id)
 }
 
 fn trace_own_thread(kernel: &mut Kernel, id: ThreadId, call: &Call) -> SysResult<()> {
-    let (tracer, thread) = (kernel.threads.current, &kernel.threads[id]);
+    let (tracer, thread) = (kernel.threads.current_id(), &kernel.threads[id]);
     let registers = thread.registers.as_traced();
     match call.int(0) as u32 {
         PTRACE_ATTACH if thread.tracer.is_some() => return Err(Errno::EPERM),
-        PTRACE_ATTACH => kernel.suspend(id, tracer),
+        PTRACE_ATTACH => {
+            kernel.threads[id].tracer = Some(tracer);
+            kernel.scheduler.suspend(id);
+        }
         _ if thread.tracer != Some(tracer) => return Err(Errno::ESRCH),
-        PTRACE_DETACH => kernel.resume(id),
+        PTRACE_DETACH => {
+            kernel.threads[id].tracer = None;
+            kernel.scheduler.resume(id);
+        }
         PTRACE_GETREGS => kernel.memory.write(call.address(3), &registers)?,
         PTRACE_GETREGSET if call.int(2) == libc::NT_PRSTATUS => {
             let [buffer, room] = kernel.memory.read_words(call.address(3))?;

@@ -30,8 +30,8 @@ pub(in crate::linux::arch) fn read(kernel: &mut Kernel, number: u16, into: Optio
         INSTRUCTION_SET_0 => 0x1000_1021_1120,
         INSTRUCTION_SET_1 => 0x0010_0000,
         COUNTER_FREQUENCY => NANOSECONDS,
-        VIRTUAL_COUNTER | TIME => kernel.clock.now(),
-        CYCLE => kernel.clock.cycles(),
+        VIRTUAL_COUNTER | TIME => kernel.clock().now(),
+        CYCLE => kernel.clock().cycles(),
         RETIRED => thread.work.instructions,
         _ => 0,
     };

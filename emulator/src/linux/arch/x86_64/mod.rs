@@ -10,6 +10,7 @@ use syscalls::{Errno, Sysno};
 
 use super::{Call, Cpu};
 use crate::GuestAddr;
+use crate::linux::AddressSpace;
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
 use crate::processor::Query;
@@ -58,17 +59,18 @@ pub(super) fn traced_registers(registers: &X86Registers) -> Vec<u8> {
 
 /// If the guest has just called into the `vsyscall` page, returns from there and gives the system
 /// call that it asked for.
-pub(in crate::linux) fn take_vsyscall(kernel: &mut Kernel) -> Option<Call> {
-    let Registers::X86(registers) = &mut kernel.threads.current_mut().registers else {
-        return None;
-    };
+pub(in crate::linux) fn take_vsyscall(
+    registers: &mut Registers,
+    memory: &AddressSpace,
+) -> Option<Call> {
+    let Registers::X86(registers) = registers else { return None };
     let name = match registers.rip.0 {
         0xffff_ffff_ff60_0000 => Sysno::gettimeofday,
         0xffff_ffff_ff60_0400 => Sysno::time,
         0xffff_ffff_ff60_0800 => Sysno::getcpu,
         _ => return None,
     };
-    let [caller] = kernel.memory.read_words(GuestAddr(registers[Gpr::Rsp])).ok()?;
+    let [caller] = memory.read_words(GuestAddr(registers[Gpr::Rsp])).ok()?;
     registers.rip = GuestAddr(caller);
     registers[Gpr::Rsp] += 8;
     Some(Call { name: Some(name), number: name.id() as u64, ..pending_call(registers) })
@@ -142,7 +144,7 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
 
 /// Gives the current thread the result of an instruction that asks about the machine.
 pub(super) fn answer(kernel: &mut Kernel, query: Query) {
-    let (cycles, core) = (kernel.clock.cycles(), kernel.current_core());
+    let (cycles, core) = (kernel.clock().cycles(), kernel.current_core());
     let Cpu::X86(cpu) = &mut kernel.cpu else { return };
     let registers = kernel.threads.current_mut().registers.x86();
     let selector = registers[Gpr::Rcx] as u32;

@@ -5,9 +5,9 @@
 //! [`Carrier::serve`] must not use that storage, the C library or the allocator. It talks to the
 //! baton only through the atomics of its [`Record`].
 //!
-//! A *borrower* is a carrier in a process of its own that shares our memory, such as a `vfork`
-//! child. It can be killed at any moment and has other descriptors, so it never takes the baton by
-//! itself; it wakes its *sponsor*, a carrier in our process, instead.
+//! The carrier of a *vfork child* is a process of its own that shares our memory. It can be killed
+//! at any moment and has other descriptors, so it never takes the baton by itself. It wakes a
+//! carrier in our process instead, its *relay*.
 
 #![allow(unsafe_code)]
 
@@ -46,13 +46,13 @@ mod status {
 #[repr(C)]
 struct Record {
     status: AtomicU32,
-    /// Changed after anything that `serve` should look at, which sleeps on it.
-    doorbell: AtomicU32,
+    /// The futex that `serve` sleeps on. It is incremented after any change that `serve` must see.
+    wakeups: AtomicU32,
     baton_offered: AtomicBool,
     dismissed: AtomicBool,
     listed: AtomicBool,
     next_listed: CarrierCell,
-    sponsor: CarrierCell,
+    relay: CarrierCell,
     /// Set if the posted call is the `clone` that starts this other carrier.
     offspring: CarrierCell,
     call: [AtomicU64; 7],
@@ -158,8 +158,8 @@ impl Carrier {
         self.0.status.load(SeqCst) == status::GONE
     }
 
-    pub(in crate::linux) fn is_borrower(self) -> bool {
-        self.0.sponsor.get().is_some()
+    pub(in crate::linux) fn is_vfork_child(self) -> bool {
+        self.0.relay.get().is_some()
     }
 
     /// Whether its kernel thread has something else to do than run the baton.
@@ -185,7 +185,7 @@ impl Carrier {
     }
 
     fn call_and_wait(self, call: &HostCall, interruptible: bool) -> SysResult {
-        if !self.is_borrower() || self == baton::current_carrier() {
+        if !self.is_vfork_child() || self == baton::current_carrier() {
             self.take_over();
             return if interruptible { call.run_unless(&self.0.caught) } else { call.run() };
         }
@@ -209,7 +209,7 @@ impl Carrier {
         store_all(&self.0.call[1..], &call.arguments);
         self.change_status(status::IDLE, status::CALLING);
         if self != baton::current_carrier() {
-            self.ring();
+            self.wake();
         }
     }
 
@@ -224,7 +224,7 @@ impl Carrier {
         if earlier == 0 || deadline < earlier {
             self.0.alarm.store(deadline.max(1), SeqCst);
             if self != baton::current_carrier() {
-                self.ring();
+                self.wake();
             }
         }
     }
@@ -250,15 +250,15 @@ impl Carrier {
 
     /// Posts to `parent` the call that gives this carrier a process. Once that runs, it finishes a
     /// call of its own whose result is its id.
-    pub(in crate::linux) fn start_borrower(
+    pub(in crate::linux) fn start_vfork_child(
         self,
         clone: HostClone,
         mask: SignalSet,
         parent: Self,
-        sponsor: Self,
+        relay: Self,
     ) {
         let call = self.prepare(clone, mask);
-        self.0.sponsor.set(Some(sponsor));
+        self.0.relay.set(Some(relay));
         self.post_as(&HostCall::new(Sysno::gettid, []), false);
         parent.0.offspring.set(Some(self));
         parent.post(&call);
@@ -275,15 +275,15 @@ impl Carrier {
         self.0.status.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
     }
 
-    fn ring(self) {
-        self.0.doorbell.fetch_add(1, SeqCst);
+    fn wake(self) {
+        self.0.wakeups.fetch_add(1, SeqCst);
         let wake = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as u64;
-        let _ = HostCall::new(Sysno::futex, [pointer(&self.0.doorbell), wake, 1]).run();
+        let _ = HostCall::new(Sysno::futex, [pointer(&self.0.wakeups), wake, 1]).run();
     }
 
     pub(super) fn offer_baton(self) {
         self.0.baton_offered.store(true, SeqCst);
-        self.ring();
+        self.wake();
     }
 
     pub(super) fn suspended_at(self) -> &'static AtomicU64 {

@@ -27,7 +27,7 @@ impl CarrierPool {
         record.dismissed.store(false, SeqCst);
         record.caught.store(0, SeqCst);
         record.alarm.store(0, SeqCst);
-        record.sponsor.set(None);
+        record.relay.set(None);
         record.offspring.set(None);
         Ok(carrier)
     }
@@ -36,7 +36,7 @@ impl CarrierPool {
     pub(in crate::linux) fn retire(&mut self, carrier: Carrier) {
         carrier.set_owner(0);
         carrier.0.dismissed.store(true, SeqCst);
-        carrier.ring();
+        carrier.wake();
         self.retired.push_back(carrier);
     }
 
@@ -44,7 +44,7 @@ impl CarrierPool {
     /// count its threads or needs to be alone.
     pub(in crate::linux) fn await_retired(&self) {
         let is_leaving = |carrier: &Carrier| {
-            !carrier.is_gone() && !carrier.is_borrower() && *carrier != baton::current_carrier()
+            !carrier.is_gone() && !carrier.is_vfork_child() && *carrier != baton::current_carrier()
         };
         while self.retired.iter().any(is_leaving) {
             let _ = HostCall::new(Sysno::sched_yield, []).run();
@@ -52,10 +52,9 @@ impl CarrierPool {
     }
 
     /// Starts afresh in the child of a fork, where only the current carrier has a kernel thread.
-    pub(in crate::linux) fn after_fork(&mut self) {
-        self.retired.clear();
+    pub(in crate::linux) fn after_fork() {
         let survivor = baton::current_carrier();
-        survivor.0.sponsor.set(None);
+        survivor.0.relay.set(None);
         survivor.0.alarm.store(0, SeqCst);
         baton::drain_attention();
     }

@@ -35,7 +35,7 @@ impl Carrier {
         let slot = faults.unwrap_or(SIGNAL_SLOTS - 1);
         store_all(&self.0.signals[slot], &info.0);
         self.0.caught.fetch_or(1 << slot, SeqCst);
-        self.0.doorbell.fetch_add(1, SeqCst);
+        self.0.wakeups.fetch_add(1, SeqCst);
         self.report();
     }
 
@@ -43,18 +43,18 @@ impl Carrier {
         let record = self.0;
         let parent = HostCall::new(Sysno::getppid, []).run();
         loop {
-            let doorbell = record.doorbell.load(SeqCst);
+            let wakeups = record.wakeups.load(SeqCst);
             if record.baton_offered.swap(false, SeqCst)
-                || (!self.is_borrower() && baton::claim_if_needed())
+                || (!self.is_vfork_child() && baton::claim_if_needed())
             {
                 baton::hold(self);
             } else if record.status.load(SeqCst) == status::CALLING {
                 self.make_posted_call();
             } else if record.dismissed.load(SeqCst) {
                 let _ = HostCall::new(Sysno::exit, [0]).run();
-            } else if !self.is_borrower() {
-                self.sleep_until_rung_or_alarm(doorbell);
-            } else if self.sleep(doorbell, monotonic_time() + NANOSECONDS) == Err(Errno::ETIMEDOUT)
+            } else if !self.is_vfork_child() {
+                self.sleep_until_woken_or_alarm(wakeups);
+            } else if self.sleep(wakeups, monotonic_time() + NANOSECONDS) == Err(Errno::ETIMEDOUT)
                 && HostCall::new(Sysno::getppid, []).run() != parent
             {
                 // The process that ran our guest code has been killed.
@@ -73,7 +73,7 @@ impl Carrier {
         };
         self.0.result.store(encode(result), SeqCst);
         self.0.status.store(status::FINISHED, SeqCst);
-        if self.is_borrower() {
+        if self.is_vfork_child() {
             let wake = [pointer(&self.0.status), libc::FUTEX_WAKE as u64, 1];
             let _ = HostCall::new(Sysno::futex, wake).run();
         }
@@ -82,24 +82,24 @@ impl Carrier {
 
     fn report(self) {
         baton::request_attention(self);
-        if let Some(sponsor) = self.0.sponsor.get() {
-            sponsor.ring();
+        if let Some(relay) = self.0.relay.get() {
+            relay.wake();
         }
     }
 
-    fn sleep_until_rung_or_alarm(self, doorbell: u32) {
+    fn sleep_until_woken_or_alarm(self, wakeups: u32) {
         let alarm = self.0.alarm.load(SeqCst);
-        if self.sleep(doorbell, alarm) == Err(Errno::ETIMEDOUT) {
+        if self.sleep(wakeups, alarm) == Err(Errno::ETIMEDOUT) {
             let _ = self.0.alarm.compare_exchange(alarm, 0, SeqCst, SeqCst);
             self.report();
         }
     }
 
-    fn sleep(self, doorbell: u32, deadline: u64) -> SysResult {
+    fn sleep(self, wakeups: u32, deadline: u64) -> SysResult {
         let time = to_timespec(deadline);
         let timeout = if deadline == 0 { 0 } else { pointer(&time) };
         let wait = (libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG) as u64;
-        let arguments = [pointer(&self.0.doorbell), wait, doorbell.into(), timeout, 0, u64::MAX];
+        let arguments = [pointer(&self.0.wakeups), wait, wakeups.into(), timeout, 0, u64::MAX];
         HostCall::new(Sysno::futex, arguments).run()
     }
 

@@ -1,29 +1,37 @@
-//! The state of the kernel that the guest sees, and the start and end of its life.
+//! The parts of the kernel that the guest sees, and the operations that span several of them.
+//!
+//! Each part owns its state and knows nothing of the others. The system calls and the turn loop
+//! are built on this module, which knows nothing of them.
+
+mod calls;
+mod lifecycle;
+mod signals;
+mod waiting;
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
-use syscalls::Sysno;
 
+pub(super) use self::calls::{Outcome, Progress};
 use super::address_space::CodeChange;
 use super::arch::Cpu;
+use super::carriers::Carriers;
 use super::clock::Clock;
-use super::futex::FutexQueues;
+use super::futex::Futexes;
 use super::handover::Handover;
-use super::host::{self, Carrier, CarrierPool, HostCall, SysResult};
+use super::host::{self, Carrier, SysResult};
 use super::limits::Limits;
 use super::loader::Image;
-use super::multicore::Multicore;
 use super::random::Random;
-use super::scheduler::Scheduler;
-use super::signal::{self, Actions, SignalSet, ThreadSignals};
+use super::scheduler::{Cores, Scheduler};
+use super::signal::{self, Actions, ThreadSignals};
 use super::simulation::{Identities, Simulation};
 use super::thread::{Process, Thread, Threads};
 use super::{AddressSpace, HiddenFile, Launch, Loaded, procfs};
 use crate::processor::Processor;
-use crate::{Ending, ProcessEvent, ThreadId};
+use crate::{ProcessEvent, ThreadId};
 
 pub(super) struct Kernel<'a> {
     pub processor: &'a mut dyn Processor,
@@ -33,24 +41,14 @@ pub(super) struct Kernel<'a> {
     pub memory: AddressSpace,
     pub threads: Threads,
     pub scheduler: Scheduler,
-    pub futexes: FutexQueues,
-    pub clock: Clock,
+    pub futexes: Futexes,
     pub random: Random,
     /// Idle unless the run is deterministic.
     pub simulation: Simulation,
     pub identities: Identities,
     /// How many CPUs the guest is shown, if not the host's.
     pub cores: Option<u32>,
-    /// Set if those are simulated.
-    pub multicore: Option<Multicore>,
-    pub carriers: CarrierPool,
-    /// The threads that are children in processes of their own, but share our memory.
-    pub borrowers: Vec<ThreadId>,
-    /// A carrier without a guest thread, for the baton to run on when all others may be busy.
-    pub spare: Option<Carrier>,
-    /// Whether all carriers in this process have the same descriptors, directories and
-    /// credentials, so that any of them can make a call that needs no more.
-    pub carriers_are_alike: bool,
+    pub carriers: Carriers,
     /// emul's own executable, once its path may have become unreachable.
     pub own_executable: Option<HiddenFile>,
     notes: FxHashSet<String>,
@@ -77,34 +75,26 @@ impl<'a> Kernel<'a> {
             actions: Rc::new(RefCell::new(Actions::take_over_from_host())),
             limits: handover.limits.into(),
         });
-        let mut carriers = CarrierPool::default();
+        let mut carriers = Carriers::default();
         let first = Thread::new(Threads::FIRST, carriers.allocate()?, process, registers, signals);
         let default_cores = launch.deterministic_seed.map(|_| Launch::DETERMINISTIC_CORES);
+        let clock = Clock::new(launch.deterministic_seed.is_some(), handover.cycles);
+        let simulated_cores = (launch.cores.zip(launch.thread_costs))
+            .map(|(count, costs)| Cores::new(count.get(), costs));
         let mut kernel = Self {
             processor,
             simulation: Simulation::new(handover.has_relatives),
             identities,
             cores: launch.cores.map(u32::from).or(default_cores),
-            multicore: (launch.cores.zip(launch.thread_costs))
-                .map(|(cores, costs)| Multicore::new(cores.get(), costs)),
-            clock: Clock::new(launch.deterministic_seed.is_some(), handover.cycles),
             launch,
             cpu,
             image,
             memory,
-            threads: Threads::new(Thread {
-                tid: pid,
-                clock: handover.cycles,
-                filters: handover.filters,
-                ..first
-            }),
-            scheduler: Scheduler::default(),
-            futexes: FutexQueues::default(),
+            threads: Threads::new(Thread { tid: pid, filters: handover.filters, ..first }),
+            scheduler: Scheduler::new(Threads::FIRST, clock, simulated_cores),
+            futexes: Futexes::default(),
             random,
             carriers,
-            borrowers: Vec::new(),
-            spare: None,
-            carriers_are_alike: true,
             own_executable: None,
             notes: FxHashSet::default(),
         };
@@ -114,19 +104,30 @@ impl<'a> Kernel<'a> {
         Ok(kernel)
     }
 
-    pub(super) fn boot(&mut self) -> ! {
-        let _ = self.apply_mask(self.threads.current().signals.mask);
+    pub(super) fn boot(&mut self) {
+        let _ = self.apply_mask(self.threads.current().signals.mask());
         procfs::present_as(&self.image);
         self.notify(ProcessEvent::ThreadStarted { parent: None });
         self.report_code_changes();
         if !self.identities.are_simulated() {
             self.note_leak("its real process id, if it uses that");
         }
-        if self.multicore.is_some() { self.schedule_on_cores() } else { self.schedule() }
+    }
+
+    pub(super) fn clock(&self) -> &Clock {
+        self.scheduler.clock()
+    }
+
+    /// Tells the executor how threads have spent their time, where cores are simulated.
+    pub(super) fn report_spans(&mut self) {
+        for span in self.scheduler.take_spans() {
+            let registers = &self.threads[span.thread].registers;
+            self.processor.spent(span.thread, registers, &self.memory, span.times, span.activity);
+        }
     }
 
     pub(super) fn notify(&mut self, event: ProcessEvent<'_>) {
-        self.notify_of(self.threads.current, event);
+        self.notify_of(self.threads.current_id(), event);
     }
 
     pub(super) fn notify_of(&mut self, thread: ThreadId, event: ProcessEvent<'_>) {
@@ -143,7 +144,7 @@ impl<'a> Kernel<'a> {
     pub(super) fn note(&mut self, text: &str) {
         if !self.notes.contains(text) {
             self.notes.insert(text.to_owned());
-            let thread = self.threads.get(self.threads.current).or(self.threads.iter().next());
+            let thread = self.threads.get(self.threads.current_id()).or(self.threads.iter().next());
             if let Some(id) = thread.map(|thread| thread.id) {
                 self.notify_of(id, ProcessEvent::Note(text));
             }
@@ -167,8 +168,7 @@ impl<'a> Kernel<'a> {
     /// The cheapest carrier for a call that depends on the current thread only through its
     /// descriptors, directories and credentials.
     pub(super) fn nearest_carrier(&self) -> Carrier {
-        let own = self.carrier();
-        if self.carriers_are_alike && !own.is_borrower() { host::current_carrier() } else { own }
+        self.carriers.nearest(self.carrier())
     }
 
     /// The id under which `/proc` shows the current thread's descriptors and directories, if they
@@ -183,69 +183,5 @@ impl<'a> Kernel<'a> {
         if self.own_executable.is_none() {
             self.own_executable = File::open("/proc/self/exe").and_then(HiddenFile::duplicate).ok();
         }
-    }
-
-    /// Whether the current thread is the only one in its process.
-    pub(super) fn is_last_thread(&self) -> bool {
-        self.carrier().is_borrower() || self.threads.count() - self.borrowers.len() == 1
-    }
-
-    /// Ends the current thread's process. That only returns if it merely borrows our memory.
-    pub(super) fn end_process(&mut self, ending: Ending) {
-        let carrier = self.carrier();
-        if carrier.is_borrower() {
-            end_as(ending, carrier);
-            self.remove_thread(self.threads.current);
-            return;
-        }
-        let carrier = host::current_carrier();
-        let _ = signal::set_host_mask(carrier, SignalSet::ALL);
-        self.threads.current().process.limits.borrow().lift(carrier);
-        self.report_open_waits();
-        self.notify(ProcessEvent::Ending(ending));
-        self.dismiss_borrowers();
-        self.let_parent_catch_up();
-        end_as(ending, carrier);
-        // Only the first process of a PID namespace outlives a fatal signal of its own.
-        if let Ending::Signal(signal) = ending {
-            end_as(Ending::Exit(128 + signal as u8), carrier);
-        }
-    }
-
-    /// Children that borrow our memory cannot go on without the emul that runs them.
-    pub(super) fn dismiss_borrowers(&mut self) {
-        for id in std::mem::take(&mut self.borrowers) {
-            self.remove_thread(id);
-        }
-    }
-
-    /// Forgets a thread that has exited, or whose process is gone.
-    pub(super) fn remove_thread(&mut self, id: ThreadId) {
-        self.unschedule(id);
-        self.notify_of(id, ProcessEvent::ThreadEnded);
-        self.borrowers.retain(|&borrower| borrower != id);
-        let Some(thread) = self.threads.remove(id) else { return };
-        if thread.carrier.is_borrower() {
-            let traced = self.threads.iter().filter(|other| other.tracer == Some(id));
-            for other in traced.map(|other| other.id).collect::<Vec<_>>() {
-                self.resume(other);
-            }
-        }
-        if thread.tid == thread.process.pid.get() && !thread.carrier.is_borrower() {
-            // If the first kernel thread exited, most of /proc/self would go with it.
-            thread.carrier.set_owner(0);
-        } else {
-            self.carriers.retire(thread.carrier);
-        }
-    }
-}
-
-/// Ends the process that `carrier` is in.
-fn end_as(ending: Ending, carrier: Carrier) {
-    match ending {
-        Ending::Exit(status) => {
-            _ = carrier.call(&HostCall::new(Sysno::exit_group, [status.into()]))
-        }
-        Ending::Signal(signal) => _ = signal::raise_with_default_action(signal, carrier),
     }
 }

@@ -1,0 +1,121 @@
+//! Passes the guest's system calls to the host kernel, and gives threads their results.
+
+use std::time::Duration;
+
+use syscalls::Errno;
+
+use super::Kernel;
+use crate::linux::arch::Call;
+use crate::linux::clock::host_clock;
+use crate::linux::host::{self, HostCall, RESTART, SysResult};
+use crate::linux::syscall::{foreign, table};
+use crate::{ProcessEvent, SyscallRecord, ThreadId};
+
+/// How far a handler has got with a call.
+pub(in crate::linux) enum Progress {
+    Done(u64),
+    /// The thread is blocked, and gets its result when it is woken.
+    Blocked,
+    /// The call has no result: the thread is gone, or has other registers.
+    NoReturn,
+}
+
+pub(in crate::linux) type Outcome = SysResult<Progress>;
+
+impl Kernel<'_> {
+    pub(in crate::linux) fn begin_call(&mut self, call: Call) {
+        let thread = self.threads.current_mut();
+        thread.call = call;
+        if self.launch.time_syscalls {
+            thread.call_started = call_times();
+        }
+        self.scheduler.count_call();
+    }
+
+    /// Has the current thread make a call later, instead of now.
+    pub(in crate::linux) fn put_off(&mut self, call: Call) {
+        self.threads.current_mut().call = call;
+        self.finish_call(self.threads.current_id(), Err(RESTART));
+    }
+
+    /// The same call, for the host kernel.
+    pub(in crate::linux) fn host_call(&self, call: &Call) -> HostCall {
+        let mut arguments = call.arguments;
+        if self.identities.are_simulated() {
+            for &index in table::id_arguments(call) {
+                arguments[index] = i64::from(self.identities.to_host(call.int(index))) as u64;
+            }
+        }
+        HostCall { number: call.name.map_or(call.number, |name| name.id() as u64), arguments }
+    }
+
+    /// Passes on a call that does not block, and does not care which of our threads makes it.
+    pub(in crate::linux) fn call_nearby(&self, call: &Call) -> SysResult {
+        self.nearest_carrier().call(&self.host_call(call))
+    }
+
+    /// Passes on a call that does not block, as the current thread.
+    pub(in crate::linux) fn call_own(&self, call: &Call) -> SysResult {
+        self.carrier().call_unless_signalled(&self.host_call(call))
+    }
+
+    /// Passes on a call that makes it matter which kernel thread executes a guest thread's code,
+    /// such as one for a CPU-time timer or an affinity. From now on, that is always its own.
+    pub(in crate::linux) fn call_and_pin(&mut self, call: &Call) -> SysResult {
+        self.carriers.pin();
+        self.carrier().call(&self.host_call(call))
+    }
+
+    /// Passes on any call, as the current thread, without stalling the others.
+    pub(in crate::linux) fn forward(&mut self, call: &Call) -> Outcome {
+        let call = &if self.is_deterministic() { self.with_real_deadline(call)? } else { *call };
+        if self.may_block_in_place() {
+            return self.call_own(call).map(Progress::Done);
+        }
+        if self.is_deterministic() {
+            self.watch_blocking_call(call);
+        }
+        self.carrier().post(&self.host_call(call));
+        self.scheduler.wait_in_kernel();
+        Ok(Progress::Blocked)
+    }
+
+    pub(in crate::linux) fn finish_call(&mut self, id: ThreadId, mut result: SysResult) {
+        if self.cpu.foreign().is_some() {
+            result = result.and_then(|value| foreign::finish(self, &self.threads[id].call, value));
+        }
+        if self.is_deterministic() {
+            result = self.account_for_deadline(id, result);
+            let call = self.threads[id].call;
+            self.restore_guest_ids(&call, result);
+            result = self.make_repeatable(id, &call, result);
+        }
+        let thread = &mut self.threads[id];
+        if result != Err(Errno::EINTR) {
+            thread.signals.set_temporary_mask(None);
+        }
+        if result == Err(RESTART) {
+            return thread.restart_call();
+        }
+        let result = result.map_or_else(|error| -i64::from(error.into_raw()), |value| value as i64);
+        thread.registers.set_call_result(result as u64);
+
+        let (started, ended) = match self.launch.time_syscalls {
+            true => (thread.call_started, call_times()),
+            false => Default::default(),
+        };
+        let record = SyscallRecord {
+            name: thread.call.name.map_or("unknown", |name| name.name()),
+            arguments: thread.call.arguments,
+            result,
+            elapsed: Duration::from_nanos(ended.0.saturating_sub(started.0)),
+            cpu_time: Duration::from_nanos(ended.1.saturating_sub(started.1)),
+        };
+        self.notify_of(id, ProcessEvent::Syscall(&record));
+    }
+}
+
+/// The elapsed and the CPU time.
+fn call_times() -> (u64, u64) {
+    (host::monotonic_time(), host_clock(libc::CLOCK_PROCESS_CPUTIME_ID))
+}

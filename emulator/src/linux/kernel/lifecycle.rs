@@ -1,0 +1,136 @@
+//! The starts and ends of threads and processes.
+
+use syscalls::Sysno;
+
+use super::Kernel;
+use crate::linux::host::{self, Carrier, HostCall};
+use crate::linux::scheduler::State;
+use crate::linux::signal::{self, SignalSet};
+use crate::linux::thread::Thread;
+use crate::{Ending, GuestAddr, ProcessEvent, ThreadId};
+
+impl Kernel<'_> {
+    /// Adds a child of the current thread. It does not run until it is woken.
+    pub(in crate::linux) fn add_thread(&mut self, child: Thread, state: State) {
+        let id = child.id;
+        self.threads.insert(child);
+        self.scheduler.add(id, state);
+        self.notify_of(id, ProcessEvent::ThreadStarted { parent: Some(self.threads.current_id()) });
+        self.threads[id].work = self.processor.work(id);
+    }
+
+    /// Gives a new thread its id, which is also stored at `store_at` unless that is null.
+    pub(in crate::linux) fn set_tid(&mut self, id: ThreadId, tid: i32, store_at: GuestAddr) {
+        self.threads[id].tid = tid;
+        if store_at.0 != 0 {
+            let _ = self.memory.write_u32(store_at, tid as u32);
+        }
+    }
+
+    /// Called once a vfork child's process exists.
+    pub(super) fn vfork_child_started(
+        &mut self,
+        id: ThreadId,
+        host_pid: i32,
+        set_tid: GuestAddr,
+        clears_handlers: bool,
+    ) {
+        let thread = &self.threads[id];
+        let pid = self.identities.bind(thread.tid, host_pid);
+        thread.process.pid.set(pid);
+        if clears_handlers {
+            thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
+        }
+        self.set_tid(id, pid, set_tid);
+        self.scheduler.wake(id);
+    }
+
+    /// In the child of a fork, where only the current thread is left.
+    pub(in crate::linux) fn after_fork(&mut self) {
+        self.threads.after_fork();
+        self.carriers.after_fork();
+        self.scheduler.after_fork();
+        self.futexes.after_fork();
+        self.simulation.after_fork();
+        self.memory.lock_future_mappings(None);
+    }
+
+    /// Marks a dying thread's robust mutexes, passes on its locks, and tells whoever joins it.
+    pub(in crate::linux) fn release_futexes(&mut self, id: ThreadId) {
+        self.cancel_wait(id);
+        let Thread { tid, robust_list, clear_tid, .. } = self.threads[id];
+        self.futexes.release_all(tid as u32, robust_list, clear_tid, &self.memory);
+        self.wake_futex_waiters();
+    }
+
+    /// Reports the waits that the end of the program cuts short.
+    pub(in crate::linux) fn report_open_waits(&mut self) {
+        self.scheduler.close_spans(self.threads.current_id());
+        self.report_spans();
+    }
+
+    /// Whether the current thread is the only one in its process.
+    pub(in crate::linux) fn is_last_thread(&self) -> bool {
+        self.carrier().is_vfork_child()
+            || self.threads.count() - self.carriers.vfork_children().len() == 1
+    }
+
+    /// Ends the current thread's process. That only returns in a vfork child.
+    pub(in crate::linux) fn end_process(&mut self, ending: Ending) {
+        let carrier = self.carrier();
+        if carrier.is_vfork_child() {
+            end_as(ending, carrier);
+            self.remove_thread(self.threads.current_id());
+            return;
+        }
+        let carrier = host::current_carrier();
+        let _ = signal::set_host_mask(carrier, SignalSet::ALL);
+        self.threads.current().process.limits.borrow().lift(carrier);
+        self.report_open_waits();
+        self.notify(ProcessEvent::Ending(ending));
+        self.dismiss_vfork_children();
+        self.let_parent_catch_up();
+        end_as(ending, carrier);
+        // Only the first process of a PID namespace outlives a fatal signal of its own.
+        if let Ending::Signal(signal) = ending {
+            end_as(Ending::Exit(128 + signal as u8), carrier);
+        }
+    }
+
+    /// vfork children cannot go on without the emul that runs them.
+    pub(in crate::linux) fn dismiss_vfork_children(&mut self) {
+        for id in self.carriers.vfork_children().collect::<Vec<_>>() {
+            self.remove_thread(id);
+        }
+    }
+
+    /// Forgets a thread that has exited, or whose process is gone.
+    pub(in crate::linux) fn remove_thread(&mut self, id: ThreadId) {
+        self.cancel_wait(id);
+        self.scheduler.remove(id);
+        self.notify_of(id, ProcessEvent::ThreadEnded);
+        let Some(thread) = self.threads.remove(id) else { return };
+        if thread.carrier.is_vfork_child() {
+            for traced in self.threads.iter_mut().filter(|other| other.tracer == Some(id)) {
+                traced.tracer = None;
+                self.scheduler.resume(traced.id);
+            }
+        }
+        if thread.tid == thread.process.pid.get() && !thread.carrier.is_vfork_child() {
+            // If the first kernel thread exited, most of /proc/self would go with it.
+            thread.carrier.set_owner(0);
+        } else {
+            self.carriers.retire(thread.carrier);
+        }
+    }
+}
+
+/// Ends the process that `carrier` is in.
+fn end_as(ending: Ending, carrier: Carrier) {
+    match ending {
+        Ending::Exit(status) => {
+            _ = carrier.call(&HostCall::new(Sysno::exit_group, [status.into()]))
+        }
+        Ending::Signal(signal) => _ = signal::raise_with_default_action(signal, carrier),
+    }
+}

@@ -1,0 +1,117 @@
+//! Ends the waits of blocked threads: when a call finishes, a signal comes or a deadline passes.
+
+use syscalls::Errno;
+
+use super::Kernel;
+use crate::ThreadId;
+use crate::linux::clock::to_timespec;
+use crate::linux::futex::Woken;
+use crate::linux::host::{self, Carrier, RESTART, SysResult};
+use crate::linux::scheduler::{Cause, Restart, State, Wait};
+
+impl Kernel<'_> {
+    /// Returns once some thread can run.
+    pub(in crate::linux) fn await_runnable_thread(&mut self) {
+        loop {
+            self.retry_polls();
+            self.collect_news();
+            if !self.is_deterministic() {
+                self.carriers.release_spare();
+            }
+            if self.scheduler.ready_count() > 0 {
+                return;
+            }
+            self.idle();
+        }
+    }
+
+    fn idle(&mut self) {
+        let first = self.scheduler.next_deadline();
+        if self.is_deterministic() {
+            return self.idle_until(first.map(|(deadline, _)| deadline));
+        }
+        if let Some((deadline, id)) = first {
+            self.carriers.set_alarm(deadline, self.threads[id].carrier);
+        }
+        host::park();
+    }
+
+    /// Acts on finished calls, signals to waiting threads, and timeouts.
+    pub(in crate::linux) fn collect_news(&mut self) {
+        if host::needs_attention() {
+            host::drain_attention().into_iter().for_each(|carrier| self.attend(carrier));
+        }
+        while let Some(gone) = self.carriers.gone_vfork_child() {
+            self.release_futexes(gone);
+            self.remove_thread(gone);
+        }
+        while let Some((id, cause)) = self.scheduler.take_timed_out() {
+            match cause {
+                Cause::Sleep { .. } => self.wake(id, Ok(0)),
+                Cause::Poll => self.retry_poll(id, true),
+                Cause::Futex { .. } => self.wake(id, Err(Errno::ETIMEDOUT)),
+            }
+        }
+        self.fire_timers();
+    }
+
+    /// Acts on whatever has happened to a carrier.
+    pub(in crate::linux) fn attend(&mut self, carrier: Carrier) {
+        let id = ThreadId(carrier.owner());
+        if self.threads.get(id).is_none_or(|thread| thread.carrier != carrier) {
+            return;
+        }
+        match (self.scheduler.state(id), carrier.caught_signal()) {
+            (State::Runnable | State::Waiting(_), None) => {}
+            (State::Runnable, Some(_)) => self.scheduler.signalled(id),
+            (State::Waiting(wait), Some(signal)) => self.interrupt(id, wait, signal),
+            (State::InKernel, _) => {
+                if let Some(result) = carrier.take_result() {
+                    self.wake(id, result);
+                }
+            }
+            (State::Starting { set_tid, clears_handlers }, _) => {
+                if let Some(Ok(pid)) = carrier.take_result() {
+                    self.vfork_child_started(id, pid as i32, set_tid, clears_handlers);
+                }
+            }
+        }
+    }
+
+    fn interrupt(&mut self, id: ThreadId, wait: Wait, signal: i32) {
+        let action = self.threads[id].process.actions.borrow().get(signal);
+        let restarts = match wait.cause.restart() {
+            Restart::Always => true,
+            Restart::IfAsked if action.has(libc::SA_RESTART) => true,
+            _ => !action.is_handler(),
+        };
+        let mut error = if restarts { RESTART } else { Errno::EINTR };
+        if let (Cause::Sleep { remaining }, Some(deadline)) = (wait.cause, wait.deadline) {
+            let left = to_timespec(deadline.saturating_sub(self.clock().now()));
+            error = self.memory.write_optional(remaining, left).err().unwrap_or(error);
+        }
+        if wait.cause == Cause::Poll {
+            self.report_time_left(id);
+        }
+        self.wake(id, Err(error));
+    }
+
+    /// Ends a blocked thread's system call.
+    pub(in crate::linux) fn wake(&mut self, id: ThreadId, result: SysResult) {
+        self.cancel_wait(id);
+        self.finish_call(id, result);
+        self.scheduler.wake(id);
+    }
+
+    pub(super) fn cancel_wait(&mut self, id: ThreadId) {
+        self.futexes.cancel(id);
+        self.simulation.pollers.remove(&id);
+    }
+
+    /// Ends the calls of the threads that futex operations have woken.
+    pub(in crate::linux) fn wake_futex_waiters(&mut self) {
+        while let Some(Woken { thread, result }) = self.futexes.take_woken() {
+            self.wake(thread, Ok(result));
+        }
+    }
+}

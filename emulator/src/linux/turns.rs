@@ -1,0 +1,148 @@
+//! The turn loop, which runs the guest.
+//!
+//! Generated code is never interrupted, so signals, finished calls and timeouts are looked for
+//! between slices.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+use syscalls::Sysno;
+
+use super::arch::{self, Call, x86_64};
+use super::clock::CYCLES_PER_NANOSECOND;
+use super::kernel::Kernel;
+use super::scheduler::{CallKind, Executed};
+use super::thread::Thread;
+use super::{host, syscall};
+use crate::ThreadId;
+use crate::processor::{SliceReport, Stop, Work};
+use crate::registers::{Registers, XsaveArea};
+
+pub(super) fn run(kernel: &mut Kernel) -> ! {
+    kernel.boot();
+    loop {
+        kernel.await_runnable_thread();
+        let next = kernel.scheduler.begin_turn();
+        kernel.report_spans();
+        if let Some(id) = next {
+            kernel.threads.switch_to(id);
+            kernel.carriers.prepare_to_run(kernel.carrier());
+            take_turn(kernel, id);
+            kernel.scheduler.end_turn();
+        }
+    }
+}
+
+fn take_turn(kernel: &mut Kernel, id: ThreadId) {
+    loop {
+        kernel.deliver_signals();
+        if !kernel.scheduler.can_run(id) {
+            return;
+        }
+        let slice = run_slice(kernel);
+        kernel.scheduler.end_slice(&slice);
+        kernel.report_spans();
+        handle_stop(kernel, &slice);
+        if kernel.scheduler.must_give_way() {
+            return;
+        }
+        if !kernel.scheduler.has_instructions_left() {
+            // A thread that has the machine to itself moves to its own carrier, so that the host's
+            // view of who is busy, and with it profiling timers and affinity, is right.
+            if kernel.scheduler.is_quiet() && !kernel.carrier().is_vfork_child() {
+                kernel.carrier().take_over();
+            }
+            return;
+        }
+        let ready = kernel.scheduler.ready_count();
+        kernel.collect_news();
+        if kernel.scheduler.ready_count() > ready || !kernel.scheduler.can_run(id) {
+            return;
+        }
+    }
+}
+
+fn run_slice(kernel: &mut Kernel) -> Executed {
+    let has_company = kernel.threads.count() > 1;
+    let thread = kernel.threads.current_mut();
+    let (before, mut stop, mut report) = (thread.work, Stop::Syscall, SliceReport::default());
+    // The instruction of a restarted call was counted the first time.
+    if !thread.skip_to_restarted_call() {
+        let slice = kernel.scheduler.next_slice();
+        let started = (has_company && slice.placement.is_none()).then(host::monotonic_time);
+        stop = kernel.processor.run(slice, &mut thread.registers, &kernel.memory);
+        thread.work = kernel.processor.work(thread.id);
+        if slice.placement.is_some() {
+            report = kernel.processor.take_report();
+        }
+        thread.cpu_time += match started {
+            Some(started) => host::monotonic_time() - started,
+            None if has_company => work_since(before, thread).cycles / CYCLES_PER_NANOSECOND,
+            None => 0,
+        };
+    }
+    let only_read = stop == Stop::SliceOver && report.has_read && !report.has_written;
+    Executed {
+        work: work_since(before, thread),
+        stop,
+        call: (stop == Stop::Syscall).then(|| kind_of(&thread.registers.pending_call())),
+        report,
+        program_counter: thread.registers.program_counter(),
+        fingerprint: only_read.then(|| fingerprint(&thread.registers)).flatten(),
+    }
+}
+
+fn handle_stop(kernel: &mut Kernel, slice: &Executed) {
+    match slice.stop {
+        Stop::SliceOver => {}
+        Stop::Pause => kernel.scheduler.give_way(),
+        Stop::Syscall => system_call(kernel, slice.call.unwrap_or(CallKind::Other)),
+        Stop::LegacySyscall => syscall::handle_legacy(kernel),
+        Stop::Query(query) => arch::answer(kernel, query),
+        Stop::Fault(fault) => {
+            let registers = &mut kernel.threads.current_mut().registers;
+            match x86_64::take_vsyscall(registers, &kernel.memory) {
+                Some(call) => syscall::make(kernel, call),
+                None => kernel.raise_fault(fault),
+            }
+        }
+    }
+}
+
+fn system_call(kernel: &mut Kernel, kind: CallKind) {
+    let call = kernel.threads.current().registers.pending_call();
+    let is_admitted = kernel.scheduler.admit_call(kind);
+    kernel.report_spans();
+    if !is_admitted {
+        return kernel.put_off(call);
+    }
+    syscall::handle(kernel, call);
+    kernel.scheduler.end_call(kind);
+    kernel.report_spans();
+}
+
+fn kind_of(call: &Call) -> CallKind {
+    match call.name {
+        Some(Sysno::sched_yield) => CallKind::Yield,
+        Some(Sysno::exit) => CallKind::ExitThread,
+        Some(Sysno::futex) => {
+            let operation = call.int(1) & libc::FUTEX_CMD_MASK;
+            let waits = matches!(operation, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET);
+            CallKind::Futex { address: call.address(0), waits }
+        }
+        _ => CallKind::Other,
+    }
+}
+
+fn work_since(before: Work, thread: &Thread) -> Work {
+    Work {
+        instructions: thread.work.instructions.saturating_sub(before.instructions),
+        cycles: thread.work.cycles.saturating_sub(before.cycles),
+    }
+}
+
+fn fingerprint(registers: &Registers) -> Option<u64> {
+    let Registers::X86(registers) = registers else { return None };
+    let floats = &registers.extended.0[..XsaveArea::XMM + 16 * 16];
+    Some(FxBuildHasher.hash_one((registers.general, registers.rip, floats)))
+}
