@@ -7,6 +7,8 @@ mod architecture;
 mod counts;
 mod engine;
 mod host_cpu;
+#[cfg(test)]
+mod layers;
 mod linux;
 mod meter;
 mod native;

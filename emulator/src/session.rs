@@ -38,7 +38,7 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
         next_progress: PROGRESS_INTERVAL,
         last_slice,
     };
-    loaded.run(&mut session)
+    loaded.run(&mut session, crate::native::intercept_fault)
 }
 
 fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, Meter), String> {

@@ -1,15 +1,18 @@
 //! Chooses the kernel thread that makes a call, or that runs guest code.
 //!
 //! Moving to another carrier costs several microseconds, so emul stays where it is for as long as
-//! the guest could not tell. [`host`] says what carriers and the baton are.
+//! the guest could not tell. [`emul_carrier`] says what carriers and the baton are.
 
-use super::host::{self, Carrier, CarrierPool, HostClone, SysResult};
+use std::collections::VecDeque;
+
+use super::host::{self, Carrier, HostClone, SysResult};
 use super::signal::SignalSet;
 use crate::ThreadId;
 
 #[derive(Default)]
 pub(super) struct Carriers {
-    pool: CarrierPool,
+    /// Their memory is used again once their kernel threads are gone.
+    retired: VecDeque<Carrier>,
     /// The threads that are processes of their own, but share our memory.
     vfork_children: Vec<(ThreadId, Carrier)>,
     /// A carrier without a guest thread, for the baton to run on when all others may be busy.
@@ -23,24 +26,42 @@ pub(super) struct Carriers {
 impl Carriers {
     /// A carrier that has no kernel thread yet.
     pub(super) fn allocate(&mut self) -> SysResult<Carrier> {
-        self.pool.allocate()
+        let reused = self.retired.iter().position(|carrier| carrier.reuse());
+        reused.and_then(|index| self.retired.remove(index)).map_or_else(Carrier::new, Ok)
     }
 
     /// Ends a carrier's kernel thread.
     pub(super) fn retire(&mut self, carrier: Carrier) {
         self.vfork_children.retain(|child| child.1 != carrier);
-        self.pool.retire(carrier);
+        carrier.dismiss();
+        self.retired.push_back(carrier);
     }
 
     /// Waits until those are gone, for a guest that is about to count its threads or needs to be
     /// alone.
     pub(super) fn await_retired(&self) {
-        self.pool.await_retired();
+        let is_leaving = |carrier: &Carrier| {
+            !carrier.is_gone() && !carrier.is_vfork_child() && *carrier != host::current_carrier()
+        };
+        while self.retired.iter().any(is_leaving) {
+            std::thread::yield_now();
+        }
     }
 
     pub(super) fn after_fork(&mut self) {
         *self = Self::default();
-        CarrierPool::after_fork();
+        host::current_carrier().after_fork();
+        emul_carrier::take_attention(drop);
+    }
+
+    /// The carriers that have finished a call or caught a signal since the last time, oldest first.
+    pub(super) fn take_news(&mut self) -> Vec<Carrier> {
+        let mut carriers = Vec::new();
+        if emul_carrier::needs_attention() {
+            emul_carrier::take_attention(|carrier| carriers.push(carrier));
+            carriers.reverse();
+        }
+        carriers
     }
 
     pub(super) fn add_vfork_child(&mut self, id: ThreadId, carrier: Carrier) {
@@ -68,9 +89,14 @@ impl Carriers {
         self.are_pinned = true;
     }
 
+    /// Whether the running carrier has the same descriptors, directories and credentials.
+    pub(super) fn is_interchangeable(&self, carrier: Carrier) -> bool {
+        !self.have_diverged && !carrier.is_vfork_child()
+    }
+
     /// The cheapest carrier that has the same descriptors, directories and credentials as `own`.
     pub(super) fn nearest(&self, own: Carrier) -> Carrier {
-        if self.have_diverged || own.is_vfork_child() { own } else { host::current_carrier() }
+        if self.is_interchangeable(own) { host::current_carrier() } else { own }
     }
 
     /// Moves to a carrier that can run the code of the thread whose carrier is `own`.
@@ -102,7 +128,7 @@ impl Carriers {
     /// Ends the spare carrier, which the guest can see in `/proc`, unless a vfork child needs it.
     pub(super) fn release_spare(&mut self) {
         if let Some(spare) = self.spare.take_if(|_| self.vfork_children.is_empty()) {
-            self.pool.retire(spare);
+            self.retire(spare);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The time that sleeps and timeouts follow: the host's, or one that advances with executed work.
 
-use syscalls::{Errno, Sysno};
+use syscalls::Errno;
 
-use super::host::{self, HostCall, SysResult, pointer_mut};
+use super::host::{self, SysResult};
 
 pub(super) const NANOSECONDS: u64 = 1_000_000_000;
 /// The simulated machine runs at 3 GHz.
@@ -14,6 +14,7 @@ pub(super) const BOOT_DATE: u64 = 1_767_225_600 * NANOSECONDS - UPTIME;
 /// Nanoseconds on the guest's `CLOCK_MONOTONIC`.
 pub(super) type Instant = u64;
 
+#[derive(Clone, Copy)]
 pub(super) struct Clock {
     is_simulated: bool,
     /// The furthest that any thread's own clock has come.
@@ -70,12 +71,13 @@ impl Clock {
             && ![libc::CLOCK_PROCESS_CPUTIME_ID, libc::CLOCK_THREAD_CPUTIME_ID, 10].contains(&id)
     }
 
-    /// What a wall clock says, in nanoseconds.
+    /// What a wall clock or the process's CPU clock says, in nanoseconds.
     pub(super) fn read(&self, id: i32) -> u64 {
         use libc::{CLOCK_REALTIME, CLOCK_REALTIME_ALARM, CLOCK_REALTIME_COARSE, CLOCK_TAI};
         match id {
             libc::CLOCK_MONOTONIC => self.now(),
-            _ if !self.is_simulated => host_clock(id),
+            _ if !self.is_simulated => host::clock_time(id),
+            libc::CLOCK_PROCESS_CPUTIME_ID => self.cpu_time(),
             CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_REALTIME_ALARM | CLOCK_TAI => {
                 BOOT_DATE + self.now()
             }
@@ -92,12 +94,6 @@ impl Clock {
         let remaining = time.saturating_sub(self.read(id));
         self.after(remaining)
     }
-}
-
-pub(super) fn host_clock(id: i32) -> u64 {
-    let mut time = [0; 2];
-    let _ = HostCall::new(Sysno::clock_gettime, [id as u64, pointer_mut(&mut time)]).run();
-    from_timespec(time).unwrap_or(0)
 }
 
 pub(super) fn from_timespec([seconds, nanoseconds]: [u64; 2]) -> SysResult {

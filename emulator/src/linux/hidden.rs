@@ -11,6 +11,9 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::rc::{Rc, Weak};
 
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 /// A higher number would make the kernel's table, which every fork copies, needlessly large.
 const HIGHEST_START: u64 = 32768;
 /// How many numbers at the top of the table are tried first.
@@ -43,17 +46,21 @@ impl HiddenFile {
     }
 
     /// Takes over the descriptor whose number an earlier emul got from
-    /// [`Self::inherit_across_exec`].
+    /// [`Self::inherit_across_exec`]. Fails unless the descriptor has come through an `exec`.
     pub fn adopt(number: RawFd) -> io::Result<Self> {
         if let Some(known) = Self::with_number(number) {
             return Ok(known);
         }
-        // SAFETY: changes only a flag, and fails if the number is not open.
-        if unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
-            return Err(io::Error::last_os_error());
+        // SAFETY: this only reads a flag, and fails if the number is not open.
+        let flags = unsafe { libc::fcntl(number, libc::F_GETFD) };
+        if number <= libc::STDERR_FILENO || flags != 0 {
+            return Err(Errno::BADF.into());
         }
-        // SAFETY: it is open, and nothing else in this process owns it.
-        Ok(Self::register(unsafe { OwnedFd::from_raw_fd(number) }))
+        // SAFETY: it is open, and nothing in this process owns it: it is no standard stream, and
+        // everything that we open or adopt is closed on `exec`.
+        let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
+        fcntl_setfd(&descriptor, FdFlags::CLOEXEC)?;
+        Ok(Self::register(descriptor))
     }
 
     /// Keeps the file open in the emul that follows the guest's `exec`, and returns its number
@@ -116,14 +123,10 @@ impl Write for HiddenFile {
 
 /// Copies a descriptor to just beyond the soft limit if the hard one allows, else to just below.
 fn duplicate_high(original: RawFd) -> io::Result<OwnedFd> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls only access the struct that they are given.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
-    }
-    let preferred = limit.rlim_cur.clamp(1024, HIGHEST_START);
-    let mut lowest = preferred.min(limit.rlim_max.saturating_sub(BAND)).max(3);
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let [soft, hard] = [limit.current, limit.maximum].map(|limit| limit.unwrap_or(u64::MAX));
+    let mut lowest = soft.clamp(1024, HIGHEST_START).min(hard.saturating_sub(BAND)).max(3);
     let result = loop {
         // SAFETY: creates a descriptor and touches no memory.
         let copy = unsafe { libc::fcntl(original, libc::F_DUPFD_CLOEXEC, lowest as libc::c_int) };
@@ -137,7 +140,6 @@ fn duplicate_high(original: RawFd) -> io::Result<OwnedFd> {
         }
         lowest = lowest.saturating_sub(BAND).max(3);
     };
-    // SAFETY: only reads the struct.
-    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
+    let _ = setrlimit(Resource::Nofile, limit);
     result
 }

@@ -15,7 +15,7 @@ use libc::{
 };
 use syscalls::{Errno, Sysno};
 
-use super::host::{Carrier, HostCall, SysResult, pointer, pointer_mut};
+use super::host::{self, Carrier, HostCall, SysResult, pointer};
 
 /// The soft and the hard limit.
 pub(super) type Limit = [u64; 2];
@@ -42,7 +42,7 @@ impl Limits {
     }
 
     pub(super) fn get(&self, resource: u32, carrier: Carrier) -> SysResult<Limit> {
-        self.0.get(&resource).map_or_else(|| host_limit(resource, carrier), |&limit| Ok(limit))
+        self.0.get(&resource).map_or_else(|| host::limit(resource, carrier), |&limit| Ok(limit))
     }
 
     pub(super) fn set(&mut self, resource: u32, limit: Limit, carrier: Carrier) -> SysResult<()> {
@@ -54,7 +54,7 @@ impl Limits {
         if soft > hard {
             return Err(Errno::EINVAL);
         }
-        let mut host_hard = host_limit(resource, carrier)?[1];
+        let mut host_hard = host::limit(resource, carrier)?[1];
         if hard > self.get(resource, carrier)?[1] {
             if carrier.call(&HostCall::new(Sysno::geteuid, []))? != 0 {
                 return Err(Errno::EPERM);
@@ -77,7 +77,7 @@ impl Limits {
         for (&resource, &[_, hard]) in &self.0 {
             // The kernel has the other soft limits already.
             let soft = self.on_memory(resource).filter(|_| MEMORY.contains(&resource));
-            if let Ok([host_soft, host_hard]) = host_limit(resource, carrier) {
+            if let Ok([host_soft, host_hard]) = host::limit(resource, carrier) {
                 let limit = [soft.unwrap_or(host_soft), host_hard].map(|it| it.min(hard));
                 let _ = set_host_limit(resource, limit, carrier);
             }
@@ -88,7 +88,7 @@ impl Limits {
     pub(super) fn lift(&self, carrier: Carrier) {
         for resource in FILES {
             if (resource == RLIMIT_NOFILE || self.0.contains_key(&resource))
-                && let Ok([_, hard]) = host_limit(resource, carrier)
+                && let Ok([_, hard]) = host::limit(resource, carrier)
             {
                 let _ = set_host_limit(resource, [hard, hard], carrier);
             }
@@ -97,7 +97,7 @@ impl Limits {
 
     /// Runs `action` with the limits lifted.
     pub(super) fn while_lifted(&self, carrier: Carrier, action: impl FnOnce()) {
-        let before = FILES.map(|resource| (resource, host_limit(resource, carrier)));
+        let before = FILES.map(|resource| (resource, host::limit(resource, carrier)));
         self.lift(carrier);
         action();
         for (resource, limit) in before {
@@ -113,13 +113,6 @@ impl Limits {
         let entries = words.as_chunks().0.iter();
         Self(entries.map(|&[resource, soft, hard]| (resource as u32, [soft, hard])).collect())
     }
-}
-
-fn host_limit(resource: u32, carrier: Carrier) -> SysResult<Limit> {
-    let mut limit = [0; 2];
-    let arguments = [0, resource.into(), 0, pointer_mut(&mut limit)];
-    carrier.call(&HostCall::new(Sysno::prlimit64, arguments))?;
-    Ok(limit)
 }
 
 fn set_host_limit(resource: u32, limit: Limit, carrier: Carrier) -> SysResult<()> {

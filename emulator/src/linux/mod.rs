@@ -6,6 +6,7 @@
 
 mod address_space;
 mod arch;
+mod call;
 mod carriers;
 mod clock;
 mod futex;
@@ -17,6 +18,7 @@ mod kernel;
 mod launch;
 mod limits;
 mod loader;
+mod own_files;
 mod platform;
 mod procfs;
 mod random;
@@ -24,12 +26,12 @@ mod scheduler;
 mod seccomp;
 mod shared_counters;
 mod signal;
-mod simulation;
 mod startup;
 mod syscall;
 mod thread;
 mod thread_map;
 mod turns;
+mod world;
 
 pub(crate) use address_space::{AddressSpace, CodeRegion};
 pub use hidden::HiddenFile;
@@ -40,6 +42,7 @@ pub use startup::{Inheritance, Startup};
 
 use self::arch::Cpu;
 use self::handover::Handover;
+use self::host::FaultHook;
 use self::kernel::Kernel;
 use self::loader::Image;
 use self::random::Random;
@@ -97,8 +100,10 @@ impl Loaded {
         }
     }
 
-    /// Runs the guest, and ends the process as the guest would have.
-    pub(crate) fn run(self, processor: &mut dyn Processor) -> ! {
+    /// Runs the guest, and ends the process as the guest would have. `fault_hook` deals with the
+    /// faults of generated code.
+    pub(crate) fn run(self, processor: &mut dyn Processor, fault_hook: FaultHook) -> ! {
+        host::set_fault_hook(fault_hook);
         let started = Kernel::new(self, processor).and_then(|mut kernel| {
             host::start(kernel.threads.current().carrier, &mut || turns::run(&mut kernel))
         });

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use libc::*;
-use syscalls::{Errno, Sysno};
+use syscalls::Errno;
 
-use super::host::{Carrier, HostCall, SysResult, pointer};
+use super::host::{self, Carrier, SysResult};
 
 /// `struct seccomp_data`, as the words that a filter loads.
 pub(super) type Subject = [u32; 16];
@@ -150,11 +150,9 @@ impl Filters {
 
     /// Hands the filters to the kernel, for a program that will run natively.
     pub(super) fn enforce(&self, carrier: Carrier) -> SysResult<()> {
-        self.0.iter().try_for_each(|Filter(program)| {
-            let header = [program.len() as u64, pointer(&**program)];
-            let arguments = [SECCOMP_SET_MODE_FILTER.into(), 0, pointer(&header)];
-            carrier.call(&HostCall::new(Sysno::seccomp, arguments)).map(drop)
-        })
+        self.0
+            .iter()
+            .try_for_each(|Filter(program)| host::add_seccomp_filter(program, carrier).map(drop))
     }
 
     /// Each program, after its length.

@@ -5,8 +5,11 @@
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::AtomicU64;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Resource, getrlimit};
 
 use super::HiddenFile;
 
@@ -67,20 +70,11 @@ fn bytes(count: usize) -> u64 {
 }
 
 fn memory_file(length: u64) -> io::Result<HiddenFile> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: only writes the struct.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
     // Going past the limit would raise SIGXFSZ.
-    if limit.rlim_cur < length {
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < length) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    // SAFETY: only reads the name.
-    let number = unsafe { libc::memfd_create(c"emul".as_ptr(), libc::MFD_CLOEXEC) };
-    if number < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    let file = unsafe { File::from_raw_fd(number) };
+    let file = File::from(memfd_create(c"emul", MemfdFlags::CLOEXEC)?);
     file.set_len(length)?;
     HiddenFile::duplicate(file)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
-use super::arch::Call;
+use super::call::{Call, Signature};
 use super::host::Carrier;
 use super::limits::Limits;
 use super::seccomp::Filters;
@@ -29,6 +29,7 @@ pub(super) struct Thread {
     pub cpu_time: u64,
     /// The system call that it is making, or made last.
     pub call: Call,
+    pub signature: Signature,
     /// The elapsed and CPU time when that call began, if calls are timed.
     pub call_started: (u64, u64),
     /// The program counter and stack pointer at a call that is to be made again.
@@ -70,6 +71,7 @@ impl Thread {
             work: Work::default(),
             cpu_time: 0,
             call: Call::default(),
+            signature: Signature::default(),
             call_started: (0, 0),
             restart_at: None,
             clear_tid: GuestAddr(0),

@@ -8,14 +8,15 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use syscalls::Sysno;
 
-use super::arch::{self, Call, x86_64};
+use super::arch::{MachineState, x86_64};
+use super::call::Call;
 use super::clock::CYCLES_PER_NANOSECOND;
 use super::kernel::Kernel;
 use super::scheduler::{CallKind, Executed};
 use super::thread::Thread;
 use super::{host, syscall};
 use crate::ThreadId;
-use crate::processor::{SliceReport, Stop, Work};
+use crate::processor::{Query, SliceReport, Stop, Work};
 use crate::registers::{Registers, XsaveArea};
 
 pub(super) fn run(kernel: &mut Kernel) -> ! {
@@ -98,7 +99,7 @@ fn handle_stop(kernel: &mut Kernel, slice: &Executed) {
         Stop::Pause => kernel.scheduler.give_way(),
         Stop::Syscall => system_call(kernel, slice.call.unwrap_or(CallKind::Other)),
         Stop::LegacySyscall => syscall::handle_legacy(kernel),
-        Stop::Query(query) => arch::answer(kernel, query),
+        Stop::Query(query) => answer(kernel, query),
         Stop::Fault(fault) => {
             let registers = &mut kernel.threads.current_mut().registers;
             match x86_64::take_vsyscall(registers, &kernel.memory) {
@@ -107,6 +108,19 @@ fn handle_stop(kernel: &mut Kernel, slice: &Executed) {
             }
         }
     }
+}
+
+fn answer(kernel: &mut Kernel, query: Query) {
+    let core = kernel.current_core();
+    let thread = kernel.threads.current_mut();
+    let state = MachineState {
+        clock: kernel.scheduler.clock(),
+        core,
+        #[cfg(feature = "unicorn")]
+        instructions: thread.work.instructions,
+        random: &mut || kernel.world.random(),
+    };
+    kernel.cpu.answer(query, &mut thread.registers, state);
 }
 
 fn system_call(kernel: &mut Kernel, kind: CallKind) {

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::Ordering;
 
+use emul_carrier::SignalInfo;
+
 use super::arena::{ARENA_SIZE, ARENA_START};
 use super::exits::ExitId;
 use super::header::Header;
@@ -16,30 +18,32 @@ const TRAP_FLAG: i64 = 0x100;
 const ALIGNMENT_CHECK_FLAG: i64 = 0x4_0000;
 
 /// Says whether the fault was in generated code. If so, the handler has only to return.
-pub(crate) fn intercept_fault(info: &libc::siginfo_t, context: &mut libc::ucontext_t) -> bool {
-    let registers = &mut context.uc_mcontext.gregs;
+///
+/// # Safety
+///
+/// Only the handler may call it, with the registers of the code that it has interrupted.
+pub(crate) unsafe fn intercept_fault(info: &SignalInfo, registers: &mut [i64; 23]) -> bool {
     let start = ARENA_START.load(Ordering::Relaxed);
     let pc = registers[libc::REG_RIP as usize] as u64;
     if start == 0 || pc.wrapping_sub(start) >= u64::from(ARENA_SIZE) {
         return false;
     }
-    // SAFETY: generated code was running, so the engine holds no reference to the header, and
-    // every fault signal has an address.
-    let (header, address) = unsafe { (&mut *(start as *mut Header), info.si_addr()) };
+    // SAFETY: generated code was running, so the engine holds no reference to the header.
+    let header = unsafe { &mut *(start as *mut Header) };
     if step_over_misalignment(info, &mut registers[libc::REG_EFL as usize], header) {
         return true;
     }
     if registers[libc::REG_EFL as usize] & TRAP_FLAG != 0 {
         registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
         header.trap_flag_seen = 1;
-        if (info.si_signo, info.si_code) == (libc::SIGTRAP, libc::TRAP_TRACE) {
+        if (info.signal(), info.code()) == (libc::SIGTRAP, libc::TRAP_TRACE) {
             return true;
         }
     }
     header.fault = Fault {
-        signal: info.si_signo,
-        code: info.si_code,
-        address: GuestAddr(address as u64),
+        signal: info.signal(),
+        code: info.code(),
+        address: GuestAddr(info.address()),
         trap_number: registers[libc::REG_TRAPNO as usize] as u64,
         error_code: registers[libc::REG_ERR as usize] as u64,
     };
@@ -52,8 +56,8 @@ pub(crate) fn intercept_fault(info: &libc::siginfo_t, context: &mut libc::uconte
 /// Generated code makes misaligned accesses of its own, so a guest that sets the alignment-check
 /// flag, as the JVM does to identify the processor, gets no faults from it. Each such instruction
 /// is stepped over with the flag clear. Says whether that was all there was to this signal.
-fn step_over_misalignment(info: &libc::siginfo_t, flags: &mut i64, header: &mut Header) -> bool {
-    let cause = (info.si_signo, info.si_code);
+fn step_over_misalignment(info: &SignalInfo, flags: &mut i64, header: &mut Header) -> bool {
+    let cause = (info.signal(), info.code());
     if std::mem::take(&mut header.alignment_check_suspended) != 0 {
         *flags = *flags & !TRAP_FLAG | ALIGNMENT_CHECK_FLAG;
         return cause == (libc::SIGTRAP, libc::TRAP_TRACE);

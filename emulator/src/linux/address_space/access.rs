@@ -3,6 +3,7 @@
 use std::ffi::CString;
 
 use syscalls::Errno;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::AddressSpace;
 use crate::GuestAddr;
@@ -11,25 +12,31 @@ use crate::linux::host::{SysResult, copy_from_guest, copy_to_guest};
 impl AddressSpace {
     /// Copies as much as can be read, and returns its length.
     pub(crate) fn read_prefix(&self, address: GuestAddr, bytes: &mut [u8]) -> usize {
-        copy_from_guest(address, bytes)
+        copy_from_guest(address.0, bytes)
     }
 
     pub(crate) fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> Result<(), Errno> {
-        if copy_from_guest(address, bytes) == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+        if copy_from_guest(address.0, bytes) == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
     }
 
     pub(crate) fn write(&self, address: GuestAddr, bytes: &[u8]) -> Result<(), Errno> {
-        if copy_to_guest(address, bytes) == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+        if copy_to_guest(address.0, bytes) == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
     }
 
     pub(in crate::linux) fn read_u32(&self, address: GuestAddr) -> SysResult<u32> {
-        let mut bytes = [0; 4];
-        self.read(address, &mut bytes)?;
-        Ok(u32::from_le_bytes(bytes))
+        self.read_struct(address)
     }
 
     pub(in crate::linux) fn write_u32(&self, address: GuestAddr, value: u32) -> SysResult<()> {
         self.write(address, &value.to_le_bytes())
+    }
+
+    pub(in crate::linux) fn read_struct<T: FromBytes + IntoBytes>(
+        &self,
+        address: GuestAddr,
+    ) -> SysResult<T> {
+        let mut value = T::new_zeroed();
+        self.read(address, value.as_mut_bytes()).map(|()| value)
     }
 
     /// Most of the kernel's structs are arrays of 64-bit words.
@@ -37,9 +44,7 @@ impl AddressSpace {
         &self,
         address: GuestAddr,
     ) -> SysResult<[u64; N]> {
-        let mut words = [[0; 8]; N];
-        self.read(address, words.as_flattened_mut())?;
-        Ok(words.map(u64::from_le_bytes))
+        self.read_struct(address)
     }
 
     pub(in crate::linux) fn write_words<const N: usize>(
@@ -47,7 +52,7 @@ impl AddressSpace {
         address: GuestAddr,
         words: [u64; N],
     ) -> SysResult<()> {
-        self.write(address, words.map(u64::to_le_bytes).as_flattened())
+        self.write(address, words.as_bytes())
     }
 
     /// For an argument that may be a null pointer.

@@ -1,4 +1,9 @@
 //! Changes to the address space, each made in the kernel and in our own records together.
+//!
+//! Only pages that the records show as the guest's are ever unmapped, replaced or protected, and no
+//! Rust object lives in those.
+
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::path::Path;
@@ -40,12 +45,26 @@ impl MapRequest {
         }
     }
 
-    fn run_at(&self, address: u64, extra_flags: i32) -> SysResult {
+    /// Maps only where nothing is yet: at `address`, or with 0, wherever the kernel likes.
+    fn run_in_gap(&self, address: u64) -> SysResult {
+        // SAFETY: without `MAP_FIXED`, nothing is replaced.
+        unsafe {
+            self.run(
+                address,
+                self.flags & !MAP_FIXED | if address == 0 { 0 } else { MAP_FIXED_NOREPLACE },
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// With `MAP_FIXED`, the range must hold nothing of emul's.
+    unsafe fn run(&self, address: u64, flags: i32) -> SysResult {
         let protection = host_protection(self.protection);
-        let flags = (self.flags | extra_flags) as u64;
         let arguments =
-            [address, self.length, protection, flags, self.descriptor as u64, self.offset];
-        let call = HostCall::new(Sysno::mmap, arguments);
+            [address, self.length, protection, flags as u64, self.descriptor as u64, self.offset];
+        // SAFETY: the caller's promise.
+        let call = unsafe { HostCall::unchecked(Sysno::mmap, arguments) };
         self.carrier.map_or_else(|| call.run(), |carrier| carrier.call(&call))
     }
 }
@@ -67,13 +86,17 @@ pub(in crate::linux) fn page_range(start: u64, length: u64) -> SysResult<Range<u
     Ok(start..start.checked_add(round_to_pages(length)?).ok_or(Errno::ENOMEM)?)
 }
 
-fn host_unmap(range: &Range<u64>) -> SysResult {
-    HostCall::new(Sysno::munmap, [range.start, range.end - range.start]).run()
+/// # Safety
+///
+/// The range must hold nothing of emul's.
+unsafe fn host_unmap(range: &Range<u64>) -> SysResult {
+    // SAFETY: the caller's promise.
+    unsafe { HostCall::unchecked(Sysno::munmap, [range.start, range.end - range.start]) }.run()
 }
 
 fn host_reserve(range: Range<u64>) -> SysResult {
-    MapRequest::anonymous(range.clone(), PROT_NONE, libc::MAP_NORESERVE)
-        .run_at(range.start, MAP_FIXED_NOREPLACE)
+    MapRequest::anonymous(range.clone(), PROT_NONE, libc::MAP_NORESERVE | MAP_FIXED_NOREPLACE)
+        .run_in_gap(range.start)
 }
 
 impl AddressSpace {
@@ -91,10 +114,11 @@ impl AddressSpace {
             if self.overlaps_arena(&page_range(request.address, length)?) {
                 return Err(Errno::EEXIST);
             }
-            request.run_at(request.address, 0)?
+            request.run_in_gap(request.address)?
         } else if request.flags & MAP_FIXED != 0 {
             let range = page_range(request.address, length)?;
-            self.replacing(range, || request.run_at(request.address, 0))?
+            // SAFETY: `replacing` makes sure that the range holds nothing of emul's.
+            self.replacing(range, || unsafe { request.run(request.address, request.flags) })?
         } else {
             self.map_anywhere(&request, length)?
         };
@@ -113,20 +137,20 @@ impl AddressSpace {
         let hint = request.address & !(PAGE_SIZE - 1);
         if hint != 0
             && page_range(hint, length).is_ok_and(|range| self.is_vacant(&range))
-            && let Ok(start) = request.run_at(hint, MAP_FIXED_NOREPLACE)
+            && let Ok(start) = request.run_in_gap(hint)
         {
             return Ok(start);
         }
         if request.flags & (libc::MAP_32BIT | libc::MAP_HUGETLB) == 0
             && let Some(address) = self.gaps.find(length)
         {
-            match request.run_at(address, MAP_FIXED_NOREPLACE) {
+            match request.run_in_gap(address) {
                 // Something of emul's is in the way, or the file needs a special alignment.
                 Err(Errno::EEXIST | Errno::EINVAL) => {}
                 result => return result,
             }
         }
-        request.run_at(0, 0)
+        request.run_in_gap(0)
     }
 
     /// Runs `replace`, which overwrites `range`, unless some of that is emul's.
@@ -152,14 +176,16 @@ impl AddressSpace {
             Err(other) => Err(other),
         };
         if result.is_err() {
-            reserved.iter().for_each(|hole| _ = host_unmap(hole));
+            // SAFETY: the holes were reserved just now.
+            reserved.iter().for_each(|hole| _ = unsafe { host_unmap(hole) });
         }
         result
     }
 
     pub(in crate::linux) fn unmap(&mut self, range: Range<u64>) -> SysResult<()> {
         for part in self.owned_parts(range) {
-            host_unmap(&part)?;
+            // SAFETY: the part is the guest's.
+            unsafe { host_unmap(&part) }?;
             self.forget(part);
         }
         Ok(())
@@ -173,7 +199,9 @@ impl AddressSpace {
     ) -> SysResult<()> {
         let mut done = self.owned_prefix(&range);
         let length = done.end - done.start;
-        HostCall::new(Sysno::mprotect, [done.start, length, host_protection(protection)]).run()?;
+        let arguments = [done.start, length, host_protection(protection)];
+        // SAFETY: the range is the guest's.
+        unsafe { HostCall::unchecked(Sysno::mprotect, arguments) }.run()?;
         if protection & libc::PROT_GROWSDOWN != 0
             && let Some((whole, _)) = self.mappings.at(done.start)
         {
@@ -205,8 +233,9 @@ impl AddressSpace {
             return Err(Errno::EFAULT);
         }
         let call = |flags: i32, to: u64| {
-            HostCall::new(Sysno::mremap, [old.start, old_length, new_length, flags as u64, to])
-                .run()
+            let arguments = [old.start, old_length, new_length, flags as u64, to];
+            // SAFETY: the old range is the guest's, and `MREMAP_FIXED` only comes within `replacing`.
+            unsafe { HostCall::unchecked(Sysno::mremap, arguments) }.run()
         };
         let start = if flags & MREMAP_FIXED != 0 {
             self.replacing(page_range(destination, new_length)?, || call(flags, destination))?
@@ -240,6 +269,27 @@ impl AddressSpace {
             self.record(moved, mapping.moved_by(distance));
         }
         Ok(start)
+    }
+
+    /// Like the kernel, applies the advice to what is mapped, and then complains about any holes.
+    pub(in crate::linux) fn advise(&mut self, range: Range<u64>, advice: i32) -> SysResult<()> {
+        use libc::{MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_REMOVE};
+        const MADV_GUARD_INSTALL: i32 = 102;
+        if let MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE | MADV_REMOVE | MADV_GUARD_INSTALL =
+            advice
+        {
+            self.note_altered(range.clone());
+        }
+        let parts = self.owned_parts(range.clone());
+        // An empty range has the kernel check the advice.
+        for part in
+            parts.iter().cloned().chain(parts.is_empty().then_some(range.start..range.start))
+        {
+            let arguments = [part.start, part.end - part.start, advice as u64];
+            // SAFETY: the part is the guest's.
+            unsafe { HostCall::unchecked(Sysno::madvise, arguments) }.run()?;
+        }
+        if range.is_empty() || parts == [range] { Ok(()) } else { Err(Errno::ENOMEM) }
     }
 
     /// Starts the heap after the program, or wherever the layout has it.
@@ -284,7 +334,7 @@ impl AddressSpace {
             protection,
             libc::MAP_GROWSDOWN | libc::MAP_NORESERVE,
         )
-        .run_at(start, MAP_FIXED_NOREPLACE)?;
+        .run_in_gap(start)?;
         self.record(room, Mapping { protection, shared: false, backing: Backing::Stack });
         Ok(())
     }
@@ -298,7 +348,11 @@ impl AddressSpace {
         flags: i32,
     ) -> SysResult {
         let size = round_to_pages(size)?;
-        let call = |address| HostCall::new(Sysno::shmat, [segment, address, flags as u64]).run();
+        // SAFETY: only `SHM_REMAP` replaces anything, and that comes within `replacing` or with no
+        // address, which the kernel refuses.
+        let call = |address| {
+            unsafe { HostCall::unchecked(Sysno::shmat, [segment, address, flags as u64]) }.run()
+        };
         let start = if address == 0 {
             let chosen = self.gaps.find(size).filter(|_| flags & libc::SHM_REMAP == 0);
             call(chosen.unwrap_or(0)).or_else(|_| call(0))?
@@ -317,7 +371,8 @@ impl AddressSpace {
 
     /// `shmdt`.
     pub(in crate::linux) fn detach(&mut self, address: u64) -> SysResult<()> {
-        HostCall::new(Sysno::shmdt, [address]).run()?;
+        // SAFETY: emul attaches no segment of its own.
+        unsafe { HostCall::unchecked(Sysno::shmdt, [address]) }.run()?;
         let is_part = |mapping: &Mapping| matches!(mapping.backing, Backing::Segment { origin, .. } if origin == address);
         let first = self.mappings.within(address..u64::MAX).find(|(_, mapping)| is_part(mapping));
         if let Some((_, &Mapping { backing: Backing::Segment { size, .. }, .. })) = first {

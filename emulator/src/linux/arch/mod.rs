@@ -1,45 +1,18 @@
 //! All that the Linux layer needs to know about a guest's architecture.
 
-mod foreign;
+pub(super) mod foreign;
 pub(super) mod x86_64;
 
-use syscalls::Sysno;
-
 use self::foreign::ForeignCpu;
-use super::AddressSpace;
+use super::address_space::AddressSpace;
+use super::call::Call;
+use super::clock::Clock;
 use super::host::SysResult;
-use super::kernel::Kernel;
 use super::platform::Cache;
 use super::signal::{HandlerEntry, SavedSignalState};
 use crate::processor::Query;
 use crate::registers::{Gpr, Registers};
 use crate::{Architecture, CpuLevel, EngineKind, Foreign, GuestAddr, HostCpu, Launch, LaunchError};
-
-/// A system call as the guest made it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Call {
-    /// The host's name for it; `None` for one that is newer than emul.
-    pub name: Option<Sysno>,
-    /// In the guest's numbering.
-    pub number: u64,
-    pub arguments: [u64; 6],
-}
-
-impl Call {
-    pub(super) fn address(&self, index: usize) -> GuestAddr {
-        GuestAddr(self.arguments[index])
-    }
-
-    pub(super) fn with_argument(mut self, index: usize, value: u64) -> Self {
-        self.arguments[index] = value;
-        self
-    }
-
-    /// An argument that the kernel declares as `int`.
-    pub(super) fn int(&self, index: usize) -> i32 {
-        self.arguments[index] as i32
-    }
-}
 
 /// The processor that the guest is shown.
 pub(super) enum Cpu {
@@ -141,14 +114,27 @@ impl Cpu {
     }
 }
 
-/// Gives the current thread the result of an instruction that asks about the machine.
-pub(super) fn answer(kernel: &mut Kernel, query: Query) {
-    match query {
-        #[cfg(feature = "unicorn")]
-        Query::SystemRegister { number, into } => {
-            foreign::system_registers::read(kernel, number, into)
+/// What a thread may ask the machine about, beside its processor.
+pub(super) struct MachineState<'a> {
+    pub clock: &'a Clock,
+    pub core: u32,
+    /// How many the thread has executed.
+    #[cfg(feature = "unicorn")]
+    pub instructions: u64,
+    pub random: &'a mut dyn FnMut() -> u64,
+}
+
+impl Cpu {
+    /// Gives a thread the result of an instruction that asks about the machine.
+    pub(super) fn answer(&mut self, query: Query, registers: &mut Registers, state: MachineState) {
+        match (self, query) {
+            #[cfg(feature = "unicorn")]
+            (_, Query::SystemRegister { number, into }) => {
+                foreign::system_registers::read(number, into, registers, &state)
+            }
+            (Self::X86(cpu), _) => x86_64::answer(cpu, query, registers.x86(), state),
+            (Self::Foreign(_), _) => {}
         }
-        _ => x86_64::answer(kernel, query),
     }
 }
 

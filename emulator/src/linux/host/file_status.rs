@@ -1,12 +1,15 @@
 //! What kind of file a descriptor is open on.
 
+#![allow(unsafe_code)]
+
 use std::mem::offset_of;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 
+use emul_carrier::SysResult;
 use syscalls::Sysno;
 
-use super::call::{HostCall, SysResult, pointer_mut};
+use super::queries::ask;
 
 #[derive(Clone, Copy)]
 pub(in crate::linux) struct FileStatus {
@@ -22,8 +25,9 @@ pub(in crate::linux) struct FileStatus {
 
 impl FileStatus {
     pub(in crate::linux) fn of(descriptor: RawFd) -> SysResult<Self> {
-        let mut words = [0_u64; size_of::<libc::stat>() / 8];
-        HostCall::new(Sysno::fstat, [descriptor as u64, pointer_mut(&mut words)]).run()?;
+        const WORDS: usize = size_of::<libc::stat>() / 8;
+        // SAFETY: the answer is a `struct stat`.
+        let words = unsafe { ask::<WORDS>(None, Sysno::fstat, [descriptor as u64, 0, 0, 0], 1) }?;
         Ok(Self {
             kind: words[offset_of!(libc::stat, st_mode) / 8] as u32 & libc::S_IFMT,
             file_system: words[offset_of!(libc::stat, st_dev) / 8],

@@ -1,17 +1,24 @@
-//! The host kernel, without the C library in between. This is the layer's machine-level code.
+//! The host kernel: carriers and raw calls from [`emul_carrier`], and safe forms of emul's own calls.
 
-mod baton;
-mod call;
-mod carrier;
-mod copy;
+mod controls;
 mod file_status;
-mod handler;
+mod queries;
+mod staging;
 
-pub(super) use baton::{current_carrier, drain_attention, needs_attention, park, start};
-pub(super) use call::{
-    HostCall, RESTART, SysResult, auxiliary_value, errno_of, monotonic_time, pointer, pointer_mut,
+pub(super) use controls::{add_seccomp_filter, describe_memory, expire_timer};
+pub(crate) use emul_carrier::FaultHook;
+pub(super) use emul_carrier::{
+    Carrier, Disposition, HostCall, HostClone, RESTART, SysResult, copy_from_guest, copy_to_guest,
+    current_carrier, is_ignored, park, pointer, set_disposition, set_fault_hook, start, swap_mask,
 };
-pub(super) use carrier::{Carrier, CarrierPool, HostClone};
-pub(super) use copy::{copy_from_guest, copy_to_guest};
 pub(super) use file_status::FileStatus;
-pub(super) use handler::{Disposition, set_disposition_call};
+pub(super) use queries::{
+    auxiliary_value, clock_time, file_system_type, has_no_new_privileges, limit, monotonic_time,
+    pending_signals, segment_size,
+};
+pub(super) use staging::{stage, stage_path};
+use syscalls::Errno;
+
+pub(super) fn errno_of(error: impl Into<std::io::Error>) -> Errno {
+    error.into().raw_os_error().map_or(Errno::EINVAL, Errno::new)
+}

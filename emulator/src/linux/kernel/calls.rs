@@ -5,10 +5,9 @@ use std::time::Duration;
 use syscalls::Errno;
 
 use super::Kernel;
-use crate::linux::arch::Call;
-use crate::linux::clock::host_clock;
+use crate::linux::arch::foreign;
+use crate::linux::call::{Call, Signature};
 use crate::linux::host::{self, HostCall, RESTART, SysResult};
-use crate::linux::syscall::{foreign, table};
 use crate::{ProcessEvent, SyscallRecord, ThreadId};
 
 /// How far a handler has got with a call.
@@ -23,9 +22,9 @@ pub(in crate::linux) enum Progress {
 pub(in crate::linux) type Outcome = SysResult<Progress>;
 
 impl Kernel<'_> {
-    pub(in crate::linux) fn begin_call(&mut self, call: Call) {
+    pub(in crate::linux) fn begin_call(&mut self, call: Call, signature: Signature) {
         let thread = self.threads.current_mut();
-        thread.call = call;
+        (thread.call, thread.signature) = (call, signature);
         if self.launch.time_syscalls {
             thread.call_started = call_times();
         }
@@ -38,15 +37,15 @@ impl Kernel<'_> {
         self.finish_call(self.threads.current_id(), Err(RESTART));
     }
 
-    /// The same call, for the host kernel.
+    /// The current thread's call, or a variant of it, for the host kernel.
     pub(in crate::linux) fn host_call(&self, call: &Call) -> HostCall {
         let mut arguments = call.arguments;
-        if self.identities.are_simulated() {
-            for &index in table::id_arguments(call) {
-                arguments[index] = i64::from(self.identities.to_host(call.int(index))) as u64;
+        if self.world.ids().are_simulated() {
+            for &index in self.threads.current().signature.ids {
+                arguments[index] = i64::from(self.world.ids().to_host(call.int(index))) as u64;
             }
         }
-        HostCall { number: call.name.map_or(call.number, |name| name.id() as u64), arguments }
+        Call { arguments, ..*call }.for_host()
     }
 
     /// Passes on a call that does not block, and does not care which of our threads makes it.
@@ -66,14 +65,19 @@ impl Kernel<'_> {
         self.carrier().call(&self.host_call(call))
     }
 
+    /// Whether nothing else in the process could need attention while the current thread blocks.
+    pub(in crate::linux) fn may_block_in_place(&self) -> bool {
+        self.threads.count() == 1 && self.next_timer().is_none()
+    }
+
     /// Passes on any call, as the current thread, without stalling the others.
     pub(in crate::linux) fn forward(&mut self, call: &Call) -> Outcome {
-        let call = &if self.is_deterministic() { self.with_real_deadline(call)? } else { *call };
+        let call = &self.with_real_deadline(call)?;
         if self.may_block_in_place() {
             return self.call_own(call).map(Progress::Done);
         }
-        if self.is_deterministic() {
-            self.watch_blocking_call(call);
+        if let Some(determinism) = self.world.determinism_mut() {
+            determinism.blocks_in(call);
         }
         self.carrier().post(&self.host_call(call));
         self.scheduler.wait_in_kernel();
@@ -81,15 +85,14 @@ impl Kernel<'_> {
     }
 
     pub(in crate::linux) fn finish_call(&mut self, id: ThreadId, mut result: SysResult) {
-        if self.cpu.foreign().is_some() {
-            result = result.and_then(|value| foreign::finish(self, &self.threads[id].call, value));
+        let call = self.threads[id].call;
+        if let (Some(architecture), Ok(value)) = (self.cpu.foreign(), result) {
+            result = foreign::calls::finish_call(architecture, &call, value, &self.memory);
         }
-        if self.is_deterministic() {
-            result = self.account_for_deadline(id, result);
-            let call = self.threads[id].call;
-            self.restore_guest_ids(&call, result);
-            result = self.make_repeatable(id, &call, result);
-        }
+        result = self.account_for_deadline(id, result);
+        let repeatable =
+            self.with_determinism(id, |it, caller| it.after_call(caller, &call, result));
+        result = repeatable.unwrap_or(result);
         let thread = &mut self.threads[id];
         if result != Err(Errno::EINTR) {
             thread.signals.set_temporary_mask(None);
@@ -117,5 +120,5 @@ impl Kernel<'_> {
 
 /// The elapsed and the CPU time.
 fn call_times() -> (u64, u64) {
-    (host::monotonic_time(), host_clock(libc::CLOCK_PROCESS_CPUTIME_ID))
+    (host::monotonic_time(), host::clock_time(libc::CLOCK_PROCESS_CPUTIME_ID))
 }

@@ -36,7 +36,7 @@ impl Kernel<'_> {
         clears_handlers: bool,
     ) {
         let thread = &self.threads[id];
-        let pid = self.identities.bind(thread.tid, host_pid);
+        let pid = self.world.ids().bind(thread.tid, host_pid);
         thread.process.pid.set(pid);
         if clears_handlers {
             thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
@@ -46,12 +46,12 @@ impl Kernel<'_> {
     }
 
     /// In the child of a fork, where only the current thread is left.
-    pub(in crate::linux) fn after_fork(&mut self) {
+    pub(in crate::linux) fn after_fork(&mut self, seed: u64) {
         self.threads.after_fork();
         self.carriers.after_fork();
         self.scheduler.after_fork();
         self.futexes.after_fork();
-        self.simulation.after_fork();
+        self.world.after_fork(seed);
         self.memory.lock_future_mappings(None);
     }
 

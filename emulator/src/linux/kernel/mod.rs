@@ -4,6 +4,7 @@
 //! are built on this module, which knows nothing of them.
 
 mod calls;
+mod deterministic;
 mod lifecycle;
 mod signals;
 mod waiting;
@@ -15,21 +16,21 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 pub(super) use self::calls::{Outcome, Progress};
-use super::address_space::CodeChange;
+use super::address_space::{AddressSpace, CodeChange};
 use super::arch::Cpu;
 use super::carriers::Carriers;
 use super::clock::Clock;
 use super::futex::Futexes;
 use super::handover::Handover;
+use super::hidden::HiddenFile;
 use super::host::{self, Carrier, SysResult};
 use super::limits::Limits;
 use super::loader::Image;
-use super::random::Random;
 use super::scheduler::{Cores, Scheduler};
-use super::signal::{self, Actions, ThreadSignals};
-use super::simulation::{Identities, Simulation};
+use super::signal::{Actions, SignalSet, ThreadSignals};
 use super::thread::{Process, Thread, Threads};
-use super::{AddressSpace, HiddenFile, Launch, Loaded, procfs};
+use super::world::{Determinism, Identities, World};
+use super::{Launch, Loaded, own_files};
 use crate::processor::Processor;
 use crate::{ProcessEvent, ThreadId};
 
@@ -42,10 +43,7 @@ pub(super) struct Kernel<'a> {
     pub threads: Threads,
     pub scheduler: Scheduler,
     pub futexes: Futexes,
-    pub random: Random,
-    /// Idle unless the run is deterministic.
-    pub simulation: Simulation,
-    pub identities: Identities,
+    pub world: World,
     /// How many CPUs the guest is shown, if not the host's.
     pub cores: Option<u32>,
     pub carriers: Carriers,
@@ -69,7 +67,7 @@ impl<'a> Kernel<'a> {
         });
         let pid = identities.to_guest(std::process::id() as i32);
         // The handler needs the carrier's stack, so signals wait until the first thread runs.
-        let signals = ThreadSignals::new(signal::block_all());
+        let signals = ThreadSignals::new(host::swap_mask(SignalSet::ALL));
         let process = Rc::new(Process {
             pid: pid.into(),
             actions: Rc::new(RefCell::new(Actions::take_over_from_host())),
@@ -81,10 +79,17 @@ impl<'a> Kernel<'a> {
         let clock = Clock::new(launch.deterministic_seed.is_some(), handover.cycles);
         let simulated_cores = (launch.cores.zip(launch.thread_costs))
             .map(|(count, costs)| Cores::new(count.get(), costs));
-        let mut kernel = Self {
+        let world = match launch.deterministic_seed {
+            Some(_) => {
+                let mut determinism = Determinism::new(identities, random, handover.has_relatives);
+                determinism.timers_mut().set_alarm(handover.alarm, &clock)?;
+                World::Deterministic(Box::new(determinism))
+            }
+            None => World::Real,
+        };
+        Ok(Self {
             processor,
-            simulation: Simulation::new(handover.has_relatives),
-            identities,
+            world,
             cores: launch.cores.map(u32::from).or(default_cores),
             launch,
             cpu,
@@ -93,23 +98,18 @@ impl<'a> Kernel<'a> {
             threads: Threads::new(Thread { tid: pid, filters: handover.filters, ..first }),
             scheduler: Scheduler::new(Threads::FIRST, clock, simulated_cores),
             futexes: Futexes::default(),
-            random,
             carriers,
             own_executable: None,
             notes: FxHashSet::default(),
-        };
-        if handover.alarm != [0; 2] {
-            kernel.set_alarm(handover.alarm)?;
-        }
-        Ok(kernel)
+        })
     }
 
     pub(super) fn boot(&mut self) {
         let _ = self.apply_mask(self.threads.current().signals.mask());
-        procfs::present_as(&self.image);
+        own_files::present_as(&self.image);
         self.notify(ProcessEvent::ThreadStarted { parent: None });
         self.report_code_changes();
-        if !self.identities.are_simulated() {
+        if !self.world.ids().are_simulated() {
             self.note_leak("its real process id, if it uses that");
         }
     }
@@ -160,6 +160,21 @@ impl<'a> Kernel<'a> {
         }
     }
 
+    /// The CPU that the current thread is said to run on.
+    pub(super) fn current_core(&self) -> u32 {
+        let id = self.threads.current_id();
+        self.scheduler.core_of(id).unwrap_or_else(|| {
+            let allowed = self.allowed_cores(id);
+            allowed[(id.0 as usize - 1) % allowed.len()]
+        })
+    }
+
+    /// Never empty.
+    pub(super) fn allowed_cores(&self, id: ThreadId) -> Vec<u32> {
+        let all = || (0..self.cores.unwrap_or(1)).collect();
+        self.scheduler.affinity(id).map_or_else(all, <[u32]>::to_vec)
+    }
+
     /// The current thread's carrier.
     pub(super) fn carrier(&self) -> Carrier {
         self.threads.current().carrier
@@ -175,7 +190,7 @@ impl<'a> Kernel<'a> {
     /// may differ from those of the carrier that is running.
     pub(super) fn foreign_view(&self) -> Option<i32> {
         let is_foreign = self.nearest_carrier() != host::current_carrier();
-        is_foreign.then(|| self.identities.to_host(self.threads.current().tid))
+        is_foreign.then(|| self.world.ids().to_host(self.threads.current().tid))
     }
 
     /// Keeps `exec` followable after a change of root or credentials.

@@ -77,7 +77,9 @@ impl Kernel<'_> {
 
     fn act_on(&mut self, info: SignalInfo) {
         let signal = info.signal();
-        let info = if self.is_deterministic() { self.repeatable_signal_info(info) } else { info };
+        let id = self.threads.current_id();
+        let info =
+            self.with_determinism(id, |it, _| it.repeatable_signal_info(info)).unwrap_or(info);
         let action = self.action(signal);
         if action.is_fatal(signal) {
             self.end_process(Ending::Signal(signal));

@@ -38,9 +38,7 @@ impl Kernel<'_> {
 
     /// Acts on finished calls, signals to waiting threads, and timeouts.
     pub(in crate::linux) fn collect_news(&mut self) {
-        if host::needs_attention() {
-            host::drain_attention().into_iter().for_each(|carrier| self.attend(carrier));
-        }
+        self.carriers.take_news().into_iter().for_each(|carrier| self.attend(carrier));
         while let Some(gone) = self.carriers.gone_vfork_child() {
             self.release_futexes(gone);
             self.remove_thread(gone);
@@ -105,7 +103,9 @@ impl Kernel<'_> {
 
     pub(super) fn cancel_wait(&mut self, id: ThreadId) {
         self.futexes.cancel(id);
-        self.simulation.pollers.remove(&id);
+        if let Some(determinism) = self.world.determinism_mut() {
+            determinism.end_poll(id);
+        }
     }
 
     /// Ends the calls of the threads that futex operations have woken.

@@ -5,9 +5,8 @@ use syscalls::{Errno, Sysno};
 
 use super::{HIGHEST_SIGNAL, SignalSet, mask_call};
 use crate::GuestAddr;
-use crate::linux::host::{Carrier, Disposition, HostCall, SysResult, set_disposition_call};
+use crate::linux::host::{self, Carrier, Disposition, HostCall, SysResult};
 
-pub(in crate::linux) const SA_RESTORER: u64 = 0x0400_0000;
 /// The flags that the kernel keeps.
 const KNOWN_FLAGS: u64 = 0xdc00_0807;
 /// The flags that take effect before a handler runs.
@@ -81,17 +80,13 @@ impl Actions {
     pub(in crate::linux) fn take_over_from_host() -> Self {
         let mut actions = Self([Action::default(); _]);
         for signal in SignalSet::ALL.without(SignalSet::UNBLOCKABLE).iter() {
-            let mut old = [0; 4];
-            let (disposition, flags) = Action::default().mirror(signal);
-            let mut call = set_disposition_call(signal, disposition, flags, &mut old);
-            if disposition == Disposition::Default {
-                // Only ask: setting it would discard a pending signal.
-                call.arguments[1] = 0;
-            }
-            if call.run().is_ok() && Action::from_words(old).is_ignore() {
-                actions.0[signal as usize - 1] = Action::IGNORE;
-                let (disposition, flags) = Action::IGNORE.mirror(signal);
-                let _ = set_disposition_call(signal, disposition, flags, &mut old).run();
+            let is_ignored = host::is_ignored(signal);
+            let action = if is_ignored { Action::IGNORE } else { Action::default() };
+            actions.0[signal as usize - 1] = action;
+            let (disposition, flags) = action.mirror(signal);
+            // Setting the default again would discard a pending signal.
+            if disposition != Disposition::Default {
+                let _ = host::set_disposition(signal, disposition, flags, None);
             }
         }
         actions
@@ -145,7 +140,7 @@ impl Actions {
 }
 
 fn install(signal: i32, (disposition, flags): (Disposition, u64), carrier: Carrier) -> SysResult {
-    carrier.call(&set_disposition_call(signal, disposition, flags, &mut [0; 4]))
+    host::set_disposition(signal, disposition, flags, Some(carrier))
 }
 
 /// Lets the host kernel do to `carrier`'s process what `signal` does by default.

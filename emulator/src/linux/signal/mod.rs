@@ -12,72 +12,14 @@
 mod action;
 mod delivery;
 
-pub(super) use action::{Action, Actions, SA_RESTORER, raise_with_default_action};
+pub(super) use action::{Action, Actions, raise_with_default_action};
 pub(super) use delivery::ThreadSignals;
+pub(super) use emul_carrier::{HIGHEST_SIGNAL, SA_RESTORER, SignalInfo, SignalSet};
 use syscalls::Sysno;
 
-use super::host::{Carrier, HostCall, SysResult, pointer, pointer_mut};
+use super::host::{Carrier, HostCall, SysResult, pointer};
 use crate::GuestAddr;
 use crate::processor::Fault;
-
-pub(super) const HIGHEST_SIGNAL: i32 = 64;
-
-/// The kernel's `sigset_t`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct SignalSet(pub u64);
-
-impl SignalSet {
-    pub(super) const ALL: Self = Self(u64::MAX);
-    pub(super) const FAULTS: Self =
-        Self::of(&[libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV]);
-    pub(super) const ASYNCHRONOUS: Self = Self(!Self::FAULTS.0);
-    pub(super) const UNBLOCKABLE: Self = Self::of(&[libc::SIGKILL, libc::SIGSTOP]);
-
-    pub(super) const fn of(signals: &[i32]) -> Self {
-        match signals {
-            [] => Self(0),
-            [first, rest @ ..] => Self(1 << (*first - 1) | Self::of(rest).0),
-        }
-    }
-
-    pub(super) fn contains(self, signal: i32) -> bool {
-        (1..=HIGHEST_SIGNAL).contains(&signal) && self.0 >> (signal - 1) & 1 != 0
-    }
-
-    pub(super) fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub(super) fn with(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    pub(super) fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
-    pub(super) fn iter(self) -> impl Iterator<Item = i32> {
-        (1..=HIGHEST_SIGNAL).filter(move |&signal| self.contains(signal))
-    }
-}
-
-/// The kernel's `siginfo_t`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SignalInfo(pub [u64; 16]);
-
-impl SignalInfo {
-    /// `fields` are the first words of the part that depends on the signal.
-    pub(super) fn new(signal: i32, code: i32, fields: &[u64]) -> Self {
-        let mut words = [0; 16];
-        words[..2].copy_from_slice(&[signal as u64, u64::from(code as u32)]);
-        words[2..][..fields.len()].copy_from_slice(fields);
-        Self(words)
-    }
-
-    pub(super) fn signal(&self) -> i32 {
-        self.0[0] as i32
-    }
-}
 
 /// The kernel's `stack_t`, as it was set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,13 +77,4 @@ pub(super) fn mask_call(mask: &SignalSet) -> HostCall {
 /// Mirrors a guest's mask on a carrier. Fails with `RESTART` if a signal has been caught.
 pub(super) fn set_host_mask(carrier: Carrier, mask: SignalSet) -> SysResult<()> {
     carrier.call_unless_signalled(&mask_call(&mask.without(SignalSet::FAULTS))).map(drop)
-}
-
-/// Blocks every signal on the calling kernel thread, and returns the mask that it had.
-pub(super) fn block_all() -> SignalSet {
-    let mut call = mask_call(&SignalSet::ALL);
-    let mut before = SignalSet::default();
-    call.arguments[2] = pointer_mut(&mut before.0);
-    let _ = call.run();
-    before
 }

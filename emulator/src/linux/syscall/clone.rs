@@ -10,12 +10,11 @@ use libc::{
     CLONE_THREAD, CLONE_VFORK, CLONE_VM,
 };
 use syscalls::{Errno, Sysno};
+use zerocopy::FromBytes;
 
-use crate::linux::arch::Call;
-use crate::linux::clock::host_clock;
+use crate::linux::call::Call;
 use crate::linux::host::{self, Carrier, HostClone, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
-use crate::linux::random::Random;
 use crate::linux::scheduler::State;
 use crate::linux::signal::SignalSet;
 use crate::linux::thread::{Process, Thread};
@@ -26,6 +25,23 @@ const CLEAR_HANDLERS: u64 = 1 << 32;
 /// The flags that are about the guest's state, which the host kernel must not apply to emul's.
 const EMULATED_FLAGS: u64 =
     (CLONE_SETTLS | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID) as u64 | CLEAR_HANDLERS;
+
+/// The kernel's `struct clone_args`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct CloneArguments {
+    flags: u64,
+    pidfd: u64,
+    child_tid: u64,
+    parent_tid: u64,
+    exit_signal: u64,
+    stack: u64,
+    stack_size: u64,
+    thread_pointer: u64,
+    set_tid: u64,
+    set_tid_size: u64,
+    cgroup: u64,
+}
 
 #[derive(Default)]
 struct Request {
@@ -39,8 +55,7 @@ struct Request {
 
 pub(super) fn clone(kernel: &mut Kernel, call: &Call) -> Outcome {
     let mut request = Request::read(kernel, call)?;
-    request.simulated_id = kernel.identities.reserve(&mut kernel.random);
-    kernel.simulation.has_relatives |= !request.has(CLONE_THREAD);
+    request.simulated_id = kernel.world.reserve_id(!request.has(CLONE_THREAD));
     match (request.has(CLONE_VM), request.has(CLONE_THREAD)) {
         (false, _) => fork(kernel, &request).map(Progress::Done),
         (true, true) => start_thread(kernel, &request).map(Progress::Done),
@@ -62,7 +77,7 @@ impl Request {
     }
 
     fn read_clone3(kernel: &Kernel, call: &Call) -> SysResult<Self> {
-        const KNOWN_SIZE: usize = 88;
+        const KNOWN_SIZE: usize = size_of::<CloneArguments>();
         let mut bytes = match call.arguments[1] {
             _ if !kernel.launch.clone3 => return Err(Errno::ENOSYS),
             ..64 => return Err(Errno::EINVAL),
@@ -74,20 +89,8 @@ impl Request {
             return Err(Errno::E2BIG);
         }
         bytes.resize(KNOWN_SIZE, 0);
-        let words = std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
-        let [
-            flags,
-            pidfd,
-            child_tid,
-            parent_tid,
-            exit_signal,
-            stack,
-            stack_size,
-            thread_pointer,
-            set_tid,
-            set_tid_size,
-            cgroup,
-        ] = words;
+        let given = CloneArguments::read_from_bytes(&bytes).map_err(|_| Errno::EINVAL)?;
+        let CloneArguments { flags, stack, stack_size, thread_pointer, .. } = given;
         let contradicts = flags & CLEAR_HANDLERS != 0 && flags & CLONE_SIGHAND as u64 != 0;
         if contradicts || (stack == 0) != (stack_size == 0) {
             return Err(Errno::EINVAL);
@@ -95,13 +98,13 @@ impl Request {
         let clone = HostClone {
             use_clone3: true,
             flags,
-            pidfd,
-            child_tid,
-            parent_tid,
-            exit_signal,
-            set_tid,
-            set_tid_size,
-            cgroup,
+            pidfd: given.pidfd,
+            child_tid: given.child_tid,
+            parent_tid: given.parent_tid,
+            exit_signal: given.exit_signal,
+            set_tid: given.set_tid,
+            set_tid_size: given.set_tid_size,
+            cgroup: given.cgroup,
         };
         Ok(Self { clone, stack: GuestAddr(stack) + stack_size, thread_pointer, simulated_id: 0 })
     }
@@ -152,7 +155,7 @@ fn start_thread(kernel: &mut Kernel, request: &Request) -> SysResult {
     }
     if kernel.threads.count() == 1 {
         let parent = kernel.threads.current_mut();
-        parent.cpu_time = parent.cpu_time.max(host_clock(libc::CLOCK_THREAD_CPUTIME_ID));
+        parent.cpu_time = parent.cpu_time.max(host::clock_time(libc::CLOCK_THREAD_CPUTIME_ID));
     }
     let child = new_thread(kernel, request, carrier, kernel.threads.current().process.clone());
     let id = child.id;
@@ -189,7 +192,7 @@ fn start_vfork_child(kernel: &mut Kernel, request: &Request) -> SysResult<()> {
 
 /// Tells the parent the id that the guest knows a child by, and returns it.
 fn announce_child(kernel: &Kernel, request: &Request, host_id: u64) -> i32 {
-    let id = kernel.identities.bind(request.simulated_id, host_id as i32);
+    let id = kernel.world.ids().bind(request.simulated_id, host_id as i32);
     if request.has(libc::CLONE_PARENT_SETTID) {
         let _ = kernel.memory.write_u32(GuestAddr(request.clone.parent_tid), id as u32);
     }
@@ -216,27 +219,23 @@ fn new_thread(
 }
 
 fn fork(kernel: &mut Kernel, request: &Request) -> SysResult {
-    // The kernel copies only the calling thread, which must therefore have the baton.
     let (home, own) = (host::current_carrier(), kernel.carrier());
-    own.take_over();
-    let storage = Default::default();
-    let result = own.call_unless_signalled(&request.for_host().call(&storage));
+    let result = own.fork(request.for_host());
     if own.is_vfork_child() && result != Ok(0) {
         home.take_over();
     }
-    let (child, seed) = (result?, kernel.random.next());
+    let (child, seed) = (result?, kernel.world.random());
     if child != 0 {
         return Ok(announce_child(kernel, request, child) as u64);
     }
-    kernel.random = Random::new(seed);
+    kernel.after_fork(seed);
     become_child(kernel, request);
     Ok(0)
 }
 
 fn become_child(kernel: &mut Kernel, request: &Request) {
-    kernel.after_fork();
     let id = kernel.threads.current_id();
-    let pid = kernel.identities.bind(request.simulated_id, std::process::id() as i32);
+    let pid = kernel.world.ids().bind(request.simulated_id, std::process::id() as i32);
     kernel.set_tid(id, pid, request.child_tid(CLONE_CHILD_SETTID));
     let thread = kernel.threads.current_mut();
     thread.process.pid.set(pid);

@@ -2,27 +2,9 @@
 
 use syscalls::{Errno, Sysno};
 
-use crate::ThreadId;
-use crate::linux::arch::Call;
+use crate::linux::call::Call;
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
-
-impl Kernel<'_> {
-    /// The CPU that the current thread is said to run on.
-    pub(in crate::linux) fn current_core(&self) -> u32 {
-        if let Some(core) = self.scheduler.core_of(self.threads.current_id()) {
-            return core;
-        }
-        let allowed = self.allowed_cores(self.threads.current_id());
-        allowed[(self.threads.current_id().0 as usize - 1) % allowed.len()]
-    }
-
-    /// Never empty.
-    fn allowed_cores(&self, id: ThreadId) -> Vec<u32> {
-        let all = || (0..self.cores.unwrap_or(1)).collect();
-        self.scheduler.affinity(id).map_or_else(all, <[u32]>::to_vec)
-    }
-}
 
 pub(super) fn getcpu(kernel: &mut Kernel, call: &Call) -> SysResult {
     if kernel.cores.is_none() {

@@ -4,19 +4,12 @@ use std::os::fd::RawFd;
 
 use syscalls::{Errno, Sysno};
 
-use crate::linux::arch::Call;
-use crate::linux::host::{FileStatus, HostCall, SysResult, errno_of, pointer, pointer_mut};
+use crate::linux::call::Call;
+use crate::linux::hidden::HiddenFile;
+use crate::linux::host::{self, FileStatus, HostCall, SysResult, errno_of};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::platform::descriptor::{Entries, Simulated};
-use crate::linux::simulation::waiting;
-use crate::linux::{HiddenFile, procfs};
-
-pub(super) fn refuse_hidden(call: &Call, arguments: &[usize]) -> SysResult<()> {
-    match arguments.iter().any(|&index| HiddenFile::with_number(call.int(index)).is_some()) {
-        true => Err(Errno::EBADF),
-        false => Ok(()),
-    }
-}
+use crate::linux::procfs;
 
 pub(super) fn dup_onto(kernel: &mut Kernel, call: &Call) -> SysResult {
     vacate(kernel, call.int(1))?;
@@ -74,8 +67,10 @@ pub(super) fn ioctl(kernel: &mut Kernel, call: &Call) -> Outcome {
             kernel.call_nearby(call).map(Progress::Done)
         }
         TIOCSPGRP => {
-            let group = kernel.identities.to_host(kernel.memory.read_u32(call.address(2))? as i32);
-            kernel.call_own(&call.with_argument(2, pointer(&group))).map(Progress::Done)
+            let group = kernel.world.ids().to_host(kernel.memory.read_u32(call.address(2))? as i32);
+            kernel
+                .call_own(&call.with_address(2, host::stage(kernel.carrier(), &group)))
+                .map(Progress::Done)
         }
         _ => kernel.forward(call),
     }
@@ -87,7 +82,7 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
     if kernel.may_block_in_place() || kernel.foreign_view().is_some() {
         return kernel.forward(call);
     }
-    if kernel.is_deterministic() && waiting::completes_in_place(kernel, call) {
+    if kernel.world.determinism().is_some_and(|it| it.completes_in_place(call)) {
         return kernel.call_own(call).map(Progress::Done);
     }
     let descriptor = call.arguments[0];
@@ -109,9 +104,8 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
 }
 
 fn is_on_virtual_file_system(descriptor: RawFd) -> bool {
-    let mut status = [0_i64; size_of::<libc::statfs>() / 8];
-    let _ = HostCall::new(Sysno::fstatfs, [descriptor as u64, pointer_mut(&mut status)]).run();
-    [libc::PROC_SUPER_MAGIC, libc::TRACEFS_MAGIC, libc::FUSE_SUPER_MAGIC].contains(&status[0])
+    let virtual_types = [libc::PROC_SUPER_MAGIC, libc::TRACEFS_MAGIC, libc::FUSE_SUPER_MAGIC];
+    host::file_system_type(descriptor).is_ok_and(|kind| virtual_types.contains(&kind))
 }
 
 /// Leaves the hidden files out of a listing of `/proc/self/fd`.

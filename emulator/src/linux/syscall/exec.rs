@@ -11,15 +11,18 @@ use std::path::{Path, PathBuf};
 
 use syscalls::{Errno, Sysno};
 
-use crate::linux::arch::Call;
+use crate::linux::Launch;
+use crate::linux::address_space::AddressSpace;
+use crate::linux::call::Call;
 use crate::linux::handover::Handover;
-use crate::linux::host::{HostCall, SysResult, pointer, pointer_mut};
+use crate::linux::hidden::HiddenFile;
+use crate::linux::host::{self, HostCall, SysResult, pointer};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::loader::{Obstacle, Program, quoted};
-use crate::linux::procfs::{self, OwnFile};
+use crate::linux::own_files::OwnFile;
+use crate::linux::procfs::{self};
 use crate::linux::seccomp::Filters;
 use crate::linux::signal::{SignalSet, mask_call, set_host_mask};
-use crate::linux::{AddressSpace, HiddenFile, Launch};
 use crate::{ExecPlan, GuestAddr, ProcessEvent};
 
 /// The kernel's limits on one string, and on all of them.
@@ -52,7 +55,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
     let reason = request.reason_to_run_natively(view, &name, &kernel.launch)?;
     let error = match kernel.processor.plan_exec(&name, &arguments, reason.is_none()) {
         ExecPlan::Follow(own_arguments) if reason.is_none() => {
-            kernel.follow(&request, name, own_arguments, arguments)
+            follow(kernel, &request, name, own_arguments, arguments)
         }
         plan => {
             if let (ExecPlan::Follow(_), Some(reason)) = (plan, reason) {
@@ -61,7 +64,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
                     quoted(&name)
                 ));
             }
-            kernel.replace_image(&request.call(0), true)
+            replace_image(kernel, &request.call(0), true)
         }
     };
     if error == Errno::ENOEXEC && kernel.cpu.foreign().is_some() && !kernel.carrier().is_gone() {
@@ -210,95 +213,91 @@ fn c_string(text: OsString) -> CString {
     CString::new(text.into_vec()).unwrap_or_default()
 }
 
-/// Each of these only returns if the kernel refuses, or if the current thread is a vfork child.
-impl Kernel<'_> {
-    fn follow(
-        &mut self,
-        request: &Request,
-        program: PathBuf,
-        mut own_arguments: Vec<OsString>,
-        mut arguments: Vec<OsString>,
-    ) -> Errno {
-        let carrier = self.carrier();
-        let fcntl = |descriptor: RawFd, command: i32, value: i32| {
-            carrier.call(&HostCall::new(
-                Sysno::fcntl,
-                [descriptor, command, value].map(|it| it as u64),
-            ))
-        };
-        let copy = request.descriptor().map(|descriptor| fcntl(descriptor, libc::F_DUPFD, 3));
-        let copy = match copy.transpose() {
-            Ok(copy) => copy.map(|descriptor| descriptor as RawFd),
-            Err(error) => return error,
-        };
-        let handover = Handover {
-            first_argument: std::mem::replace(&mut arguments[0], program.into()),
-            program: copy,
-            limits: self.threads.current().process.limits.borrow().clone(),
-            filters: self.threads.current().filters.clone(),
-            seed: self.random.next(),
-            cycles: self.clock().cycles(),
-            has_relatives: self.simulation.has_relatives,
-            alarm: if carrier.is_vfork_child() { [0; 2] } else { self.alarm_setting() },
-            identities: self.identities.inherit_across_exec(),
-        };
-        own_arguments.insert(own_arguments.len().min(1), handover.encode());
-        let strings: Vec<_> = own_arguments.into_iter().chain(arguments).map(c_string).collect();
-        let vector: Vec<_> = strings.iter().map(|string| pointer(&**string)).chain([0]).collect();
-        let (folder, path, flags) = match &self.own_executable {
-            Some(file) => (file.number(), c"", libc::AT_EMPTY_PATH),
-            None => (libc::AT_FDCWD, c"/proc/self/exe", 0),
-        };
-        let call =
-            [folder as u64, pointer(path), pointer(&*vector), request.environment.0, flags as u64];
+/// Only returns if the kernel refuses, or in a vfork child.
+fn follow(
+    kernel: &mut Kernel,
+    request: &Request,
+    program: PathBuf,
+    mut own_arguments: Vec<OsString>,
+    mut arguments: Vec<OsString>,
+) -> Errno {
+    let carrier = kernel.carrier();
+    let fcntl = |descriptor: RawFd, command: i32, value: i32| {
+        carrier.call(&HostCall::new(Sysno::fcntl, [descriptor, command, value].map(|it| it as u64)))
+    };
+    let copy = request.descriptor().map(|descriptor| fcntl(descriptor, libc::F_DUPFD, 3));
+    let copy = match copy.transpose() {
+        Ok(copy) => copy.map(|descriptor| descriptor as RawFd),
+        Err(error) => return error,
+    };
+    let alarm = kernel.world.determinism().map(|it| it.timers().alarm(kernel.clock()));
+    let handover = Handover {
+        first_argument: std::mem::replace(&mut arguments[0], program.into()),
+        program: copy,
+        limits: kernel.threads.current().process.limits.borrow().clone(),
+        filters: kernel.threads.current().filters.clone(),
+        seed: kernel.world.random(),
+        cycles: kernel.clock().cycles(),
+        has_relatives: kernel.world.has_relatives(),
+        alarm: alarm.filter(|_| !carrier.is_vfork_child()).unwrap_or_default(),
+        identities: kernel.world.ids().inherit_across_exec(),
+    };
+    own_arguments.insert(own_arguments.len().min(1), handover.encode());
+    let strings: Vec<_> = own_arguments.into_iter().chain(arguments).map(c_string).collect();
+    let vector: Vec<_> = strings.iter().map(|string| pointer(&**string)).chain([0]).collect();
+    let (folder, path, flags) = match &kernel.own_executable {
+        Some(file) => (file.number(), c"", libc::AT_EMPTY_PATH),
+        None => (libc::AT_FDCWD, c"/proc/self/exe", 0),
+    };
+    let call =
+        [folder as u64, pointer(path), pointer(&*vector), request.environment.0, flags as u64];
 
-        let inherited: Vec<_> =
-            HiddenFile::all().into_iter().filter(HiddenFile::is_inherited).collect();
-        inherited.iter().for_each(|file| _ = fcntl(file.number(), libc::F_SETFD, 0));
-        let error = self.replace_image(&HostCall::new(Sysno::execveat, call), false);
-        inherited.iter().for_each(|file| _ = fcntl(file.number(), libc::F_SETFD, libc::FD_CLOEXEC));
-        if let Some(copy) = copy {
-            let _ = carrier.call(&HostCall::new(Sysno::close, [copy as u64]));
-        }
-        error
+    let inherited: Vec<_> =
+        HiddenFile::all().into_iter().filter(HiddenFile::is_inherited).collect();
+    inherited.iter().for_each(|file| _ = fcntl(file.number(), libc::F_SETFD, 0));
+    let error = replace_image(kernel, &HostCall::new(Sysno::execveat, call), false);
+    inherited.iter().for_each(|file| _ = fcntl(file.number(), libc::F_SETFD, libc::FD_CLOEXEC));
+    if let Some(copy) = copy {
+        let _ = carrier.call(&HostCall::new(Sysno::close, [copy as u64]));
     }
+    error
+}
 
-    fn replace_image(&mut self, call: &HostCall, is_native: bool) -> Errno {
-        let carrier = self.carrier();
-        let thread = self.threads.current();
-        let (process, mask) = (thread.process.clone(), thread.signals.mask());
-        let filters = if is_native { thread.filters.clone() } else { Filters::default() };
-        // An ignored fault signal stays ignored in the new program, but the host catches it.
-        let ignored = SignalSet::FAULTS.iter().filter(|&signal| self.action(signal).is_ignore());
-        let mut reset = SignalSet::of(&ignored.collect::<Vec<_>>());
-        if !carrier.is_vfork_child() {
-            if let Err(error) = set_host_mask(carrier, SignalSet::ALL) {
-                return error;
-            }
-            self.report_open_waits();
-            self.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
-            self.dismiss_vfork_children();
-            // What arrived meanwhile goes to the new program. Handling it here and starting again
-            // would never end under a fast timer.
-            let mut pending = SignalSet::default();
-            let _ = HostCall::new(Sysno::rt_sigpending, [pointer_mut(&mut pending.0), 8]).run();
-            reset = reset.with(pending.without(mask));
+/// Only returns if the kernel refuses, or in a vfork child.
+fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno {
+    let carrier = kernel.carrier();
+    let thread = kernel.threads.current();
+    let (process, mask) = (thread.process.clone(), thread.signals.mask());
+    let filters = if is_native { thread.filters.clone() } else { Filters::default() };
+    // An ignored fault signal stays ignored in the new program, but the host catches it.
+    let ignored = SignalSet::FAULTS.iter().filter(|&signal| kernel.action(signal).is_ignore());
+    let mut reset = SignalSet::of(&ignored.collect::<Vec<_>>());
+    if !carrier.is_vfork_child() {
+        if let Err(error) = set_host_mask(carrier, SignalSet::ALL) {
+            return error;
         }
-        if is_native {
-            self.note_leak("a program that runs natively");
-            process.limits.borrow().enforce(carrier);
-        }
-        process.actions.borrow().prepare_for_exec(reset, carrier);
-        let result = (carrier.call_unless_signalled(&mask_call(&mask)))
-            .and_then(|_| filters.enforce(carrier))
-            .and_then(|()| carrier.call_unless_signalled(call));
-
-        process.actions.borrow().mirror_again(reset, carrier);
-        let _ = carrier.call(&HostCall::new(
-            Sysno::rt_sigprocmask,
-            [libc::SIG_UNBLOCK as u64, pointer(&SignalSet::FAULTS.0), 0, 8],
-        ));
-        self.invalidate_host_mask();
-        result.err().unwrap_or(Errno::ENOEXEC)
+        kernel.report_open_waits();
+        kernel.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
+        kernel.dismiss_vfork_children();
+        // What arrived meanwhile goes to the new program. Handling it here and starting again
+        // would never end under a fast timer.
+        let pending = host::pending_signals(carrier).unwrap_or_default();
+        reset = reset.with(pending.without(mask));
     }
+    if is_native {
+        kernel.note_leak("a program that runs natively");
+        process.limits.borrow().enforce(carrier);
+    }
+    process.actions.borrow().prepare_for_exec(reset, carrier);
+    let result = (carrier.call_unless_signalled(&mask_call(&mask)))
+        .and_then(|_| filters.enforce(carrier))
+        .and_then(|()| carrier.call_unless_signalled(call));
+
+    process.actions.borrow().mirror_again(reset, carrier);
+    let _ = carrier.call(&HostCall::new(
+        Sysno::rt_sigprocmask,
+        [libc::SIG_UNBLOCK as u64, pointer(&SignalSet::FAULTS.0), 0, 8],
+    ));
+    kernel.invalidate_host_mask();
+    result.err().unwrap_or(Errno::ENOEXEC)
 }

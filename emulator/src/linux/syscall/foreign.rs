@@ -7,10 +7,11 @@ use std::mem::offset_of;
 
 use syscalls::{Errno, Sysno};
 
-use super::route;
+use super::spec::Spec;
 use crate::Foreign;
-use crate::linux::arch::Call;
-use crate::linux::host::{SysResult, pointer, pointer_mut};
+use crate::linux::arch::foreign::calls::host_flags;
+use crate::linux::call::Call;
+use crate::linux::host;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::SA_RESTORER;
 
@@ -45,18 +46,15 @@ const SEMAPHORE_SET: Layout = Layout {
     guest_size: 88,
 };
 
-/// The host packs an `epoll_event`; the guest pads it after the first field.
-const PACKED_EVENT: usize = size_of::<libc::epoll_event>();
-const PADDED_EVENT: usize = 16;
-
-/// `O_DIRECTORY`, `O_NOFOLLOW`, `O_DIRECT` and `O_LARGEFILE` on AArch64, and everywhere else.
-const OPEN_FLAGS: [[u64; 4]; 2] =
-    [[0o40000, 0o100000, 0o200000, 0o400000], [0o200000, 0o400000, 0o40000, 0o100000]];
-
 const RISCV_HWPROBE: u64 = 258;
 const RISCV_FLUSH_ICACHE: u64 = 259;
 
-pub(super) fn translate(kernel: &mut Kernel, architecture: Foreign, call: &Call) -> Outcome {
+pub(super) fn translate(
+    kernel: &mut Kernel,
+    architecture: Foreign,
+    call: &Call,
+    spec: &Spec,
+) -> Outcome {
     use Sysno::*;
     let is_arm = architecture == Foreign::Aarch64;
     let with_flags = |index: usize| call.with_argument(index, host_flags(call.arguments[index]));
@@ -69,67 +67,44 @@ pub(super) fn translate(kernel: &mut Kernel, architecture: Foreign, call: &Call)
         };
     };
     match name {
-        fstat => receive(kernel, call, 1, &STAT),
-        newfstatat => receive(kernel, call, 2, &STAT),
+        fstat => receive(kernel, call, spec, 1, &STAT),
+        newfstatat => receive(kernel, call, spec, 2, &STAT),
         semctl if matches!(call.int(2), libc::IPC_STAT | libc::SEM_STAT | libc::SEM_STAT_ANY) => {
-            receive(kernel, call, 3, &SEMAPHORE_SET)
+            receive(kernel, call, spec, 3, &SEMAPHORE_SET)
         }
         epoll_ctl if call.int(1) != libc::EPOLL_CTL_DEL => {
             let [events, data] = kernel.memory.read_words(call.address(3))?;
             let packed = [events as u32, data as u32, (data >> 32) as u32];
-            route(kernel, &call.with_argument(3, pointer(&packed)))
+            spec.make(kernel, &call.with_address(3, host::stage(kernel.carrier(), &packed)))
         }
         clone => {
             let [.., thread_pointer, child_tid, _] = call.arguments;
-            route(kernel, &call.with_argument(3, child_tid).with_argument(4, thread_pointer))
+            spec.make(kernel, &call.with_argument(3, child_tid).with_argument(4, thread_pointer))
         }
         uname => {
-            let outcome = route(kernel, call)?;
+            let outcome = spec.make(kernel, call)?;
             let field = call.address(0) + offset_of!(libc::utsname, machine) as u64;
             let machine = [architecture.machine().as_bytes(), &[0]].concat();
             kernel.memory.write(field, &machine).map(|()| outcome)
         }
         mmap => {
-            route(kernel, &call.with_argument(3, call.arguments[3] & !(libc::MAP_32BIT as u64)))
+            spec.make(kernel, &call.with_argument(3, call.arguments[3] & !(libc::MAP_32BIT as u64)))
         }
-        rt_sigaction if !is_arm => sigaction_without_restorer(kernel, call),
-        openat | open_by_handle_at if is_arm => route(kernel, &with_flags(2)),
-        pipe2 | fanotify_init if is_arm => route(kernel, &with_flags(1)),
-        fcntl if is_arm && call.int(1) == libc::F_SETFL => route(kernel, &with_flags(2)),
+        rt_sigaction if !is_arm => sigaction_without_restorer(kernel, call, spec),
+        openat | open_by_handle_at if is_arm => spec.make(kernel, &with_flags(2)),
+        pipe2 | fanotify_init if is_arm => spec.make(kernel, &with_flags(1)),
+        fcntl if is_arm && call.int(1) == libc::F_SETFL => spec.make(kernel, &with_flags(2)),
         openat2 if is_arm && call.arguments[3] == size_of::<libc::open_how>() as u64 => {
-            // The call may block, so the copy goes where it lasts: below the guest's stack pointer.
             let [flags, mode, resolve] = kernel.memory.read_words(call.address(2))?;
-            let copy = kernel.threads.current().registers.stack_address() - call.arguments[3];
-            kernel.memory.write_words(copy, [host_flags(flags), mode, resolve])?;
-            route(kernel, &call.with_argument(2, copy.0))
+            let copy = host::stage(kernel.carrier(), &[host_flags(flags), mode, resolve]);
+            spec.make(kernel, &call.with_address(2, copy))
         }
         openat2 if is_arm => refuse(kernel, architecture, name.name()),
         // Their arguments hold further calls, or another process's registers.
         io_uring_setup | io_uring_enter | io_uring_register | ptrace => {
             refuse(kernel, architecture, name.name())
         }
-        _ => route(kernel, call),
-    }
-}
-
-/// Puts what a successful call has left in the guest's terms, however long it blocked.
-pub(in crate::linux) fn finish(kernel: &Kernel, call: &Call, result: u64) -> SysResult {
-    match call.name {
-        Some(Sysno::epoll_pwait | Sysno::epoll_pwait2) => {
-            let mut packed = vec![[0; PACKED_EVENT]; result as usize];
-            kernel.memory.read(call.address(1), packed.as_flattened_mut())?;
-            let mut padded = Vec::with_capacity(packed.len() * PADDED_EVENT);
-            for event in &packed {
-                padded.extend([&event[..4], &[0; 4], &event[4..]].into_iter().flatten());
-            }
-            kernel.memory.write(call.address(1), &padded).map(|()| result)
-        }
-        Some(Sysno::fcntl)
-            if call.int(1) == libc::F_GETFL && kernel.cpu.foreign() == Some(Foreign::Aarch64) =>
-        {
-            Ok(renumber(result, OPEN_FLAGS[1], OPEN_FLAGS[0]))
-        }
-        _ => Ok(result),
+        _ => spec.make(kernel, call),
     }
 }
 
@@ -140,19 +115,18 @@ fn refuse(kernel: &mut Kernel, architecture: Foreign, name: &str) -> Outcome {
     Err(Errno::ENOSYS)
 }
 
-fn host_flags(flags: u64) -> u64 {
-    renumber(flags, OPEN_FLAGS[0], OPEN_FLAGS[1])
-}
-
-fn renumber(flags: u64, from: [u64; 4], to: [u64; 4]) -> u64 {
-    let moved = from.iter().zip(to).filter(|&(from, _)| flags & from != 0).map(|(_, to)| to);
-    flags & !from.iter().sum::<u64>() | moved.sum::<u64>()
-}
-
 /// Makes a call that fills in the struct at argument `index`.
-fn receive(kernel: &mut Kernel, call: &Call, index: usize, layout: &Layout) -> Outcome {
+fn receive(
+    kernel: &mut Kernel,
+    call: &Call,
+    spec: &Spec,
+    index: usize,
+    layout: &Layout,
+) -> Outcome {
     let mut host = [0_u8; size_of::<libc::stat>()];
-    let result = route(kernel, &call.with_argument(index, pointer_mut(&mut host)))?;
+    let staged = host::stage(kernel.carrier(), &host);
+    let result = spec.make(kernel, &call.with_address(index, staged))?;
+    kernel.memory.read(staged, &mut host)?;
     let mut guest = vec![0; layout.guest_size];
     for &(from, to, size) in layout.fields {
         guest[to..][..size].copy_from_slice(&host[from..][..size]);
@@ -160,13 +134,13 @@ fn receive(kernel: &mut Kernel, call: &Call, index: usize, layout: &Layout) -> O
     kernel.memory.write(call.address(index), &guest).map(|()| result)
 }
 
-fn sigaction_without_restorer(kernel: &mut Kernel, call: &Call) -> Outcome {
+fn sigaction_without_restorer(kernel: &mut Kernel, call: &Call, spec: &Spec) -> Outcome {
     let new = kernel.memory.read_optional(call.address(1))?;
     let new = new.map(|[handler, flags, mask]| [handler, flags & !SA_RESTORER, 0, mask]);
-    let mut old = [0; 4];
-    let host_call = call.with_argument(1, new.as_ref().map_or(0, pointer));
-    let result = route(kernel, &host_call.with_argument(2, pointer_mut(&mut old)))?;
-    let [handler, flags, _, mask] = old;
+    let staged = host::stage(kernel.carrier(), &new.unwrap_or_default());
+    let host_call = call.with_argument(1, new.map_or(0, |_| staged.0)).with_address(2, staged);
+    let result = spec.make(kernel, &host_call)?;
+    let [handler, flags, _, mask] = kernel.memory.read_words(staged)?;
     kernel.memory.write_optional(call.address(2), [handler, flags, mask]).map(|()| result)
 }
 

@@ -4,7 +4,7 @@ use libc::*;
 use syscalls::{Errno, Sysno};
 
 use crate::GuestAddr;
-use crate::linux::arch::Call;
+use crate::linux::call::Call;
 use crate::linux::clock::{Instant, from_timespec};
 use crate::linux::futex::{self, ANY_BITS, FutexWait, Requeue};
 use crate::linux::host::SysResult;
@@ -26,7 +26,7 @@ fn operate(kernel: &mut Kernel, call: &Call) -> Outcome {
         return match operation {
             FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.call_nearby(call).map(Progress::Done),
             _ => {
-                if kernel.simulation.has_relatives {
+                if kernel.world.has_relatives() {
                     kernel.note_leak("the timing of other processes");
                 }
                 kernel.forward(call)
@@ -82,6 +82,15 @@ fn operate(kernel: &mut Kernel, call: &Call) -> Outcome {
         _ => return Err(Errno::ENOSYS),
     };
     Ok(Progress::Done(done))
+}
+
+/// Which argument of an operation is a deadline, and on which clock.
+pub(super) fn deadline_argument(operation: i32) -> Option<(usize, i32)> {
+    match operation & !FUTEX_PRIVATE_FLAG {
+        FUTEX_WAIT_BITSET => Some((3, CLOCK_MONOTONIC)),
+        _ if operation & FUTEX_CLOCK_REALTIME != 0 => Some((3, CLOCK_REALTIME)),
+        _ => None,
+    }
 }
 
 /// A futex that is not private is known by its page, so it must have one.
@@ -196,7 +205,9 @@ pub(super) fn futex2(kernel: &mut Kernel, call: &Call) -> Outcome {
         }
     };
     let classic = Call { name: Some(Sysno::futex), arguments, ..*call };
-    futex(kernel, &classic.with_argument(1, arguments[1] | operation_flags(flags)? as u64))
+    let classic = classic.with_argument(1, arguments[1] | operation_flags(flags)? as u64);
+    kernel.threads.current_mut().signature.deadline = deadline_argument(classic.int(1));
+    futex(kernel, &classic)
 }
 
 pub(super) fn futex_waitv(kernel: &mut Kernel, call: &Call) -> Outcome {

@@ -4,8 +4,8 @@ use libc::{RLIMIT_AS, RLIMIT_DATA};
 use syscalls::{Errno, Sysno};
 
 use crate::linux::address_space::{Locking, MapRequest, Mapping, page_range, round_to_pages};
-use crate::linux::arch::Call;
-use crate::linux::host::{HostCall, SysResult, pointer_mut};
+use crate::linux::call::Call;
+use crate::linux::host::{self, HostCall, SysResult};
 use crate::linux::kernel::Kernel;
 use crate::linux::procfs;
 
@@ -73,36 +73,16 @@ pub(super) fn mremap(kernel: &mut Kernel, call: &Call) -> SysResult {
     kernel.memory.remap(old, new_length, call.int(3), destination)
 }
 
-/// Like the kernel, applies the advice to what is mapped, and then complains about any holes.
 pub(super) fn madvise(kernel: &mut Kernel, call: &Call) -> SysResult {
-    use libc::{MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_REMOVE};
-    const MADV_GUARD_INSTALL: i32 = 102;
     let range = page_range(call.arguments[0], call.arguments[1]).map_err(|_| Errno::EINVAL)?;
-    let advise =
-        |start, end| HostCall::new(Sysno::madvise, [start, end - start, call.arguments[2]]).run();
-    if let MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE | MADV_REMOVE | MADV_GUARD_INSTALL =
-        call.int(2)
-    {
-        kernel.memory.note_altered(range.clone());
-    }
-    let parts = kernel.memory.owned_parts(range.clone());
-    if parts.is_empty() {
-        advise(range.start, range.start)?;
-    }
-    for part in &parts {
-        advise(part.start, part.end)?;
-    }
-    if range.is_empty() || parts == [range] { Ok(0) } else { Err(Errno::ENOMEM) }
+    kernel.memory.advise(range, call.int(2)).map(|()| 0)
 }
 
 pub(super) fn shmat(kernel: &mut Kernel, call: &Call) -> SysResult {
-    const SIZE_WORD: usize = std::mem::offset_of!(libc::shmid_ds, shm_segsz) / 8;
-    let mut status = [0_u64; size_of::<libc::shmid_ds>() / 8];
     let segment = call.arguments[0];
-    HostCall::new(Sysno::shmctl, [segment, libc::IPC_STAT as u64, pointer_mut(&mut status)])
-        .run()?;
-    check_limits(kernel, status[SIZE_WORD], false)?;
-    kernel.memory.attach(segment, status[SIZE_WORD], call.arguments[1], call.int(2))
+    let size = host::segment_size(segment)?;
+    check_limits(kernel, size, false)?;
+    kernel.memory.attach(segment, size, call.arguments[1], call.int(2))
 }
 
 pub(super) fn shmdt(kernel: &mut Kernel, call: &Call) -> SysResult {

@@ -1,7 +1,7 @@
 //! Calls that take a path, which may be one of the files in `/proc` that describe this process, or
 //! one that describes the simulated machine.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 
 use syscalls::{Errno, Sysno};
 
-use crate::linux::arch::Call;
-use crate::linux::host::{HostCall, SysResult, pointer};
+use crate::linux::call::Call;
+use crate::linux::host::{self, HostCall, SysResult, pointer};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
+use crate::linux::own_files::OwnFile;
 use crate::linux::platform::descriptor::{self, Simulated};
 use crate::linux::platform::{self, Node, Platform};
-use crate::linux::procfs::{self, OwnFile};
-use crate::linux::simulation::status::GuestStatus;
+use crate::linux::procfs::{self};
+use crate::linux::world::status::GuestStatus;
 
 /// The path argument of a call, and the folder that it is relative to.
 struct PathArgument {
@@ -43,7 +44,7 @@ impl PathArgument {
             kernel.carriers.await_retired();
         }
         let in_sysroot = || kernel.image.sysroot.as_ref()?.redirect(path);
-        let translated = kernel.identities.host_path(path).or_else(in_sysroot);
+        let translated = kernel.world.ids().host_path(path).or_else(in_sysroot);
         Self {
             index,
             folder,
@@ -116,8 +117,9 @@ impl PathArgument {
     }
 
     fn call_with(&self, kernel: &Kernel, call: &Call, replacement: &Path) -> SysResult {
-        let path = CString::new(replacement.as_os_str().as_bytes()).unwrap_or_default();
-        kernel.call_nearby(&call.with_argument(self.index, pointer(&*path)))
+        kernel.call_nearby(
+            &call.with_address(self.index, host::stage_path(kernel.carrier(), replacement)),
+        )
     }
 
     /// Whether opening it may wait for something, as a FIFO or a terminal does.
@@ -149,7 +151,9 @@ pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
         }
         Some(OwnFile::Memory) if !only_reads => kernel.memory.treat_all_code_as_volatile(),
         Some(file) if only_reads => {
-            if let Some(contents) = file.contents(kernel) {
+            if let Some(contents) =
+                file.contents(&kernel.image, &kernel.memory, kernel.is_deterministic())
+            {
                 let file = Simulated { path: argument.path, is_folder: false };
                 return open_copy(kernel, &file, &contents, flags).map(Progress::Done);
             }
@@ -252,12 +256,12 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
     if argument.is_none() && status.is_unlinked() {
         simulated = Simulated::behind(&procfs::base_folder(kernel.foreign_view(), call.int(0)));
         if let Some(file) = &simulated {
-            let path = CString::new(file.stand_in().as_os_str().as_bytes()).unwrap_or_default();
+            let path = host::stage_path(kernel.carrier(), file.stand_in());
             kernel.call_nearby(&match call.name {
                 Some(Sysno::fstat) => {
-                    Call { name: Some(Sysno::stat), ..call.with_argument(0, pointer(&*path)) }
+                    Call { name: Some(Sysno::stat), ..call.with_address(0, path) }
                 }
-                _ => call.with_argument(1, pointer(&*path)),
+                _ => call.with_address(1, path),
             })?;
             status = read(kernel)?;
         }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use syscalls::{Errno, Sysno};
 
 use super::sandbox;
-use crate::linux::arch::Call;
+use crate::linux::arch::x86_64;
+use crate::linux::call::Call;
 use crate::linux::host::{HostCall, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::SignalSet;
@@ -64,6 +65,11 @@ pub(super) fn sched_yield(kernel: &mut Kernel, call: &Call) -> SysResult {
     }
     kernel.scheduler.give_way();
     Ok(0)
+}
+
+pub(super) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let registers = kernel.threads.current_mut().registers.x86();
+    x86_64::arch_prctl(call, registers, kernel.cpu.xcr0(), &kernel.memory)
 }
 
 pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {

@@ -4,8 +4,8 @@ use libc::*;
 use syscalls::{Errno, Sysno};
 
 use super::process;
-use crate::linux::arch::Call;
-use crate::linux::host::{HostCall, SysResult};
+use crate::linux::call::Call;
+use crate::linux::host::{self, HostCall, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::seccomp::{Filter, Subject};
 use crate::linux::signal::SignalInfo;
@@ -93,8 +93,10 @@ fn add_filter(kernel: &mut Kernel, header: GuestAddr, flags: u64) -> SysResult {
         return Err(Errno::EINVAL);
     }
     let [length, start] = kernel.memory.read_words(header)?;
-    let ask = |call, argument: i32| kernel.carrier().call(&HostCall::new(call, [argument as u64]));
-    if ask(Sysno::prctl, PR_GET_NO_NEW_PRIVS)? == 0 && ask(Sysno::geteuid, 0)? != 0 {
+    let carrier = kernel.carrier();
+    if !host::has_no_new_privileges(carrier)?
+        && carrier.call(&HostCall::new(Sysno::geteuid, []))? != 0
+    {
         return Err(Errno::EACCES);
     }
     let read = |index| kernel.memory.read_words(GuestAddr(start) + index * 8).map(|[word]| word);

@@ -1,287 +1,190 @@
-//! The one place that decides what becomes of each system call.
+//! One description for each system call: who makes it, and what its arguments mean.
 
+use libc::{CLOCK_REALTIME, FUTEX_PRIVATE_FLAG};
 use syscalls::Errno;
-use syscalls::Sysno::{self, *};
+use syscalls::Sysno::*;
 
-use super::{cores, descriptors, exec, memory, paths, process, sandbox, signals, time, tracing};
-use crate::linux::arch::{Call, x86_64};
-use crate::linux::host::SysResult;
-use crate::linux::kernel::{Kernel, Outcome};
-use crate::linux::simulation::{clocks, timers};
+use super::futex::deadline_argument;
+use super::spec::{Spec, anywhere, blocking, handled, may_block, own, refused};
+use super::{
+    clocks, cores, descriptors, exec, memory, paths, polls, process, sandbox, signals, timers,
+    tracing,
+};
+use crate::linux::call::Call;
+use crate::linux::call::Mask::{Indirect, Pointer};
+use crate::linux::call::Timeout::{Milliseconds, Timespec, UpdatedTimespec, UpdatedTimeval};
 
-pub(super) enum Route {
-    /// To the kernel, on the thread's own carrier, while other threads run. This is right for any
-    /// call that emul need not touch, so it is the default, also for calls newer than emul.
-    Blocking,
-    /// To the kernel, on the thread's own carrier. It does not block.
-    Own,
-    /// To the kernel, on whichever carrier is running. It does not block or look at the thread.
-    Anywhere,
-    Handled(fn(&mut Kernel, &Call) -> SysResult),
-    MayBlock(fn(&mut Kernel, &Call) -> Outcome),
-    Refused(Errno),
-}
-
-pub(super) fn route(name: Sysno) -> Route {
-    use Route::*;
+pub(super) fn describe(call: &Call) -> Spec {
+    let Some(name) = call.name else { return blocking() };
     match name {
-        brk => Handled(memory::brk),
-        mmap => Handled(memory::mmap),
-        munmap => Handled(memory::munmap),
-        mprotect | pkey_mprotect => Handled(memory::mprotect),
-        mremap => Handled(memory::mremap),
-        madvise => Handled(memory::madvise),
-        shmat => Handled(memory::shmat),
-        shmdt => Handled(memory::shmdt),
-        mlockall => Handled(memory::mlockall),
-        munlockall => Handled(memory::munlockall),
-
-        clone | clone3 | fork | vfork => MayBlock(super::clone::clone),
-        execve | execveat => MayBlock(exec::exec),
-        exit => MayBlock(process::exit),
-        exit_group => MayBlock(process::exit_group),
-        getpid => Handled(process::getpid),
-        gettid => Handled(process::gettid),
-        set_tid_address => Handled(process::set_tid_address),
-        set_robust_list => Handled(process::set_robust_list),
-        arch_prctl => Handled(x86_64::arch_prctl),
-        prctl => Handled(process::prctl),
-        getrlimit | setrlimit | prlimit64 => Handled(process::limit),
-        sched_yield => Handled(process::sched_yield),
-        sched_getaffinity | sched_setaffinity => Handled(cores::affinity),
-        getcpu => Handled(cores::getcpu),
-        setuid
-        | setgid
-        | setreuid
-        | setregid
-        | setresuid
-        | setresgid
-        | setfsuid
-        | setfsgid
-        | setgroups
-        | capset
-        | chroot
-        | pivot_root
-        | unshare
-        | setns
-        | landlock_restrict_self => Handled(process::change_privileges),
-        seccomp => Handled(sandbox::seccomp),
-        ptrace => MayBlock(tracing::ptrace),
-        wait4 => MayBlock(tracing::wait4),
-        futex => MayBlock(super::futex::futex),
-        futex_wait | futex_wake | futex_requeue => MayBlock(super::futex::futex2),
-        futex_waitv => MayBlock(super::futex::futex_waitv),
-
-        rt_sigaction => Handled(signals::sigaction),
-        rt_sigprocmask => Handled(signals::sigprocmask),
-        rt_sigpending => Handled(signals::sigpending),
-        sigaltstack => Handled(signals::sigaltstack),
-        rt_sigreturn => MayBlock(signals::sigreturn),
-        rt_sigtimedwait => MayBlock(signals::sigtimedwait),
-        rt_sigsuspend | ppoll | pselect6 | epoll_pwait | epoll_pwait2 | poll | select
-        | epoll_wait => MayBlock(signals::wait_with_mask),
-        kill | tkill | tgkill | rt_sigqueueinfo | rt_tgsigqueueinfo => MayBlock(signals::send),
-
-        nanosleep | clock_nanosleep => MayBlock(time::sleep),
-        clock_gettime => Handled(time::clock_gettime),
-        setitimer | timer_create | getrusage | perf_event_open => Handled(time::measure),
-
-        open | openat | openat2 => MayBlock(paths::open),
-        readlink | readlinkat => Handled(paths::readlink),
-        stat | lstat | fstat | newfstatat | statx => Handled(paths::stat),
-        access | faccessat | faccessat2 => Handled(paths::access),
-        chdir | statfs | linkat | chmod | fchmodat | chown | fchownat | utimensat | getxattr
-        | lgetxattr | setxattr | listxattr | llistxattr => Handled(paths::follow),
-        getdents64 => Handled(descriptors::getdents64),
-        dup2 | dup3 => Handled(descriptors::dup_onto),
-        close_range => Handled(descriptors::close_range),
-        fcntl => MayBlock(descriptors::fcntl),
-        ioctl => MayBlock(descriptors::ioctl),
-        read | readv | pread64 | preadv | write | writev | pwrite64 | pwritev | recvfrom
-        | recvmsg | sendto | sendmsg | accept | accept4 => MayBlock(descriptors::transfer),
-
-        // A critical section is a range of guest addresses, and the kernel only sees ours.
-        rseq => Refused(Errno::ENOSYS),
+        // Memory.
+        brk => handled(memory::brk).self_contained(),
+        mmap => handled(memory::mmap).self_contained(),
+        munmap => handled(memory::munmap),
+        mprotect => handled(memory::mprotect).self_contained(),
+        pkey_mprotect => handled(memory::mprotect),
+        mremap => handled(memory::mremap),
+        madvise => handled(memory::madvise).self_contained(),
+        shmat => handled(memory::shmat),
+        shmdt => handled(memory::shmdt),
+        mlockall => handled(memory::mlockall),
+        munlockall => handled(memory::munlockall),
+        mincore | msync | mlock | mlock2 | munlock | membarrier | memfd_create => anywhere(),
+        process_vm_readv | process_vm_writev | migrate_pages | move_pages => blocking().ids(&[0]),
         // A thread that faults would stop the one that is to supply the page.
-        userfaultfd => Refused(Errno::ENOSYS),
+        userfaultfd => refused(Errno::ENOSYS),
         // Protection keys and shadow stacks would be a carrier's instead of a guest thread's.
-        pkey_alloc => Refused(Errno::ENOSPC),
-        map_shadow_stack => Refused(Errno::EOPNOTSUPP),
+        pkey_alloc => refused(Errno::ENOSPC),
+        map_shadow_stack => refused(Errno::EOPNOTSUPP),
 
-        getppid
-        | getuid
-        | geteuid
-        | getgid
-        | getegid
-        | getresuid
-        | getresgid
-        | getgroups
-        | getpgrp
-        | getpgid
-        | setpgid
-        | getsid
-        | setsid
-        | uname
-        | sysinfo
-        | times
-        | getrandom
-        | gettimeofday
-        | time
-        | clock_getres
-        | getitimer
-        | alarm
-        | timer_settime
-        | timer_gettime
-        | timer_getoverrun
-        | timer_delete
-        | timerfd_create
-        | timerfd_settime
-        | timerfd_gettime
-        | close
-        | dup
-        | pipe
-        | pipe2
-        | lseek
-        | fstatfs
-        | getcwd
-        | fchdir
-        | umask
-        | mkdir
-        | mkdirat
-        | rmdir
-        | unlink
-        | unlinkat
-        | rename
-        | renameat
-        | renameat2
-        | link
-        | symlink
-        | symlinkat
-        | fchmod
-        | fchown
-        | lchown
-        | fadvise64
-        | memfd_create
-        | eventfd
-        | eventfd2
-        | epoll_create
-        | epoll_create1
-        | epoll_ctl
-        | socket
-        | socketpair
-        | bind
-        | listen
-        | shutdown
-        | getsockname
-        | getpeername
-        | getsockopt
-        | setsockopt
-        | semctl
-        | mincore
-        | msync
-        | mlock
-        | mlock2
-        | munlock
-        | membarrier
-        | sched_get_priority_min
-        | sched_get_priority_max => Anywhere,
-        get_robust_list | getpriority | setpriority => Own,
+        // Threads and processes.
+        clone | clone3 | fork | vfork => may_block(super::clone::clone),
+        execve | execveat => may_block(exec::exec),
+        exit => may_block(process::exit),
+        exit_group => may_block(process::exit_group),
+        wait4 => may_block(tracing::wait4).ids(&[0]),
+        waitid => blocking().ids(&[1]),
+        ptrace => may_block(tracing::ptrace).ids(&[1]),
+        pidfd_open => blocking().ids(&[0]),
+        kcmp => blocking().ids(&[0, 1]),
+        getpid => handled(process::getpid).self_contained(),
+        gettid => handled(process::gettid).self_contained(),
+        getppid | getpgrp | setsid | uname => anywhere(),
+        getpgid | getsid => anywhere().ids(&[0]),
+        setpgid => anywhere().ids(&[0, 1]),
+        set_tid_address => handled(process::set_tid_address),
+        arch_prctl => handled(process::arch_prctl),
+        prctl if call.int(0) == libc::PR_SET_PTRACER => handled(process::prctl).ids(&[1]),
+        prctl => handled(process::prctl),
+        getrlimit | setrlimit => handled(process::limit),
+        prlimit64 => handled(process::limit).ids(&[0]),
+        // A critical section is a range of guest addresses, and the kernel only sees ours.
+        rseq => refused(Errno::ENOSYS),
 
-        _ => Blocking,
-    }
-}
+        // Privileges.
+        getuid | geteuid | getgid | getegid | getresuid | getresgid | getgroups => anywhere(),
+        setuid | setgid | setreuid | setregid | setresuid | setresgid | setfsuid | setfsgid => {
+            handled(process::change_privileges)
+        }
+        setgroups | capset | chroot | pivot_root | unshare | setns | landlock_restrict_self => {
+            handled(process::change_privileges)
+        }
+        seccomp => handled(sandbox::seccomp),
 
-/// The calls that a deterministic run treats differently.
-pub(super) fn simulated_route(name: Sysno) -> Option<Route> {
-    Some(Route::Handled(match name {
-        clock_gettime => clocks::clock_gettime,
-        clock_getres => clocks::clock_getres,
-        gettimeofday => clocks::gettimeofday,
-        time => clocks::time,
-        times => clocks::times,
-        getrusage => clocks::getrusage,
-        sysinfo => clocks::sysinfo,
-        alarm => timers::alarm,
-        setitimer => timers::setitimer,
-        getitimer => timers::getitimer,
-        timer_create => timers::timer_create,
-        timer_settime | timerfd_settime => timers::settime,
-        timer_gettime | timerfd_gettime => timers::gettime,
-        timer_getoverrun => timers::timer_getoverrun,
-        timer_delete => timers::timer_delete,
-        clock_settime | settimeofday | adjtimex | clock_adjtime => clocks::adjust,
-        _ => return None,
-    }))
-}
+        // Scheduling.
+        sched_yield => handled(process::sched_yield).self_contained(),
+        sched_getaffinity | sched_setaffinity => handled(cores::affinity).ids(&[0]),
+        getcpu => handled(cores::getcpu),
+        sched_get_priority_min | sched_get_priority_max => anywhere(),
+        sched_getparam | sched_getscheduler | sched_getattr | sched_rr_get_interval => {
+            blocking().ids(&[0])
+        }
+        sched_setparam | sched_setscheduler | sched_setattr => blocking().ids(&[0]),
+        getpriority | setpriority => own().ids(&[1]),
+        ioprio_get | ioprio_set => blocking().ids(&[1]),
 
-/// Frequent calls that cannot wake a carrier that is asleep in the host kernel.
-pub(super) fn is_self_contained(call: &Call) -> bool {
-    match call.name {
-        Some(futex) => call.int(1) & libc::FUTEX_PRIVATE_FLAG != 0,
-        name => matches!(
-            name,
-            Some(
-                clock_gettime
-                    | gettimeofday
-                    | time
-                    | sched_yield
-                    | getpid
-                    | gettid
-                    | brk
-                    | mmap
-                    | mprotect
-                    | madvise
-            )
-        ),
-    }
-}
+        // Futexes and other waits in memory.
+        futex if call.int(1) & FUTEX_PRIVATE_FLAG != 0 => {
+            may_block(super::futex::futex).self_contained()
+        }
+        futex => may_block(super::futex::futex).deadline(deadline_argument(call.int(1))),
+        futex_wait | futex_wake | futex_requeue => may_block(super::futex::futex2),
+        futex_waitv => may_block(super::futex::futex_waitv).deadline(Some((3, call.int(4)))),
+        set_robust_list => handled(process::set_robust_list),
+        get_robust_list => own().ids(&[0]),
+        mq_timedsend | mq_timedreceive => blocking().deadline(Some((4, CLOCK_REALTIME))),
+        semctl => anywhere(),
 
-/// The arguments that are process, thread or group ids.
-pub(in crate::linux) fn id_arguments(call: &Call) -> &'static [usize] {
-    match call.name {
-        Some(
-            kill
-            | tkill
-            | rt_sigqueueinfo
-            | wait4
-            | getpgid
-            | getsid
-            | prlimit64
-            | pidfd_open
-            | process_vm_readv
-            | process_vm_writev
-            | get_robust_list
-            | migrate_pages
-            | move_pages
-            | sched_getaffinity
-            | sched_setaffinity
-            | sched_getparam
-            | sched_setparam
-            | sched_getscheduler
-            | sched_setscheduler
-            | sched_getattr
-            | sched_setattr
-            | sched_rr_get_interval,
-        ) => &[0],
-        Some(tgkill | rt_tgsigqueueinfo | setpgid | kcmp) => &[0, 1],
-        Some(
-            waitid | getpriority | setpriority | ioprio_get | ioprio_set | ptrace | perf_event_open,
-        ) => &[1],
-        Some(prctl) if call.int(0) == libc::PR_SET_PTRACER => &[1],
-        Some(fcntl) if call.int(1) == libc::F_SETOWN => &[2],
-        _ => &[],
-    }
-}
+        // Signals.
+        rt_sigaction => handled(signals::sigaction),
+        rt_sigprocmask => handled(signals::sigprocmask),
+        rt_sigpending => handled(signals::sigpending),
+        sigaltstack => handled(signals::sigaltstack),
+        rt_sigreturn => may_block(signals::sigreturn),
+        kill | tkill | rt_sigqueueinfo => may_block(signals::send).ids(&[0]),
+        tgkill | rt_tgsigqueueinfo => may_block(signals::send).ids(&[0, 1]),
 
-/// The arguments that are descriptors, in the calls by which a program would notice one of emul's.
-pub(super) fn descriptor_arguments(name: Sysno) -> &'static [usize] {
-    match name {
-        close | dup | dup2 | dup3 | fcntl | ioctl | flock | fstat | fstatfs | newfstatat
-        | statx | lseek | read | readv | pread64 | preadv | preadv2 | write | writev | pwrite64
-        | pwritev | pwritev2 | fsync | fdatasync | ftruncate | fallocate | fchdir | fchmod
-        | fchown | getdents64 | getsockopt | getsockname | getpeername | shutdown => &[0],
-        sendfile | tee => &[0, 1],
-        splice | copy_file_range | epoll_ctl => &[0, 2],
-        _ => &[],
+        // Waiting for signals and descriptors.
+        rt_sigtimedwait => may_block(polls::sigtimedwait).timeout(Timespec(2)),
+        rt_sigsuspend => may_block(polls::wait).mask(Pointer(0)),
+        poll => may_block(polls::wait).timeout(Milliseconds(2)),
+        ppoll => may_block(polls::wait).timeout(UpdatedTimespec(2)).mask(Pointer(3)),
+        select => may_block(polls::wait).timeout(UpdatedTimeval(4)),
+        pselect6 => may_block(polls::wait).timeout(UpdatedTimespec(4)).mask(Indirect(5)),
+        epoll_wait => may_block(polls::wait).timeout(Milliseconds(3)),
+        epoll_pwait => may_block(polls::wait).timeout(Milliseconds(3)).mask(Pointer(4)),
+        epoll_pwait2 => may_block(polls::wait).timeout(Timespec(3)).mask(Pointer(4)),
+        epoll_create | epoll_create1 | eventfd | eventfd2 => anywhere(),
+        epoll_ctl => anywhere().descriptors(&[0, 2]),
+
+        // Clocks.
+        nanosleep | clock_nanosleep => may_block(super::time::sleep),
+        clock_gettime => {
+            handled(super::time::clock_gettime).simulated(clocks::clock_gettime).self_contained()
+        }
+        clock_getres => anywhere().simulated(clocks::clock_getres),
+        gettimeofday => anywhere().simulated(clocks::gettimeofday).self_contained(),
+        time => anywhere().simulated(clocks::time).self_contained(),
+        times => anywhere().simulated(clocks::times),
+        getrusage => handled(super::time::measure).simulated(clocks::getrusage),
+        sysinfo => anywhere().simulated(clocks::sysinfo),
+        clock_settime | settimeofday | adjtimex | clock_adjtime => {
+            blocking().simulated(clocks::adjust)
+        }
+        perf_event_open => handled(super::time::measure).ids(&[1]),
+        getrandom => anywhere(),
+
+        // Timers.
+        alarm => anywhere().simulated(timers::alarm),
+        setitimer => handled(super::time::measure).simulated(timers::setitimer),
+        getitimer => anywhere().simulated(timers::getitimer),
+        timer_create => handled(super::time::measure).simulated(timers::timer_create),
+        timer_settime | timerfd_settime => anywhere().simulated(timers::settime),
+        timer_gettime | timerfd_gettime => anywhere().simulated(timers::gettime),
+        timer_getoverrun => anywhere().simulated(timers::timer_getoverrun),
+        timer_delete => anywhere().simulated(timers::timer_delete),
+        timerfd_create => anywhere(),
+
+        // Paths.
+        open | openat | openat2 => may_block(paths::open),
+        readlink | readlinkat => handled(paths::readlink),
+        stat | lstat => handled(paths::stat),
+        fstat | newfstatat | statx => handled(paths::stat).descriptors(&[0]),
+        access | faccessat | faccessat2 => handled(paths::access),
+        chdir | statfs | linkat | chmod | fchmodat | chown | fchownat | utimensat => {
+            handled(paths::follow)
+        }
+        getxattr | lgetxattr | setxattr | listxattr | llistxattr => handled(paths::follow),
+        getcwd | umask | mkdir | mkdirat | rmdir | unlink | unlinkat | lchown => anywhere(),
+        rename | renameat | renameat2 | link | symlink | symlinkat => anywhere(),
+
+        // Descriptors.
+        read | readv | pread64 | preadv | write | writev | pwrite64 | pwritev => {
+            may_block(descriptors::transfer).descriptors(&[0])
+        }
+        preadv2 | pwritev2 | flock | fsync | fdatasync | ftruncate | fallocate => {
+            blocking().descriptors(&[0])
+        }
+        sendfile | tee => blocking().descriptors(&[0, 1]),
+        splice | copy_file_range => blocking().descriptors(&[0, 2]),
+        getdents64 => handled(descriptors::getdents64).descriptors(&[0]),
+        dup2 | dup3 => handled(descriptors::dup_onto).descriptors(&[0]),
+        close_range => handled(descriptors::close_range),
+        fcntl if call.int(1) == libc::F_SETOWN => {
+            may_block(descriptors::fcntl).descriptors(&[0]).ids(&[2])
+        }
+        fcntl => may_block(descriptors::fcntl).descriptors(&[0]),
+        ioctl => may_block(descriptors::ioctl).descriptors(&[0]),
+        close | dup | lseek | fstatfs | fchdir | fchmod | fchown => anywhere().descriptors(&[0]),
+        pipe | pipe2 | fadvise64 => anywhere(),
+
+        // Sockets.
+        recvfrom | recvmsg | sendto | sendmsg | accept | accept4 => {
+            may_block(descriptors::transfer)
+        }
+        socket | socketpair | bind | listen | setsockopt => anywhere(),
+        getsockopt | getsockname | getpeername | shutdown => anywhere().descriptors(&[0]),
+
+        _ => blocking(),
     }
 }

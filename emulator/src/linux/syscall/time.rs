@@ -3,7 +3,7 @@
 use syscalls::Sysno;
 
 use crate::GuestAddr;
-use crate::linux::arch::Call;
+use crate::linux::call::Call;
 use crate::linux::clock::{Clock, from_timespec, to_timespec};
 use crate::linux::host::SysResult;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
@@ -56,7 +56,7 @@ pub(super) fn measure(kernel: &mut Kernel, call: &Call) -> SysResult {
 }
 
 /// The thread whose CPU time a clock measures.
-pub(in crate::linux) fn thread_of_clock<'a>(kernel: &'a Kernel, clock: i32) -> Option<&'a Thread> {
+pub(super) fn thread_of_clock<'a>(kernel: &'a Kernel, clock: i32) -> Option<&'a Thread> {
     const PER_THREAD: i32 = 4;
     let is_dynamic = clock < 0 && clock & PER_THREAD != 0;
     match !(clock >> 3) {

@@ -7,7 +7,7 @@
 use libc::{PTRACE_ATTACH, PTRACE_DETACH, PTRACE_GETREGS, PTRACE_GETREGSET, PTRACE_SEIZE};
 use syscalls::Errno;
 
-use crate::linux::arch::Call;
+use crate::linux::call::Call;
 use crate::linux::host::SysResult;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::{GuestAddr, ThreadId};
@@ -46,7 +46,7 @@ fn traced_thread(kernel: &Kernel, tid: i32) -> Option<ThreadId> {
     if !kernel.carrier().is_vfork_child() {
         return None;
     }
-    let thread = kernel.threads.with_tid(kernel.identities.to_guest(tid))?;
+    let thread = kernel.threads.with_tid(kernel.world.ids().to_guest(tid))?;
     (!thread.carrier.is_vfork_child()).then_some(thread.id)
 }
 

@@ -1,20 +1,20 @@
 //! AArch64 and RISC-V guests.
 
+pub(in crate::linux) mod calls;
 mod signal_frame;
 #[cfg(feature = "unicorn")]
 pub(super) mod system_registers;
 
-use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
-pub(super) use signal_frame::{push_signal_frame, read_signal_frame};
-use syscalls::Sysno;
-
-use super::{AuxiliaryValues, Call};
+use super::AuxiliaryValues;
 use crate::address::PAGE_SIZE;
-use crate::linux::AddressSpace;
-use crate::linux::address_space::MapRequest;
+use crate::linux::address_space::{AddressSpace, MapRequest};
+use crate::linux::call::Call;
 use crate::linux::host::SysResult;
 use crate::registers::ForeignRegisters;
 use crate::{Foreign, GuestAddr};
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
+pub(super) use signal_frame::{push_signal_frame, read_signal_frame};
+use syscalls::Sysno;
 
 /// As on a Neoverse N1: from `HWCAP_FP` to `HWCAP_ASIMDRDM` without the event stream, and then
 /// `HWCAP_LRCPC` and `HWCAP_ASIMDDP`.

@@ -2,7 +2,7 @@
 
 use syscalls::Errno;
 
-use crate::linux::AddressSpace;
+use crate::linux::address_space::AddressSpace;
 use crate::linux::host::SysResult;
 use crate::linux::signal::{AlternateStack, HandlerEntry, SavedSignalState, SignalSet};
 use crate::registers::ForeignRegisters;

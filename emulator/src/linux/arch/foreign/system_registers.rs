@@ -1,7 +1,7 @@
 //! The counters and identifying registers that a program may read.
 
+use crate::linux::arch::MachineState;
 use crate::linux::clock::NANOSECONDS;
-use crate::linux::kernel::Kernel;
 use crate::registers::Registers;
 
 /// AArch64's, as the fields op0 to op2 of `mrs`.
@@ -19,8 +19,12 @@ const TIME: u16 = 0xc01;
 const RETIRED: u16 = 0xc02;
 
 /// The values agree with the capabilities in the auxiliary vector.
-pub(in crate::linux::arch) fn read(kernel: &mut Kernel, number: u16, into: Option<u8>) {
-    let thread = kernel.threads.current_mut();
+pub(in crate::linux::arch) fn read(
+    number: u16,
+    into: Option<u8>,
+    registers: &mut Registers,
+    state: &MachineState,
+) {
     let value = match number {
         // A Neoverse N1, with 64-byte lines.
         MIDR => 0x413f_d0c1,
@@ -30,12 +34,12 @@ pub(in crate::linux::arch) fn read(kernel: &mut Kernel, number: u16, into: Optio
         INSTRUCTION_SET_0 => 0x1000_1021_1120,
         INSTRUCTION_SET_1 => 0x0010_0000,
         COUNTER_FREQUENCY => NANOSECONDS,
-        VIRTUAL_COUNTER | TIME => kernel.clock().now(),
-        CYCLE => kernel.clock().cycles(),
-        RETIRED => thread.work.instructions,
+        VIRTUAL_COUNTER | TIME => state.clock.now(),
+        CYCLE => state.clock.cycles(),
+        RETIRED => state.instructions,
         _ => 0,
     };
-    if let (Registers::Foreign(registers), Some(into)) = (&mut thread.registers, into) {
+    if let (Registers::Foreign(registers), Some(into)) = (registers, into) {
         registers.general[usize::from(into)] = value;
     }
 }

@@ -4,17 +4,17 @@ mod cpuid;
 mod features;
 mod signal_frame;
 
-pub(in crate::linux) use cpuid::{X86Cpu, fixed_caches};
-pub(super) use signal_frame::{push_signal_frame, read_signal_frame};
 use syscalls::{Errno, Sysno};
 
-use super::{Call, Cpu};
+use super::MachineState;
 use crate::GuestAddr;
-use crate::linux::AddressSpace;
+use crate::linux::address_space::AddressSpace;
+use crate::linux::call::Call;
 use crate::linux::host::SysResult;
-use crate::linux::kernel::Kernel;
 use crate::processor::Query;
 use crate::registers::{Gpr, Registers, X86Registers, XsaveArea};
+pub(in crate::linux) use cpuid::{X86Cpu, fixed_caches};
+pub(super) use signal_frame::{push_signal_frame, read_signal_frame};
 
 /// The interrupt flag, and the bit that is always set.
 const INITIAL_FLAGS: u64 = 0x202;
@@ -112,7 +112,12 @@ pub(in crate::linux) fn pending_legacy_call(registers: &X86Registers) -> Option<
 }
 
 /// The segment bases are the guest's own, and features that need permission are hidden.
-pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
+pub(in crate::linux) fn arch_prctl(
+    call: &Call,
+    registers: &mut X86Registers,
+    xcr0: u64,
+    memory: &AddressSpace,
+) -> SysResult {
     const SET_GS: i32 = 0x1001;
     const SET_FS: i32 = 0x1002;
     const GET_FS: i32 = 0x1003;
@@ -123,17 +128,14 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
     const GET_XCOMP_PERM: i32 = 0x1022;
     const REQ_XCOMP_PERM: i32 = 0x1023;
 
-    let registers = kernel.threads.current_mut().registers.x86();
     let argument = call.address(1);
     match call.int(0) {
         SET_FS | SET_GS if argument.0 >= USER_SPACE_END => return Err(Errno::EPERM),
         SET_FS => registers.fs_base = argument.0,
         SET_GS => registers.gs_base = argument.0,
-        GET_FS => kernel.memory.write_words(argument, [registers.fs_base])?,
-        GET_GS => kernel.memory.write_words(argument, [registers.gs_base])?,
-        GET_XCOMP_SUPP | GET_XCOMP_PERM => {
-            kernel.memory.write_words(argument, [kernel.cpu.xcr0()])?
-        }
+        GET_FS => memory.write_words(argument, [registers.fs_base])?,
+        GET_GS => memory.write_words(argument, [registers.gs_base])?,
+        GET_XCOMP_SUPP | GET_XCOMP_PERM => memory.write_words(argument, [xcr0])?,
         GET_CPUID => return Ok(1),
         SET_CPUID => return Err(Errno::ENODEV),
         REQ_XCOMP_PERM => return Err(Errno::EOPNOTSUPP),
@@ -142,11 +144,13 @@ pub(in crate::linux) fn arch_prctl(kernel: &mut Kernel, call: &Call) -> SysResul
     Ok(0)
 }
 
-/// Gives the current thread the result of an instruction that asks about the machine.
-pub(super) fn answer(kernel: &mut Kernel, query: Query) {
-    let (cycles, core) = (kernel.clock().cycles(), kernel.current_core());
-    let Cpu::X86(cpu) = &mut kernel.cpu else { return };
-    let registers = kernel.threads.current_mut().registers.x86();
+pub(super) fn answer(
+    cpu: &mut X86Cpu,
+    query: Query,
+    registers: &mut X86Registers,
+    state: MachineState,
+) {
+    let (cycles, core) = (state.clock.cycles(), state.core);
     let selector = registers[Gpr::Rcx] as u32;
     let mut set_pair = |value: u64| {
         registers[Gpr::Rax] = value & 0xffff_ffff;
@@ -169,7 +173,7 @@ pub(super) fn answer(kernel: &mut Kernel, query: Query) {
         }
         Query::Rdpid(register) => registers[register] = core.into(),
         Query::Random { into, bytes } => {
-            let value = kernel.random.next();
+            let value = (state.random)();
             registers[into] = match bytes {
                 2 => registers[into] & !0xffff | value & 0xffff,
                 4 => value & 0xffff_ffff,

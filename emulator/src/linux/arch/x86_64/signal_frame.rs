@@ -1,33 +1,49 @@
 //! The kernel's `rt_sigframe`: a return address, a `ucontext` and a `siginfo`, with the `xsave`
 //! area above them.
 
+use std::mem::offset_of;
+
 use syscalls::Errno;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::cpuid::xsave_size;
-use crate::GuestAddr;
-use crate::HostCpu;
-use crate::linux::AddressSpace;
+use crate::linux::address_space::AddressSpace;
 use crate::linux::host::SysResult;
 use crate::linux::signal::{AlternateStack, HandlerEntry, SavedSignalState, SignalSet};
 use crate::registers::{Gpr, X86Registers, XsaveArea};
+use crate::{GuestAddr, HostCpu};
 
-/// The frame's fields, in words.
-const RETURN_ADDRESS: usize = 0;
-const CONTEXT: usize = 1;
-const STACK: usize = CONTEXT + 2;
-const GENERAL: usize = STACK + 3;
-const RIP: usize = GENERAL + 16;
-const FLAGS: usize = RIP + 1;
-const SEGMENTS: usize = FLAGS + 1;
-const ERROR_CODE: usize = SEGMENTS + 1;
-const TRAP_NUMBER: usize = ERROR_CODE + 1;
-const OLD_MASK: usize = TRAP_NUMBER + 1;
-const FAULT_ADDRESS: usize = OLD_MASK + 1;
-const XSAVE_POINTER: usize = FAULT_ADDRESS + 1;
-const MASK: usize = XSAVE_POINTER + 9;
-const INFO: usize = MASK + 1;
-const FRAME_WORDS: usize = INFO + 16;
-const _: () = assert!(FRAME_WORDS * 8 == 440);
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Frame {
+    return_address: u64,
+    context: Context,
+    info: [u64; 16],
+}
+
+/// The kernel's `ucontext`.
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Context {
+    flags: u64,
+    link: u64,
+    stack: [u64; 3],
+    /// In [`GENERAL_ORDER`].
+    general: [u64; 16],
+    rip: u64,
+    rflags: u64,
+    segments: u64,
+    error_code: u64,
+    trap_number: u64,
+    old_mask: u64,
+    fault_address: u64,
+    xsave_area: u64,
+    reserved: [u64; 8],
+    mask: u64,
+}
+
+const FRAME_SIZE: u64 = size_of::<Frame>() as u64;
+const _: () = assert!(FRAME_SIZE == 440);
 
 const GENERAL_ORDER: [Gpr; 16] = {
     use Gpr::*;
@@ -58,7 +74,7 @@ fn saved_components(xcr0: u64) -> u64 {
 /// The stack that a frame needs, whatever its alignment.
 pub(super) fn largest_size(xcr0: u64) -> u64 {
     let area = u64::from(xsave_size(saved_components(xcr0))) + 4;
-    (FRAME_WORDS as u64 * 8 + 15 + area + 63).next_multiple_of(16)
+    (FRAME_SIZE + 15 + area + 63).next_multiple_of(16)
 }
 
 pub(in crate::linux) fn push_signal_frame(
@@ -69,32 +85,33 @@ pub(in crate::linux) fn push_signal_frame(
 ) -> SysResult<()> {
     let area = export(&registers.extended, saved_components(xcr0));
     let area_address = GuestAddr((entry.stack_top - area.len() as u64).0 & !63);
-    let address = GuestAddr((area_address - FRAME_WORDS as u64 * 8).0 & !15) - 8;
+    let address = GuestAddr((area_address - FRAME_SIZE).0 & !15) - 8;
     if entry.stack_bottom.is_some_and(|bottom| address <= bottom) {
         return Err(Errno::EFAULT);
     }
 
-    let mut frame = [0; FRAME_WORDS];
-    frame[RETURN_ADDRESS] = entry.restorer.ok_or(Errno::EFAULT)?.0;
-    frame[CONTEXT] = CONTEXT_FLAGS;
-    frame[STACK..GENERAL].copy_from_slice(&entry.saved.alternate_stack.to_words());
-    frame[GENERAL..RIP].copy_from_slice(&GENERAL_ORDER.map(|register| registers[register]));
-    frame[RIP] = registers.rip.0;
-    frame[FLAGS] = registers.rflags;
-    frame[SEGMENTS] = USER_SEGMENTS;
-    frame[ERROR_CODE] = entry.last_fault.error_code;
-    frame[TRAP_NUMBER] = entry.last_fault.trap_number;
-    frame[OLD_MASK] = entry.saved.mask.0;
-    frame[FAULT_ADDRESS] = entry.last_fault.address.0;
-    frame[XSAVE_POINTER] = area_address.0;
-    frame[MASK] = entry.saved.mask.0;
-    frame[INFO..].copy_from_slice(&entry.info.0);
+    let context = Context {
+        flags: CONTEXT_FLAGS,
+        stack: entry.saved.alternate_stack.to_words(),
+        general: GENERAL_ORDER.map(|register| registers[register]),
+        rip: registers.rip.0,
+        rflags: registers.rflags,
+        segments: USER_SEGMENTS,
+        error_code: entry.last_fault.error_code,
+        trap_number: entry.last_fault.trap_number,
+        old_mask: entry.saved.mask.0,
+        fault_address: entry.last_fault.address.0,
+        xsave_area: area_address.0,
+        mask: entry.saved.mask.0,
+        ..Context::default()
+    };
+    let return_address = entry.restorer.ok_or(Errno::EFAULT)?.0;
     memory.write(area_address, &area)?;
-    memory.write_words(address, frame)?;
+    memory.write(address, Frame { return_address, context, info: entry.info.0 }.as_bytes())?;
 
     registers[Gpr::Rdi] = entry.info.signal() as u64;
-    registers[Gpr::Rsi] = address.0 + INFO as u64 * 8;
-    registers[Gpr::Rdx] = address.0 + CONTEXT as u64 * 8;
+    registers[Gpr::Rsi] = address.0 + offset_of!(Frame, info) as u64;
+    registers[Gpr::Rdx] = address.0 + offset_of!(Frame, context) as u64;
     registers[Gpr::Rax] = 0;
     registers[Gpr::Rsp] = address.0;
     registers.rip = entry.handler;
@@ -109,21 +126,20 @@ pub(in crate::linux) fn read_signal_frame(
     xcr0: u64,
 ) -> SysResult<(X86Registers, SavedSignalState)> {
     // The handler's `ret` has popped the return address.
-    let frame: [u64; INFO] = memory.read_words(GuestAddr(current[Gpr::Rsp]) - 8)?;
+    let context: Context = memory.read_struct(GuestAddr(current[Gpr::Rsp]))?;
     let mut registers = current.clone();
-    for (register, &value) in GENERAL_ORDER.into_iter().zip(&frame[GENERAL..]) {
+    for (register, value) in GENERAL_ORDER.into_iter().zip(context.general) {
         registers[register] = value;
     }
-    registers.rip = GuestAddr(frame[RIP]);
-    registers.rflags = current.rflags & !RESTORED_FLAGS | frame[FLAGS] & RESTORED_FLAGS;
-    *registers.extended = match frame[XSAVE_POINTER] {
+    registers.rip = GuestAddr(context.rip);
+    registers.rflags = current.rflags & !RESTORED_FLAGS | context.rflags & RESTORED_FLAGS;
+    *registers.extended = match context.xsave_area {
         0 => XsaveArea::initial(),
         address => import(memory, GuestAddr(address), saved_components(xcr0))?,
     };
-    let stack = [frame[STACK], frame[STACK + 1], frame[STACK + 2]];
     let state = SavedSignalState {
-        mask: SignalSet(frame[MASK]),
-        alternate_stack: AlternateStack::from_words(stack),
+        mask: SignalSet(context.mask),
+        alternate_stack: AlternateStack::from_words(context.stack),
     };
     Ok((registers, state))
 }

@@ -1,11 +1,8 @@
 //! Copies to and from guest memory that survive a bad address.
 
-#![allow(unsafe_code)]
+use core::arch::global_asm;
 
-use std::arch::global_asm;
-
-use super::call::{pointer, pointer_mut};
-use crate::GuestAddr;
+use crate::call::{pointer, pointer_mut};
 
 // After a fault the handler resumes at the end label, with the bytes not copied still in rcx.
 global_asm!(
@@ -27,18 +24,18 @@ unsafe extern "C" {
 }
 
 /// Where to resume after a fault at `program_counter`, if it is a copy's.
-pub(super) fn recovery_point(program_counter: u64) -> Option<u64> {
+pub(crate) fn recovery_point(program_counter: u64) -> Option<u64> {
     (program_counter == pointer(&emul_copy_instruction)).then(|| pointer(&emul_copy_end))
 }
 
 /// Returns how many bytes were copied.
-pub(in crate::linux) fn copy_from_guest(from: GuestAddr, to: &mut [u8]) -> usize {
+pub fn copy_from_guest(from: u64, to: &mut [u8]) -> usize {
     // SAFETY: the destination is ours, and a fault on the source ends the copy.
-    unsafe { emul_copy(pointer_mut(to), from.0, to.len()) }
+    unsafe { emul_copy(pointer_mut(to), from, to.len()) }
 }
 
 /// Returns how many bytes were copied.
-pub(in crate::linux) fn copy_to_guest(to: GuestAddr, from: &[u8]) -> usize {
+pub fn copy_to_guest(to: u64, from: &[u8]) -> usize {
     // SAFETY: the guest could store to the same address itself, and a fault ends the copy.
-    unsafe { emul_copy(to.0, pointer(from), from.len()) }
+    unsafe { emul_copy(to, pointer(from), from.len()) }
 }

@@ -37,6 +37,8 @@ const RANK_VARIABLES: [&str; 3] = ["PMIX_RANK=", "PMI_RANK=", "OMPI_COMM_WORLD_R
 pub(in crate::linux) struct Identities(Option<SharedCounters>);
 
 impl Identities {
+    pub(super) const REAL: &'static Self = &Self(None);
+
     /// Names this process, and those that it can ask about. The names depend on the command, so
     /// that different commands that run at once do not pick the same temporary files.
     pub(in crate::linux) fn new(launch: &Launch, seed: u64) -> Self {
@@ -87,7 +89,7 @@ impl Identities {
     }
 
     /// Picks the id of a thread or process that is about to be created.
-    pub(in crate::linux) fn reserve(&self, random: &mut Random) -> i32 {
+    pub(super) fn reserve(&self, random: &mut Random) -> i32 {
         let Some(table) = &self.0 else { return 0 };
         let first = random.next() as usize % GUEST_IDS;
         let claim = |&slot: &usize| {

@@ -6,7 +6,7 @@ use libc::{stat, statx};
 
 use super::files::Field;
 use crate::GuestAddr;
-use crate::linux::AddressSpace;
+use crate::linux::address_space::AddressSpace;
 use crate::linux::clock::NANOSECONDS;
 use crate::linux::host::{FileStatus, SysResult};
 

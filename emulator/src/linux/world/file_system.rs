@@ -13,12 +13,13 @@ use syscalls::Sysno;
 use super::files::{Change, EPOCH, Field, FileTable, Slot};
 use super::polling::PathWatch;
 use super::status::GuestStatus;
-use crate::linux::arch::Call;
+use crate::linux::address_space::AddressSpace;
+use crate::linux::call::Call;
 use crate::linux::clock::{NANOSECONDS, from_timespec};
 use crate::linux::host::FileStatus;
 use crate::linux::platform::descriptor::Entries;
+use crate::linux::procfs;
 use crate::linux::random::Random;
-use crate::linux::{AddressSpace, procfs};
 
 const POLLING: &str = "when another process ends, or makes, changes or removes a file";
 const SHARED_MEMORY: &str = "memory that it shares with another process";

@@ -8,21 +8,22 @@
 //! then tries to take the baton; one that parks it first frees it and then looks at the list. All
 //! four steps are sequentially consistent, so one of the two sees the other, and no news is lost.
 
-#![allow(unsafe_code)]
+use core::arch::naked_asm;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use std::arch::naked_asm;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-
+use linux_raw_sys::general::PROT_NONE;
 use syscalls::Sysno;
 
-use super::call::{HostCall, SysResult, pointer_mut};
-use super::carrier::{Carrier, CarrierCell};
-use crate::address::PAGE_SIZE;
+use crate::call::{HostCall, SysResult, map_stack, pointer, pointer_mut};
+use crate::carrier::{Carrier, CarrierCell};
 
 /// emul's own stack. The kernel's would be subject to the guest's `RLIMIT_STACK`.
 const STACK_SIZE: u64 = 16 << 20;
+const GUARD_SIZE: u64 = 4096;
 
+/// The lowest address of that stack.
+static STACK: AtomicU64 = AtomicU64::new(0);
 /// The baton's stack pointer while nobody runs it.
 static SUSPENDED_AT: AtomicU64 = AtomicU64::new(0);
 static PARKED: AtomicBool = AtomicBool::new(false);
@@ -52,14 +53,14 @@ unsafe extern "C" fn first_frame() {
 
 /// Turns the calling thread into `carrier`, and runs `body`, which must not return, as the baton.
 /// Only returns if there is no memory for that.
-pub(in crate::linux) fn start(carrier: Carrier, mut body: &mut dyn FnMut()) -> SysResult<()> {
+pub fn start(carrier: Carrier, mut body: &mut dyn FnMut()) -> SysResult<()> {
     extern "C" fn enter(body: &mut &mut dyn FnMut()) {
         body();
     }
-    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK) as u64;
-    let base = HostCall::new(Sysno::mmap, [0, STACK_SIZE, protection, flags, u64::MAX]).run()?;
-    HostCall::new(Sysno::mprotect, [base, PAGE_SIZE, libc::PROT_NONE as u64]).run()?;
+    let base = map_stack(STACK_SIZE)?;
+    assert_eq!(STACK.swap(base, SeqCst), 0, "there is only one baton");
+    // SAFETY: the guard page is part of the new mapping.
+    unsafe { HostCall::unchecked(Sysno::mprotect, [base, GUARD_SIZE, PROT_NONE.into()]) }.run()?;
 
     let (function, bottom) = (enter as *const () as u64, first_frame as *const () as u64);
     let saved = [0, 0, 0, 0, pointer_mut(&mut body), function, bottom];
@@ -67,20 +68,28 @@ pub(in crate::linux) fn start(carrier: Carrier, mut body: &mut dyn FnMut()) -> S
     // SAFETY: the words are at the top of the new mapping.
     unsafe { (stack_pointer as *mut [u64; 7]).write(saved) };
     SUSPENDED_AT.store(stack_pointer, SeqCst);
-    carrier.install_alternate_stack();
-    hold(carrier);
-    carrier.serve()
+    // SAFETY: from here on this thread is the carrier's, and nobody else can have the new baton.
+    unsafe {
+        carrier.install_alternate_stack();
+        hold(carrier);
+        carrier.serve()
+    }
 }
 
 /// The carrier that is running the caller.
-pub(in crate::linux) fn current_carrier() -> Carrier {
+pub fn current_carrier() -> Carrier {
     HOLDER.get().expect("the baton has a holder while it runs")
 }
 
-/// Runs the baton on `carrier`, which must be the calling thread, until it leaves.
-pub(super) fn hold(carrier: Carrier) {
+/// Runs the baton on `carrier` until it leaves.
+///
+/// # Safety
+///
+/// The caller must be on that carrier's own stack, and have the sole right to the baton: it was
+/// offered it, or won it in [`claim_if_needed`].
+pub(crate) unsafe fn hold(carrier: Carrier) {
     HOLDER.set(Some(carrier));
-    // SAFETY: the baton is suspended there, and the caller has been given the sole right to it.
+    // SAFETY: the baton is suspended there, by the caller's promise.
     unsafe { switch(carrier.suspended_at(), SUSPENDED_AT.load(SeqCst)) };
     match SUCCESSOR.take() {
         Some(successor) => successor.offer_baton(),
@@ -88,46 +97,44 @@ pub(super) fn hold(carrier: Carrier) {
     }
 }
 
-/// Continues on `successor`, which must not be making a call; with `None`, on the first carrier
-/// that has news.
-pub(super) fn leave(successor: Option<Carrier>) {
+/// Continues on `successor`, once that has finished any call; with `None`, on the first carrier
+/// that has news. Panics unless the caller is running on the baton.
+pub(crate) fn leave(successor: Option<Carrier>) {
+    assert!(pointer(&successor).wrapping_sub(STACK.load(SeqCst)) < STACK_SIZE, "not the baton");
     SUCCESSOR.set(successor);
-    // SAFETY: the holder's own stack has been suspended there since it entered `hold`.
+    // SAFETY: this is the baton, so its holder's own stack has been suspended there since `hold`.
     unsafe { switch(&SUSPENDED_AT, current_carrier().suspended_at().load(SeqCst)) };
 }
 
 /// Sleeps until some carrier needs attention.
-pub(in crate::linux) fn park() {
+pub fn park() {
     leave(None);
 }
 
 /// Whether the caller has won the right to run the parked baton.
-pub(super) fn claim_if_needed() -> bool {
+pub(crate) fn claim_if_needed() -> bool {
     needs_attention() && PARKED.swap(false, SeqCst)
 }
 
-pub(in crate::linux) fn needs_attention() -> bool {
+pub fn needs_attention() -> bool {
     ATTENTION.get().is_some()
 }
 
 /// May be called from a signal handler.
-pub(super) fn request_attention(carrier: Carrier) {
+pub(crate) fn request_attention(carrier: Carrier) {
     let (listed, next) = carrier.attention_link();
     if !listed.swap(true, SeqCst) {
         ATTENTION.push(carrier, next);
     }
 }
 
-/// The carriers that have had news since the last call, oldest first.
-pub(in crate::linux) fn drain_attention() -> Vec<Carrier> {
-    let mut carriers = Vec::new();
+/// Empties the list of carriers that have had news, and shows them to `visit`, newest first.
+pub fn take_attention(mut visit: impl FnMut(Carrier)) {
     let mut head = ATTENTION.take();
     while let Some(carrier) = head {
         let (listed, next) = carrier.attention_link();
         head = next.get();
         listed.store(false, SeqCst);
-        carriers.push(carrier);
+        visit(carrier);
     }
-    carriers.reverse();
-    carriers
 }

@@ -1,0 +1,88 @@
+//! What a deterministic run needs of the threads and their carriers, beside the world's own state.
+
+mod polls;
+mod settling;
+mod timers;
+
+use syscalls::Errno;
+
+use super::Kernel;
+use crate::ThreadId;
+use crate::linux::call::Call;
+use crate::linux::clock::{from_timespec, to_timespec};
+use crate::linux::host::{self, RESTART, SysResult};
+use crate::linux::thread::Thread;
+use crate::linux::world::{Caller, Determinism, FileSystem};
+
+impl Kernel<'_> {
+    pub(in crate::linux) fn is_deterministic(&self) -> bool {
+        self.world.determinism().is_some()
+    }
+
+    /// Says that something that differs from run to run has reached the guest.
+    pub(in crate::linux) fn note_leak(&mut self, source: &str) {
+        if self.is_deterministic() {
+            self.note(&format!("counts may vary between runs: the program depends on {source}"));
+        }
+    }
+
+    /// In a deterministic run, does something on a thread's behalf, and names what that lets in.
+    pub(in crate::linux) fn with_determinism<T>(
+        &mut self,
+        id: ThreadId,
+        action: impl FnOnce(&mut Determinism, &Caller) -> T,
+    ) -> Option<T> {
+        let (determinism, thread) = (self.world.determinism_mut()?, &self.threads[id]);
+        let has_own_view = !self.carriers.is_interchangeable(thread.carrier);
+        let caller = Caller {
+            memory: &self.memory,
+            now: self.scheduler.clock().now(),
+            pid: thread.process.pid.get(),
+            own_view: has_own_view.then_some(thread.tid),
+            is_alone: self.threads.count() == 1,
+        };
+        let result = action(determinism, &caller);
+        determinism.take_leaks().into_iter().for_each(|source| self.note_leak(source));
+        Some(result)
+    }
+
+    /// The same, if the run keeps track of its files.
+    pub(in crate::linux) fn with_files(
+        &mut self,
+        id: ThreadId,
+        action: impl FnOnce(&mut FileSystem),
+    ) {
+        self.with_determinism(id, |determinism, caller| determinism.with_files(caller, action));
+    }
+
+    /// For a call that only the host kernel can wait in, such as one on a shared futex: the call with
+    /// a deadline that is as far off in real time as the guest's is in simulated time.
+    pub(super) fn with_real_deadline(&mut self, call: &Call) -> SysResult<Call> {
+        let Thread { id, signature, carrier, .. } = *self.threads.current();
+        let (Some(determinism), Some((index, clock_id))) =
+            (self.world.determinism_mut(), signature.deadline)
+        else {
+            return Ok(*call);
+        };
+        let Some(time) = self.memory.read_optional(call.address(index))? else { return Ok(*call) };
+        let clock = self.scheduler.clock();
+        let simulated = clock.when(clock_id, from_timespec(time)?);
+        determinism.set_deadline(id, simulated);
+        let real = host::clock_time(clock_id).saturating_add(simulated - clock.now());
+        Ok(call.with_address(index, host::stage(carrier, &to_timespec(real))))
+    }
+
+    /// If such a call has timed out, so much simulated time has passed too. But the clock must not
+    /// leave behind threads that can run, so while there are any, the call waits again.
+    pub(super) fn account_for_deadline(&mut self, id: ThreadId, result: SysResult) -> SysResult {
+        let deadline = self.world.determinism_mut().and_then(|it| it.take_deadline(id));
+        if let Some(deadline) = deadline.filter(|_| result == Err(Errno::ETIMEDOUT)) {
+            let can_run = |other: &Thread| other.id != id && self.scheduler.can_run(other.id);
+            if self.clock().now() < deadline && self.threads.iter().any(can_run) {
+                return Err(RESTART);
+            }
+            self.scheduler.has_waited_until(id, deadline);
+        }
+        result
+    }
+}

@@ -1,0 +1,38 @@
+//! Calls that wait for descriptors or signals.
+
+use syscalls::Errno;
+
+use crate::linux::call::{Call, Signature, Timeout};
+use crate::linux::kernel::{Kernel, Outcome, Progress};
+use crate::linux::signal::SignalSet;
+
+pub(super) fn sigtimedwait(kernel: &mut Kernel, call: &Call) -> Outcome {
+    if let Ok([wanted]) = kernel.memory.read_words(call.address(0))
+        && let Some(info) = kernel.threads.current_mut().signals.take_held(SignalSet(wanted))
+    {
+        kernel.memory.write_optional(call.address(1), info.0)?;
+        return Ok(Progress::Done(info.signal() as u64));
+    }
+    if kernel.is_deterministic() { kernel.poll(call) } else { kernel.forward(call) }
+}
+
+/// `poll`, `select`, `epoll_wait` and `sigsuspend`, perhaps under a mask of their own.
+pub(super) fn wait(kernel: &mut Kernel, call: &Call) -> Outcome {
+    let Signature { timeout, mask, .. } = kernel.threads.current().signature;
+    let mask = mask.map_or(Ok(None), |mask| mask.read(call, &kernel.memory))?;
+    let signals = &mut kernel.threads.current_mut().signals;
+    signals.set_temporary_mask(mask);
+    if !signals.held().without(signals.blocked()).is_empty() {
+        return Err(Errno::EINTR);
+    }
+    let blocks_signals = !signals.mask().is_empty();
+    if kernel.is_deterministic() && timeout.is_some() {
+        return kernel.poll(call);
+    }
+    let only_looks = matches!(timeout, Some(Timeout::Milliseconds(index)) if call.int(index) == 0);
+    // A signalfd is ready or not depending on who asks, so a thread that blocks signals asks itself.
+    if only_looks && mask.is_none() && !blocks_signals {
+        return kernel.call_nearby(call).map(Progress::Done);
+    }
+    kernel.forward(call)
+}

@@ -1,0 +1,79 @@
+//! The world around the guest: the real one, or one in which every run is the same.
+//!
+//! The scheduler is repeatable by itself, as it counts work. A deterministic world replaces the
+//! other sources of chance: timers follow the simulated clock, random bytes come from the seed, and
+//! ids and file times are made up. What comes from outside the process cannot be fixed. That is a
+//! *leak*, and is named in a note.
+
+mod determinism;
+mod file_system;
+mod files;
+mod identities;
+mod polling;
+mod results;
+pub(super) mod status;
+mod stored_ids;
+pub(super) mod timers;
+
+use super::address_space::AddressSpace;
+use super::call::Call;
+use super::host;
+use super::random::Random;
+pub(super) use determinism::{Caller, Determinism};
+pub(super) use file_system::FileSystem;
+pub(super) use identities::Identities;
+
+pub(super) enum World {
+    Real,
+    Deterministic(Box<Determinism>),
+}
+
+impl World {
+    pub(super) fn determinism(&self) -> Option<&Determinism> {
+        let Self::Deterministic(determinism) = self else { return None };
+        Some(determinism)
+    }
+
+    pub(super) fn determinism_mut(&mut self) -> Option<&mut Determinism> {
+        let Self::Deterministic(determinism) = self else { return None };
+        Some(determinism)
+    }
+
+    /// Translates between the guest's process ids and the host's.
+    pub(super) fn ids(&self) -> &Identities {
+        self.determinism().map_or(Identities::REAL, |determinism| &determinism.identities)
+    }
+
+    /// Whether other processes of a deterministic run may act on this one.
+    pub(super) fn has_relatives(&self) -> bool {
+        self.determinism().is_some_and(Determinism::has_relatives)
+    }
+
+    /// Picks the id of a child that is about to be created, for [`Identities::bind`].
+    pub(super) fn reserve_id(&mut self, is_process: bool) -> i32 {
+        self.determinism_mut().map_or(0, |determinism| {
+            determinism.has_relatives |= is_process;
+            determinism.identities.reserve(&mut determinism.random)
+        })
+    }
+
+    /// A number for the guest, or the seed of a child or a new program.
+    pub(super) fn random(&mut self) -> u64 {
+        match self {
+            Self::Real => Random::new(host::monotonic_time()).next(),
+            Self::Deterministic(determinism) => determinism.random.next(),
+        }
+    }
+
+    pub(super) fn before_call(&self, call: &Call, memory: &AddressSpace) {
+        if let Self::Deterministic(determinism) = self {
+            stored_ids::lend_host_ids(call, memory, &determinism.identities);
+        }
+    }
+
+    pub(super) fn after_fork(&mut self, seed: u64) {
+        if let Self::Deterministic(determinism) = self {
+            determinism.after_fork(seed);
+        }
+    }
+}
