@@ -1,57 +1,14 @@
-//! The boundary between the Linux layer and whatever executes and measures guest code.
+//! What passes between the Linux layer and whatever executes and measures guest code.
 
 use std::ops::Range;
-use std::path::Path;
 use std::time::Duration;
 
-use crate::linux::AddressSpace;
-use crate::registers::{Gpr, Registers};
-use crate::{Activity, ExecPlan, GuestAddr};
+use crate::GuestAddr;
+use crate::registers::Gpr;
 
 /// A guest thread's number: 1 for the first, then the lowest that is free, as in Valgrind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ThreadId(pub u32);
-
-pub(crate) trait Processor {
-    /// Runs a thread until it needs the Linux layer or its slice is over.
-    fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop;
-
-    /// All that a thread has executed so far.
-    fn work(&self, thread: ThreadId) -> Work;
-
-    /// What the last slice on a simulated core showed.
-    fn take_report(&mut self) -> SliceReport;
-
-    /// A thread has spent the time from the start of `span` to its end.
-    fn spent(
-        &mut self,
-        thread: ThreadId,
-        registers: &Registers,
-        memory: &AddressSpace,
-        span: [u64; 2],
-        activity: Activity,
-    );
-
-    /// The contents or permissions of a range that is, was or is now executable have changed.
-    fn code_changed(&mut self, range: Range<GuestAddr>);
-
-    /// `thread` is the one that the event happened to, with its registers at that moment.
-    fn notify(
-        &mut self,
-        thread: ThreadId,
-        registers: &Registers,
-        memory: &AddressSpace,
-        event: ProcessEvent<'_>,
-    );
-
-    /// How to run the program that the guest is about to `exec`.
-    fn plan_exec(
-        &mut self,
-        program: &Path,
-        arguments: &[std::ffi::OsString],
-        can_follow: bool,
-    ) -> ExecPlan;
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slice {

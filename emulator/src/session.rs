@@ -1,4 +1,4 @@
-//! Joins an engine, the meter and a tool into the processor that the Linux layer drives.
+//! Joins an engine, the meter and a tool into the executor that the Linux layer drives.
 
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -10,10 +10,10 @@ use emul_callgraph::{FunctionId, Site};
 
 use crate::allocators::WithAllocators;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
-use crate::linux::{self, AddressSpace};
+use crate::linux::{self, AddressSpace, Executor};
 use crate::meter::{Meter, Position, Transfer};
 use crate::native::NativeEngine;
-use crate::processor::{Processor, Slice, SliceReport, Stop, Work};
+use crate::processor::{Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
 use crate::{
     Activity, CodeEvent, Counts, ExecPlan, Guest, GuestAddr, GuestControl, InstructionId, Launch,
@@ -67,7 +67,7 @@ struct Session<'t> {
     last_slice: (ThreadId, SliceReport),
 }
 
-impl Processor for Session<'_> {
+impl Executor for Session<'_> {
     fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop {
         self.meter.switch_to(slice.thread);
         self.meter.prevent_overflow();

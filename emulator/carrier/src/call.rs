@@ -127,7 +127,7 @@ fn only_reads(name: Sysno, arguments: [u64; 6]) -> bool {
         getpid | getppid | gettid | getpgid | getsid | getuid | geteuid | getgid | getegid
         | sched_yield | exit | exit_group | execve | execveat | kill | tkill | rt_sigqueueinfo
         | rt_tgsigqueueinfo | close | close_range | dup3 | memfd_create | write | pwrite64
-        | faccessat | mlock2 => true,
+        | faccessat | mlock | mlock2 => true,
         fcntl => matches!(operation, F_DUPFD | F_SETFD | F_GETFL),
         futex => {
             matches!(operation & FUTEX_CMD_MASK as u32, FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAKE)

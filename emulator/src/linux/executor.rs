@@ -23,6 +23,7 @@ pub(crate) trait Executor {
         &mut self,
         thread: ThreadId,
         registers: &Registers,
+        memory: &AddressSpace,
         span: [u64; 2],
         activity: Activity,
     );

@@ -1,14 +1,24 @@
 //! The guest's view of Linux.
 //!
 //! [`load`] maps a program as the kernel would, and [`Loaded::run`] then plays the kernel's part
-//! for it: it schedules the guest's threads on a [`Processor`], makes or emulates their system
+//! for it: it schedules the guest's threads on an [`Executor`], makes or emulates their system
 //! calls, and delivers their signals.
+//!
+//! Each of these layers uses only those after it:
+//!
+//! 1. [`turns`], the loop that runs the guest;
+//! 2. [`syscall`], the table of system calls and their handlers;
+//! 3. [`kernel`], the operations that span several parts;
+//! 4. the parts, each with its own state: [`scheduler`], [`futex`], [`carriers`], [`world`],
+//!    [`thread`], [`signal`] and [`address_space`];
+//! 5. [`host`], the real kernel.
 
 mod address_space;
 mod arch;
 mod call;
 mod carriers;
 mod clock;
+mod executor;
 mod futex;
 mod handover;
 mod hidden;
@@ -34,6 +44,7 @@ mod turns;
 mod world;
 
 pub(crate) use address_space::{AddressSpace, CodeRegion};
+pub(crate) use executor::Executor;
 pub use hidden::HiddenFile;
 pub use hidden_copy::in_hidden_copy;
 pub use launch::{CpuLevel, Launch, LaunchError, Layout};
@@ -47,7 +58,7 @@ use self::kernel::Kernel;
 use self::loader::Image;
 use self::random::Random;
 use crate::architecture::{Architecture, HAS_UNICORN};
-use crate::processor::{EngineSetup, Processor};
+use crate::processor::EngineSetup;
 use crate::registers::Registers;
 
 /// A program that is in memory and has not run yet.
@@ -102,9 +113,9 @@ impl Loaded {
 
     /// Runs the guest, and ends the process as the guest would have. `fault_hook` deals with the
     /// faults of generated code.
-    pub(crate) fn run(self, processor: &mut dyn Processor, fault_hook: FaultHook) -> ! {
+    pub(crate) fn run(self, executor: &mut dyn Executor, fault_hook: FaultHook) -> ! {
         host::set_fault_hook(fault_hook);
-        let started = Kernel::new(self, processor).and_then(|mut kernel| {
+        let started = Kernel::new(self, executor).and_then(|mut kernel| {
             host::start(kernel.threads.current().carrier, &mut || turns::run(&mut kernel))
         });
         if let Err(error) = started {

@@ -71,10 +71,10 @@ fn run_slice(kernel: &mut Kernel) -> Executed {
     if !thread.skip_to_restarted_call() {
         let slice = kernel.scheduler.next_slice();
         let started = (has_company && slice.placement.is_none()).then(host::monotonic_time);
-        stop = kernel.processor.run(slice, &mut thread.registers, &kernel.memory);
-        thread.work = kernel.processor.work(thread.id);
+        stop = kernel.executor.run(slice, &mut thread.registers, &kernel.memory);
+        thread.work = kernel.executor.work(thread.id);
         if slice.placement.is_some() {
-            report = kernel.processor.take_report();
+            report = kernel.executor.take_report();
         }
         thread.cpu_time += match started {
             Some(started) => host::monotonic_time() - started,

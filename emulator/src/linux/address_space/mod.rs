@@ -51,7 +51,7 @@ pub(crate) struct CodeRegion {
     pub volatile: bool,
 }
 
-/// What the processor has yet to be told.
+/// What the executor has yet to be told.
 pub(super) enum CodeChange {
     Altered(Range<GuestAddr>),
     Mapped(CodeMapping),

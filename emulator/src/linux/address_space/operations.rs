@@ -348,9 +348,9 @@ impl AddressSpace {
         flags: i32,
     ) -> SysResult {
         let size = round_to_pages(size)?;
-        // SAFETY: only `SHM_REMAP` replaces anything, and that comes within `replacing` or with no
-        // address, which the kernel refuses.
         let call = |address| {
+            // SAFETY: only `SHM_REMAP` replaces anything, and that comes within `replacing` or with
+            // no address, which the kernel refuses.
             unsafe { HostCall::unchecked(Sysno::shmat, [segment, address, flags as u64]) }.run()
         };
         let start = if address == 0 {

@@ -16,7 +16,7 @@ impl Kernel<'_> {
         self.threads.insert(child);
         self.scheduler.add(id, state);
         self.notify_of(id, ProcessEvent::ThreadStarted { parent: Some(self.threads.current_id()) });
-        self.threads[id].work = self.processor.work(id);
+        self.threads[id].work = self.executor.work(id);
     }
 
     /// Gives a new thread its id, which is also stored at `store_at` unless that is null.

@@ -20,6 +20,7 @@ use super::address_space::{AddressSpace, CodeChange};
 use super::arch::Cpu;
 use super::carriers::Carriers;
 use super::clock::Clock;
+use super::executor::Executor;
 use super::futex::Futexes;
 use super::handover::Handover;
 use super::hidden::HiddenFile;
@@ -31,11 +32,10 @@ use super::signal::{Actions, SignalSet, ThreadSignals};
 use super::thread::{Process, Thread, Threads};
 use super::world::{Determinism, Identities, World};
 use super::{Launch, Loaded, own_files};
-use crate::processor::Processor;
 use crate::{ProcessEvent, ThreadId};
 
 pub(super) struct Kernel<'a> {
-    pub processor: &'a mut dyn Processor,
+    pub executor: &'a mut dyn Executor,
     pub launch: Launch,
     pub cpu: Cpu,
     pub image: Image,
@@ -53,7 +53,7 @@ pub(super) struct Kernel<'a> {
 }
 
 impl<'a> Kernel<'a> {
-    pub(super) fn new(loaded: Loaded, processor: &'a mut dyn Processor) -> SysResult<Self> {
+    pub(super) fn new(loaded: Loaded, executor: &'a mut dyn Executor) -> SysResult<Self> {
         let Loaded { launch, handover, cpu, memory, registers, image, random } = loaded;
         let identities = match (&handover, launch.deterministic_seed) {
             (Some(handover), _) => handover.identities.map(Identities::adopt).unwrap_or_default(),
@@ -88,7 +88,7 @@ impl<'a> Kernel<'a> {
             None => World::Real,
         };
         Ok(Self {
-            processor,
+            executor,
             world,
             cores: launch.cores.map(u32::from).or(default_cores),
             launch,
@@ -122,7 +122,7 @@ impl<'a> Kernel<'a> {
     pub(super) fn report_spans(&mut self) {
         for span in self.scheduler.take_spans() {
             let registers = &self.threads[span.thread].registers;
-            self.processor.spent(span.thread, registers, &self.memory, span.times, span.activity);
+            self.executor.spent(span.thread, registers, &self.memory, span.times, span.activity);
         }
     }
 
@@ -131,7 +131,7 @@ impl<'a> Kernel<'a> {
     }
 
     pub(super) fn notify_of(&mut self, thread: ThreadId, event: ProcessEvent<'_>) {
-        self.processor.notify(thread, &self.threads[thread].registers, &self.memory, event);
+        self.executor.notify(thread, &self.threads[thread].registers, &self.memory, event);
     }
 
     /// Sends an event on which the tool may open and write files, whatever the guest's limits.
@@ -154,7 +154,7 @@ impl<'a> Kernel<'a> {
     pub(super) fn report_code_changes(&mut self) {
         for change in self.memory.take_changes() {
             match change {
-                CodeChange::Altered(range) => self.processor.code_changed(range),
+                CodeChange::Altered(range) => self.executor.code_changed(range),
                 CodeChange::Mapped(mapping) => self.notify(ProcessEvent::CodeMapped(&mapping)),
             }
         }

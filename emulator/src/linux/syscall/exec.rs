@@ -53,7 +53,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
     let view = kernel.foreign_view();
     let name = request.name(view);
     let reason = request.reason_to_run_natively(view, &name, &kernel.launch)?;
-    let error = match kernel.processor.plan_exec(&name, &arguments, reason.is_none()) {
+    let error = match kernel.executor.plan_exec(&name, &arguments, reason.is_none()) {
         ExecPlan::Follow(own_arguments) if reason.is_none() => {
             follow(kernel, &request, name, own_arguments, arguments)
         }
