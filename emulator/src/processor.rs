@@ -111,6 +111,10 @@ pub(crate) struct EngineSetup {
     pub virtual_machine_state: bool,
 }
 
+/// Chosen by the tool for one mapping of one file, so that counts outlive the mapping.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectId(pub u32);
+
 /// An executable mapping, for naming the code in it.
 #[derive(Clone, Debug)]
 pub struct CodeMapping {

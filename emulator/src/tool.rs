@@ -6,13 +6,10 @@ use std::path::Path;
 use emul_cachesim::Event;
 use emul_callgraph::{FunctionId, FunctionTraits};
 
+pub use crate::processor::ObjectId;
 use crate::{
     AllocatorPart, Architecture, Counts, GuestAddr, Observation, Place, ProcessEvent, ThreadId,
 };
-
-/// Chosen by the tool for one mapping of one file, so that counts outlive the mapping.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ObjectId(pub u32);
 
 /// What the emulator asks about code.
 ///

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::AddressSpace;
+use super::address_space::AddressSpace;
 use crate::processor::{Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
 use crate::{Activity, ExecPlan, GuestAddr, ProcessEvent, ThreadId};

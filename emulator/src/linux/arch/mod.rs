@@ -1,14 +1,15 @@
 //! All that the Linux layer needs to know about a guest's architecture.
 
+pub(super) mod cache;
 pub(super) mod foreign;
 pub(super) mod x86_64;
 
+use self::cache::Cache;
 use self::foreign::ForeignCpu;
 use super::address_space::AddressSpace;
 use super::call::Call;
 use super::clock::Clock;
 use super::host::SysResult;
-use super::platform::Cache;
 use super::signal::{HandlerEntry, SavedSignalState};
 use crate::processor::Query;
 use crate::registers::{Gpr, Registers};

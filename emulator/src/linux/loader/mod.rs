@@ -1,6 +1,7 @@
 //! Does what the kernel's `execve` does: finds a program, maps it and builds its stack.
 
 mod elf;
+mod obstacle;
 mod program;
 mod shifts;
 mod stack;
@@ -11,7 +12,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub(super) use program::{Obstacle, Program};
+pub(super) use obstacle::Obstacle;
+pub(super) use program::Program;
 pub(super) use sysroot::Sysroot;
 
 use super::address_space::MemoryPlan;

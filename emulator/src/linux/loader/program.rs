@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 use syscalls::{Errno, Sysno};
 
 use super::elf::{self, ElfFile};
-use super::{Sysroot, quoted};
-use crate::architecture::HOW_TO_GET_UNICORN;
+use super::{Obstacle, Sysroot, quoted};
 use crate::linux::host::{HostCall, errno_of, pointer};
-use crate::{Architecture, Foreign, Launch, LaunchError};
+use crate::{Architecture, Launch, LaunchError};
 
 /// How much of a file the kernel looks at to recognise it.
 const HEAD_SIZE: usize = 256;
@@ -36,28 +35,6 @@ pub(in crate::linux) struct Refusal {
     pub obstacle: Obstacle,
     /// The file that was asked for, then each interpreter up to the one at fault.
     files: Vec<PathBuf>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(in crate::linux) enum Obstacle {
-    #[error("{}", .0.description().unwrap_or("unknown error"))]
-    System(Errno),
-    #[error("is a directory")]
-    Directory,
-    #[error("cannot be read, so it cannot be translated")]
-    Unreadable,
-    #[error("is neither an ELF executable nor a script")]
-    UnknownFormat,
-    #[error("{0}")]
-    Malformed(&'static str),
-    #[error("is truncated")]
-    Truncated,
-    #[error("is a program for {0}, but emul runs x86-64, AArch64 and 64-bit RISC-V programs")]
-    Foreign(String),
-    #[error("is a program for {0}, and {HOW_TO_GET_UNICORN}")]
-    NeedsUnicorn(Foreign),
-    #[error("{0}")]
-    NoLoader(String),
 }
 
 impl Refusal {

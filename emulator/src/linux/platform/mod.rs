@@ -12,7 +12,6 @@ mod topology;
 use std::path::{Component, Path, PathBuf};
 
 use super::arch::Cpu;
-pub(super) use topology::{Cache, CacheKind};
 
 /// Programs take a control group's quota for their number of CPUs, and its limit for their memory.
 const CONTROL_GROUPS: &str = "/sys/fs/cgroup";

@@ -7,31 +7,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::{Node, Platform, Tree, fixed};
+use crate::linux::arch::cache::Cache;
 
 pub(super) const ROOT: &str = "/sys/devices/system";
-
-#[derive(Clone, Copy, Debug)]
-pub(in crate::linux) struct Cache {
-    pub level: u32,
-    pub kind: CacheKind,
-    pub sets: u32,
-    pub ways: u32,
-    pub line: u32,
-}
-
-/// Named as the kernel names them.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::linux) enum CacheKind {
-    Data,
-    Instruction,
-    Unified,
-}
-
-impl Cache {
-    pub(super) fn kibibytes(&self) -> u32 {
-        self.sets * self.ways * self.line / 1024
-    }
-}
 
 /// `path` is relative to [`ROOT`].
 pub(super) fn node(platform: &mut Platform, path: &Path) -> Option<Node> {

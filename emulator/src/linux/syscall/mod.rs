@@ -5,6 +5,7 @@ mod clone;
 mod cores;
 mod descriptors;
 mod exec;
+mod exit;
 mod foreign;
 mod futex;
 mod memory;

@@ -3,7 +3,6 @@
 use libc::*;
 use syscalls::{Errno, Sysno};
 
-use super::process;
 use crate::linux::call::Call;
 use crate::linux::host::{self, HostCall, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
@@ -53,7 +52,7 @@ pub(super) fn intercept(kernel: &mut Kernel, call: &Call) -> Option<Outcome> {
 
 fn kill_thread(kernel: &mut Kernel, call: &Call, signal: i32) -> Outcome {
     if !kernel.is_last_thread() {
-        return process::exit(kernel, call);
+        return super::exit::exit(kernel, call);
     }
     kernel.end_process(Ending::Signal(signal));
     Ok(Progress::NoReturn)

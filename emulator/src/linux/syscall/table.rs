@@ -40,8 +40,8 @@ pub(super) fn describe(call: &Call) -> Spec {
         // Threads and processes.
         clone | clone3 | fork | vfork => may_block(super::clone::clone),
         execve | execveat => may_block(exec::exec),
-        exit => may_block(process::exit),
-        exit_group => may_block(process::exit_group),
+        exit => may_block(super::exit::exit),
+        exit_group => may_block(super::exit::exit_group),
         wait4 => may_block(tracing::wait4).ids(&[0]),
         waitid => blocking().ids(&[1]),
         ptrace => may_block(tracing::ptrace).ids(&[1]),

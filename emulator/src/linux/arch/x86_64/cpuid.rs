@@ -2,26 +2,15 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{features, signal_frame};
+use super::features::{self, EAX, EBX, ECX, EDX, EXTENDED, Words};
+use super::signal_frame;
+use super::xsave::{enabled_components, xsave_size};
 use crate::linux::arch::AuxiliaryValues;
-use crate::linux::platform::{Cache, CacheKind};
+use crate::linux::arch::cache::{Cache, CacheKind};
 use crate::{CpuLevel, HostCpu, LaunchError};
 
-/// eax, ebx, ecx and edx.
-pub(super) type Words = [u32; 4];
-pub(super) const EAX: usize = 0;
-pub(super) const EBX: usize = 1;
-pub(super) const ECX: usize = 2;
-pub(super) const EDX: usize = 3;
-
-pub(super) const EXTENDED: u32 = 0x8000_0000;
 const CACHE_LEAF: u32 = 4;
 const XSAVE_LEAF: u32 = 0xd;
-/// The x87 and SSE state and the header, which every `xsave` area has.
-const LEGACY_AREA_SIZE: u32 = 576;
-/// The number, size and offset of each further component that emul keeps.
-const XSAVE_COMPONENTS: [(u32, u32, u32); 4] =
-    [(2, 256, 576), (5, 64, 1088), (6, 512, 1152), (7, 1024, 1664)];
 
 /// One bit of `cpuid`.
 struct Feature {
@@ -196,14 +185,6 @@ fn set_features(words: &mut Words, leaf: u32, features: &[Feature], present: boo
         words[feature.word] &= !(1 << feature.bit);
         words[feature.word] |= u32::from(present) << feature.bit;
     }
-}
-
-fn enabled_components(xcr0: u64) -> impl Iterator<Item = (u32, u32, u32)> {
-    XSAVE_COMPONENTS.into_iter().filter(move |(number, ..)| xcr0 >> number & 1 != 0)
-}
-
-pub(super) fn xsave_size(xcr0: u64) -> u32 {
-    enabled_components(xcr0).last().map_or(LEGACY_AREA_SIZE, |(_, size, offset)| offset + size)
 }
 
 /// The caches of the fixed processors.

@@ -2,7 +2,14 @@
 
 use iced_x86::CpuidFeature::{self, *};
 
-use super::cpuid::{EAX, EBX, ECX, EDX, EXTENDED, Words};
+/// eax, ebx, ecx and edx.
+pub(super) type Words = [u32; 4];
+pub(super) const EAX: usize = 0;
+pub(super) const EBX: usize = 1;
+pub(super) const ECX: usize = 2;
+pub(super) const EDX: usize = 3;
+
+pub(super) const EXTENDED: u32 = 0x8000_0000;
 
 /// Leaf 7, subleaf 1, where new instructions are announced today. The decoder's name for each
 /// feature is our proof that it knows the instructions.

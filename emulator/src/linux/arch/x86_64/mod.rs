@@ -3,6 +3,7 @@
 mod cpuid;
 mod features;
 mod signal_frame;
+mod xsave;
 
 use syscalls::{Errno, Sysno};
 

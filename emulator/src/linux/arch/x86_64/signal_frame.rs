@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use syscalls::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::cpuid::xsave_size;
+use super::xsave::xsave_size;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::host::SysResult;
 use crate::linux::signal::{AlternateStack, HandlerEntry, SavedSignalState, SignalSet};
