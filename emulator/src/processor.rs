@@ -120,6 +120,7 @@ pub struct ObjectId(pub u32);
 pub struct CodeMapping {
     pub range: Range<GuestAddr>,
     /// `None` for anonymous memory. The vDSO is `[vdso]`, and its image is in guest memory.
+    /// A file without a name has the link in `/proc` to the descriptor that it was mapped from.
     pub path: Option<std::path::PathBuf>,
     pub file_offset: u64,
 }
@@ -148,6 +149,13 @@ pub enum ProcessEvent<'a> {
         parent: Option<ThreadId>,
     },
     ThreadEnded,
+    /// Follows the first thread's start, and a fork.
+    Identified {
+        /// The id that the guest knows its process by.
+        pid: u32,
+        /// In a deterministic run, the seconds since 1970 on the simulated clock.
+        simulated_date: Option<u64>,
+    },
     /// Replaces whatever was mapped there.
     CodeMapped(&'a CodeMapping),
     /// The registers are those of the handler's first instruction.

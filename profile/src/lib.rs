@@ -12,6 +12,7 @@ pub mod diff;
 mod event;
 mod filter;
 pub mod flat;
+mod function_name;
 mod header;
 mod load;
 pub mod measurements;
@@ -24,7 +25,6 @@ mod rank;
 mod read;
 mod round;
 mod stored;
-mod symbol;
 mod table;
 mod write;
 
@@ -32,8 +32,12 @@ pub use atomic::{AtomicFile, PRIVATE_MODE, overwrite};
 pub use call_graph::{CallGraph, Edge};
 pub use checksum::Checksum;
 pub use event::{DerivedEvent, Event, Events, evaluate};
-pub use filter::{Candidate, Filter, FilterError, bare_name, plain_name};
+pub use filter::{Candidate, Filter, FilterError};
 pub use flat::{FlatProfile, Position, Positions};
+pub use function_name::{
+    Spellings, bare_name, display_name, is_clone, is_outlined, is_script_function, plain_name,
+    stable_name,
+};
 pub use header::{Description, Format, Header, model_difference};
 pub use load::{
     Gap, Inputs, LoadError, Loaded, ThreadTotals, checkpoint_beside, load, load_stored,
@@ -51,6 +55,5 @@ pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};
 pub use round::Round;
 pub use stored::Stored;
-pub use symbol::stable_name;
 pub use table::{RepetitiveTable, Sums, Table, add_costs, add_multiple};
 pub use write::{Compression, SaveError, Writer, save};

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
-use emul_profile::bare_name;
+use emul_profile::{Spellings, bare_name};
 use wildmatch::WildMatch;
 
 /// How alike a name must be to a pattern to be worth suggesting, from 0 to 1.
@@ -28,9 +28,11 @@ impl Pattern {
         self.matcher.matches(name)
     }
 
-    /// Also accepts a name without its parameter list or symbol version.
-    pub(crate) fn matches_loosely(&self, name: &str) -> bool {
-        self.matches(name) || self.matches(bare_name(name))
+    /// Whether it names the function by any of its spellings. Case is ignored in a Fortran name
+    /// that is written out: `H5*` is not meant for `h5fopen_f_`.
+    pub(crate) fn names(&self, function: &Spellings) -> bool {
+        function.iter().any(|name| self.matches(name))
+            || function.fortran().any(|name| name.eq_ignore_ascii_case(&self.text))
     }
 
     /// The few names that the user most likely meant, the likeliest first.

@@ -1,6 +1,7 @@
 //! Which functions the user's patterns pick out, and for what.
 
 use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_profile::{Filter, Spellings};
 use emul_symbols::SectionKind;
 use rustc_hash::FxHashMap;
 
@@ -59,7 +60,9 @@ impl Rule {
     /// Callgrind's options keep Callgrind's meaning, in which `f` does not match `f(int)`.
     fn matches(&self, name: &str) -> bool {
         match self.effect {
-            Effect::Region | Effect::Measure | Effect::Escape => self.pattern.matches_loosely(name),
+            Effect::Region | Effect::Measure | Effect::Escape => {
+                self.pattern.names(&Spellings::of(name))
+            }
             _ => self.pattern.matches(name),
         }
     }
@@ -109,7 +112,9 @@ impl Selection {
             recursion_levels: recursion_levels.usual,
             callers: callers.usual,
             skipped: is_skipped_stub(function, code, settings)
-                || filter.as_ref().is_some_and(|filter| code.is_excluded_by(filter, function)),
+                || filter
+                    .as_ref()
+                    .is_some_and(|filter| code.ask(filter, function, Filter::excludes)),
             leaves_by_jump: code.is_lazy_binding_resolver(function),
             hooked: false,
         };
@@ -146,7 +151,16 @@ impl Selection {
     }
 
     /// At the end of a program, for the rules that act without a hook.
-    pub(crate) fn note_matches(&self, code: &mut Code, processes: &ProcessTree) {
+    pub(crate) fn note_matches(
+        &self,
+        filter: Option<&Filter>,
+        code: &mut Code,
+        processes: &ProcessTree,
+    ) {
+        for (filter, function) in filter.into_iter().cycle().zip(0..code.functions.len() as u32) {
+            let rules = code.ask(filter, FunctionId(function), Filter::matching_rules);
+            rules.into_iter().for_each(|rule| processes.mark_matched(self.rules.len() + rule));
+        }
         let is_unhooked = |rule: &usize| !self.rules[*rule].effect.needs_hook();
         if (0..self.rules.len()).any(|rule| is_unhooked(&rule)) {
             for function in (0..code.functions.len() as u32).map(FunctionId) {
@@ -165,20 +179,35 @@ impl Selection {
     }
 
     /// A warning for each pattern that had no effect in any process.
-    pub(crate) fn unmatched(&self, code: &Code, processes: &ProcessTree) -> Vec<String> {
+    pub(crate) fn unmatched(
+        &self,
+        filter: Option<&Filter>,
+        code: &Code,
+        processes: &ProcessTree,
+    ) -> Vec<String> {
         let rules =
             self.rules.iter().enumerate().filter(|&(index, _)| !processes.has_matched(index));
         let unmatched: Vec<_> =
             rules.filter_map(|(_, it)| Some((it, it.effect.option()?))).collect();
         let names = if unmatched.is_empty() { Vec::new() } else { code.all_function_names() };
         let warning = |(rule, option): (&Rule, String)| {
-            format!("{option}={} {}", rule.pattern, explain_no_match(rule, &names))
+            format!("{option}={} {}", rule.pattern, explain_no_match(rule, &names, code))
         };
-        unmatched.into_iter().map(warning).collect()
+        let has_matched = |rule| processes.has_matched(self.rules.len() + rule);
+        let of_filter = filter.into_iter().flat_map(|filter| filter.complaints(has_matched));
+        unmatched.into_iter().map(warning).chain(of_filter).collect()
     }
 }
 
-fn explain_no_match(rule: &Rule, names: &[String]) -> String {
+fn explain_no_match(rule: &Rule, names: &[String], code: &Code) -> String {
+    if let Some(late) =
+        code.binaries.generated.names().functions().iter().find(|it| rule.matches(&it.name))
+    {
+        return format!(
+            "matches {}, but that was never called after the perf map had named it",
+            late.name
+        );
+    }
     if let Some(name) = names.iter().find(|name| rule.matches(name)) {
         return format!(
             "matches {name}, but that was never called; its callers may have inlined it"

@@ -150,6 +150,8 @@ pub struct Naming {
     /// With `false`, the C library's start-up functions are all called `(below main)`.
     pub show_below_main: bool,
     pub unnamed: Unnamed,
+    /// Whether runtimes were asked to name their generated code.
+    pub jit_names: bool,
     /// Whether to find out which inlined calls each instruction is part of.
     pub inlined_calls: bool,
     /// Where to look for debug files, before the system's folder.

@@ -19,5 +19,5 @@ pub use code::{Function, FunctionKind, Variable};
 pub use demangle::demangle;
 pub use elf::{CodeSection, OpenError, SectionKind};
 pub use object::Object;
-pub use perf_map::{GeneratedFunction, PerfMap};
+pub use perf_map::{GeneratedFunction, PerfMap, PerfMapFile};
 pub use source::{InlineFrame, InlineFrameId, InlineFrames, NameId, Names, SourceLine};

@@ -1,6 +1,8 @@
 //! `emul run`: profile a program.
 
+mod jit_names;
 mod options;
+mod other_tools;
 mod personality;
 mod resolve;
 mod spelling;
@@ -32,11 +34,21 @@ pub(crate) fn run(startup: Startup, personality: &Personality) -> u8 {
 fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
     let Startup { arguments, inheritance } = startup;
     let mut parser = options::parser(personality.name);
-    let (mut words, command) = spelling::split(arguments.into_iter().skip(1).collect(), &parser);
-    if personality.reads_stored_options && !inheritance.follows_exec() {
-        words.splice(..0, spelling::stored());
+    let (mut words, command) =
+        spelling::split(arguments.iter().skip(1).cloned().collect(), &parser);
+    let is_called_as_valgrind = personality.is_valgrind && !inheritance.follows_exec();
+    if is_called_as_valgrind {
+        words.splice(..0, spelling::stored(&words));
     }
-    let tool = spelling::tool_in(&words).unwrap_or(personality.tool).to_owned();
+    let chosen = spelling::tool_in(&words);
+    let tool = chosen.unwrap_or(personality.tool).to_owned();
+    // A bare `--version` or `--help` is a question about emul.
+    if is_called_as_valgrind
+        && (chosen.is_some() || !command.is_empty())
+        && resolve::tool_named(&tool).is_err()
+    {
+        other_tools::hand_over(&arguments[1..])?;
+    }
     let words = spelling::normalise(words, &tool);
     let matches = match parser.try_get_matches_from_mut(&words) {
         Ok(matches) => matches,

@@ -60,7 +60,7 @@ pub(super) struct Options {
 #[command(next_help_heading = "What to simulate")]
 pub(super) struct SimulationOptions {
     /// Count memory accesses and cache misses [yes]
-    #[arg(long, alias = "simulate-cache")]
+    #[arg(long)]
     pub cache_sim: Option<bool>,
     /// Count branches and Cachegrind's mispredictions [no]
     #[arg(long)]
@@ -78,7 +78,7 @@ pub(super) struct SimulationOptions {
     #[arg(long = "D1", value_name = "SIZE,WAYS,LINE")]
     pub d1: Option<Geometry>,
     /// The last-level cache [8388608,16,64]
-    #[arg(long = "LL", alias = "L2", value_name = "SIZE,WAYS,LINE")]
+    #[arg(long = "LL", value_name = "SIZE,WAYS,LINE")]
     pub ll: Option<Geometry>,
     #[arg(long, hide = true, value_delimiter = ',', value_parser = optimisations())]
     pub disable_optimisation: Vec<Optimisation>,
@@ -194,6 +194,9 @@ pub(super) struct OutputOptions {
     /// Name the C library's start-up functions [no]
     #[arg(long)]
     pub show_below_main: Option<bool>,
+    /// Have Python 3.12+, node and Java name the code that they generate [no]
+    #[arg(long)]
+    pub jit_names: Option<bool>,
     /// Look for debug files here too
     #[arg(long, value_name = "DIR")]
     pub extra_debuginfo_path: Option<PathBuf>,
@@ -230,7 +233,7 @@ pub(super) struct CallgrindOptions {
     #[arg(long)]
     pub compress_pos: Option<bool>,
     /// Count jumps by source and target [no]
-    #[arg(long, alias = "trace-jump")]
+    #[arg(long)]
     pub collect_jumps: Option<bool>,
     /// Count atomic instructions [no]
     #[arg(long)]

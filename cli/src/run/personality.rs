@@ -10,8 +10,8 @@ pub(crate) struct Personality {
     pub name: &'static str,
     pub version: &'static str,
     pub has_subcommands: bool,
-    /// Whether `.valgrindrc` and `VALGRIND_OPTS` are read.
-    pub reads_stored_options: bool,
+    /// Whether `.valgrindrc` and `VALGRIND_OPTS` are read, and other tools go to the real Valgrind.
+    pub is_valgrind: bool,
     /// The exit status when emul itself fails.
     pub failure: u8,
     pub tool: &'static str,
@@ -31,7 +31,7 @@ const EMUL: Personality = Personality {
     name: "emul",
     version: concat!("emul ", env!("CARGO_PKG_VERSION")),
     has_subcommands: true,
-    reads_stored_options: false,
+    is_valgrind: false,
     failure: 125,
     tool: "callgrind",
     cycles: true,
@@ -51,7 +51,7 @@ const VALGRIND: Personality = Personality {
     // Build systems look for the release whose interface they can count on.
     version: concat!("valgrind-3.27.1.emul-", env!("CARGO_PKG_VERSION")),
     has_subcommands: false,
-    reads_stored_options: true,
+    is_valgrind: true,
     failure: 1,
     tool: "memcheck",
     cycles: false,

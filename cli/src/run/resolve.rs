@@ -79,11 +79,14 @@ impl Given<'_> {
         };
         let is_deterministic = self.is_deterministic();
         ensure!(is_deterministic || process.seed.is_none(), "--seed needs --deterministic");
-        if self.has_gperftools() {
+        if self.has_gperftools() && !profiles_on_signal() {
             let setting = format!("{CPUPROFILE}=");
             inheritance
                 .environment
                 .retain(|it| !it.as_encoded_bytes().starts_with(setting.as_bytes()));
+        }
+        if settings.naming.jit_names && !inheritance.follows_exec() {
+            super::jit_names::ask_runtimes(&mut inheritance.environment);
         }
         Ok(Launch {
             cpu: settings.simulation.cpu,
@@ -256,7 +259,8 @@ impl Given<'_> {
             self.personality.dialect == Dialect::Emul || !io && libraries.calls.is_empty(),
             "--calls and --io need a companion file, which only the name `emul` writes"
         );
-        let requested = std::env::var_os(CPUPROFILE).filter(|name| gperftools && !name.is_empty());
+        let requested = std::env::var_os(CPUPROFILE)
+            .filter(|name| gperftools && !name.is_empty() && !profiles_on_signal());
         let cpu_profile = requested.map(PathBuf::from).or(callgrind.cpu_profile.clone());
         let cpu_profile = cpu_profile.map(std::path::absolute).transpose()?;
         Ok(Measurements {
@@ -283,6 +287,7 @@ impl Given<'_> {
                 ToolKind::Cachegrind => defaults.unnamed_in_cachegrind,
                 ToolKind::Callgrind | ToolKind::None => defaults.unnamed_in_callgrind,
             },
+            jit_names: output.jit_names.unwrap_or(false),
             inlined_calls: defaults.dialect == Dialect::Emul,
             debug_folder: output
                 .extra_debuginfo_path
@@ -341,6 +346,11 @@ pub(super) fn architecture(
         ensure!(!is_native, "--engine=native cannot run a program for {foreign}");
     }
     Ok(architecture)
+}
+
+/// gperftools then starts nothing by itself, and its signal handler calls `ProfilerStart`.
+fn profiles_on_signal() -> bool {
+    std::env::var_os("CPUPROFILESIGNAL").is_some()
 }
 
 fn check_observations(settings: &Settings) -> Result<()> {

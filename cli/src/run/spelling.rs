@@ -10,15 +10,23 @@ use std::path::Path;
 /// Valgrind's options that cannot change a profile here. A `*` ends a prefix.
 const IGNORED: &str = "\
     -v --verbose -d -s --alignment --allow-mismatched-debuginfo --aspace-minaddr \
-    --avg-transtab-entry-size --core-redzone-size --default-suppressions --dsymutil \
-    --enable-debuginfod --error-exitcode --error-limit --error-markers --exit-on-first-error \
-    --fair-sched --fullpath-after --gen-suppressions --input-fd --keep-debuginfo --kernel-variant \
-    --max-guard-pages --max-stackframe --max-threads --merge-recursive-frames \
-    --num-callers --num-transtab-sectors --px-* --read-inline-info --read-var-info \
-    --redzone-size --resync-filter --run-cxx-freeres --run-libc-freeres --sanity-level \
-    --scheduling-quantum --show-emwarns --show-error-list --sigill-diagnostics --sim-hints \
-    --skip-direct-rec --smc-check --soname-synonyms --stats --suppressions --sym-offsets \
-    --time-stamp --track-fds --unw-stack-scan-* --valgrind-stacksize --vex-* --vgdb --vgdb-*";
+    --avg-transtab-entry-size --command-line-only --core-redzone-size --ct-* --debug-dump \
+    --debuginfo-server --default-suppressions --dsymutil --dump-error --enable-debuginfod \
+    --error-exitcode --error-limit --error-markers --exit-on-first-error --fair-sched \
+    --fullpath-after --gen-suppressions --input-fd --keep-debuginfo --kernel-variant \
+    --max-guard-pages --max-stackframe --max-threads --merge-recursive-frames --modify-fds \
+    --num-callers --num-transtab-sectors --profile-flags --profile-heap --profile-interval \
+    --progress-interval --px-* --read-inline-info --read-var-info --realloc-zero-bytes-frees \
+    --redzone-size --require-text-symbol --resync-filter --run-cxx-freeres --run-libc-freeres \
+    --sanity-level --scheduling-quantum --show-emwarns --show-error-list --sigill-diagnostics \
+    --sim-hints --skip-direct-rec --smc-check --soname-synonyms --stats --suppressions \
+    --sym-offsets --time-stamp --trace-cfi --trace-flags --trace-malloc --trace-notabove \
+    --trace-notbelow --trace-redir --trace-sched --trace-signals --trace-symtab* \
+    --trace-syscalls --track-fds --unw-stack-scan-* --valgrind-stacksize --vex-* --vgdb --vgdb-* \
+    --wait-for-gdb --xml-* --xtree-*";
+
+/// Harmless with this value alone: no profiling tool of Valgrind's writes XML.
+const NO_XML: &str = "--xml=no";
 
 /// Options whose name may end in a number, as in `--separate-recs5=f`.
 const NUMBERED: [&str; 2] = ["--separate-callers", "--separate-recs"];
@@ -53,8 +61,12 @@ fn value_follows(word: &OsStr, parser: &clap::Command) -> bool {
     option.is_some_and(|it| it.get_action().takes_values() && !it.is_require_equals_set())
 }
 
-/// The options in `~/.valgrindrc`, `VALGRIND_OPTS` and `./.valgrindrc`, in that order.
-pub(super) fn stored() -> Vec<OsString> {
+/// The options in `~/.valgrindrc`, `VALGRIND_OPTS` and `./.valgrindrc`, in that order, unless
+/// the `given` ones forbid them.
+pub(super) fn stored(given: &[OsString]) -> Vec<OsString> {
+    if last_value(given, "--command-line-only=") == Some("yes") {
+        return Vec::new();
+    }
     let home = std::env::var_os("HOME").map(|home| Path::new(&home).join(OPTIONS_FILE));
     let local = std::path::absolute(OPTIONS_FILE).ok().filter(|local| Some(local) != home.as_ref());
     let [home, local] = [home, local].map(|path| read_options_file(&path?));
@@ -81,7 +93,11 @@ fn read_options_file(path: &Path) -> Option<Vec<u8>> {
 }
 
 pub(super) fn tool_in(options: &[OsString]) -> Option<&str> {
-    options.iter().rev().find_map(|word| word.to_str()?.strip_prefix("--tool="))
+    last_value(options, "--tool=")
+}
+
+fn last_value<'a>(options: &'a [OsString], prefix: &str) -> Option<&'a str> {
+    options.iter().rev().find_map(|word| word.to_str()?.strip_prefix(prefix))
 }
 
 /// Drops what means nothing here or is meant for another tool, and respells the numbered options.
@@ -100,7 +116,7 @@ fn normalise_one(word: OsString, tool: &str) -> Option<OsString> {
         Some((prefix, name)) => (prefix == tool).then(|| format!("--{name}"))?,
         None => name.to_owned(),
     };
-    if is_ignored(&name) {
+    if is_ignored(&name) || word == NO_XML {
         return None;
     }
     let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());

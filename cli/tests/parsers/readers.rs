@@ -19,7 +19,7 @@ use emul_report::measured::{CallsReport, IoReport};
 use emul_report::tables::{self, Grouping, Kind};
 use emul_report::text::Terminal;
 use emul_report::{Inlined, View, annotate, diff, export};
-use emul_symbols::{PerfMap, demangle};
+use emul_symbols::{PerfMap, PerfMapFile, demangle};
 use tempfile::TempDir;
 
 const TERMINAL: Terminal = Terminal { width: Some(80), has_colour: true };
@@ -82,8 +82,10 @@ pub(crate) fn machine(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn perf_map(bytes: &[u8]) -> bool {
-    let ((_folder, path), mut map) = (saved(bytes), PerfMap::default());
-    map.update(&path).unwrap();
+    let ((_folder, path), mut map) = (saved(b""), PerfMap::default());
+    let mut file = PerfMapFile::new(path);
+    fs::write(file.path(), bytes).unwrap();
+    file.read_into(&mut map);
     let found = (0..0x400).chain([u64::MAX]).filter_map(|at| Some((at, map.function_at(at)?)));
     found.inspect(|(at, function)| assert!((function.start..function.end).contains(at))).count() > 0
 }

@@ -6,18 +6,21 @@ mod tau;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use pattern::NamePattern;
-pub use pattern::{bare_name, plain_name};
+use rustc_hash::FxHashSet;
 
 const LARGEST_FILE: u64 = 16 << 20;
+const MOST_RULES_NAMED: usize = 8;
 
 /// Decides which functions are shown as part of their callers.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     functions: Vec<Rule<NamePattern>>,
     files: Vec<Rule<glob::Pattern>>,
+    /// The sections that mean nothing here.
+    ignored: Vec<String>,
 }
 
 /// Of the rules that match, the last decides.
@@ -25,6 +28,8 @@ pub struct Filter {
 struct Rule<Pattern> {
     pattern: Pattern,
     excludes: bool,
+    /// As the user wrote it. Empty for a rule that another implies.
+    text: String,
 }
 
 /// A function, as far as it is known.
@@ -81,11 +86,54 @@ impl Filter {
     }
 
     pub fn excludes(&self, function: Candidate) -> bool {
-        let path = function.file.unwrap_or_default();
-        let base_name = path.rsplit('/').next().unwrap_or(path);
-        decide(&self.files, |pattern| pattern.matches(path) || pattern.matches(base_name))
+        decide(&self.files, file_matcher(function))
             || decide(&self.functions, NamePattern::matcher(function))
     }
+
+    /// The numbers of all the rules that match a function, whether they decide or not.
+    pub fn matching_rules(&self, function: Candidate) -> Vec<usize> {
+        let (name_matches, file_matches) = (NamePattern::matcher(function), file_matcher(function));
+        let names = self.functions.iter().map(|rule| name_matches(&rule.pattern));
+        let matches = names.chain(self.files.iter().map(|rule| file_matches(&rule.pattern)));
+        matches.enumerate().filter_map(|(number, matches)| matches.then_some(number)).collect()
+    }
+
+    /// Sentences about the parts of the file that have no effect on these functions.
+    pub fn unmatched<'a>(&self, functions: impl IntoIterator<Item = Candidate<'a>>) -> Vec<String> {
+        let rules = functions.into_iter().flat_map(|function| self.matching_rules(function));
+        let matched: FxHashSet<usize> = rules.collect();
+        self.complaints(|rule| matched.contains(&rule))
+    }
+
+    /// The same, given which of the [`Self::matching_rules`] were found.
+    pub fn complaints(&self, has_matched: impl Fn(usize) -> bool) -> Vec<String> {
+        let texts =
+            self.functions.iter().map(|it| &it.text).chain(self.files.iter().map(|it| &it.text));
+        let idle = texts.enumerate().filter(|&(rule, text)| !text.is_empty() && !has_matched(rule));
+        let mut idle: Vec<String> = idle.map(|(_, text)| text.clone()).collect();
+        if let more @ 1.. = idle.len().saturating_sub(MOST_RULES_NAMED) {
+            idle.splice(MOST_RULES_NAMED.., [format!("and {more} more")]);
+        }
+        let idle = (!idle.is_empty()).then(|| {
+            format!("no function that ran matched these rules of the filter: {}", idle.join("; "))
+        });
+        let ignored = self.ignored.iter().map(|it| format!("the filter's BEGIN_{it} is ignored"));
+        idle.into_iter().chain(ignored).collect()
+    }
+}
+
+/// A build in another folder records paths such as `build/../src/a.c`.
+fn file_matcher(function: Candidate) -> impl Fn(&glob::Pattern) -> bool {
+    let path = Path::new(function.file.unwrap_or_default());
+    let mut direct = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir if direct.file_name().is_some() => _ = direct.pop(),
+            part => direct.push(part),
+        }
+    }
+    let base_name = Path::new(path.file_name().unwrap_or_default());
+    move |pattern| [path, &direct, base_name].iter().any(|path| pattern.matches_path(path))
 }
 
 fn decide<Pattern>(rules: &[Rule<Pattern>], matches: impl Fn(&Pattern) -> bool) -> bool {
@@ -134,6 +182,31 @@ mod tests {
     }
 
     #[test]
+    fn rules_may_be_spelled_as_the_compiler_prints_them() {
+        let names = |rules| format!("SCOREP_REGION_NAMES_BEGIN EXCLUDE {rules}");
+        let advance = ["-town::Grid::advance(town::Day, long)", "town::Grid::stop(int)"];
+        check(&names("void?town::Grid::advance(town::Day,?long?int)"), &advance);
+        check(&names("void\\ town::Grid::advance*"), &advance);
+        check(&names("T?twice(T)?[with?T?=?int]"), &["-int twice<int>(int)", "other(int)"]);
+        check(&names("x?y void\\ * smooth"), &["-x_y", "y", "-smooth.constprop.0", "main"]);
+        check(&names("Relax"), &["-__solver_MOD_relax", "-solver_mp_relax_", "relax"]);
+        let files = "SCOREP_FILE_NAMES_BEGIN EXCLUDE */p/src/* SCOREP_FILE_NAMES_END";
+        check(files, &["-f@/p/build/../src/k.c", "f@/p/build/k.c"]);
+        check(
+            "BEGIN_EXCLUDE_LIST\ndouble solve#\nSOLVER::RELAX",
+            &["-solve2", "-solver_mp_relax_", "f"],
+        );
+    }
+
+    #[test]
+    fn what_has_no_effect_is_named() {
+        let text = "BEGIN_INCLUDE_LIST\nmain\nslove\nEND_INCLUDE_LIST\nBEGIN_LOOPS_LIST\nk.c:3\nEND_LOOPS_LIST";
+        let main = Candidate { name: "main", symbol: None, file: None };
+        let [rules, section] = parse(text).unwrap().unmatched([main]).try_into().unwrap();
+        assert!(rules.ends_with(": slove") && section.contains("LOOPS_LIST"), "{rules} {section}");
+    }
+
+    #[test]
     fn a_tau_include_list_excludes_the_rest() {
         check("BEGIN_INCLUDE_LIST\nint main(int, char **)\nEND_INCLUDE_LIST", &["main", "-other"]);
     }
@@ -148,7 +221,6 @@ mod tests {
         for (text, line, cause) in [
             ("\nhello", 2, "expected a section"),
             ("SCOREP_REGION_NAMES_BEGIN\nf\nSCOREP_REGION_NAMES_END", 2, "EXCLUDE or INCLUDE"),
-            ("#\nSCOREP_REGION_NAMES_BEGIN\nEXCLUDE f", 2, "no SCOREP_REGION_NAMES_END"),
             ("SCOREP_FILE_NAMES_BEGIN\nSCOREP_REGION_NAMES_END", 2, "SCOREP_FILE_NAMES_END"),
             ("BEGIN_EXCLUDE_LIST\nf\nEND_INCLUDE_LIST", 3, "END_EXCLUDE_LIST"),
             ("BEGIN_EXLUDE_LIST", 1, "BEGIN_EXCLUDE_LIST"),

@@ -3,42 +3,66 @@
 //! A filter has `int *make(const Grid &)` where the symbol reads `make(Grid const&)`, or in C just
 //! `make`. So the return type is dropped, and parameters are compared only if both sides have them.
 
-use glob::Pattern;
+use glob::{MatchOptions, Pattern};
 
 use super::Candidate;
+use crate::Spellings;
+use crate::function_name::signature::split_signature;
 
 #[derive(Clone, Debug)]
 pub(super) enum NamePattern {
-    Readable { whole: Pattern, name: Option<Pattern>, parameters: Option<Pattern> },
-    Mangled { symbol: Pattern, demangled: String },
+    /// Each list has the ways in which the rule can be read. No `parameters` means any.
+    Readable {
+        whole: Pattern,
+        names: Vec<Pattern>,
+        parameters: Vec<Pattern>,
+    },
+    Mangled {
+        symbol: Pattern,
+        demangled: String,
+    },
 }
 
 impl NamePattern {
     /// `glob` turns a piece of `text` into a pattern.
     pub(super) fn readable(text: &str, glob: fn(&str) -> Pattern) -> Self {
-        let (front, parameters) = split_signature(text);
+        // GCC lists a template's arguments at the end, and writes their names in the parameters.
+        let template =
+            [" [with ", "?[with?", " [[]with "].iter().find_map(|it| text.split_once(it));
+        let signature = template.map_or(text, |(signature, _)| signature);
+        let (front, parameters) = split_signature(signature.trim_end_matches("?const"));
+        let names = without_return_types(front.trim_end(), parameters.is_some());
+        let parameters = parameters.filter(|_| template.is_none()).into_iter();
+        let readings = parameters.flat_map(|list| [list.to_owned(), list.replace('?', " ")]);
         Self::Readable {
             whole: glob(text),
-            name: parameters.map(|_| glob(without_return_type(front))),
-            parameters: parameters.map(|list| glob(&normalised(list))),
+            names: names.map(glob).collect(),
+            parameters: readings.map(|list| glob(&normalised(&list))).collect(),
         }
     }
 
     pub(super) fn matcher(function: Candidate) -> impl Fn(&Self) -> bool {
-        let (front, parameters) = split_signature(without_version(function.name));
-        let (bare, parameters) = (without_return_type(front), parameters.map(normalised));
-        let fortran = fortran_names(bare);
+        let spellings = Spellings::of(function.name);
+        let own_parameters = spellings.parameters().map(normalised);
+        let any_case = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
         move |pattern| match pattern {
             Self::Mangled { symbol, demangled } => {
-                symbol.matches(function.symbol.unwrap_or(function.name))
-                    || demangled == function.name
+                let mangled = function.symbol.unwrap_or(function.name);
+                // A clone's suffix is not part of the mangling.
+                [mangled, mangled.split('.').next().unwrap_or(mangled)]
+                    .iter()
+                    .any(|it| symbol.matches(it))
+                    || spellings.iter().any(|it| it == demangled)
             }
             Self::Readable { whole, .. } if whole.matches(function.name) => true,
-            Self::Readable { whole, name, parameters: wanted } => {
-                let name = name.as_ref().unwrap_or(whole);
-                let mut both = wanted.iter().zip(&parameters);
-                (name.matches(bare) || fortran.iter().any(|it| name.matches(it)))
-                    && both.all(|(wanted, parameters)| wanted.matches(parameters))
+            Self::Readable { names, parameters, .. } => {
+                let is_named = |name: &Pattern| {
+                    spellings.iter().any(|it| name.matches(it))
+                        || spellings.fortran().any(|it| name.matches_with(it, any_case))
+                };
+                let fits = |own: &String| parameters.iter().any(|it| it.matches(own));
+                names.iter().any(is_named)
+                    && (parameters.is_empty() || own_parameters.as_ref().is_none_or(fits))
             }
         }
     }
@@ -57,74 +81,36 @@ pub(super) fn shell_glob(text: &str) -> Pattern {
     }
 }
 
-/// `ns::f` for `ns::f(int) const`, and `memcpy` for `memcpy@@GLIBC_2.14`.
-pub fn bare_name(name: &str) -> &str {
-    split_signature(without_version(name)).0
-}
-
-/// `ns::f<int>` for `long ns::f<int>(int) const`.
-pub fn plain_name(name: &str) -> &str {
-    without_return_type(bare_name(name))
-}
-
-fn without_version(name: &str) -> &str {
-    name.split_once('@').map_or(name, |(name, _)| name)
-}
-
-/// What comes before the parameter list, and the list without its parentheses.
-fn split_signature(name: &str) -> (&str, Option<&str>) {
-    let signature = name.trim_end_matches([' ', '&']).trim_end_matches(" const");
-    let Some(inner) = signature.strip_suffix(')') else { return (name, None) };
-    let mut depth = 1;
-    let opening = inner.rfind(|character| {
-        depth += i32::from(character == ')') - i32::from(character == '(');
-        depth == 0
-    });
-    opening.filter(|&at| at > 0).map_or((name, None), |at| (&name[..at], Some(&inner[at + 1..])))
-}
-
-fn without_return_type(front: &str) -> &str {
-    let front = front.trim_end();
-    let end = front.find("operator").unwrap_or(front.len());
-    let mut depth = 0;
-    let space = front[..end].rfind(|character| {
-        depth += i32::from(">)".contains(character)) - i32::from("<(".contains(character));
-        depth == 0 && character == ' '
-    });
-    space.map_or(front, |at| front[at + 1..].trim_start_matches(['*', '&']))
+/// The text as it is, and after each place where a return type may end. Score-P's users write `?`
+/// for the space, which only counts as one where the rest shows that a signature is meant.
+fn without_return_types(text: &str, has_parameters: bool) -> impl Iterator<Item = &str> {
+    const TYPES: &str = "void bool char short int long float double unsigned const static virtual";
+    let starts_with_type =
+        TYPES.split(' ').any(|it| text.split(['?', '*', '&']).next() == Some(it));
+    let ends_type = move |character| {
+        character == ' ' || (character == '?' && (has_parameters || starts_with_type))
+    };
+    let name_end = text.find('(').into_iter().chain(text.find("operator")).min();
+    let ends = text[..name_end.unwrap_or(text.len())].match_indices(ends_type);
+    let rests = ends.map(|(at, _)| &text[at + 1..]);
+    // A rule for all functions of one type cannot be followed, and must not match the others.
+    let names = rests.flat_map(|rest| [rest, rest.trim_start_matches(['*', '&'])]);
+    [text].into_iter().chain(names.filter(|it| it.contains(char::is_alphanumeric)))
 }
 
 /// Without the words and spaces that tools place differently.
 fn normalised(parameters: &str) -> String {
-    let parameters = parameters.replace("const", "").replace(' ', "");
+    const SYNONYMS: [(&str, &str); 8] = [
+        ("const", ""),
+        ("longlongunsignedint", "unsignedlonglong"),
+        ("longunsignedint", "unsignedlong"),
+        ("shortunsignedint", "unsignedshort"),
+        ("longint", "long"),
+        ("shortint", "short"),
+        ("std::size_t", "unsignedlong"),
+        ("size_t", "unsignedlong"),
+    ];
+    let respell = |text: String, (from, to)| text.replace::<&str>(from, to);
+    let parameters = SYNONYMS.into_iter().fold(parameters.replace(' ', ""), respell);
     if parameters == "void" { String::new() } else { parameters }
-}
-
-/// What Fortran source calls `solve_` or `__grid_MOD_solve`, in either case.
-fn fortran_names(symbol: &str) -> Vec<String> {
-    let names = match symbol.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_")) {
-        Some((module, name)) => {
-            vec![format!("{module}::{name}"), format!("{module}.{name}"), name.to_owned()]
-        }
-        None => Vec::from_iter(symbol.strip_suffix('_').map(str::to_owned)),
-    };
-    names.into_iter().flat_map(|name| [name.to_uppercase(), name]).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bare_name_has_no_parameters_or_version() {
-        for (name, bare) in [
-            ("ns::f(int, void (*)(int)) const", "ns::f"),
-            ("memcpy@@GLIBC_2.14", "memcpy"),
-            ("(anonymous namespace)::g()", "(anonymous namespace)::g"),
-            ("(below main)", "(below main)"),
-            ("unbalanced)", "unbalanced)"),
-        ] {
-            assert_eq!(bare_name(name), bare);
-        }
-    }
 }

@@ -16,8 +16,8 @@ pub(super) fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Fil
         let block = block.ok_or((opened, format!("expected {REGIONS}_BEGIN or {FILES}_BEGIN")))?;
         let end = format!("{block}_END");
         let (mut excludes, mut is_mangled) = (None, false);
-        loop {
-            let (line, word) = words.next().ok_or((opened, format!("this block has no {end}")))?;
+        // Score-P lets the end of the file close a block.
+        for (line, word) in words.by_ref() {
             match (&*word, excludes) {
                 _ if word == end => break,
                 _ if word.starts_with(FILES) || word.starts_with(REGIONS) => {
@@ -28,7 +28,7 @@ pub(super) fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Fil
                 }
                 (_, None) => return Err((line, "expected EXCLUDE or INCLUDE first".into())),
                 (_, Some(excludes)) if block == FILES => {
-                    filter.files.push(Rule { pattern: shell_glob(&word), excludes });
+                    filter.files.push(Rule { pattern: shell_glob(&word), excludes, text: word });
                 }
                 ("MANGLED" | "DEMANGLED", _) => is_mangled = word == "MANGLED",
                 (_, Some(excludes)) => {
@@ -39,7 +39,7 @@ pub(super) fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Fil
                         },
                         false => NamePattern::readable(&word, shell_glob),
                     };
-                    filter.functions.push(Rule { pattern, excludes });
+                    filter.functions.push(Rule { pattern, excludes, text: word });
                 }
             }
         }

@@ -15,19 +15,27 @@ pub(super) fn parse(text: &str) -> Result<Filter, Fault> {
     let mut lines = (1..)
         .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let mut ignored = Vec::new();
     while let Some((opened, line)) = lines.next() {
-        let section =
-            line.strip_prefix("BEGIN_").filter(|it| LISTS.contains(it) || *it == INSTRUMENT);
-        let expected = || format!("expected one of BEGIN_{}", LISTS.join(", BEGIN_"));
-        let section = section.ok_or_else(|| (opened, expected()))?;
-        let end = format!("END_{section}");
+        let expected = || (opened, format!("expected one of BEGIN_{}", LISTS.join(", BEGIN_")));
+        let section = line.strip_prefix("BEGIN_").ok_or_else(expected)?;
+        let (end, list) = (format!("END_{section}"), LISTS.iter().position(|&it| it == section));
+        let is_known = list.is_some() || section == INSTRUMENT;
+        ignored.extend((!is_known).then(|| section.to_owned()));
         loop {
-            let (number, line) = lines.next().ok_or((opened, format!("this list has no {end}")))?;
+            // TAU lets the end of the file close a list. One that nobody knows is a misspelling.
+            let Some((number, line)) = lines.next() else {
+                if is_known { break } else { return Err(expected()) }
+            };
             if line == end {
                 break;
             } else if is_delimiter(line) {
-                return Err((number, format!("expected {end} first")));
-            } else if let Some(list) = LISTS.iter().position(|&list| list == section) {
+                return Err(if is_known {
+                    (number, format!("expected {end} first"))
+                } else {
+                    expected()
+                });
+            } else if let Some(list) = list {
                 lists[list]
                     .push(unquoted(line).ok_or((number, "a quotation is not closed".into()))?);
             }
@@ -37,6 +45,7 @@ pub(super) fn parse(text: &str) -> Result<Filter, Fault> {
     Ok(Filter {
         functions: rules(&included, &excluded, "#", routine),
         files: rules(&included_files, &excluded_files, "*", shell_glob),
+        ignored,
     })
 }
 
@@ -56,13 +65,10 @@ fn rules<P>(
     everything: &str,
     pattern: fn(&str) -> P,
 ) -> Vec<Rule<P>> {
-    let rest = included.first().map(|_| (everything, true));
-    let entries =
-        included.iter().map(|&it| (it, false)).chain(excluded.iter().map(|&it| (it, true)));
-    rest.into_iter()
-        .chain(entries)
-        .map(|(it, excludes)| Rule { pattern: pattern(it), excludes })
-        .collect()
+    let rule = |text: &str, excludes| Rule { pattern: pattern(text), excludes, text: text.into() };
+    let rest = included.first().map(|_| Rule { text: String::new(), ..rule(everything, true) });
+    let included = included.iter().map(|it| rule(it, false));
+    rest.into_iter().chain(included).chain(excluded.iter().map(|it| rule(it, true))).collect()
 }
 
 /// TAU's own reports add a location and a language, and users paste them in.

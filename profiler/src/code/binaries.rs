@@ -1,14 +1,17 @@
 //! Which file each piece of guest code came from.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use emul_emulator::{CodeMapping, Guest, GuestAddr, ObjectId};
 use emul_profile::companion::Stamp;
-use emul_symbols::{Object, PerfMap};
+use emul_symbols::{GeneratedFunction, Object};
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
+
+use super::GeneratedCode;
 
 const VDSO: &str = "[vdso]";
 
@@ -17,7 +20,8 @@ const VDSO: &str = "[vdso]";
 pub(crate) struct BinaryId(pub u32);
 
 impl BinaryId {
-    /// All code that is in no ELF file. Its addresses are run-time addresses.
+    /// All code that is in no ELF file. Its addresses are run-time addresses, plus the perf map's
+    /// offset where an address has been used before.
     pub(crate) const GENERATED: Self = Self(0);
 }
 
@@ -44,9 +48,9 @@ pub(crate) struct Binaries {
     /// A binary and its load bias, by [`ObjectId`].
     placements: Vec<(BinaryId, u64)>,
     placement_ids: FxHashMap<(BinaryId, u64), ObjectId>,
-    /// Each entry holds from its address up to the next one's.
-    boundaries: BTreeMap<GuestAddr, ObjectId>,
-    perf_map: PerfMap,
+    /// Where the code of ELF files is now.
+    mapped: RangeMap<GuestAddr, ObjectId>,
+    pub generated: GeneratedCode,
     debug_folder: Option<PathBuf>,
 }
 
@@ -56,37 +60,48 @@ impl Binaries {
             binaries: vec![Binary { path: None, object: None }],
             binary_ids: FxHashMap::default(),
             placements: vec![(BinaryId::GENERATED, 0)],
-            placement_ids: FxHashMap::default(),
-            boundaries: BTreeMap::new(),
-            perf_map: PerfMap::default(),
+            placement_ids: FxHashMap::from_iter([((BinaryId::GENERATED, 0), ObjectId(0))]),
+            mapped: RangeMap::new(),
+            generated: GeneratedCode::default(),
             debug_folder,
         }
     }
 
     /// Opens the file at once, as the guest may delete or replace it.
     pub(crate) fn map(&mut self, mapping: &CodeMapping, guest: &dyn Guest) {
-        let object = self.place(mapping, guest).unwrap_or_default();
-        let (start, end) = (mapping.range.start, mapping.range.end);
-        let after = self.object_at(end);
-        self.boundaries.extract_if(start..end, |_, _| true).for_each(drop);
-        self.boundaries.extend([(start, object), (end, after)]);
+        match self.place(mapping, guest) {
+            _ if mapping.range.is_empty() => {}
+            Some(object) => self.mapped.insert(mapping.range.clone(), object),
+            None => {
+                self.mapped.remove(mapping.range.clone());
+                self.generated.code_mapped();
+            }
+        }
     }
 
     fn place(&mut self, mapping: &CodeMapping, guest: &dyn Guest) -> Option<ObjectId> {
-        let binary = self.open(mapping, guest);
+        let binary = self.open(mapping, guest)?;
         let linked = self.object(binary)?.address_of_offset(mapping.file_offset)?;
-        let placement = (binary, mapping.range.start.0.wrapping_sub(linked));
-        Some(*self.placement_ids.entry(placement).or_insert_with(|| {
-            self.placements.push(placement);
-            ObjectId(self.placements.len() as u32 - 1)
-        }))
+        Some(self.placement_id(binary, mapping.range.start.0.wrapping_sub(linked)))
     }
 
-    fn open(&mut self, mapping: &CodeMapping, guest: &dyn Guest) -> BinaryId {
-        let Some(path) = &mapping.path else { return BinaryId::GENERATED };
+    fn placement_id(&mut self, binary: BinaryId, bias: u64) -> ObjectId {
+        *self.placement_ids.entry((binary, bias)).or_insert_with(|| {
+            self.placements.push((binary, bias));
+            ObjectId(self.placements.len() as u32 - 1)
+        })
+    }
+
+    fn open(&mut self, mapping: &CodeMapping, guest: &dyn Guest) -> Option<BinaryId> {
+        let path = mapping.path.as_ref()?;
+        let name = if path.starts_with("/proc") {
+            former_name(path, mapping, guest)?
+        } else {
+            path.clone()
+        };
         let version = Stamp::of(path).zip(path.metadata().ok());
         let version = version.map(|(stamp, file)| (file.ino(), stamp.size, stamp.modified));
-        *self.binary_ids.entry((path.clone(), version)).or_insert_with(|| {
+        Some(*self.binary_ids.entry((name.clone(), version)).or_insert_with(|| {
             let object = match path == Path::new(VDSO) {
                 true => Object::from_bytes(path, contents(mapping, guest)),
                 false => Object::open(path),
@@ -95,13 +110,16 @@ impl Binaries {
             if let Some(folder) = &self.debug_folder {
                 object = object.with_debug_folder(folder);
             }
-            self.binaries.push(Binary { path: Some(path.clone()), object: Some(object) });
+            self.binaries.push(Binary { path: Some(name), object: Some(object) });
             BinaryId(self.binaries.len() as u32 - 1)
-        })
+        }))
     }
 
-    pub(crate) fn object_at(&self, address: GuestAddr) -> ObjectId {
-        self.boundaries.range(..=address).next_back().map(|(_, &id)| id).unwrap_or_default()
+    pub(crate) fn object_at(&mut self, address: GuestAddr) -> ObjectId {
+        self.mapped.get(&address).copied().unwrap_or_else(|| {
+            let offset = self.generated.names().offset_at(address.0);
+            self.placement_id(BinaryId::GENERATED, offset.wrapping_neg())
+        })
     }
 
     pub(crate) fn locate(&self, object: ObjectId, address: GuestAddr) -> Location {
@@ -111,7 +129,11 @@ impl Binaries {
 
     /// By what is mapped at this moment.
     pub(crate) fn locate_now(&self, address: GuestAddr) -> Location {
-        self.locate(self.object_at(address), address)
+        let generated = || Location {
+            binary: BinaryId::GENERATED,
+            address: address.0.wrapping_add(self.generated.names().offset_at(address.0)),
+        };
+        self.mapped.get(&address).map_or_else(generated, |&object| self.locate(object, address))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -150,13 +172,10 @@ impl Binaries {
         self.objects().for_each(|object| _ = object.has_system_debug_file());
     }
 
-    pub(super) fn perf_map(&self) -> &PerfMap {
-        &self.perf_map
-    }
-
-    pub(super) fn read_perf_map(&mut self) {
-        // Most programs write none.
-        _ = self.perf_map.update(&PerfMap::path_for(std::process::id()));
+    /// What the perf map calls the generated code at `location`.
+    pub(crate) fn generated_function(&self, location: Location) -> Option<&GeneratedFunction> {
+        let is_generated = location.binary == BinaryId::GENERATED;
+        is_generated.then(|| self.generated.names().function_at(location.address)).flatten()
     }
 
     pub(super) fn close_overwritten(&mut self) -> Vec<PathBuf> {
@@ -165,6 +184,19 @@ impl Binaries {
         };
         self.binaries.iter_mut().filter_map(close).collect()
     }
+}
+
+/// What a deleted file or a memory file was called, given a link to a descriptor. `None` if the
+/// descriptor has been used for another file since the mapping was made.
+fn former_name(link: &Path, mapping: &CodeMapping, guest: &dyn Guest) -> Option<PathBuf> {
+    let (mut in_file, mut in_memory) = ([0; 4096], [0; 4096]);
+    link.is_file().then_some(())?;
+    File::open(link).ok()?.read_at(&mut in_file, mapping.file_offset).ok()?;
+    (guest.read(mapping.range.start, &mut in_memory) && in_file == in_memory).then_some(())?;
+    let name = link.read_link().ok()?;
+    Some(
+        name.to_str().and_then(|it| it.strip_suffix(" (deleted)")).map_or(name.clone(), Into::into),
+    )
 }
 
 fn contents(mapping: &CodeMapping, guest: &dyn Guest) -> Vec<u8> {

@@ -7,7 +7,7 @@ use emul_emulator::JumpKind;
 use emul_symbols::{self as symbols, FunctionKind, Object};
 use rustc_hash::FxHashMap;
 
-use super::{Binaries, BinaryId, Location};
+use super::{Binaries, Location};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Function {
@@ -76,10 +76,9 @@ impl Functions {
     ) -> (FunctionId, Range<u64>) {
         let Location { binary, address } = location;
         let symbol = binaries.object(binary).and_then(|object| object.function_at(address));
-        let generated = binaries.perf_map().function_at(address);
-        let (start, same) = match (symbol, generated) {
+        let (start, same) = match (symbol, binaries.generated_function(location)) {
             (Some(symbol), _) => (symbol.start, symbol.start..symbol.end),
-            (None, Some(generated)) if binary == BinaryId::GENERATED => (generated.start, 0..0),
+            (None, Some(generated)) => (generated.start, 0..0),
             // All the rest of a binary is taken as one function.
             (None, _) => (0, 0..0),
         };
@@ -96,7 +95,9 @@ impl Functions {
         if from.start.binary != target.binary {
             return JumpKind::Enters(self.called_at(binaries, target));
         }
-        let Some(object) = binaries.object(target.binary) else { return JumpKind::Within };
+        let Some(object) = binaries.object(target.binary) else {
+            return self.classify_generated_jump(binaries, from, target);
+        };
         if from.symbol.is_some_and(|it| (it.start..it.end).contains(&target.address)) {
             return JumpKind::Within;
         }
@@ -127,6 +128,22 @@ impl Functions {
         }
     }
 
+    fn classify_generated_jump(
+        &mut self,
+        binaries: &Binaries,
+        from: Function,
+        target: Location,
+    ) -> JumpKind {
+        let own = binaries.generated_function(from.start);
+        match binaries.generated_function(target).filter(|&it| Some(it) != own) {
+            Some(to) if to.start == target.address => {
+                JumpKind::Enters(self.called_at(binaries, target))
+            }
+            Some(_) => JumpKind::Rejoins(self.called_at(binaries, target)),
+            None => JumpKind::Within,
+        }
+    }
+
     fn intern(&mut self, function: Function) -> FunctionId {
         *self.ids.entry(function.start).or_insert_with(|| {
             self.functions.push(function);
@@ -149,7 +166,8 @@ fn describe(binaries: &Binaries, target: Location) -> Function {
     let known = symbol.filter(|&symbol| {
         symbol.kind != FunctionKind::Gap || object.is_some_and(|it| it.name_of(symbol).is_some())
     });
-    let address = known.map_or(target.address, |symbol| symbol.start);
+    let generated = binaries.generated_function(target).map(|function| function.start);
+    let address = known.map(|symbol| symbol.start).or(generated).unwrap_or(target.address);
     Function::new(Location { address, ..target }, symbol)
 }
 

@@ -2,12 +2,14 @@
 
 mod binaries;
 mod functions;
+mod generated;
 mod names;
 mod ownership;
 mod sources;
 
 pub(crate) use binaries::{Binaries, BinaryId, Location};
 pub(crate) use functions::Functions;
+use generated::GeneratedCode;
 pub(crate) use names::{BELOW_MAIN, FunctionNames};
 pub(crate) use sources::{Source, Sources};
 
@@ -17,7 +19,7 @@ use std::path::Path;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{GuestAddr, JumpKind};
-use emul_profile::{Candidate, Filter};
+use emul_profile::{Candidate, Filter, display_name, is_outlined};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Dialect, Naming};
@@ -66,6 +68,13 @@ impl Code {
         self.names.of(function, &self.functions, &self.binaries)
     }
 
+    /// For a message. The line is known once the function is in a part.
+    pub(crate) fn display_name(&mut self, function: FunctionId) -> String {
+        let line = self.sources.known(self.functions[function].start).line;
+        let name = self.names.of(function, &self.functions, &self.binaries);
+        display_name(name, line.map(|it| (&self.sources.names[it.file], it.line))).into_owned()
+    }
+
     pub(crate) fn is_in_loader(&self, function: FunctionId) -> bool {
         let path = self.binaries.path(self.functions[function].start.binary);
         path.and_then(Path::file_name).is_some_and(|name| name.as_bytes().starts_with(b"ld-"))
@@ -85,9 +94,11 @@ impl Code {
         }
     }
 
-    /// Whether it is neither a stub nor a cold part, which are named after another function.
+    /// Whether it is not a stub, a cold part or an OpenMP body, which bear another function's name.
     pub(crate) fn is_entry_point(&mut self, function: FunctionId) -> bool {
-        !self.functions[function].is_stub() && !self.name(function).contains(".cold")
+        let is_stub = self.functions[function].is_stub();
+        let name = self.name(function);
+        !is_stub && !name.contains(".cold") && !is_outlined(name)
     }
 
     /// All of a function's names, without symbol versions; at least one.
@@ -121,27 +132,58 @@ impl Code {
         known.map(|(object, symbol)| object.aliases_of(symbol)).unwrap_or_default()
     }
 
-    pub(crate) fn is_excluded_by(&mut self, filter: &Filter, function: FunctionId) -> bool {
+    /// Puts a question about a function to a filter.
+    pub(crate) fn ask<T>(
+        &mut self,
+        filter: &Filter,
+        function: FunctionId,
+        question: fn(&Filter, Candidate) -> T,
+    ) -> T {
         let start = self.functions[function].start;
         let line = filter.looks_at_files().then(|| self.sources.of_function(&self.binaries, start));
         let name = self.name(function).to_owned();
-        filter.excludes(Candidate {
-            name: &name,
-            symbol: self.symbols(function).first().map(|symbol| &**symbol),
-            file: line.flatten().map(|line| &self.sources.names[line.file]),
-        })
+        question(
+            filter,
+            Candidate {
+                name: &name,
+                symbol: self.symbols(function).first().map(|symbol| &**symbol),
+                file: line.flatten().map(|line| &self.sources.names[line.file]),
+            },
+        )
     }
 
     /// Of every binary that was mapped, whether the functions ran or not.
     pub(crate) fn all_function_names(&self) -> Vec<String> {
         let symbols = self.binaries.objects().flat_map(|object| object.function_names());
-        symbols.map(|(_, symbol)| self.names.readable(&symbol).into_owned()).collect()
+        let generated =
+            self.binaries.generated.names().functions().iter().map(|it| it.name.clone());
+        symbols
+            .map(|(_, symbol)| self.names.readable(&symbol).into_owned())
+            .chain(generated)
+            .collect()
+    }
+
+    /// The runtime that a function belongs to, if that is one which `--jit-names` can ask.
+    pub(crate) fn runtime_of(&self, function: FunctionId) -> Option<&'static str> {
+        /// Each with a function that only it exports. CPython's came with its perf map, in 3.12.
+        const RUNTIMES: [(&str, &str); 3] = [
+            ("PyUnstable_WritePerfMapEntry", "Python"),
+            ("napi_module_register", "JavaScript"),
+            ("JVM_FindClassFromCaller", "Java"),
+        ];
+        let language =
+            |symbol: &str| RUNTIMES.iter().find(|it| symbol.starts_with(it.0)).map(|it| it.1);
+        let object = self.binaries.object(self.functions[function].start.binary);
+        // Generated code may be any binary's.
+        let mut suspects =
+            self.binaries.objects().filter(|it| object.is_none_or(|own| std::ptr::eq(own, *it)));
+        suspects.find_map(|it| it.function_names().find_map(|(_, symbol)| language(&symbol)))
     }
 
     /// Brings what is known up to date with the files, before counts are given names. Returns a
     /// note for each binary whose names were lost.
     pub(crate) fn refresh(&mut self) -> Vec<String> {
-        self.binaries.read_perf_map();
+        self.binaries.generated.read();
         self.names.forget_generated(&self.functions);
         let overwritten = self.binaries.close_overwritten().into_iter();
         overwritten

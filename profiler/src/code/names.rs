@@ -54,7 +54,7 @@ impl FunctionNames {
 
     fn recorded(&self, function: Function, binaries: &Binaries) -> Option<String> {
         if function.start.binary == BinaryId::GENERATED {
-            return Some(binaries.perf_map().function_at(function.start.address)?.name.clone());
+            return Some(binaries.generated_function(function.start)?.name.clone());
         }
         let symbol = function.symbol.filter(|symbol| {
             symbol.kind == FunctionKind::Symbol || self.naming.unnamed == Unnamed::ByBinary

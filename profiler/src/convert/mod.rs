@@ -5,6 +5,7 @@
 
 mod builder;
 mod columns;
+mod late_frames;
 mod places;
 
 use emul_callgraph::FunctionId;
@@ -60,11 +61,12 @@ impl Tally {
 }
 
 pub(crate) fn convert(
-    counts: Counts,
+    mut counts: Counts,
     code: &mut Code,
     settings: &Settings,
     tally: &mut Tally,
 ) -> Part {
+    late_frames::add(&mut counts, code);
     tally.in_shared_contexts += instructions_in_shared_contexts(&counts);
     tally.unpriced += unpriced_instructions(&counts);
     let columns = Columns::new(&counts.events, settings);

@@ -11,4 +11,4 @@ pub use log::printable;
 pub(crate) use notes::Notes;
 pub(crate) use progress::Progress;
 pub(crate) use statistics::{Totals, grouped, percentage};
-pub(crate) use summary::{Summary, backtrace, banner, fatal_signal};
+pub(crate) use summary::{Summary, backtrace, banner, fatal_signal, nothing_counted};

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use emul_cachesim::Event;
+use emul_callgraph::FunctionId;
 use emul_emulator::Guest;
 use emul_profile::describe_signal;
+use rustc_hash::FxHashMap;
 
 use super::statistics::statistics;
 use super::{Totals, grouped, percentage};
@@ -12,7 +14,7 @@ use crate::analysis::Prediction;
 use crate::code::Code;
 use crate::convert::{Tally, file_order};
 use crate::process_tree::{Counter, ProcessTree};
-use crate::{LogTarget, Settings, ToolKind};
+use crate::{LogTarget, Pattern, Settings, ToolKind};
 
 const COSTLIEST: usize = 10;
 const LONGEST_NAME: usize = 100;
@@ -34,6 +36,28 @@ pub(crate) fn banner(settings: &Settings, command: &str) -> Vec<String> {
 
 pub(crate) fn fatal_signal(signal: i32) -> String {
     format!("Process terminating with default action of {}", describe_signal(signal))
+}
+
+/// Why a whole run has no costs.
+pub(crate) fn nothing_counted(settings: &Settings, is_instrumenting: bool) -> String {
+    let (collection, tool) = (&settings.collection, settings.tool.name().to_uppercase());
+    let patterns = |option: &str, patterns: &[Pattern]| {
+        let names = Vec::from_iter(patterns.iter().map(Pattern::to_string)).join(" or ");
+        format!("no function that {option}={names} matches was called")
+    };
+    let reason = match () {
+        () if !collection.instrument_at_start && !is_instrumenting => format!(
+            "--instr-atstart=no waits for {tool}_START_INSTRUMENTATION in the program, as \
+             callgrind_control cannot reach emul"
+        ),
+        () if !collection.regions.is_empty() => patterns("--region", &collection.regions),
+        () if collection.collect_at_start => {
+            "the program switched counting off, or zeroed the counts".into()
+        }
+        () if !collection.toggles.is_empty() => patterns("--toggle-collect", &collection.toggles),
+        () => "--collect-atstart=no waits for CALLGRIND_TOGGLE_COLLECT in the program".into(),
+    };
+    format!("nothing was counted: {reason}")
 }
 
 /// Empty unless calls are tracked.
@@ -85,6 +109,7 @@ impl Summary<'_> {
     pub(crate) fn full(&self, code: &mut Code, processes: Option<&ProcessTree>) -> Vec<String> {
         let mut closing: Vec<String> = self.note_lines().collect();
         closing.extend(processes.filter(|it| it.get(Counter::Profiled) > 1).map(tree_totals));
+        closing.extend(self.advice_on_jit_names(code));
         if let Some(path) = self.path.map(Path::display) {
             closing.push(format!("Profile: {path}"));
             let measurements = &self.settings.measurements;
@@ -112,16 +137,30 @@ impl Summary<'_> {
         self.notes.iter().map(|note| format!("Note: {note}"))
     }
 
+    /// If the costliest functions are those of a runtime that could name the user's own.
+    fn advice_on_jit_names(&self, code: &Code) -> Option<String> {
+        let is_named = self.settings.naming.jit_names
+            || !code.binaries.generated.names().functions().is_empty();
+        let mut costliest = self.tally.costliest(if is_named { 0 } else { COSTLIEST });
+        costliest.sort_by_key(|&(function, _)| code.functions[function].start.binary);
+        costliest.dedup_by_key(|&mut (function, _)| code.functions[function].start.binary);
+        let language = costliest.iter().find_map(|&(function, _)| code.runtime_of(function))?;
+        Some(format!(
+            "To see the {language} functions, run with --jit-names, and then emul report --mine"
+        ))
+    }
+
     fn costliest(&self, code: &mut Code) -> Vec<String> {
         let totals = &self.tally.totals;
         let (total, unit) =
             totals.cycles().map_or((totals.of(Event::Ir), "instructions"), |it| (it, "cycles"));
-        let functions = self.tally.costliest(COSTLIEST);
+        let mut functions = with_versions_joined(self.tally.costliest(usize::MAX), code);
+        functions.truncate(COSTLIEST);
         let Some(width) = functions.first().map(|&(_, cost)| grouped(cost).len()) else {
             return Vec::new();
         };
         let rows = functions.into_iter().map(|(function, cost)| {
-            let name = shortened(code.name(function), LONGEST_NAME);
+            let name = shortened(&code.display_name(function), LONGEST_NAME);
             let binary = code.binaries.path(code.functions[function].start.binary);
             let binary = binary.and_then(Path::file_name).map(|name| name.to_string_lossy());
             let binary = binary.filter(|binary| !name.starts_with(&format!("{binary}+")));
@@ -130,6 +169,23 @@ impl Summary<'_> {
         });
         [format!("Costliest functions, by their own {unit}:")].into_iter().chain(rows).collect()
     }
+}
+
+/// A runtime compiles a function several times, and each version has its own id.
+fn with_versions_joined(costs: Vec<(FunctionId, u64)>, code: &mut Code) -> Vec<(FunctionId, u64)> {
+    let (mut joined, mut rows) = (Vec::<(FunctionId, u64)>::new(), FxHashMap::default());
+    for (function, cost) in costs {
+        let row = match code.binaries.generated_function(code.functions[function].start) {
+            Some(_) => *rows.entry(code.display_name(function)).or_insert(joined.len()),
+            None => joined.len(),
+        };
+        match joined.get_mut(row) {
+            Some((_, sum)) => *sum += cost,
+            None => joined.push((function, cost)),
+        }
+    }
+    joined.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
+    joined
 }
 
 /// Those that Valgrind's table has no row for.

@@ -223,11 +223,19 @@ impl Profiler {
     }
 
     fn client_request(&mut self, words: [u64; 6], guest: &mut dyn GuestControl) {
-        let Some(request) = client_requests::decode(words, self.settings.tool, guest) else {
+        let Some(request) =
+            client_requests::decode(words, self.settings.tool, &mut self.code, guest)
+        else {
             return;
         };
-        guest.answer(0);
+        if !matches!(request, Request::Ignored { .. }) {
+            guest.answer(0);
+        }
         match request {
+            Request::Ignored { note, answer } => {
+                self.recorder.notes.add(&note);
+                answer.into_iter().for_each(|answer| guest.answer(answer));
+            }
             Request::Answer(answer) => guest.answer(answer),
             Request::Print { text, backtrace } => {
                 self.print_for_guest(&text, backtrace, guest);

@@ -11,7 +11,7 @@ use emul_profile::Unprofiled;
 
 use super::{Profiler, open_log};
 use crate::checkpoints::Schedule;
-use crate::messages::{Log, Summary, backtrace, banner, fatal_signal};
+use crate::messages::{Log, Summary, backtrace, banner, fatal_signal, nothing_counted};
 use crate::process_tree::{Counter, Identity};
 use crate::recorder::Trigger;
 use crate::{Dialect, Legacy, LogTarget, Pattern, ToolKind};
@@ -53,6 +53,9 @@ impl Profiler {
             ProcessEvent::CodeMapped(mapping) if is_profiling => {
                 self.code.binaries.map(mapping, guest)
             }
+            ProcessEvent::Identified { pid, .. } if is_profiling => {
+                self.code.binaries.generated.process_identified(pid)
+            }
             ProcessEvent::SyscallStarting { name, first_argument } => {
                 self.exec.planned = None;
                 self.progress.before_syscall(name, first_argument, &mut self.log);
@@ -74,6 +77,7 @@ impl Profiler {
 
     fn syscall_returned(&mut self, call: &SyscallRecord, guest: &mut dyn GuestControl) {
         self.exec.planned = None;
+        self.code.binaries.generated.syscall_returned(call.name);
         if has_forked(call, guest) {
             self.processes.add(Counter::Started, 1);
         }
@@ -205,7 +209,14 @@ impl Profiler {
         let mut path = None;
         if self.settings.tool != ToolKind::None {
             self.dump(trigger, guest);
-            self.selection.note_matches(&mut self.code, &self.processes);
+            self.selection.note_matches(
+                self.settings.graph.filter.as_ref(),
+                &mut self.code,
+                &self.processes,
+            );
+            if self.settings.naming.jit_names {
+                self.code.binaries.generated.remove_file();
+            }
             path = match self.exec.is_followed {
                 true => self.recorder.move_aside(&mut self.log),
                 false => self.recorder.written_path().map(Path::to_owned),
@@ -223,8 +234,18 @@ impl Profiler {
             self.log.inform(&lines);
         }
         if is_main && self.settings.dialect == Dialect::Emul && self.settings.tracks_calls() {
-            let warnings = self.selection.unmatched(&self.code, &self.processes);
+            let warnings = self.selection.unmatched(
+                self.settings.graph.filter.as_ref(),
+                &self.code,
+                &self.processes,
+            );
             warnings.iter().for_each(|warning| self.log.warn(warning));
+        }
+        if is_main
+            && self.settings.tool != ToolKind::None
+            && self.processes.get(Counter::Instructions) == 0
+        {
+            self.log.warn(&nothing_counted(&self.settings, guest.is_instrumenting()));
         }
     }
 

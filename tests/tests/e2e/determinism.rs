@@ -78,6 +78,16 @@ fn what_leaks_in_is_named() {
 }
 
 #[test]
+fn an_instruction_whose_result_depends_on_the_vendor_is_named() {
+    let text = r#"int main(int count) { if (count > 1) asm("rcpps %xmm0, %xmm0"); }"#;
+    let program = Source::text("estimate.c", text).build();
+    let notes = |arguments: &[&str]| {
+        Scratch::new().emul().args(OPTIONS).arg(&program).args(arguments).succeed().stderr
+    };
+    assert!(notes(&["run"]).contains("rcpps") && !notes(&[]).contains("may vary"));
+}
+
+#[test]
 fn the_simulated_date_never_reaches_the_kernel() {
     // The time is invalid, so that the host's clock is safe even if this test fails.
     let text = r#"

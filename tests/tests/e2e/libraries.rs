@@ -282,3 +282,37 @@ fn gperftools_calls_give_an_exact_pprof_profile() {
     emul.args(["-o", "out", "--gperftools=yes"]).arg(&program).succeed();
     assert!(top("whole_rank1").contains("outside"));
 }
+
+#[test]
+fn the_rest_of_gperftools_behaves_as_the_library_does() {
+    if !has_library("libprofiler.so", "libgoogle-perftools-dev") {
+        return;
+    }
+    let source = r#"#include <gperftools/profiler.h>
+        #include <signal.h>
+        #include <stdio.h>
+        #include <sys/stat.h>
+        static void show(const char *file) {
+            struct ProfilerState state;
+            struct stat status = {};
+            ProfilerGetCurrentState(&state), stat(file, &status);
+            printf("%d '%s' %d %d\n", state.enabled, state.profile_name,
+                   state.start_time > time(0) - 600, status.st_size > 0);
+        }
+        int main(void) {
+            show("switched.0"), raise(SIGUSR2), show("switched.0"), raise(SIGUSR2), show("switched.0");
+            printf("%d ", ProfilerStart("missing/folder"));
+            printf("%d ", ProfilerStartWithOptions("flushed", 0));
+            printf("%d\n", ProfilerStart("second"));
+            ProfilerRegisterThread(), ProfilerDisable(), ProfilerFlush(), show("flushed");
+        }"#;
+    let program = Source::text("api.c", source).flags("-lprofiler").build();
+    let run = |mut command: std::process::Command| {
+        command.env("CPUPROFILE", "switched").env("CPUPROFILESIGNAL", "12").succeed().stdout
+    };
+    let [native, emulated] = [Scratch::new(), Scratch::new()];
+    let mut emul = emulated.emul();
+    emul.args(["-o", "out", "--gperftools=yes"]).arg(&program);
+    assert_eq!(run(emul), run(native.command(&program)));
+    assert_eq!(emulated.files("switched"), native.files("switched"));
+}

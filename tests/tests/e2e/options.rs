@@ -1,5 +1,7 @@
 //! The command line of a run.
 
+use std::path::Path;
+
 use emul_tests::{Run, Scratch, Source, valgrind_link};
 
 #[test]
@@ -42,11 +44,33 @@ fn the_name_valgrind_changes_the_defaults() {
         dir.profile("out").events().join(" ")
     };
     assert_eq!(events(&["--vgdb=no", "--fair-sched=try", "--error-exitcode=3"]), "Ir");
+    assert_eq!(events(&["--xml=no", "--command-line-only=yes", "--trace-syscalls=no"]), "Ir");
     assert_eq!(events(&["--LL=5242880,2,64"]), "Ir I1mr ILmr Dr D1mr DLmr Dw D1mw DLmw");
     assert_eq!(events(&["--cache-sim=yes", "--cache-sim=no", "--LL=5242880,2,64"]), "Ir");
+}
 
-    let run = Scratch::new().command(valgrind_link()).arg("true").finish();
-    assert!(run.status.code() == Some(1) && run.stderr.contains("memcheck"), "{run}");
+#[test]
+fn the_link_hands_other_tools_to_the_next_valgrind() {
+    let (dir, link) = (Scratch::new(), valgrind_link());
+    let script = |name: &str, text: &str| {
+        let path = dir.write(&format!("{name}/valgrind"), format!("#!/bin/sh\n{text}\n"));
+        dir.command("chmod").arg("+x").arg(&path).succeed();
+        dir.path().join(name)
+    };
+    let wrapper = script("wrapper", &format!("exec '{}' \"$@\"", link.display()));
+    let real = script("real", "echo real \"$@\"");
+    let run = |folders: &[&Path], arguments: &str| {
+        let path = std::env::join_paths([link.parent().unwrap()].iter().chain(folders)).unwrap();
+        dir.command(&link).env("PATH", path).args(arguments.split(' ')).finish()
+    };
+    assert_eq!(
+        run(&[&real], "--tool=dhat --mode=copy x").stdout,
+        "real --tool=dhat --mode=copy x\n"
+    );
+    assert_eq!(run(&[&wrapper, &real], "--leak-check=full x").stdout, "real --leak-check=full x\n");
+    assert!(run(&[&real], "--version").stdout.contains("emul"));
+    let alone = run(&[&wrapper], "x");
+    assert!(alone.status.code() == Some(1) && alone.stderr.contains("memcheck"), "{alone}");
 }
 
 #[test]
@@ -62,6 +86,11 @@ fn only_the_name_valgrind_reads_stored_options() {
     }
     assert_eq!(dir.profile("out").events(), ["Ir", "Bc", "Bcm", "Bi", "Bim"]);
     assert_eq!(dir.files("callgrind.out.").len(), 1);
+
+    let options =
+        ["--command-line-only=yes", "--tool=cachegrind", "--cachegrind-out-file=bare", "true"];
+    dir.command(valgrind_link()).args(options).succeed();
+    assert_eq!(dir.profile("bare").events(), ["Ir"]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub(in crate::linux) enum Backing {
     Anonymous,
     /// The main stack, and the room that it has yet to grow into.
     Stack,
-    /// `origin` is the address that the file's first byte would have. A deleted file has no path.
+    /// `origin` is the address that the file's first byte would have.
     File {
         path: Option<Rc<Path>>,
         origin: u64,

@@ -108,6 +108,7 @@ impl<'a> Kernel<'a> {
         let _ = self.apply_mask(self.threads.current().signals.mask());
         own_files::present_as(&self.image);
         self.notify(ProcessEvent::ThreadStarted { parent: None });
+        self.announce_identity();
         self.report_code_changes();
         if !self.world.ids().are_simulated() {
             self.note_leak("its real process id, if it uses that");
@@ -124,6 +125,14 @@ impl<'a> Kernel<'a> {
             let registers = &self.threads[span.thread].registers;
             self.executor.spent(span.thread, registers, &self.memory, span.times, span.activity);
         }
+    }
+
+    pub(super) fn announce_identity(&mut self) {
+        let date = || self.clock().read(libc::CLOCK_REALTIME) / super::clock::NANOSECONDS;
+        self.notify(ProcessEvent::Identified {
+            pid: self.threads.current().process.pid.get() as u32,
+            simulated_date: self.clock().is_simulated().then(date),
+        });
     }
 
     pub(super) fn notify(&mut self, event: ProcessEvent<'_>) {

@@ -245,5 +245,6 @@ fn become_child(kernel: &mut Kernel, request: &Request) {
         thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
     }
     kernel.notify(ProcessEvent::Forked);
+    kernel.announce_identity();
     kernel.threads.current_mut().work = kernel.executor.work(id);
 }

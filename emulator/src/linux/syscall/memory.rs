@@ -37,7 +37,9 @@ pub(super) fn mmap(kernel: &mut Kernel, call: &Call) -> SysResult {
     };
     if flags & libc::MAP_ANONYMOUS == 0 {
         request.carrier = Some(kernel.nearest_carrier());
-        request.path = procfs::descriptor_path(kernel.foreign_view(), descriptor).map(Into::into);
+        let view = kernel.foreign_view();
+        let path = procfs::descriptor_path(view, descriptor);
+        request.path = Some(path.unwrap_or_else(|| procfs::base_folder(view, descriptor)).into());
     }
     kernel.memory.map(request)
 }

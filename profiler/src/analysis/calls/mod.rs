@@ -10,6 +10,7 @@ use std::str::FromStr;
 use emul_callgraph::FunctionId;
 use emul_emulator::{CodeEvent, Guest, ProcessEvent, ThreadId, ToolEvent};
 use emul_profile::companion::{CallTotals, Decade, MeasuredCalls};
+use emul_profile::{Spellings, is_clone, stable_name};
 use rustc_hash::FxHashMap;
 
 use super::{Analysis, Dump, Run};
@@ -90,7 +91,10 @@ pub(super) struct CallMeter {
 
 impl Analysis for CallMeter {
     fn hooks(&self, function: FunctionId, code: &mut Code) -> bool {
-        let is_wanted = |name: &str| self.wanted.iter().any(|it| it.pattern.matches_loosely(name));
+        let is_wanted = |name: &str| {
+            let spellings = Spellings::of(name);
+            self.wanted.iter().any(|it| it.pattern.names(&spellings))
+        };
         names_of(function, code).iter().any(|it| is_wanted(it) || sizes::observer_of(it).is_some())
     }
 
@@ -139,17 +143,21 @@ impl CallMeter {
     fn probe(&mut self, function: FunctionId, run: &mut Run<'_>) -> Option<Probe> {
         let (wanted, aliases) = (&self.wanted, names_of(function, run.code));
         let matching =
-            |it: &CallPattern| aliases.iter().find(|name| it.pattern.matches_loosely(name));
+            |it: &CallPattern| aliases.iter().find(|name| it.pattern.names(&Spellings::of(name)));
         let patterns: Vec<usize> =
             (0..wanted.len()).filter(|&it| matching(&wanted[it]).is_some()).collect();
         patterns.iter().for_each(|&pattern| run.processes.mark_matched(pattern));
         let given = patterns.iter().rev().find_map(|&index| wanted[index].size.clone());
-        let name = wanted.iter().find_map(matching).map(|name| self.intern(name));
+        let name = wanted.iter().find_map(matching);
+        // The compiler may have dropped or split a clone's arguments.
+        let has_arguments = name.is_some_and(|name| !is_clone(name));
+        let name = name.map(|name| self.intern(&stable_name(name)));
         let given = given.map(|size| -> Size {
             Rc::new(move |call, _| size.bytes(call.arguments, call.result))
         });
-        let size =
-            name.and_then(|_| given.or_else(|| aliases.iter().find_map(|it| sizes::size_of(it))));
+        let size = given
+            .or_else(|| aliases.iter().find_map(|it| sizes::size_of(it)))
+            .filter(|_| has_arguments);
         let observer = aliases.iter().find_map(|name| sizes::observer_of(name));
         (name.is_some() || observer.is_some()).then_some(Probe { name, size, observer })
     }

@@ -1,4 +1,4 @@
-//! What is noise in a function's name.
+//! The copies and parts that compilers make of a function.
 
 /// What compilers append to a copy or part of a function, after a dot.
 const CLONE_SUFFIXES: &[&str] = &[
@@ -17,7 +17,7 @@ const CLONE_SUFFIXES: &[&str] = &[
 
 /// A name without what changes from build to build: Rust's hashes, the suffixes of clones, and
 /// symbol versions.
-pub fn stable_name(name: &str) -> String {
+pub(super) fn without_build_marks(name: &str) -> String {
     let mut name = name;
     while let Some((base, clone)) = name.rsplit_once(" [clone .")
         && CLONE_SUFFIXES.iter().any(|suffix| clone.starts_with(suffix))
@@ -77,26 +77,26 @@ fn is_hexadecimal(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// How the name of an OpenMP construct's body goes on after its function's: in GCC, Clang, Flang
+/// and Intel's two compilers.
+const OUTLINED: [&str; 7] = [
+    "._omp_fn.",
+    "._omp_cpyfn.",
+    ".omp_outlined",
+    ".omp_task_entry",
+    "..omp_par",
+    ".DIR.OMP.",
+    "__par_",
+];
 
-    #[test]
-    fn names_lose_what_changes_between_builds() {
-        for (name, stable) in [
-            ("parse.constprop.0.isra.12", "parse"),
-            ("parse.part.0.cold", "parse"),
-            ("f(int) [clone .isra.0] [clone .cold]", "f(int)"),
-            ("app::run::h0123456789abcdef.llvm.1234567890", "app::run"),
-            ("_ZN3app3run17h0123456789abcdefE", "_ZN3app3run"),
-            ("<app[5f3a9c0d11e2b7a4]::T<[u8]>>::f", "<app::T<[u8]>>::f"),
-            ("memcpy@@GLIBC_2.14", "memcpy"),
-            ("memcpy@plt", "memcpy@plt"),
-            ("f() [clone ._omp_fn.0]", "f() [clone ._omp_fn.0]"),
-            ("main.clone", "main.clone"),
-            ("main._omp_fn.0", "main._omp_fn.0"),
-        ] {
-            assert_eq!(stable_name(name), stable);
-        }
+/// For the body of an OpenMP construct, the function that it was written in. That is empty where
+/// the name does not say, as before Clang 17.
+pub(super) fn outlined_from(name: &str) -> Option<&str> {
+    let (at, mark) = OUTLINED.iter().filter_map(|mark| Some((name.find(mark)?, *mark))).min()?;
+    let function = name[..at].trim_end_matches(" [clone ");
+    match mark {
+        // `L_main_12__par_loop0_2_0`, where 12 is the line.
+        "__par_" => Some(function.strip_prefix("L_")?.rsplit_once('_')?.0),
+        _ => Some(function),
     }
 }

@@ -1,0 +1,101 @@
+//! Code that is in no file on disk keeps its names.
+
+use emul_tests::{Run, Scratch, Source, require};
+
+/// Each letter of its argument is a step. `adapter` jumps to a loop of two instructions.
+const JIT: &str = r#"#include <stdio.h>
+    #include <string.h>
+    #include <sys/mman.h>
+    #include <unistd.h>
+    int main(int count, char **words) {
+        char path[64], *code = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        sprintf(path, "/tmp/perf-%d.map", getpid());
+        FILE *map = fopen(path, "a");
+        memcpy(code, "\xe9\xfb\0\0\0", 5);
+        memcpy(code + 256, "\x48\xff\xcf\x75\xfb\xc3", 6);
+        for (char *step = words[1]; *step; step++, fflush(map)) switch (*step) {
+            case '1': fprintf(map, "%lx 5 adapter\n%lx 6 first\n", (long)code, (long)code + 256); break;
+            case '2': code[259] = 0x7f, fprintf(map, "%lx 6 second\n", (long)code + 256); break;
+            case 'j': ((void (*)(long))code)(1000); break;
+            case 'c': ((void (*)(long))(code + 256))(3000); break;
+        }
+        return puts(path) < 0;
+    }"#;
+
+/// The instructions of `adapter`, `first` and `second`.
+fn costs(options: &[&str], steps: &str) -> [u64; 3] {
+    let (dir, program) = (Scratch::new(), Source::text("steps.c", JIT).build());
+    let run = dir.emul().args(["-o", "out"]).args(options).arg(program).arg(steps).succeed();
+    std::fs::remove_file(run.stdout.trim_end()).unwrap();
+    let functions = dir.profile("out").functions();
+    ["adapter", "first", "second"].map(|name| functions.get(name).map_or(0, |costs| costs["Ir"]))
+}
+
+#[test]
+fn a_function_that_is_entered_by_a_jump_has_its_own_cost() {
+    assert_eq!(costs(&[], "1j"), [1, 2001, 0]);
+    assert_eq!(costs(&[], "jc1"), [1, 8002, 0]);
+    assert_eq!(costs(&["--deterministic"], "1j"), [1, 2001, 0]);
+    assert_eq!(costs(&["--region=first"], "1jc"), [0, 8002, 0]);
+}
+
+#[test]
+fn functions_that_take_turns_at_one_address_stay_apart() {
+    for tool in ["--tool=callgrind", "--tool=cachegrind"] {
+        assert_eq!(costs(&[tool], "1c2cc"), [0, 6001, 12002], "{tool}");
+        assert_eq!(costs(&[tool], "1j2jj"), [3, 2001, 4002], "{tool}");
+    }
+}
+
+#[test]
+fn a_library_that_is_loaded_from_memory_has_its_symbols() {
+    let library = Source::text("plugin.c", "int plugged(void) { return 0; }");
+    let loader = r#"#define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <fcntl.h>
+        #include <stdio.h>
+        #include <sys/mman.h>
+        #include <sys/sendfile.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            char path[64];
+            int copy = memfd_create("plugin", 0);
+            sendfile(copy, open(words[1], O_RDONLY), 0, 1 << 24);
+            sprintf(path, "/proc/self/fd/%d", copy);
+            int (*plugged)(void) = dlsym(dlopen(path, RTLD_NOW), "plugged");
+            return close(copy), plugged();
+        }"#;
+    let (dir, loader) = (Scratch::new(), Source::text("loader.c", loader).build());
+    dir.emul()
+        .args(["-o", "out"])
+        .arg(loader)
+        .arg(library.flags("-shared -fPIC").build())
+        .succeed();
+    assert!(dir.profile("out").functions().contains_key("plugged"));
+    assert!(dir.read("out").contains("memfd:plugin"));
+}
+
+#[test]
+fn node_names_its_functions_when_asked_and_leaves_nothing_behind() {
+    require!("node", "nodejs");
+    let dir = Scratch::new();
+    dir.write(
+        "hot.js",
+        "function churn() { let s = 0; for (let i = 0; i < 1e7; i++) s ^= i; return s }
+        console.log(process.pid, churn())",
+    );
+    let run = |option| {
+        dir.emul().args(["-o", "out", "--cache-sim=no", option, "node", "hot.js"]).succeed()
+    };
+    assert!(run("--jit-names=no").stderr.contains("JavaScript functions, run with --jit-names"));
+    let named = run("--jit-names");
+    assert!(
+        named.stderr.contains(" JS:churn ") && !named.stderr.contains("--jit-names"),
+        "{named}"
+    );
+    let pid = named.stdout.split(' ').next().unwrap();
+    assert!(
+        !std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap()
+            && dir.files("isolate").is_empty()
+    );
+}
