@@ -1,189 +1,156 @@
-//! Which context a call leads to.
+//! The contexts, and which of them a new edge leads to.
 //!
-//! Every path of calls would get a context of its own, but for three things. Recursion folds back
-//! on to the ancestor that it repeats. Paths past the depth limit, or met when memory is short, go
-//! to their function's *shared* context. And whatever Callgrind names apart (recursion level,
-//! callers, thread) or does not collect is never folded together.
+//! A context stands for one path, or is *shared* by all paths to an entry that have none. Its id
+//! never changes, and comes after those of its path's ancestors, which all have contexts too. Only
+//! the contexts that code runs in have a page; the others are there to name a stack.
 
-use std::rc::Rc;
-
-use rustc_hash::FxHashMap;
-
-use crate::edges::EdgeKey;
+use crate::entries::{Entries, EntryId, Mode};
 use crate::pages::Pages;
-use crate::{ContextId, FunctionId, FunctionTraits, Site};
+use crate::paths::{PathId, Paths};
+use crate::{ContextId, Limits, Site};
 
-/// What a context inherits from its root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Mode {
-    pub collecting: bool,
-    /// Set where threads are kept apart.
-    pub thread: Option<u32>,
+/// About what a context takes besides its page: its edges, its node and its row in the profile.
+const CONTEXT_BYTES: usize = 256;
+/// A page brings rows of misses with it, and rows in the profile.
+const BYTES_PER_PAGE_BYTE: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Context {
+    pub entry: EntryId,
+    pub path: Option<PathId>,
+    /// Every call on its path has been counted here.
+    pub is_complete: bool,
+    /// Its path passes through some function twice.
+    is_recursive: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Root,
-    Call { caller: ContextId, site: Site },
-    Shared,
-}
-
-#[derive(Clone, Debug)]
-pub struct ContextInfo {
-    pub origin: Origin,
-    pub function: Option<FunctionId>,
-    pub recursion: u16,
-    pub callers: Rc<[FunctionId]>,
-    pub mode: Mode,
-    /// The length of its path, or `None` if that passes through a shared context.
-    pub(crate) depth: Option<u32>,
-}
-
-type Identity = (Option<FunctionId>, u16, Rc<[FunctionId]>, Mode);
-
-#[derive(Default)]
 pub(crate) struct Contexts {
-    pub all: Vec<ContextInfo>,
+    pub all: Vec<Context>,
+    pub entries: Entries,
+    pub paths: Paths,
     pub pages: Pages,
-    traits: Vec<Option<FunctionTraits>>,
-    /// Roots and shared contexts.
-    pathless: FxHashMap<Identity, ContextId>,
-    /// Skipped functions, by the first skipped context on their path.
-    under_skipped: FxHashMap<(ContextId, FunctionId), ContextId>,
-    no_callers: Rc<[FunctionId]>,
+    /// By entry.
+    shared: Vec<Option<ContextId>>,
+    /// Contexts of one path that have a page.
+    counted: usize,
+    /// What recursive paths have taken of the budget.
+    recursive_bytes: usize,
+    limits: Option<Limits>,
 }
 
 impl Contexts {
-    pub(crate) fn get(&self, context: ContextId) -> &ContextInfo {
-        &self.all[context.0 as usize]
-    }
-
-    pub(crate) fn functions(&self) -> usize {
-        self.traits.len()
-    }
-
-    pub(crate) fn declared(&self, function: FunctionId) -> Option<FunctionTraits> {
-        self.traits.get(function.0 as usize).copied().flatten()
-    }
-
-    pub(crate) fn traits(&self, function: FunctionId) -> FunctionTraits {
-        self.declared(function).unwrap_or_default()
-    }
-
-    pub(crate) fn declare(&mut self, function: FunctionId, traits: FunctionTraits) {
-        let index = function.0 as usize;
-        if self.traits.len() <= index {
-            self.traits.resize(index + 1, None);
-        }
-        self.traits[index] = Some(traits);
-    }
-
-    pub(crate) fn root(&mut self, mode: Mode) -> ContextId {
-        let callers = self.no_callers.clone();
-        self.without_path(ContextInfo {
-            origin: Origin::Root,
-            function: None,
-            recursion: 1,
-            callers,
-            mode,
-            depth: Some(0),
-        })
-    }
-
-    /// The context that a new edge leads to. It may have its own path if `deepest` allows.
-    pub(crate) fn callee(&mut self, key: EdgeKey, deepest: u32) -> ContextId {
-        let traits = self.traits(key.function);
-        let caller = self.get(key.caller);
-        let callee = ContextInfo {
-            origin: Origin::Call { caller: key.caller, site: key.site },
-            function: Some(key.function),
-            recursion: key.already_open as u16 + 1,
-            callers: self.callers_of(key, traits.callers.into()),
-            mode: caller.mode,
-            depth: caller.depth.map(|depth| depth + u32::from(!traits.skipped)),
-        };
-        if let Some(ancestor) = self.repeated_ancestor(key.caller, &callee, traits.skipped) {
-            ancestor
-        } else if traits.skipped {
-            self.skipped(key, callee)
-        } else if callee.depth.is_some_and(|depth| depth <= deepest) {
-            self.add(callee)
-        } else {
-            self.without_path(ContextInfo { origin: Origin::Shared, depth: None, ..callee })
+    pub(crate) fn new(limits: Option<Limits>) -> Self {
+        Self {
+            all: Vec::new(),
+            entries: Entries::default(),
+            paths: Paths::new(limits.map_or(0, |limits| limits.depth)),
+            pages: Pages::default(),
+            shared: Vec::new(),
+            counted: 0,
+            recursive_bytes: 0,
+            limits,
         }
     }
 
-    /// All that runs under one call of a skipped function goes to the same caller, so the paths
-    /// among skipped functions, which no limit holds back, are not told apart.
-    fn skipped(&mut self, key: EdgeKey, callee: ContextInfo) -> ContextId {
-        let chain = self.path(key.caller).take_while(|(_, context)| self.is_skipped(context));
-        let Some((first, _)) = chain.last() else { return self.add(callee) };
-        self.under_skipped.get(&(first, key.function)).copied().unwrap_or_else(|| {
-            let added = self.add(callee);
-            self.under_skipped.insert((first, key.function), added);
-            added
-        })
+    pub(crate) fn get(&self, context: ContextId) -> Context {
+        self.all[context.0 as usize]
     }
 
-    /// From `context` up to its root, or to a shared context.
-    fn path(&self, context: ContextId) -> impl Iterator<Item = (ContextId, &ContextInfo)> {
-        let parent = |&context: &ContextId| match self.get(context).origin {
-            Origin::Call { caller, .. } => Some(caller),
-            Origin::Root | Origin::Shared => None,
-        };
-        std::iter::successors(Some(context), parent).map(|context| (context, self.get(context)))
+    pub(crate) fn mode(&self, context: ContextId) -> Mode {
+        self.entries.get(self.get(context).entry).mode
     }
 
-    fn is_skipped(&self, context: &ContextInfo) -> bool {
-        context.function.is_some_and(|function| self.traits(function).skipped)
+    /// Whether the context's cost is wanted by path, and must get its paths from samples.
+    pub(crate) fn is_sampled(&self, context: ContextId) -> bool {
+        self.limits.is_some() && self.get(context).path.is_none() && self.mode(context).collecting
     }
 
-    fn repeated_ancestor(
-        &self,
-        caller: ContextId,
-        callee: &ContextInfo,
-        skipped: bool,
-    ) -> Option<ContextId> {
-        // A skipped function must keep the caller that takes its cost.
-        let mut ancestors =
-            self.path(caller).take_while(|(_, ancestor)| !skipped || self.is_skipped(ancestor));
-        let repeats = |ancestor: &ContextInfo| {
-            ancestor.function == callee.function
-                && ancestor.recursion == callee.recursion
-                && ancestor.callers == callee.callers
-        };
-        ancestors.find(|(_, ancestor)| repeats(ancestor)).map(|(context, _)| context)
+    /// The memory that goes to counting by path.
+    pub(crate) fn bytes(&self) -> usize {
+        self.counted * CONTEXT_BYTES + self.pages.bytes_by_path() * BYTES_PER_PAGE_BYTE
     }
 
-    fn callers_of(&self, key: EdgeKey, wanted: usize) -> Rc<[FunctionId]> {
-        if wanted == 0 {
-            return self.no_callers.clone();
+    /// The context below a stack's first frame. With `parent`, the stack works for that context.
+    pub(crate) fn root(&mut self, mode: Mode, parent: Option<ContextId>) -> ContextId {
+        let entry = self.entries.root(mode);
+        if self.limits.is_none() || !mode.collecting {
+            return self.running_shared(entry);
         }
-        let mut chain = vec![key.function];
-        for (_, context) in self.path(key.caller).filter(|(_, context)| !self.is_skipped(context)) {
-            chain.extend(context.function);
-            chain.dedup();
-            // Recursion may have folded the path above, but never the recorded callers.
-            if chain.len() + context.callers.len() > wanted || context.origin == Origin::Shared {
-                chain.extend(context.callers.iter());
-                break;
+        let path = self.paths.root(parent.and_then(|parent| self.get(parent).path), entry);
+        self.running_on(path, true)
+    }
+
+    /// The context that a new edge leads to: that of its own path, as long as the budget lasts.
+    pub(crate) fn callee(&mut self, caller: ContextId, site: Site, entry: EntryId) -> ContextId {
+        let (from, budget) = (self.get(caller), self.limits.map_or(0, |limits| limits.bytes));
+        let is_recursive = from.is_recursive || entry.is_nested();
+        // One recursion can have any number of paths, and must leave room for the rest.
+        let has_room =
+            self.bytes() < budget && !(is_recursive && self.recursive_bytes > budget / 3);
+        let Some(parent) = from.path.filter(|_| has_room) else {
+            return self.running_shared(entry);
+        };
+        let (path, before) = (self.paths.child(parent, site, entry), self.bytes());
+        let callee = self.running_on(path, from.is_complete);
+        if is_recursive {
+            self.recursive_bytes += self.bytes() - before;
+        }
+        callee
+    }
+
+    /// The path's context, with a page.
+    pub(crate) fn running_on(&mut self, path: PathId, is_complete: bool) -> ContextId {
+        let is_new = self.paths.get(path).context().is_none();
+        let context = self.of_path(path);
+        self.all[context.0 as usize].is_complete |= is_new && is_complete;
+        self.counted += usize::from(self.give_page(context));
+        context
+    }
+
+    pub(crate) fn of_path(&mut self, path: PathId) -> ContextId {
+        let ancestors = std::iter::successors(Some(path), |&path| self.paths.get(path).parent());
+        let missing: Vec<_> =
+            ancestors.take_while(|&it| self.paths.get(it).context().is_none()).collect();
+        for path in missing.into_iter().rev() {
+            let node = *self.paths.get(path);
+            let caller = node.caller().and_then(|caller| self.paths.get(caller).context());
+            let is_recursive = node.entry.is_nested()
+                || caller.is_some_and(|caller| self.get(caller).is_recursive);
+            let context = self.add(node.entry, Some(path), is_recursive);
+            self.paths.nodes[path.index()].set_context(context);
+        }
+        self.paths.get(path).context().expect("it had one, or has been given one")
+    }
+
+    pub(crate) fn shared(&self, entry: EntryId) -> Option<ContextId> {
+        self.shared.get(entry.index()).copied().flatten()
+    }
+
+    fn running_shared(&mut self, entry: EntryId) -> ContextId {
+        let context = self.ensure_shared(entry);
+        self.give_page(context);
+        context
+    }
+
+    fn ensure_shared(&mut self, entry: EntryId) -> ContextId {
+        self.shared(entry).unwrap_or_else(|| {
+            if let Some((caller, _)) = self.entries.get(entry).charged_to {
+                self.ensure_shared(caller);
             }
-        }
-        chain.into_iter().skip(1).take(wanted).collect()
-    }
-
-    fn without_path(&mut self, context: ContextInfo) -> ContextId {
-        let identity = (context.function, context.recursion, context.callers.clone(), context.mode);
-        self.pathless.get(&identity).copied().unwrap_or_else(|| {
-            let added = self.add(context);
-            self.pathless.insert(identity, added);
-            added
+            let (index, context) = (entry.index(), self.add(entry, None, false));
+            self.shared.resize(self.shared.len().max(index + 1), None);
+            *self.shared[index].insert(context)
         })
     }
 
-    fn add(&mut self, context: ContextInfo) -> ContextId {
-        self.pages.add(context.function);
-        self.all.push(context);
+    /// Says whether it had none.
+    fn give_page(&mut self, context: ContextId) -> bool {
+        let Context { entry, path, .. } = self.get(context);
+        self.pages.ensure(context, self.entries.get(entry).function, path.is_some())
+    }
+
+    fn add(&mut self, entry: EntryId, path: Option<PathId>, is_recursive: bool) -> ContextId {
+        self.all.push(Context { entry, path, is_complete: false, is_recursive });
         ContextId(self.all.len() as u32 - 1)
     }
 }

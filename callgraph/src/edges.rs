@@ -1,4 +1,7 @@
 //! The edges between contexts, in a chained hash table that generated code searches.
+//!
+//! Two flags in an edge's target make that search fail, so that the call is made here instead: while
+//! the edge has no witness of its path, and if the caller's context cannot tell where it leads.
 
 use crate::{ContextId, FunctionId, Site};
 
@@ -29,6 +32,10 @@ const NEXT_AND_CALLEE: usize = EDGE.next as usize / 8;
 const CALLS: usize = EDGE.calls as usize / 8;
 const COSTS: usize = EDGE.costs as usize / 8;
 
+const NEEDS_WITNESS: u64 = 1 << 63;
+/// Set in [`EdgeKey::variant`], beside the callee's entry, if that depends on frames further down.
+pub(crate) const BY_ENTRY: u32 = 1 << 30;
+
 /// An edge's bucket is the upper half of `(source + callee_salt) * HASH_MULTIPLIER`, masked.
 pub const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -57,12 +64,13 @@ pub(crate) struct EdgeKey {
     pub caller: ContextId,
     pub site: Site,
     pub function: FunctionId,
-    pub already_open: u32,
+    /// The callee's frames that are already open, or its entry and [`BY_ENTRY`].
+    pub variant: u32,
 }
 
 impl EdgeKey {
     fn words(self) -> [u64; 2] {
-        [join(self.caller.0, self.site.0), join(self.already_open, self.function.0)]
+        [join(self.caller.0, self.site.0), join(self.variant, self.function.0)]
     }
 }
 
@@ -100,10 +108,6 @@ impl Edges {
         Self { words, buckets: vec![0; 1024], stride }
     }
 
-    pub(crate) fn bytes(&self) -> usize {
-        self.words.len() * size_of::<u64>() + self.buckets.len() * size_of::<u32>()
-    }
-
     pub(crate) fn all(&self) -> impl Iterator<Item = EdgeId> + use<> {
         (self.stride..self.words.len()).step_by(self.stride).map(EdgeId::at)
     }
@@ -111,7 +115,7 @@ impl Edges {
     pub(crate) fn find(&self, key: EdgeKey) -> Option<EdgeId> {
         let mut edge = EdgeId(self.buckets[self.bucket(key)]);
         while edge != EdgeId::default() {
-            if self.words[edge.word()..=edge.word() + TARGET] == key.words() {
+            if self.key(edge) == key {
                 return Some(edge);
             }
             edge = EdgeId(self.words[edge.word() + NEXT_AND_CALLEE] as u32);
@@ -139,12 +143,26 @@ impl Edges {
             caller: ContextId((source >> 32) as u32),
             site: Site(source as u32),
             function: FunctionId(target as u32),
-            already_open: (target >> 32) as u32,
+            variant: ((target & !NEEDS_WITNESS) >> 32) as u32,
         }
     }
 
     pub(crate) fn callee(&self, edge: EdgeId) -> ContextId {
         ContextId((self.words[edge.word() + NEXT_AND_CALLEE] >> 32) as u32)
+    }
+
+    pub(crate) fn needs_witness(&self, edge: EdgeId) -> bool {
+        self.words[edge.word() + TARGET] & NEEDS_WITNESS != 0
+    }
+
+    pub(crate) fn set_needs_witness(&mut self, edge: EdgeId, needs: bool) {
+        let target = &mut self.words[edge.word() + TARGET];
+        *target = *target & !NEEDS_WITNESS | if needs { NEEDS_WITNESS } else { 0 };
+    }
+
+    /// Only true while every shadow stack is settled.
+    pub(crate) fn inclusive(&self, edge: EdgeId) -> &[u64] {
+        &self.words[edge.word()..][COSTS..self.stride]
     }
 
     pub(crate) fn calls(&mut self, edge: EdgeId) -> &mut u64 {

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);
 
-/// A function together with the path of calls that reached it. Dense, counting from 0.
+/// One path of calls, or all the paths to a function that have no context of their own. Dense, counting from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ContextId(pub u32);
 
@@ -13,7 +13,7 @@ pub struct ContextId(pub u32);
 pub struct FunctionTraits {
     /// Depths of recursion that are told apart (`--separate-recs`), at least 1.
     pub recursion_levels: u16,
-    /// Callers that are told apart even where contexts fold (`--separate-callers`).
+    /// Callers that are told apart (`--separate-callers`).
     pub callers: u16,
     /// A PLT stub or a skipped function: each of its contexts keeps its one caller and call site,
     /// so that its cost and calls can be handed to that caller.
@@ -22,6 +22,14 @@ pub struct FunctionTraits {
     pub leaves_by_jump: bool,
     /// Entering and leaving it is reported to the tool.
     pub hooked: bool,
+}
+
+impl FunctionTraits {
+    /// How many frames of the function, below a new one, its edges tell apart. The outermost frame
+    /// always has edges of its own, since they add up to the function's inclusive cost.
+    pub fn most_already_open(self) -> u32 {
+        u32::from(self.recursion_levels.max(2)) - 1
+    }
 }
 
 impl Default for FunctionTraits {

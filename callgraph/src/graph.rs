@@ -1,24 +1,17 @@
 //! Opening and closing frames.
 
-use crate::contexts::{ContextInfo, Contexts, Mode, Origin};
-use crate::edges::{EdgeId, EdgeKey, Edges};
+use crate::contexts::Contexts;
+use crate::edges::{BY_ENTRY, EdgeId, EdgeKey, Edges};
+use crate::entries::Mode;
 use crate::pages::Slot;
-use crate::strand::{BOTTOM, Frame, HOOKED, SavedFrame, Strand};
+use crate::shadow_stack::{BOTTOM, Frame, HOOKED, SavedFrame, ShadowStack};
+use crate::stacks::{Limits, Stacks};
 use crate::switching::Suspended;
 use crate::{ContextId, FunctionId, FunctionTraits, Site};
 
 /// Tail calls nest, so a loop of them would grow the stack for ever. A longer chain is cut back.
 const LONGEST_JUMP_CHAIN: usize = 256;
 const KEPT_OF_JUMP_CHAIN: usize = 8;
-/// The most frames that one sample gives contexts of their own.
-const PROMOTED_PER_SAMPLE: usize = 16;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub depth: u32,
-    /// Memory for the paths that come first. As much again goes to those that prove hot later.
-    pub bytes: usize,
-}
 
 /// A hooked frame that has closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +21,7 @@ pub struct Left {
     pub returned: bool,
 }
 
-/// The tables' addresses, which hold until the graph or the strand is next changed.
+/// The tables' addresses, which hold until the graph or the stack is next changed.
 pub struct Bases {
     pub edges: *mut u64,
     pub buckets: *const u32,
@@ -48,32 +41,28 @@ pub struct CallGraph {
     pub(crate) edges: Edges,
     pub(crate) suspended: Suspended,
     pub(crate) eager_events: usize,
-    events: usize,
-    limits: Limits,
-    /// Memory that others hold for contexts, which counts against the limit.
-    outside_bytes: usize,
-    samples: u64,
+    pub(crate) events: usize,
+    pub(crate) stacks: Stacks,
     left: Vec<Left>,
 }
 
 impl CallGraph {
-    /// Of the `events`, the first `eager_events` are applied at every call and return.
-    pub fn new(events: usize, eager_events: usize, limits: Limits) -> Self {
+    /// Of the `events`, the first `eager_events` are applied at every call and return. Without
+    /// `limits` there are no paths, and every context is shared.
+    pub fn new(events: usize, eager_events: usize, limits: Option<Limits>) -> Self {
         Self {
-            contexts: Contexts::default(),
+            contexts: Contexts::new(limits),
             edges: Edges::new(events),
             suspended: Suspended::default(),
             eager_events,
             events,
-            limits,
-            outside_bytes: 0,
-            samples: 0,
+            stacks: Stacks::new(limits.unwrap_or_default(), events + 1),
             left: Vec::new(),
         }
     }
 
-    pub fn new_strand(&mut self, mode: Mode) -> Strand {
-        Strand::new(mode, self.contexts.root(mode), self.events)
+    pub fn new_stack(&mut self, mode: Mode) -> ShadowStack {
+        ShadowStack::new(mode, self.contexts.root(mode, None), self.events)
     }
 
     /// A function's traits, which `ask` supplies the first time.
@@ -82,15 +71,20 @@ impl CallGraph {
         function: FunctionId,
         ask: impl FnOnce() -> FunctionTraits,
     ) -> FunctionTraits {
-        self.contexts.declared(function).unwrap_or_else(|| {
+        self.contexts.entries.declared(function).unwrap_or_else(|| {
             let traits = ask();
-            self.contexts.declare(function, traits);
+            self.contexts.entries.declare(function, traits);
             traits
         })
     }
 
-    pub fn contexts(&self) -> &[ContextInfo] {
-        &self.contexts.all
+    pub fn mode(&self, context: ContextId) -> Mode {
+        self.contexts.mode(context)
+    }
+
+    /// Whether the context's counts are to be dealt out to sampled paths.
+    pub fn is_sampled(&self, context: ContextId) -> bool {
+        self.contexts.is_sampled(context)
     }
 
     /// The byte offset of a block's counter in the function's pages: a `u32`, or if `wide` a `u64`.
@@ -108,17 +102,17 @@ impl CallGraph {
 
     /// Adds one to a [`Self::counter`] of the current context.
     #[inline]
-    pub fn count(&mut self, strand: &Strand, counter: u32) {
+    pub fn count(&mut self, stack: &ShadowStack, counter: u32) {
         let pages = &mut self.contexts.pages;
-        let offset = pages.starts[strand.top().context as usize] + counter;
+        let offset = pages.starts[stack.top().context as usize] + counter;
         pages.words[offset as usize / size_of::<u32>()] += 1;
     }
 
-    pub fn bases(&mut self, strand: &mut Strand) -> Bases {
-        if strand.open.len() < self.contexts.functions() {
-            strand.open.resize(self.contexts.functions(), 0);
+    pub fn bases(&mut self, stack: &mut ShadowStack) -> Bases {
+        if stack.open.len() < self.contexts.entries.functions() {
+            stack.open.resize(self.contexts.entries.functions(), 0);
         }
-        let current = self.contexts.pages.starts[self.context(strand).0 as usize];
+        let current = self.contexts.pages.starts[self.context(stack).0 as usize];
         let pages = self.contexts.pages.words.as_mut_ptr();
         Bases {
             edges: self.edges.words.as_mut_ptr(),
@@ -127,29 +121,29 @@ impl CallGraph {
             pages,
             page_starts: self.contexts.pages.starts.as_ptr(),
             current_page: pages.wrapping_byte_add(current as usize),
-            open: strand.open.as_mut_ptr(),
-            frames: strand.frames.as_mut_ptr(),
-            frame_capacity: strand.frames.len(),
+            open: stack.open.as_mut_ptr(),
+            frames: stack.frames.as_mut_ptr(),
+            frame_capacity: stack.frames.len(),
         }
     }
 
-    pub fn context(&self, strand: &Strand) -> ContextId {
-        ContextId(strand.top().context)
+    pub fn context(&self, stack: &ShadowStack) -> ContextId {
+        ContextId(stack.top().context)
     }
 
     /// The function of the top frame.
-    pub fn function(&self, strand: &Strand) -> Option<FunctionId> {
-        (strand.depth > 0).then(|| self.edges.key(strand.top().edge()).function)
+    pub fn function(&self, stack: &ShadowStack) -> Option<FunctionId> {
+        (stack.depth > 0).then(|| self.edges.key(stack.top().edge()).function)
     }
 
     /// The open frames, innermost first.
     pub fn backtrace<'a>(
         &'a self,
-        strand: &'a Strand,
+        stack: &'a ShadowStack,
     ) -> impl Iterator<Item = (FunctionId, Site)> + 'a {
-        (1..=strand.depth)
+        (1..=stack.depth)
             .rev()
-            .map(|depth| self.saved(strand, depth))
+            .map(|depth| self.saved(stack, depth))
             .map(|frame| (frame.function, frame.site))
     }
 
@@ -157,91 +151,91 @@ impl CallGraph {
     /// return if `return_slot` is given.
     pub fn begin(
         &mut self,
-        strand: &mut Strand,
+        stack: &mut ShadowStack,
         function: FunctionId,
         stack_pointer: u64,
         return_slot: Option<u64>,
         called: bool,
     ) {
-        strand.stack_top = stack_pointer;
+        stack.stack_top = stack_pointer;
         // Generated code cannot run without a frame, so it must not close this one.
         let slot = return_slot.map_or(BOTTOM, |slot| slot | HOOKED);
-        self.enter(strand, Site::NONE, function, slot, called);
+        self.enter(stack, Site::NONE, function, slot, called);
     }
 
     /// A call that has put its return address at `return_slot`.
     pub fn call(
         &mut self,
-        strand: &mut Strand,
+        stack: &mut ShadowStack,
         site: Site,
         function: FunctionId,
         return_slot: u64,
     ) {
-        self.unwind(strand, return_slot.saturating_add(1));
-        self.enter(strand, site, function, return_slot, true);
+        self.unwind(stack, return_slot.saturating_add(1));
+        self.enter(stack, site, function, return_slot, true);
     }
 
     /// A jump that opens a frame, which will close with the one below it.
-    pub fn tail_call(&mut self, strand: &mut Strand, site: Site, function: FunctionId) {
-        let slot = strand.top().stack_pointer;
+    pub fn tail_call(&mut self, stack: &mut ShadowStack, site: Site, function: FunctionId) {
+        let slot = stack.top().stack_pointer;
         let in_chain = |frame: &&Frame| frame.return_slot() == slot & !HOOKED;
-        let chain = strand.frames[1..=strand.depth].iter().rev().take_while(in_chain).count();
+        let chain = stack.frames[1..=stack.depth].iter().rev().take_while(in_chain).count();
         if chain > LONGEST_JUMP_CHAIN {
-            let jumper = self.saved(strand, strand.depth);
+            let jumper = self.saved(stack, stack.depth);
             for _ in KEPT_OF_JUMP_CHAIN..chain {
-                self.leave(strand, false);
+                self.leave(stack, false);
             }
-            self.push(strand, jumper, false);
+            self.push(stack, jumper, false);
         }
-        self.enter(strand, site, function, slot, true);
+        self.enter(stack, site, function, slot, true);
     }
 
     /// A jump from the top frame that takes its place: the lazy-binding resolver's last act.
-    pub fn replace_top(&mut self, strand: &mut Strand, function: FunctionId) {
-        let old = self.saved(strand, strand.depth);
-        self.leave(strand, false);
-        self.enter(strand, old.site, function, old.stack_pointer, true);
+    pub fn replace_top(&mut self, stack: &mut ShadowStack, function: FunctionId) {
+        let old = self.saved(stack, stack.depth);
+        self.leave(stack, false);
+        self.enter(stack, old.site, function, old.stack_pointer, true);
     }
 
     /// A jump from a function's cold part back into it.
-    pub fn rejoin(&mut self, strand: &mut Strand, function: FunctionId) {
-        let slot = strand.top().return_slot();
+    pub fn rejoin(&mut self, stack: &mut ShadowStack, function: FunctionId) {
+        let slot = stack.top().return_slot();
         let mut chain =
-            (1..strand.depth).rev().take_while(|&depth| strand.frames[depth].return_slot() == slot);
-        if let Some(depth) = chain.find(|&depth| self.saved(strand, depth).function == function) {
-            while strand.depth > depth {
-                self.leave(strand, false);
+            (1..stack.depth).rev().take_while(|&depth| stack.frames[depth].return_slot() == slot);
+        if let Some(depth) = chain.find(|&depth| self.saved(stack, depth).function == function) {
+            while stack.depth > depth {
+                self.leave(stack, false);
             }
         }
     }
 
     /// A `ret` through `return_slot`. Says whether that was a frame's; if not, it is a jump.
-    pub fn return_from(&mut self, strand: &mut Strand, return_slot: u64) -> bool {
+    pub fn return_from(&mut self, stack: &mut ShadowStack, return_slot: u64) -> bool {
         let slot = return_slot & !HOOKED;
-        self.unwind(strand, slot);
-        let matched = strand.top().return_slot() == slot;
-        while strand.depth > 0 && strand.top().return_slot() == slot {
-            self.leave(strand, true);
+        self.unwind(stack, slot);
+        let matched = stack.top().return_slot() == slot;
+        while stack.depth > 0 && stack.top().return_slot() == slot {
+            self.leave(stack, true);
         }
         matched
     }
 
     /// Whether nothing is known of the frames that the current code will return to.
-    pub fn is_at_bottom(&self, strand: &Strand) -> bool {
-        strand.top().return_slot() == BOTTOM
+    pub fn is_at_bottom(&self, stack: &ShadowStack) -> bool {
+        stack.top().return_slot() == BOTTOM
     }
 
     /// Closes the frames whose return addresses lie below `stack_pointer`.
-    pub fn unwind(&mut self, strand: &mut Strand, stack_pointer: u64) {
-        while strand.depth > 0 && strand.top().return_slot() < stack_pointer.min(BOTTOM) {
-            self.leave(strand, false);
+    pub fn unwind(&mut self, stack: &mut ShadowStack, stack_pointer: u64) {
+        while stack.depth > 0 && stack.top().return_slot() < stack_pointer.min(BOTTOM) {
+            self.leave(stack, false);
         }
     }
 
-    pub fn close_all(&mut self, strand: &mut Strand) {
-        self.cancel_switch(strand);
-        while strand.depth > 0 {
-            self.leave(strand, false);
+    pub fn close_all(&mut self, stack: &mut ShadowStack) {
+        self.cancel_switch(stack);
+        while stack.depth > 0 {
+            self.leave(stack, false);
         }
     }
 
@@ -256,203 +250,187 @@ impl CallGraph {
     }
 
     /// Moves the open frames under another root. `count_top` moves the top one's call too.
-    pub fn set_collecting(&mut self, strand: &mut Strand, collecting: bool, count_top: bool) {
-        if strand.mode.collecting != collecting {
-            let is_counted = count_top && self.uncount_top(strand);
-            let frames = self.lift(strand, 0);
-            strand.mode.collecting = collecting;
-            strand.frames[0].context = self.contexts.root(strand.mode).0;
-            self.lower(strand, &frames);
-            if is_counted {
-                self.count_top(strand);
-            }
+    pub fn set_collecting(&mut self, stack: &mut ShadowStack, collecting: bool, count_top: bool) {
+        if stack.mode.collecting != collecting {
+            (stack.mode.collecting, stack.interval) = (collecting, None);
+            self.change_root(stack, count_top);
+        }
+    }
+
+    /// Moves the open frames under the root that the stack's mode and parent now call for.
+    pub(crate) fn change_root(&mut self, stack: &mut ShadowStack, count_top: bool) {
+        let is_counted = count_top && self.uncount_top(stack);
+        let switch = self.cancel_switch(stack);
+        let frames = self.lift(stack, 0);
+        stack.frames[0].context = self.contexts.root(stack.mode, stack.parent).0;
+        self.lower(stack, &frames);
+        if is_counted {
+            self.count_top(stack);
+        }
+        if let Some(switch) = switch {
+            self.note_switch(stack, switch.from, switch.to);
         }
     }
 
     /// Takes back the call that has just opened the top frame. Says whether it was still counted.
-    pub fn uncount_top(&mut self, strand: &Strand) -> bool {
-        let is_counted = strand.depth > 0 && *self.edges.calls(strand.top().edge()) > 0;
+    pub fn uncount_top(&mut self, stack: &ShadowStack) -> bool {
+        let is_counted = stack.depth > 0 && *self.edges.calls(stack.top().edge()) > 0;
         if is_counted {
-            *self.edges.calls(strand.top().edge()) -= 1;
+            *self.edges.calls(stack.top().edge()) -= 1;
         }
         is_counted
     }
 
-    pub fn count_top(&mut self, strand: &Strand) {
-        *self.edges.calls(strand.top().edge()) += 1;
+    pub fn count_top(&mut self, stack: &ShadowStack) {
+        *self.edges.calls(stack.top().edge()) += 1;
     }
 
-    pub fn count_open(&mut self, strand: &Strand) {
-        strand.frames[1..=strand.depth]
-            .iter()
-            .for_each(|frame| *self.edges.calls(frame.edge()) += 1);
+    pub fn count_open(&mut self, stack: &ShadowStack) {
+        stack.frames[1..=stack.depth].iter().for_each(|frame| *self.edges.calls(frame.edge()) += 1);
     }
 
-    /// Must come before a lazy event at `depth` is added to the strand's totals.
+    /// Must come before a lazy event at `depth` is added to the stack's totals.
     #[inline]
-    pub fn prepare_charge(&mut self, strand: &mut Strand, depth: usize) {
-        if strand.unchanged != depth || strand.charged.len() != depth {
-            let lazy = &strand.totals[self.eager_events..];
-            let unchanged = strand.unchanged.min(depth);
-            for edge in strand.charged.drain(unchanged..) {
+    pub fn prepare_charge(&mut self, stack: &mut ShadowStack, depth: usize) {
+        if stack.unchanged != depth || stack.charged.len() != depth {
+            let lazy = &stack.totals[self.eager_events..];
+            let unchanged = stack.unchanged.min(depth);
+            for edge in stack.charged.drain(unchanged..) {
                 self.edges.close(edge, self.eager_events, lazy);
             }
-            for &edge in &strand.announced[unchanged..depth] {
+            for &edge in &stack.announced[unchanged..depth] {
                 self.edges.open(edge, self.eager_events, lazy);
-                strand.charged.push(edge);
+                stack.charged.push(edge);
             }
-            strand.unchanged = depth;
+            stack.unchanged = depth;
         }
     }
 
     /// [`Self::prepare_charge`] for an event that happens now.
-    pub fn prepare_current_charge(&mut self, strand: &mut Strand) {
-        for depth in (1..=strand.depth).rev() {
-            if !strand.frames[depth].mark() {
-                break;
-            }
-            strand.announce(depth, strand.frames[depth].edge().0);
-        }
-        self.prepare_charge(strand, strand.depth);
+    pub fn prepare_current_charge(&mut self, stack: &mut ShadowStack) {
+        stack.announce_open_frames();
+        self.prepare_charge(stack, stack.depth);
     }
 
-    /// Sets the memory limit, and how much of it others use for contexts.
-    pub fn set_memory(&mut self, limit: usize, outside_bytes: usize) {
-        self.limits.bytes = limit;
-        self.outside_bytes = outside_bytes;
-    }
-
-    /// Called at regular intervals of work. Once memory is short, the paths seen here are the
-    /// only ones that still get contexts of their own, so those go where the cost is.
-    pub fn sample(&mut self, strand: &mut Strand) {
-        self.samples += 1;
-        let reserve = (2 * self.limits.bytes).saturating_sub(self.bytes());
-        let has_path =
-            |frame: &Frame| self.contexts.get(self.edges.callee(frame.edge())).depth.is_some();
-        // Sampling slows as the reserve shrinks, which leaves some for a program's later phases.
-        let interval = (self.limits.bytes / reserve.max(1)).max(1).pow(2) as u64;
-        if reserve == 0
-            || strand.depth == 0
-            || has_path(&strand.top())
-            || !self.samples.is_multiple_of(interval)
-        {
-            return;
-        }
-        let known = strand.frames[1..=strand.depth].partition_point(has_path);
-        if known >= self.limits.depth as usize
-            || strand.depth - known > 4096
-            || strand.switch.is_some()
-        {
-            return;
-        }
-        for (index, frame) in self.lift(strand, known).into_iter().enumerate() {
-            let key = self.key(strand, frame);
-            let is_shared =
-                |edge| self.contexts.get(self.edges.callee(edge)).origin == Origin::Shared;
-            if index < PROMOTED_PER_SAMPLE && self.edges.find(key).is_none_or(is_shared) {
-                let callee = self.contexts.callee(key, self.limits.depth);
-                if self.contexts.get(callee).origin != Origin::Shared {
-                    self.edges.add(key, callee);
-                    self.contexts.pages.forget_edges(key.caller);
-                }
-            }
-            self.push(strand, frame, false);
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        let contexts = self.contexts.all.len() * size_of::<ContextInfo>();
-        contexts + self.contexts.pages.bytes() + self.edges.bytes() + self.outside_bytes
-    }
-
-    pub(crate) fn saved(&self, strand: &Strand, depth: usize) -> SavedFrame {
-        let frame = strand.frames[depth];
+    pub(crate) fn saved(&self, stack: &ShadowStack, depth: usize) -> SavedFrame {
+        let frame = stack.frames[depth];
         let key = self.edges.key(frame.edge());
         SavedFrame { stack_pointer: frame.stack_pointer, site: key.site, function: key.function }
     }
 
     /// Closes the frames above `depth` without ending them.
-    pub(crate) fn lift(&mut self, strand: &mut Strand, depth: usize) -> Vec<SavedFrame> {
-        let frames = (depth + 1..=strand.depth).map(|depth| self.saved(strand, depth)).collect();
-        while strand.depth > depth {
-            self.pop(strand);
+    pub(crate) fn lift(&mut self, stack: &mut ShadowStack, depth: usize) -> Vec<SavedFrame> {
+        let frames = (depth + 1..=stack.depth).map(|depth| self.saved(stack, depth)).collect();
+        while stack.depth > depth {
+            self.pop(stack);
         }
         frames
     }
 
-    pub(crate) fn lower(&mut self, strand: &mut Strand, frames: &[SavedFrame]) {
+    pub(crate) fn lower(&mut self, stack: &mut ShadowStack, frames: &[SavedFrame]) {
         for &frame in frames {
-            self.push(strand, frame, false);
+            self.push(stack, frame, false);
         }
     }
 
     pub(crate) fn enter(
         &mut self,
-        strand: &mut Strand,
+        stack: &mut ShadowStack,
         site: Site,
         function: FunctionId,
         slot: u64,
         counted: bool,
     ) {
-        let hook = if self.contexts.traits(function).hooked { HOOKED } else { 0 };
-        self.push(strand, SavedFrame { stack_pointer: slot | hook, site, function }, counted);
+        let hook = if self.contexts.entries.traits(function).hooked { HOOKED } else { 0 };
+        self.push(stack, SavedFrame { stack_pointer: slot | hook, site, function }, counted);
     }
 
-    fn leave(&mut self, strand: &mut Strand, returned: bool) {
-        let function = self.pop(strand);
-        if self.contexts.traits(function).hooked {
+    fn leave(&mut self, stack: &mut ShadowStack, returned: bool) {
+        let function = self.pop(stack);
+        if self.contexts.entries.traits(function).hooked {
             self.left.push(Left {
                 function,
-                outermost: strand.open_frames(function) == 0,
+                outermost: stack.open_frames(function) == 0,
                 returned,
             });
         }
     }
 
-    fn key(&self, strand: &Strand, frame: SavedFrame) -> EdgeKey {
-        let levels = u32::from(self.contexts.traits(frame.function).recursion_levels.max(1));
-        let already_open = strand.open_frames(frame.function).min(levels - 1);
-        EdgeKey {
-            caller: self.context(strand),
-            site: frame.site,
-            function: frame.function,
-            already_open,
-        }
+    /// The edge along which `frame` would open on top of the stack.
+    pub(crate) fn edge(&mut self, stack: &ShadowStack, frame: SavedFrame) -> EdgeId {
+        let SavedFrame { site, function, .. } = frame;
+        let most = self.contexts.entries.traits(function).most_already_open();
+        let variant = stack.open_frames(function).min(most);
+        let key = EdgeKey { caller: self.context(stack), site, function, variant };
+        self.edges.find(key).unwrap_or_else(|| self.unusual_edge(stack, key))
     }
 
-    fn edge(&mut self, key: EdgeKey) -> EdgeId {
-        self.edges.find(key).unwrap_or_else(|| {
-            // Costs that are not collected need no paths.
-            let wanted =
-                self.contexts.get(key.caller).mode.collecting && self.bytes() < self.limits.bytes;
-            let callee = self.contexts.callee(key, if wanted { self.limits.depth } else { 0 });
-            self.edges.add(key, callee)
+    fn unusual_edge(&mut self, stack: &ShadowStack, mut key: EdgeKey) -> EdgeId {
+        let (entries, caller) = (&self.contexts.entries, self.contexts.get(key.caller).entry);
+        let known = entries.callers_via(caller, key.function);
+        let depends_on_stack = known.is_none();
+        let callers =
+            known.unwrap_or_else(|| entries.callers_among(key.function, self.functions(stack)));
+        let entry =
+            self.contexts.entries.callee(caller, (key.site, key.function), key.variant, &callers);
+        if depends_on_stack {
+            key.variant = BY_ENTRY | entry.0;
+            if let Some(edge) = self.edges.find(key) {
+                return edge;
+            }
+        }
+        let callee = self.contexts.callee(key.caller, key.site, entry);
+        let edge = self.edges.add(key, callee);
+        self.edges.set_needs_witness(edge, self.contexts.is_sampled(callee));
+        edge
+    }
+
+    /// The functions of the open frames, innermost first. It may leave out direct recursion.
+    fn functions<'a>(&'a self, stack: &'a ShadowStack) -> impl Iterator<Item = FunctionId> + 'a {
+        let entry = |depth: usize| {
+            self.contexts
+                .entries
+                .get(self.contexts.get(ContextId(stack.frames[depth].context)).entry)
+        };
+        let (mut depth, mut seen) = (stack.depth, Vec::new());
+        std::iter::from_fn(move || {
+            let function = entry(depth).function?;
+            // If all its frames lie together, a deep recursion is passed in one step.
+            let lowest = (depth + 1).saturating_sub(stack.open_frames(function) as usize);
+            let is_outermost =
+                entry(lowest).function == Some(function) && entry(lowest).already_open == 0;
+            let is_innermost = !seen.contains(&function);
+            seen.extend(is_innermost.then_some(function));
+            depth = if is_innermost && is_outermost { lowest } else { depth } - 1;
+            Some(function)
         })
     }
 
-    fn push(&mut self, strand: &mut Strand, frame: SavedFrame, counted: bool) {
-        let edge = self.edge(self.key(strand, frame));
+    pub(crate) fn push(&mut self, stack: &mut ShadowStack, frame: SavedFrame, counted: bool) {
+        let edge = self.edge(stack, frame);
         *self.edges.calls(edge) += u64::from(counted);
-        self.edges.open(edge, 0, &strand.totals[..self.eager_events]);
+        self.edges.open(edge, 0, &stack.totals[..self.eager_events]);
         let function = frame.function.0 as usize;
-        if strand.open.len() <= function {
-            strand.open.resize(function + 1, 0);
+        if stack.open.len() <= function {
+            stack.open.resize(function + 1, 0);
         }
-        strand.open[function] += 1;
-        strand.depth += 1;
-        if strand.depth + 1 >= strand.frames.len() {
-            strand.frames.resize(strand.frames.len() * 2, Frame::default());
+        stack.open[function] += 1;
+        stack.depth += 1;
+        if stack.depth + 1 >= stack.frames.len() {
+            stack.frames.resize(stack.frames.len() * 2, Frame::default());
         }
-        strand.frames[strand.depth] =
-            Frame::new(frame.stack_pointer, edge, self.edges.callee(edge));
+        stack.frames[stack.depth] = Frame::new(frame.stack_pointer, edge, self.edges.callee(edge));
+        if self.edges.needs_witness(edge) {
+            self.witness(stack, stack.depth, edge);
+        }
     }
 
-    fn pop(&mut self, strand: &mut Strand) -> FunctionId {
-        let edge = strand.top().edge();
-        self.edges.close(edge, 0, &strand.totals[..self.eager_events]);
+    fn pop(&mut self, stack: &mut ShadowStack) -> FunctionId {
+        let edge = stack.top().edge();
+        self.edges.close(edge, 0, &stack.totals[..self.eager_events]);
         let function = self.edges.key(edge).function;
-        strand.open[function.0 as usize] -= 1;
-        strand.depth -= 1;
+        stack.open[function.0 as usize] -= 1;
+        stack.depth -= 1;
         function
     }
 }

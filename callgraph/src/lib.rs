@@ -1,31 +1,50 @@
-//! Shadow stacks and calling contexts. Nothing here does I/O.
+//! Shadow stacks, the call graph and the true call stacks of a run. Nothing here does I/O.
 //!
-//! A *context* is a function together with the path of calls that reached it, and has a *page* of
-//! counters, one for each of the function's blocks. An *edge* joins two contexts through one call
-//! site. Each thread has a *strand*: running totals of every event, and a stack of frames.
-//! Inclusive cost is exact however contexts fold, because an edge has the totals subtracted when
-//! a frame opens and added when it closes.
+//! Two things are wanted of a run. Callgrind's figures are by *entry* (`f`, `f'2`, `f'caller`), and
+//! must be exact. emul's own views are by *path*, a whole call stack, and a compiler takes tens of
+//! millions of those: too many to count on, or even to visit.
+//!
+//! So code runs in a *context*, which has a *page* of block counters, and is of one of two kinds.
+//! The first paths, and those that prove hot later, each have a context to themselves. All other
+//! paths to an entry *share* one. An *edge* joins two contexts through one call site. It has the
+//! thread's running totals subtracted when a frame opens and added when it closes, so every call's
+//! inclusive cost is exact in either kind.
+//!
+//! What ran in shared contexts gets its paths back when the counts are taken. The shadow stack is
+//! sampled (`samples`), the samples are weighted until they agree with the exact inclusive costs
+//! (`calibration`), and each shared context's counts are dealt out among them (`shares`). Every
+//! path that gets a cost is therefore one that ran, and no total changes.
 //!
 //! Generated code does the usual call and return itself, on the layouts in [`layout`].
 
 #![forbid(unsafe_code)]
 
+mod calibration;
 mod contexts;
 mod edges;
+mod entries;
+mod estimate;
 mod function;
 mod graph;
+mod mixes;
 mod pages;
+mod paths;
+mod samples;
+mod shadow_stack;
+mod shares;
 mod snapshot;
-mod strand;
+mod stacks;
 mod switching;
 #[cfg(test)]
 mod tests;
 
-pub use contexts::{ContextInfo, Mode, Origin};
+pub use entries::Mode;
 pub use function::{ContextId, FunctionId, FunctionTraits, Site};
-pub use graph::{CallGraph, Left, Limits};
-pub use snapshot::EdgeCosts;
-pub use strand::Strand;
+pub use graph::{CallGraph, Left};
+pub use shadow_stack::ShadowStack;
+pub use shares::{Lot, Shares};
+pub use snapshot::{ContextInfo, EdgeCosts, Origin};
+pub use stacks::Limits;
 pub use switching::GuestStack;
 
 /// What generated code needs to know to make calls and returns, and to count blocks.
@@ -33,5 +52,5 @@ pub mod layout {
     pub use crate::edges::{EDGE, HASH_MULTIPLIER, callee_salt};
     pub use crate::graph::Bases;
     pub use crate::pages::{PAGE_CONTEXT, PAGE_FUNCTION};
-    pub use crate::strand::Frame;
+    pub use crate::shadow_stack::Frame;
 }

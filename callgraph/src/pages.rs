@@ -13,6 +13,7 @@ pub const PAGE_FUNCTION: i32 = 0;
 pub const PAGE_CONTEXT: i32 = 4;
 const HEADER_WORDS: usize = 2;
 const SMALLEST_PAGE: usize = 4;
+const NO_PAGE: u32 = u32::MAX;
 
 /// What a word of a page holds, and for which block.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,6 +29,8 @@ pub(crate) enum Slot {
 struct FunctionPages {
     slots: Vec<Slot>,
     contexts: Vec<ContextId>,
+    /// How many of the contexts stand for one path.
+    by_path: usize,
 }
 
 impl FunctionPages {
@@ -39,31 +42,45 @@ impl FunctionPages {
 #[derive(Default)]
 pub(crate) struct Pages {
     pub words: Vec<u32>,
-    /// Each context's page, as a byte offset into `words`.
+    /// Each context's page, as a byte offset into `words`, or [`NO_PAGE`].
     pub starts: Vec<u32>,
     functions: Vec<FunctionPages>,
     offsets: FxHashMap<(FunctionId, Slot), u32>,
     /// Zeroed pages by the logarithm of their size.
     free: [Vec<u32>; 32],
+    words_by_path: usize,
 }
 
 impl Pages {
-    pub(crate) fn bytes(&self) -> usize {
-        self.words.len() * size_of::<u32>()
+    /// The size of the pages whose contexts stand for one path.
+    pub(crate) fn bytes_by_path(&self) -> usize {
+        self.words_by_path * size_of::<u32>()
     }
 
-    /// Gives the next context its page.
-    pub(crate) fn add(&mut self, function: Option<FunctionId>) {
-        let context = ContextId(self.starts.len() as u32);
+    /// Gives a context its page, and says whether it had none.
+    pub(crate) fn ensure(
+        &mut self,
+        context: ContextId,
+        function: Option<FunctionId>,
+        by_path: bool,
+    ) -> bool {
+        let index = context.0 as usize;
+        self.starts.resize(self.starts.len().max(index + 1), NO_PAGE);
+        if self.starts[index] != NO_PAGE {
+            return false;
+        }
         let words = function.map_or(SMALLEST_PAGE, |function| {
             let pages = self.function(function);
             pages.contexts.push(context);
+            pages.by_path += usize::from(by_path);
             pages.page_words()
         });
+        self.words_by_path += if by_path { words } else { 0 };
         let start = self.allocate(words);
         self.words[start] = function.map_or(u32::MAX, |function| function.0);
         self.words[start + 1] = context.0;
-        self.starts.push((start * size_of::<u32>()) as u32);
+        self.starts[index] = (start * size_of::<u32>()) as u32;
+        true
     }
 
     /// The byte offset of a slot in the function's pages.
@@ -80,7 +97,9 @@ impl Pages {
         }
         let new_words = pages.page_words();
         if new_words != old_words {
-            for context in pages.contexts.clone() {
+            let (contexts, by_path) = (pages.contexts.clone(), pages.by_path);
+            self.words_by_path += by_path * (new_words - old_words);
+            for context in contexts {
                 self.enlarge(context, old_words, new_words);
             }
         }

@@ -8,8 +8,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::strand::{BOTTOM, SavedFrame};
-use crate::{CallGraph, Site, Strand};
+use crate::shadow_stack::{BOTTOM, SavedFrame};
+use crate::{CallGraph, ShadowStack, Site};
 
 /// Stacks that never resume are forgotten, oldest first, past this many.
 const MOST_SUSPENDED: usize = 1 << 17;
@@ -32,13 +32,13 @@ pub trait GuestStack {
 /// A load of the stack pointer, whose meaning is worked out at the next call, return or jump.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Switch {
-    from: u64,
-    to: u64,
+    pub from: u64,
+    pub to: u64,
     /// The top frame's own stack pointer, which is zero meanwhile to make that transfer slow.
     hidden: u64,
 }
 
-struct Stack {
+struct SuspendedStack {
     frames: Vec<SavedFrame>,
     /// The stack pointer when it was left.
     low: u64,
@@ -46,7 +46,7 @@ struct Stack {
     age: u64,
 }
 
-impl Stack {
+impl SuspendedStack {
     /// The frames that calls opened, innermost first.
     fn called(&self) -> impl Iterator<Item = SavedFrame> + '_ {
         let opens_group = |index: &usize| {
@@ -91,19 +91,19 @@ impl Stack {
 }
 
 fn slot(frame: SavedFrame) -> u64 {
-    frame.stack_pointer & !crate::strand::HOOKED
+    frame.stack_pointer & !crate::shadow_stack::HOOKED
 }
 
 #[derive(Default)]
 pub(crate) struct Suspended {
-    by_low: BTreeMap<u64, Stack>,
+    by_low: BTreeMap<u64, SuspendedStack>,
     latest: VecDeque<u64>,
-    unwound: VecDeque<Stack>,
+    unwound: VecDeque<SuspendedStack>,
     clock: u64,
 }
 
 impl Suspended {
-    fn insert(&mut self, mut stack: Stack) {
+    fn insert(&mut self, mut stack: SuspendedStack) {
         self.clock += 1;
         stack.age = self.clock;
         self.latest.push_front(stack.low);
@@ -116,21 +116,21 @@ impl Suspended {
         }
     }
 
-    fn take(&mut self, to: u64, fits: impl Fn(&Stack) -> bool) -> Option<Stack> {
+    fn take(&mut self, to: u64, fits: impl Fn(&SuspendedStack) -> bool) -> Option<SuspendedStack> {
         let candidates =
             self.by_low.range(..=to).rev().take(SEARCH).filter(|(_, stack)| fits(stack));
         let low = *candidates.max_by_key(|(_, stack)| stack.age)?.0;
         self.by_low.remove(&low)
     }
 
-    fn take_resumed(&mut self, to: u64, memory: &dyn GuestStack) -> Option<Stack> {
+    fn take_resumed(&mut self, to: u64, memory: &dyn GuestStack) -> Option<SuspendedStack> {
         self.take(to, |stack| stack.resumes_at(to, memory)).or_else(|| {
             let index = self.unwound.iter().position(|stack| stack.resumes_at(to, memory))?;
             self.unwound.remove(index)
         })
     }
 
-    fn take_moved(&mut self, to: u64, memory: &dyn GuestStack) -> Option<Stack> {
+    fn take_moved(&mut self, to: u64, memory: &dyn GuestStack) -> Option<SuspendedStack> {
         let moved = |low: &u64| Some((*low, self.by_low.get(low)?.distance_moved(to, memory)?));
         let (low, distance) = self.latest.iter().find_map(moved)?;
         let mut stack = self.by_low.remove(&low)?;
@@ -141,97 +141,102 @@ impl Suspended {
 
 impl CallGraph {
     /// The guest has loaded its stack pointer with a value outside the top frame.
-    pub fn note_switch(&mut self, strand: &mut Strand, from: u64, to: u64) {
-        let top = &mut strand.frames[strand.depth].stack_pointer;
-        let earlier = strand.switch.unwrap_or(Switch { from, to, hidden: *top });
+    pub fn note_switch(&mut self, shadow: &mut ShadowStack, from: u64, to: u64) {
+        let top = &mut shadow.frames[shadow.depth].stack_pointer;
+        let earlier = shadow.switch.unwrap_or(Switch { from, to, hidden: *top });
         *top = 0;
-        strand.switch = Some(Switch { to, ..earlier });
+        shadow.switch = Some(Switch { to, ..earlier });
     }
 
-    pub(crate) fn cancel_switch(&mut self, strand: &mut Strand) -> Option<Switch> {
-        let switch = strand.switch.take()?;
-        strand.frames[strand.depth].stack_pointer = switch.hidden;
+    pub(crate) fn cancel_switch(&mut self, shadow: &mut ShadowStack) -> Option<Switch> {
+        let switch = shadow.switch.take()?;
+        shadow.frames[shadow.depth].stack_pointer = switch.hidden;
         Some(switch)
     }
 
     /// Must come before each call, return or jump that is handled here. `calling` says that the
     /// code which switched goes on running, on the new stack.
-    pub fn complete_switch(&mut self, strand: &mut Strand, calling: bool, memory: &dyn GuestStack) {
-        let Some(Switch { from, to, hidden }) = self.cancel_switch(strand) else { return };
-        if (from..=hidden.min(strand.stack_top)).contains(&to) {
+    pub fn complete_switch(
+        &mut self,
+        shadow: &mut ShadowStack,
+        calling: bool,
+        memory: &dyn GuestStack,
+    ) {
+        let Some(Switch { from, to, hidden }) = self.cancel_switch(shadow) else { return };
+        if (from..=hidden.min(shadow.stack_top)).contains(&to) {
             return;
         }
-        let switcher = self.function(strand);
+        let switcher = self.function(shadow);
         if let Some(stack) = self.suspended.take_resumed(to, memory) {
-            self.suspend(strand, from);
-            self.resume(strand, &stack);
-        } else if (from..=strand.stack_top).contains(&to) {
-            self.remember_unwound(strand, from);
+            self.suspend(shadow, from);
+            self.resume(shadow, &stack);
+        } else if (from..=shadow.stack_top).contains(&to) {
+            self.remember_unwound(shadow, from);
         } else {
             let known = self.suspended.take(to, |stack| stack.contains(to, memory));
             let known = known.or_else(|| self.suspended.take_moved(to, memory));
             if known.is_none() && calling && from.wrapping_sub(to) < LARGEST_ALLOCATION {
                 return;
             }
-            self.suspend(strand, from);
+            self.suspend(shadow, from);
             match known {
-                Some(stack) => self.resume(strand, &stack),
-                None => strand.stack_top = to,
+                Some(stack) => self.resume(shadow, &stack),
+                None => shadow.stack_top = to,
             }
         }
         if let Some(switcher) = switcher.filter(|_| calling) {
-            self.unwind(strand, to);
-            if self.function(strand) != Some(switcher) {
+            self.unwind(shadow, to);
+            if self.function(shadow) != Some(switcher) {
                 // Between two words, so that it closes before whatever was at `to`.
-                let slot = if strand.depth == 0 { BOTTOM } else { to - WORD / 2 };
-                self.enter(strand, Site::NONE, switcher, slot, false);
+                let slot = if shadow.depth == 0 { BOTTOM } else { to - WORD / 2 };
+                self.enter(shadow, Site::NONE, switcher, slot, false);
             }
         }
     }
 
     /// A signal takes the thread away from the stack at `stack_pointer`, leaving it no frames.
-    pub fn interrupt(&mut self, strand: &mut Strand, stack_pointer: u64) {
-        let low = self.cancel_switch(strand).map_or(stack_pointer, |switch| switch.from);
-        self.suspend(strand, low);
+    pub fn interrupt(&mut self, shadow: &mut ShadowStack, stack_pointer: u64) {
+        let low = self.cancel_switch(shadow).map_or(stack_pointer, |switch| switch.from);
+        self.suspend(shadow, low);
     }
 
     /// A signal handler has returned to `stack_pointer`. If it changed that to a stack which is
-    /// not known, the strand is left with no frames.
+    /// not known, the shadow stack is left with no frames.
     pub fn end_interrupt(
         &mut self,
-        strand: &mut Strand,
+        shadow: &mut ShadowStack,
         stack_pointer: u64,
         memory: &dyn GuestStack,
     ) {
-        self.close_all(strand);
+        self.close_all(shadow);
         let exact = self.suspended.by_low.remove(&stack_pointer);
         // A handler may push a call of its own, as Go's do to preempt and to panic.
-        let nearby = |stack: &Stack| stack.contains(stack_pointer.max(stack.low), memory);
+        let nearby = |stack: &SuspendedStack| stack.contains(stack_pointer.max(stack.low), memory);
         if let Some(stack) =
             exact.or_else(|| self.suspended.take(stack_pointer.saturating_add(256), nearby))
         {
-            self.resume(strand, &stack);
-            self.unwind(strand, stack_pointer);
+            self.resume(shadow, &stack);
+            self.unwind(shadow, stack_pointer);
         }
     }
 
-    fn suspend(&mut self, strand: &mut Strand, low: u64) {
-        let frames = self.lift(strand, 0);
-        self.suspended.insert(Stack { frames, low, high: strand.stack_top, age: 0 });
+    fn suspend(&mut self, shadow: &mut ShadowStack, low: u64) {
+        let frames = self.lift(shadow, 0);
+        self.suspended.insert(SuspendedStack { frames, low, high: shadow.stack_top, age: 0 });
     }
 
-    fn resume(&mut self, strand: &mut Strand, stack: &Stack) {
-        self.lower(strand, &stack.frames);
-        strand.stack_top = stack.high;
+    fn resume(&mut self, shadow: &mut ShadowStack, stack: &SuspendedStack) {
+        self.lower(shadow, &stack.frames);
+        shadow.stack_top = stack.high;
     }
 
-    fn remember_unwound(&mut self, strand: &Strand, low: u64) {
-        if strand.depth <= DEEPEST_UNWOUND {
-            let frames = (1..=strand.depth).map(|depth| self.saved(strand, depth)).collect();
-            self.suspended.unwound.push_front(Stack {
+    fn remember_unwound(&mut self, shadow: &ShadowStack, low: u64) {
+        if shadow.depth <= DEEPEST_UNWOUND {
+            let frames = (1..=shadow.depth).map(|depth| self.saved(shadow, depth)).collect();
+            self.suspended.unwound.push_front(SuspendedStack {
                 frames,
                 low,
-                high: strand.stack_top,
+                high: shadow.stack_top,
                 age: 0,
             });
             self.suspended.unwound.truncate(MOST_UNWOUND);

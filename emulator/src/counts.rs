@@ -1,7 +1,11 @@
 //! What a run has counted, before anything has a name.
 //!
 //! A context's own cost is the sum over its [`Executions`] of count times the block's fixed costs,
-//! plus its [`Extra`]s. Addresses are run-time addresses.
+//! plus its [`Extra`]s. Rows may repeat, and add up. Addresses are run-time addresses.
+//!
+//! A context's origins are the stack on which its own cost ran. [`CallCounts`] and [`JumpCounts`]
+//! are Callgrind's figures instead: they are exact once they are summed by function, recursion and
+//! callers, and often belong to shared contexts.
 
 use std::rc::Rc;
 
@@ -25,6 +29,8 @@ pub struct Counts {
     pub extras: Vec<Extra>,
     pub calls: Vec<CallCounts>,
     pub jumps: Vec<JumpCounts>,
+    /// The instructions that samples gave their contexts.
+    pub sampled_instructions: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -86,17 +92,20 @@ pub struct Context {
     pub callers: Rc<[FunctionId]>,
     /// Set with `separate_threads`.
     pub thread: Option<ThreadId>,
+    /// The calls into it were not all counted, and its cost is partly an estimate.
+    pub sampled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContextOrigin {
     Root,
-    /// Reached by this call, and perhaps again by recursion from below.
+    /// Reached by this call, and past the depth limit perhaps again by recursion from below. The
+    /// first frame of a thread that works for another has that one's place as its caller.
     Call {
         caller: ContextId,
         site: Option<InstructionId>,
     },
-    /// Stands for every path that got no context of its own, for want of depth or memory.
+    /// Its callers are not known. Where stacks are kept, it has calls but no cost of its own.
     Shared,
 }
 

@@ -35,7 +35,9 @@ pub struct Plan {
 pub struct CallPlan {
     /// Give each thread number contexts of its own.
     pub separate_threads: bool,
-    /// Contexts deeper than this are shared between callers.
+    /// Keep whole call stacks, and not only Callgrind's callers and callees.
+    pub stacks: bool,
+    /// Recursion deeper than this is folded, where that loses no call.
     pub depth_limit: Option<u32>,
 }
 

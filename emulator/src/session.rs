@@ -90,7 +90,6 @@ impl Executor for Session<'_> {
         }
         if self.meter.clock().instructions() >= self.next_progress {
             self.next_progress = self.meter.clock().instructions() + PROGRESS_INTERVAL;
-            self.meter.sample_stack();
             self.tell(ToolEvent::Progress, registers, memory);
         }
         stop
@@ -176,8 +175,15 @@ impl Session<'_> {
             if self.meter.tracks_calls() {
                 self.meter.ensure_frame(position(registers), &mut self.oracle);
             }
+            let until = self.meter.next_sample().map_or(budget.until, |it| it.min(budget.until));
             let mut context = RunContext { meter: &mut self.meter, tool: &mut self.oracle, memory };
-            let entered = match self.engine.run(registers, budget, &mut context) {
+            let outcome = self.engine.run(registers, Budget { until, ..budget }, &mut context);
+            match outcome {
+                Outcome::Transfer(transfer) => self.meter.sample_before(transfer),
+                _ => self.meter.sample_at(registers.program_counter()),
+            }
+            let entered = match outcome {
+                Outcome::Stop(Stop::SliceOver) => None,
                 Outcome::Stop(stop) => return stop,
                 Outcome::Transfer(transfer) => {
                     self.meter.follow(transfer, position(registers), &mut self.oracle, memory)
@@ -340,8 +346,8 @@ impl Guest for View<'_> {
         self.meter.shared_clock().0
     }
 
-    fn place(&self) -> Place {
-        let context = self.meter.calls().context();
+    fn place(&mut self) -> Place {
+        let context = self.meter.calls_mut().place();
         Place { context, address: self.registers.program_counter() }
     }
 
@@ -391,6 +397,11 @@ impl GuestControl for View<'_> {
 
     fn set_instrumenting(&mut self, on: bool) {
         self.meter.set_instrumenting(on);
+    }
+
+    fn set_parent(&mut self, thread: ThreadId, parent: Option<Place>) {
+        let context = parent.map(|place| place.context);
+        self.meter.calls_mut().set_parent(thread, context, self.just_entered);
     }
 
     fn empty_caches(&mut self) {

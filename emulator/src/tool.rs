@@ -114,7 +114,8 @@ pub trait Guest {
     /// Where cores are simulated, this thread's time on the clock that they share.
     fn clock(&self) -> u64;
 
-    fn place(&self) -> Place;
+    /// Where this thread is. Its context names the whole stack, for the rest of the run.
+    fn place(&mut self) -> Place;
 
     /// The memory that this thread's stack can take up.
     fn stack(&self) -> std::ops::Range<GuestAddr>;
@@ -150,6 +151,10 @@ pub trait GuestControl: Guest {
 
     /// Stopping closes all frames.
     fn set_instrumenting(&mut self, on: bool);
+
+    /// From now on a thread's stacks hang from a place in another, for which it works, or with
+    /// `None` from nothing. Calls and their inclusive costs stay as they are.
+    fn set_parent(&mut self, thread: ThreadId, parent: Option<Place>);
 
     fn empty_caches(&mut self);
 

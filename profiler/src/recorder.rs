@@ -237,11 +237,11 @@ impl Recorder {
         if settings.dialect == Dialect::Valgrind {
             return notes;
         }
-        let shared = percentage(self.tally.in_shared_contexts, self.tally.totals.of(Event::Ir));
-        if self.tally.in_shared_contexts > 0 && settings.tool == ToolKind::Callgrind {
+        let sampled = percentage(self.tally.sampled, self.tally.totals.of(Event::Ir));
+        if sampled >= 0.05 && settings.tool == ToolKind::Callgrind {
             notes.push(format!(
-                "{shared:.1}% of the instructions ran on call paths that were merged for lack of \
-                 depth or memory; the costs of functions and calls are exact all the same"
+                "{sampled:.1}% of the instructions ran on call paths that were merged to save \
+                 memory, and got their stacks from samples; the costs of functions and calls are exact"
             ));
         }
         if self.tally.unpriced > 0 {

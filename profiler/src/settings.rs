@@ -213,8 +213,11 @@ pub struct Children {
 impl Settings {
     pub fn plan(&self) -> Plan {
         let Self { simulation, collection, graph, .. } = self;
-        let calls =
-            CallPlan { separate_threads: graph.separate_threads, depth_limit: graph.depth_limit };
+        let calls = CallPlan {
+            separate_threads: graph.separate_threads,
+            stacks: self.dialect == Dialect::Emul,
+            depth_limit: graph.depth_limit,
+        };
         Plan {
             instrument_at_start: collection.instrument_at_start && self.tool != ToolKind::None,
             collect_at_start: collection.collect_at_start,

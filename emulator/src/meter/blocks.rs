@@ -63,10 +63,6 @@ impl Blocks {
         self.instructions_of(block).iter().map(|instruction| instruction.fixed_cost(event)).sum()
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.blocks.len()
-    }
-
     /// Both tables as they are now. They are copied only if more code is seen while these live.
     pub(super) fn share(&self) -> (Rc<Vec<Block>>, Rc<Vec<Instruction>>) {
         (self.blocks.clone(), self.instructions.clone())

@@ -17,6 +17,7 @@ mod blocks;
 mod calls;
 mod clock;
 mod columns;
+mod dealing;
 mod events;
 mod ledger;
 mod locks;
@@ -43,7 +44,9 @@ pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD}
 use self::threads::{PerThread, Thread};
 use crate::linux::AddressSpace;
 use crate::processor::Work;
-use crate::{BlockId, CodeEvent, CodeOracle, InstructionId, Observation, Plan, ThreadId};
+use crate::{
+    BlockId, CodeEvent, CodeOracle, GuestAddr, InstructionId, Observation, Plan, ThreadId,
+};
 
 /// Block counters have 32 bits; those past a quarter of that are emptied this often.
 const SWEEP_INTERVAL: Instructions = Instructions(1 << 31);
@@ -260,11 +263,21 @@ impl Meter {
         self.calls.leave_handler(at, &at.stack(&self.blocks, memory));
     }
 
-    /// Upkeep, to be done at regular intervals of work.
-    pub(crate) fn sample_stack(&mut self) {
-        if self.tracks_calls() {
-            self.calls.sample(self.blocks.len(), self.ledger.bytes());
-        }
+    /// The time by which an engine is to stop, so that the stack can be sampled.
+    pub(crate) fn next_sample(&mut self) -> Option<Instructions> {
+        let rest = self.calls.until_sample().filter(|_| self.is_instrumenting)?;
+        Some(self.clock.instructions() + rest.instructions() + Instructions(1))
+    }
+
+    /// Samples the stack if that is due. The thread has stopped at `pc`, within its top frame.
+    pub(crate) fn sample_at(&mut self, pc: GuestAddr) {
+        self.calls.sample(|| pc);
+    }
+
+    /// Samples the stack if that is due, before a transfer that has been made changes it.
+    #[inline]
+    pub(crate) fn sample_before(&mut self, transfer: Transfer) {
+        self.calls.sample(|| self.blocks.instruction(InstructionId(transfer.site().0)).address);
     }
 
     /// Must be called at least once a slice.

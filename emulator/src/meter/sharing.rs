@@ -70,7 +70,7 @@ impl Meter {
             Activity::Spinning(_) => Activity::Spinning(self.threads.current().last_shared),
             other => other,
         };
-        let place = Place { context: self.calls.context(), address: pc };
+        let place = Place { context: self.calls.place(), address: pc };
         self.observations.push(Observation::Span { from, to, activity, place });
     }
 
@@ -178,7 +178,8 @@ impl Meter {
     }
 
     pub(super) fn allocating(&mut self, at: Occurrence, size: u64) {
-        self.observations.push(Observation::Allocating { size, place: self.place(at) });
+        let place = self.place(at);
+        self.observations.push(Observation::Allocating { size, place });
     }
 
     pub(super) fn allocated(&mut self, address: GuestAddr) {
@@ -205,13 +206,14 @@ impl Meter {
     }
 
     fn observe_sharing(&mut self, at: Occurrence, access: Access, usage: Use, cost: Transfers) {
+        let place = self.place(at);
         self.observations.push(Observation::Shared {
             address: GuestAddr(access.address),
             size: access.size as u8,
             writes: usage != Use::Read,
             misses: cost.misses,
             cycles: cost.cycles,
-            place: self.place(at),
+            place,
         });
     }
 
@@ -222,8 +224,11 @@ impl Meter {
         }
     }
 
-    fn place(&self, at: Occurrence) -> Place {
-        Place { context: at.context, address: self.blocks.instruction(at.instruction).address }
+    fn place(&mut self, at: Occurrence) -> Place {
+        Place {
+            context: self.calls.place_at(at.depth, at.context),
+            address: self.blocks.instruction(at.instruction).address,
+        }
     }
 
     fn progress(&mut self) -> Now {

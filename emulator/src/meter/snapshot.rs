@@ -1,10 +1,11 @@
 //! Turns the meter's state into [`Counts`].
 
 use emul_cachesim::Ticks;
-use emul_callgraph::{ContextId, ContextInfo, Origin, Site};
+use emul_callgraph::{ContextId, ContextInfo, Mode, Origin, Site};
 use rustc_hash::FxHashMap;
 
 use super::Meter;
+use super::dealing::{Row, brought_by, deal};
 use crate::{CallCounts, Context, ContextOrigin, Counts, Executions, InstructionId, ThreadId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,6 +15,17 @@ enum Fate {
     Dropped,
     /// It belongs to another thread.
     Kept,
+}
+
+impl Fate {
+    /// When the counts of one thread are taken, or with `None` of all.
+    fn of(mode: Mode, thread: Option<ThreadId>) -> Self {
+        match thread.zip(mode.thread) {
+            _ if !mode.collecting => Self::Dropped,
+            Some((wanted, own)) if wanted.0 != own => Self::Kept,
+            _ => Self::Reported,
+        }
+    }
 }
 
 impl Meter {
@@ -29,95 +41,99 @@ impl Meter {
     }
 
     fn take_all_counts(&mut self, thread: Option<ThreadId>) -> Counts {
-        let fate_of = |context: &ContextInfo| match context.mode {
-            mode if !mode.collecting => Fate::Dropped,
-            mode if thread.zip(mode.thread).is_some_and(|(wanted, own)| wanted.0 != own) => {
-                Fate::Kept
-            }
-            _ => Fate::Reported,
-        };
-        let fates: Vec<Fate> = self.calls.contexts().iter().map(fate_of).collect();
-        let fate = |context: ContextId| fates[context.0 as usize];
-        let taken = |context| fate(context) != Fate::Kept;
-
-        let mut extras = self.ledger.take_extras(taken);
+        let mut executions = self.take_executions(thread);
+        let fate = |context| Fate::of(self.calls.mode(context), thread);
+        let mut extras = self.ledger.take_extras(|context| fate(context) != Fate::Kept);
         extras.retain(|extra| fate(extra.context) == Fate::Reported);
-        let mut jumps = self.ledger.take_jumps(taken);
+        let mut jumps = self.ledger.take_jumps(|context| fate(context) != Fate::Kept);
         jumps.retain(|jump| fate(jump.context) == Fate::Reported);
-        let (mut calls, mut uncollected) = (Vec::new(), Vec::new());
-        self.calls.take_edges(taken, |edge| {
-            if fate(edge.caller) == Fate::Dropped {
-                uncollected.push((edge.caller, instruction(edge.site), edge.callee, edge.calls));
-            } else {
-                let mut inclusive = edge.inclusive.to_vec();
-                inclusive[0] = Ticks(inclusive[0]).instructions().0;
-                let site = instruction(edge.site);
-                calls.push(CallCounts {
-                    caller: edge.caller,
-                    site,
-                    callee: edge.callee,
-                    calls: edge.calls,
-                    inclusive,
-                });
-            }
+
+        let mut is_dealt = vec![false; self.columns.events().len()];
+        self.note_dealt_columns(&executions, &mut is_dealt);
+        self.note_dealt_columns(&extras, &mut is_dealt);
+        let dealt: Vec<_> = (0..is_dealt.len()).filter(|&column| is_dealt[column]).collect();
+        let (mut calls, wanted) = (Vec::new(), |mode| Fate::of(mode, thread) != Fate::Kept);
+        let (contexts, shares) = self.calls.take(wanted, &dealt, |edge| {
+            let mut inclusive = edge.inclusive.to_vec();
+            inclusive[0] = Ticks(inclusive[0]).instructions().0;
+            let (caller, site, callee) = (edge.caller, instruction(edge.site), edge.callee);
+            calls.push(CallCounts { caller, site, callee, calls: edge.calls, inclusive });
         });
-        self.count_calls_that_were_open(&mut calls, &uncollected);
+        let is_uncollected = |it: &mut CallCounts| !contexts[it.caller.0 as usize].mode.collecting;
+        let uncollected: Vec<_> = calls.extract_if(.., is_uncollected).collect();
+        count_calls_that_were_open(&contexts, &mut calls, &uncollected);
+
+        let sampled_instructions = deal(&mut executions, &shares, &self.blocks, &self.columns);
+        deal(&mut extras, &shares, &self.blocks, &self.columns);
         let (blocks, instructions) = self.blocks.share();
         Counts {
             events: self.columns.events().to_vec(),
             blocks,
             instructions,
-            contexts: self.calls.contexts().iter().map(context).collect(),
-            executions: self.take_executions(fate),
+            contexts: contexts.into_iter().map(context).collect(),
+            executions,
             extras,
             calls,
             jumps,
+            sampled_instructions,
         }
     }
 
-    /// A frame that was open when collection began has cost but no collected call, and
-    /// `callgrind_annotate` takes such cost for the caller's own. It gets the uncollected calls.
-    fn count_calls_that_were_open(
-        &self,
-        calls: &mut [CallCounts],
-        uncollected: &[(ContextId, Option<InstructionId>, ContextId, u64)],
-    ) {
-        if uncollected.is_empty() {
-            return;
-        }
-        let name = |context: ContextId| {
-            let info = &self.calls.contexts()[context.0 as usize];
-            (info.function, info.recursion, &*info.callers, info.mode.thread)
-        };
-        let key = |call: &CallCounts| (name(call.caller), call.site, name(call.callee));
-        let mut spare: FxHashMap<_, u64> = FxHashMap::default();
-        for &(caller, site, callee, count) in uncollected {
-            *spare.entry((name(caller), site, name(callee))).or_default() += count;
-        }
-        for call in calls.iter().filter(|call| call.calls != 0) {
-            spare.remove(&key(call));
-        }
-        for call in calls {
-            call.calls += spare.remove(&key(call)).unwrap_or(0);
+    fn note_dealt_columns(&self, rows: &[impl Row], is_dealt: &mut [bool]) {
+        for row in rows.iter().filter(|row| self.calls.is_sampled(row.context())) {
+            let column = row.column(&self.blocks, &self.columns);
+            is_dealt[column] = true;
+            is_dealt[brought_by(column, &self.columns).unwrap_or(column)] = true;
         }
     }
 
-    fn take_executions(&mut self, fate: impl Fn(ContextId) -> Fate) -> Vec<Executions> {
-        let mut executions = Vec::new();
-        let (root, flat) = (self.calls.context(), self.ledger.take_flat_executions());
-        let mut add = |context, block, count: u64| match fate(context) {
-            Fate::Reported => {
-                let count = count.wrapping_add_signed(self.ledger.take_correction(context, block));
-                executions.extend((count != 0).then_some(Executions { context, block, count }));
-            }
-            Fate::Kept => self.ledger.add_executions(context, block, count as i64),
-            Fate::Dropped => {}
-        };
+    fn take_executions(&mut self, thread: Option<ThreadId>) -> Vec<Executions> {
+        let (mut executions, root) = (Vec::new(), self.calls.context());
+        let mut add = |context, block, count| executions.push(Executions { context, block, count });
         self.calls.take_block_counts(1, &mut add);
-        flat.for_each(|(block, count)| add(root, block, count));
+        self.ledger.take_flat_executions().for_each(|(block, count)| add(root, block, count));
+        let fate = |context| Fate::of(self.calls.mode(context), thread);
+        executions.retain_mut(|Executions { context, block, count }| match fate(*context) {
+            Fate::Reported => {
+                *count = count.wrapping_add_signed(self.ledger.take_correction(*context, *block));
+                *count != 0
+            }
+            Fate::Kept => {
+                self.ledger.add_executions(*context, *block, *count as i64);
+                false
+            }
+            Fate::Dropped => false,
+        });
         let rest = self.ledger.take_executions(|context| fate(context) != Fate::Kept);
         executions.extend(rest.into_iter().filter(|it| fate(it.context) == Fate::Reported));
         executions
+    }
+}
+
+/// A frame that was open when collection began has cost but no collected call, and
+/// `callgrind_annotate` takes such cost for the caller's own. It gets the uncollected calls.
+fn count_calls_that_were_open(
+    contexts: &[ContextInfo],
+    calls: &mut [CallCounts],
+    uncollected: &[CallCounts],
+) {
+    if uncollected.is_empty() {
+        return;
+    }
+    let name = |context: ContextId| {
+        let info = &contexts[context.0 as usize];
+        (info.function, info.recursion, &*info.callers, info.mode.thread)
+    };
+    let key = |call: &CallCounts| (name(call.caller), call.site, name(call.callee));
+    let mut spare: FxHashMap<_, u64> = FxHashMap::default();
+    for call in uncollected {
+        *spare.entry(key(call)).or_default() += call.calls;
+    }
+    for call in calls.iter().filter(|call| call.calls != 0) {
+        spare.remove(&key(call));
+    }
+    for call in calls {
+        call.calls += spare.remove(&key(call)).unwrap_or(0);
     }
 }
 
@@ -125,7 +141,7 @@ fn instruction(site: Site) -> Option<InstructionId> {
     (site != Site::NONE).then_some(InstructionId(site.0))
 }
 
-fn context(info: &ContextInfo) -> Context {
+fn context(info: ContextInfo) -> Context {
     Context {
         function: info.function,
         origin: match info.origin {
@@ -136,7 +152,8 @@ fn context(info: &ContextInfo) -> Context {
             Origin::Shared => ContextOrigin::Shared,
         },
         recursion: info.recursion,
-        callers: info.callers.clone(),
+        callers: info.callers,
         thread: info.mode.thread.map(ThreadId),
+        sampled: info.sampled,
     }
 }

@@ -63,6 +63,7 @@ impl Run<'_, '_> {
             _ => return,
         };
         self.settle_totals();
+        self.context.meter.sample_before(transfer);
         let at = Position { pc: GuestAddr(to), stack_pointer: slot, has_link_register };
         let unusual = self.follow_if_usual(transfer, at, top);
         let RunContext { meter, tool, memory } = self.context;

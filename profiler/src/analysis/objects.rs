@@ -102,7 +102,7 @@ impl Analysis for Objects {
     }
 
     fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
-        let guest = &*run.guest;
+        let guest = &mut *run.guest;
         match event {
             ToolEvent::Process(ProcessEvent::ThreadStarted { .. }) => {
                 self.engine_reports_malloc = guest.observes_allocations();
@@ -166,7 +166,7 @@ impl Objects {
         self.insert(range.start.0, range.end - range.start, Owner::Stack { thread });
     }
 
-    fn allocating(&mut self, allocator: Allocator, guest: &dyn Guest) {
+    fn allocating(&mut self, allocator: Allocator, guest: &mut dyn Guest) {
         let size = match allocator {
             Allocator::Malloc | Allocator::First => guest.argument(0),
             Allocator::Second => guest.argument(1),

@@ -126,7 +126,7 @@ impl Builder<'_> {
             thread,
             recursion: context.recursion,
             callers,
-            is_sampled: false,
+            is_sampled: context.sampled,
         });
         let context = model::ContextId(self.profile.contexts.len() as u32 - 1);
         Target { context, call_site: None }

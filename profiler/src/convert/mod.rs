@@ -9,7 +9,7 @@ mod late_frames;
 mod places;
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{ContextOrigin, Counts};
+use emul_emulator::Counts;
 use emul_profile::{FlatProfile, Format, Positions, Profile, evaluate};
 
 use crate::code::Code;
@@ -31,8 +31,8 @@ pub(crate) struct Tally {
     pub totals: Totals,
     /// Each function's own cycles, or instructions if there are none, by [`FunctionId`].
     own_costs: Vec<u64>,
-    /// Instructions executed in contexts that stand for several call paths.
-    pub in_shared_contexts: u64,
+    /// Instructions executed whose stacks come from samples.
+    pub sampled: u64,
     /// Instructions executed that the cycle model priced by default.
     pub unpriced: u64,
 }
@@ -67,7 +67,7 @@ pub(crate) fn convert(
     tally: &mut Tally,
 ) -> Part {
     late_frames::add(&mut counts, code);
-    tally.in_shared_contexts += instructions_in_shared_contexts(&counts);
+    tally.sampled += counts.sampled_instructions;
     tally.unpriced += unpriced_instructions(&counts);
     let columns = Columns::new(&counts.events, settings);
     let is_callgrind = settings.tool == ToolKind::Callgrind;
@@ -87,13 +87,6 @@ pub(crate) fn convert(
         profile
     });
     Part { profile: flat, companion }
-}
-
-fn instructions_in_shared_contexts(counts: &Counts) -> u64 {
-    let shared = counts.executions.iter().filter(|executions| {
-        counts.contexts[executions.context.0 as usize].origin == ContextOrigin::Shared
-    });
-    shared.map(|it| it.count * u64::from(counts.blocks[it.block.0 as usize].length)).sum()
 }
 
 fn unpriced_instructions(counts: &Counts) -> u64 {

@@ -23,6 +23,13 @@ pub(crate) enum Transfer {
     },
 }
 
+impl Transfer {
+    pub(in crate::meter) fn site(self) -> Site {
+        let (Self::Call { site } | Self::Return { site, .. } | Self::Jump { site }) = self;
+        site
+    }
+}
+
 struct ReturnAddresses<'a> {
     blocks: &'a Blocks,
     memory: &'a AddressSpace,

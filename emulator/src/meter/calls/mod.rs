@@ -9,18 +9,13 @@ use emul_cachesim::Ticks;
 use emul_callgraph::layout::Bases;
 use emul_callgraph::{
     CallGraph, ContextId, ContextInfo, EdgeCosts, FunctionId, FunctionTraits, Left, Limits, Mode,
-    Site, Strand as ShadowStack,
+    ShadowStack, Shares, Site,
 };
 
 pub(crate) use self::follow::{Position, Transfer};
 use super::columns::{Columns, MOST_FIXED_EVENTS};
 use super::threads::PerThread;
 use crate::{BlockId, CodeOracle, GuestAddr, Plan, ThreadId};
-
-/// Memory for the calling contexts that come first. The larger the program, the more it gets.
-const CONTEXT_BYTES: usize = 6 << 20;
-const CONTEXT_BYTES_PER_BLOCK: usize = 48;
-const DEFAULT_DEPTH_LIMIT: u32 = 512;
 
 pub(crate) struct Calls {
     graph: CallGraph,
@@ -45,22 +40,24 @@ impl NewThreads {
 
 impl Calls {
     pub(super) fn new(plan: &Plan, columns: &Columns) -> Self {
-        let depth = plan.calls.and_then(|calls| calls.depth_limit).unwrap_or(DEFAULT_DEPTH_LIMIT);
+        let limits = plan.calls.filter(|calls| calls.stacks).map(|calls| {
+            let usual = Limits::default();
+            Limits { depth: calls.depth_limit.unwrap_or(usual.depth), ..usual }
+        });
         let (events, fixed_events) = (columns.events().len(), columns.fixed().len());
-        let mut graph =
-            CallGraph::new(events, fixed_events, Limits { depth, bytes: CONTEXT_BYTES });
+        let mut graph = CallGraph::new(events, fixed_events, limits);
         let new_threads = NewThreads {
             collect: plan.collect_at_start || plan.calls.is_none(),
             are_separate: plan.calls.is_some_and(|calls| calls.separate_threads),
         };
-        let stacks = PerThread::new(graph.new_strand(new_threads.mode(ThreadId(1))));
+        let stacks = PerThread::new(graph.new_stack(new_threads.mode(ThreadId(1))));
         Self { graph, stacks, is_tracked: plan.calls.is_some(), new_threads, fixed_events }
     }
 
     // Threads.
 
     pub(super) fn switch_to(&mut self, id: ThreadId) {
-        self.stacks.switch_to(id, || self.graph.new_strand(self.new_threads.mode(id)));
+        self.stacks.switch_to(id, || self.graph.new_stack(self.new_threads.mode(id)));
     }
 
     pub(super) fn end_thread(&mut self) {
@@ -238,12 +235,48 @@ impl Calls {
             let total = &mut totals[usize::from(column)];
             *total = total.wrapping_add(amount);
         }
+        // The second event of a group is the rare one: a miss of the last level.
+        if let (Some(&column), Some(1..)) = (columns.get(1), amounts.get(1)) {
+            self.graph.note_rare_event(stack, depth as usize, column.into());
+        }
     }
 
-    /// Gives the contexts their share of memory, and the current path the chance of its own.
-    pub(super) fn sample(&mut self, blocks: usize, ledger_bytes: usize) {
-        self.graph.set_memory(CONTEXT_BYTES + blocks * CONTEXT_BYTES_PER_BLOCK, ledger_bytes);
-        self.graph.sample(self.stacks.current_mut());
+    // Call paths.
+
+    /// How much more the thread may run before its stack is to be sampled.
+    #[inline]
+    pub(super) fn until_sample(&mut self) -> Option<Ticks> {
+        self.graph.until_sample(self.stacks.current_mut()).map(Ticks)
+    }
+
+    /// See [`CallGraph::sample`].
+    #[inline]
+    pub(super) fn sample(&mut self, address: impl FnOnce() -> GuestAddr) {
+        self.graph.sample(self.stacks.current_mut(), || address().0);
+    }
+
+    /// A context that names the thread's whole stack, now and for the rest of the run.
+    pub(crate) fn place(&mut self) -> ContextId {
+        self.graph.place(self.stacks.current_mut())
+    }
+
+    /// [`Self::place`] for an event that is being replayed.
+    #[inline]
+    pub(super) fn place_at(&mut self, depth: u32, context: ContextId) -> ContextId {
+        self.graph.place_at(self.stacks.current_mut(), depth as usize, context)
+    }
+
+    /// See [`CallGraph::set_parent`], and [`Self::set_collecting`] for `just_entered`.
+    pub(crate) fn set_parent(
+        &mut self,
+        id: ThreadId,
+        parent: Option<ContextId>,
+        just_entered: bool,
+    ) {
+        let is_current = id == self.stacks.current_id();
+        if let Some(stack) = self.stacks.get_mut(id) {
+            self.graph.set_parent(stack, parent, is_current && just_entered);
+        }
     }
 
     // Reading the costs out.
@@ -262,19 +295,23 @@ impl Calls {
         self.graph.count_open(self.stacks.current());
     }
 
-    pub(super) fn contexts(&self) -> &[ContextInfo] {
-        self.graph.contexts()
+    pub(super) fn mode(&self, context: ContextId) -> Mode {
+        self.graph.mode(context)
     }
 
-    /// Takes the costs of the calls made by the `wanted` contexts, open frames included. All
-    /// running totals start again from zero.
-    pub(super) fn take_edges(
+    pub(super) fn is_sampled(&self, context: ContextId) -> bool {
+        self.graph.is_sampled(context)
+    }
+
+    /// See [`CallGraph::take`]. All running totals start again from zero.
+    pub(super) fn take(
         &mut self,
-        wanted: impl Fn(ContextId) -> bool,
+        wanted: impl Fn(Mode) -> bool,
+        dealt: &[usize],
         take: impl FnMut(EdgeCosts<'_>),
-    ) {
-        self.stacks.iter_mut().for_each(|stack| self.graph.settle(stack));
-        self.graph.take_edges(wanted, take);
+    ) -> (Vec<ContextInfo>, Shares) {
+        let mut stacks: Vec<_> = self.stacks.iter_mut().collect();
+        self.graph.take(&mut stacks, wanted, dealt, take)
     }
 
     /// Takes each block count of at least `least`.

@@ -41,10 +41,6 @@ impl Default for GroupTable {
 }
 
 impl GroupTable {
-    pub(super) fn bytes(&self) -> usize {
-        self.used * size_of::<Entry>()
-    }
-
     #[inline(always)]
     pub(super) fn prefetch(&self, context: ContextId, instruction: InstructionId) -> u32 {
         self.entries[self.home(context.0, instruction)].key

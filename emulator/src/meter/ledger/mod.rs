@@ -23,11 +23,6 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// The memory that grows with the number of contexts.
-    pub(super) fn bytes(&self) -> usize {
-        self.groups.bytes()
-    }
-
     /// See `SimulatedMachine::prefetch`.
     #[inline(always)]
     pub(super) fn prefetch(&self, context: ContextId, instruction: InstructionId) -> u32 {

@@ -32,9 +32,12 @@ pub(super) fn emit(&Entry { key, live, frame }: &Entry, masm: &mut Masm<'_>) {
     masm.free_flags_recoverably(live);
     match frame {
         FrameChange::None => {}
-        FrameChange::Open(frame) => masm.open_frame(pc, frame),
+        FrameChange::Open(frame) => return masm.open_frame(pc, frame),
         FrameChange::RejoinIfOpen(function) => masm.stop_if_open(pc, function),
         FrameChange::ByEngine(reason) => return masm.stop(pc, reason),
     }
-    masm.stop_if_slice_is_over(pc);
+    // A return has tested this already, before it closed its frame.
+    if key.kind() != EntryKind::Return || owner.is_none() {
+        masm.stop_if_slice_is_over(pc);
+    }
 }

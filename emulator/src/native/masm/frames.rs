@@ -1,10 +1,13 @@
 //! Calls and returns on the shadow stack, whose tables `emul_callgraph::layout` describes. Generated
 //! code does the usual ones, and leaves the rest to the engine. All of this needs the flags and `T1`.
+//!
+//! The clock's limit is tested before a frame opens or closes, and the engine then makes that call
+//! or return. A sample therefore finds the stack that has just run, and not the next one.
 
 use emul_callgraph::FunctionId;
 use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, callee_salt};
 
-use super::{Masm, Spilled, with_spilled};
+use super::{Masm, Spilled};
 use crate::GuestAddr;
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::exits::{Exit, Reason};
@@ -12,10 +15,9 @@ use crate::native::header::{CLOCK, T0, T1, slot};
 use crate::native::mode::Mode;
 use crate::native::planner::{CallSite, NewFrame};
 use crate::native::routines::{PLAIN_RETURN, emit_return};
-use crate::registers::Gpr::{self, Rax, Rcx, Rsp};
+use crate::registers::Gpr::{self, Rax, Rsp};
 
-/// What a block has spilled when it jumps to the routine that finishes its return.
-const AT_RETURN_ROUTINE: Spilled = Spilled::RAX;
+const FRAME: i32 = size_of::<Frame>() as i32;
 
 impl Masm<'_> {
     /// Tells the engine, in case it takes over, that the current instruction makes the transfer.
@@ -84,33 +86,33 @@ impl Masm<'_> {
         let NewFrame { function, levels, by_jump } = frame;
         let unusual = self.stop_stub(pc, frame.reason());
         let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
+        leave_at_limit(hot, unusual);
         compare_with_top_frame(hot);
         hot.jump_if(if by_jump { Condition::ABOVE } else { Condition::NOT_BELOW }, unusual);
         hot.alu(Alu::Cmp, Size::Qword, T1, slot!(frame_limit));
         hot.jump_if(Condition::NOT_BELOW, unusual);
+        if by_jump {
+            hot.mov(T0, Mem::at(T1, Frame::STACK_POINTER));
+        }
+        hot.save(Mem::at(T1, FRAME + Frame::STACK_POINTER), if by_jump { T0 } else { Rsp });
 
-        let (already_open, edge) = (T0, T1);
-        with_spilled(hot, Spilled::RAX, |hot, spilled| {
-            hot.mov(Rax, slot!(open_frames));
-            hot.constant(already_open, u64::from(levels - 1));
-            hot.alu(Alu::Cmp, Size::Dword, already_open, open_frames(Rax, function));
-            hot.move_if(
-                Condition::NOT_BELOW,
-                Size::Dword,
-                already_open,
-                open_frames(Rax, function),
-            );
-            site_slot(hot, edge);
-            hot.load(Size::Dword, edge, Mem::at(edge, 0));
-            let search = cold.here();
-            check_target(hot, function, search);
-            emit_edge_search(cold, function, hot.here(), unusual, spilled);
+        let (already_open, edge, open) = (T0, T1, open_frames(T1, function));
+        hot.mov(T1, slot!(open_frames));
+        hot.constant(already_open, u64::from(levels.max(2) - 1));
+        hot.alu(Alu::Cmp, Size::Dword, already_open, open);
+        hot.move_if(Condition::NOT_BELOW, Size::Dword, already_open, open);
+        hot.increment(Size::Dword, open);
+        site_slot(hot, edge);
+        hot.load(Size::Dword, edge, Mem::at(edge, 0));
+        check_target(hot, function, cold.here());
+        emit_edge_search(cold, function, hot.here());
+        // There is no such edge yet.
+        uncount_open(cold, function);
+        cold.jump(unusual);
 
-            hot.increment(Size::Dword, open_frames(Rax, function));
-            hot.increment(Size::Qword, Mem::at(edge, EDGE.calls));
-            subtract_totals(hot, self.mode);
-            push_frame(hot, by_jump);
-        });
+        hot.increment(Size::Qword, Mem::at(edge, EDGE.calls));
+        apply_totals(hot, self.mode, Alu::Sub);
+        push_frame(hot);
     }
 
     /// Returns to `T0` from the top frame, which is `function`'s.
@@ -120,11 +122,10 @@ impl Masm<'_> {
             _ => self.code.stub(Exit::Return { popped }),
         };
         let hot = &mut self.code.hot;
+        leave_at_limit(hot, unexpected);
         compare_with_top_frame(hot);
         hot.jump_if(Condition::NOT_EQUAL, unexpected);
-        let _ = Spilled::NONE.extend(hot, AT_RETURN_ROUTINE);
-        hot.mov(Rax, slot!(open_frames));
-        hot.alu_constant(Alu::Sub, Size::Dword, open_frames(Rax, function), 1);
+        uncount_open(hot, function);
         match popped {
             PLAIN_RETURN => _ = hot.jump(self.routines.tracked_return),
             _ => emit_return_routine(hot, self.mode, popped),
@@ -143,34 +144,41 @@ fn compare_with_top_frame(asm: &mut Asm) {
     asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(T1, Frame::STACK_POINTER));
 }
 
-/// Takes the running totals from the edge in `T1`. Its return adds them. Uses rax.
-fn subtract_totals(asm: &mut Asm, mode: &Mode) {
-    let edge = T1;
-    asm.mov(Rax, slot!(clock_origin));
-    asm.alu(Alu::Sub, Size::Qword, Rax, CLOCK);
-    asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), Rax);
+fn leave_at_limit(asm: &mut Asm, to: CodeAddr) {
+    asm.alu(Alu::Cmp, Size::Qword, CLOCK, slot!(limit));
+    asm.jump_if(Condition::NOT_BELOW, to);
+}
+
+/// Uses `T0`.
+fn uncount_open(asm: &mut Asm, function: FunctionId) {
+    asm.mov(T0, slot!(open_frames));
+    asm.alu_constant(Alu::Sub, Size::Dword, open_frames(T0, function), 1);
+}
+
+/// A call subtracts the running totals from the edge in `T1`, and its return adds them. Uses `T0`.
+fn apply_totals(asm: &mut Asm, mode: &Mode, operation: Alu) {
+    let costs = Mem::at(T1, EDGE.costs);
+    asm.mov(T0, CLOCK);
+    asm.alu(Alu::Sub, Size::Qword, T0, slot!(clock_origin));
+    asm.alu_memory(operation, Size::Qword, costs, T0);
     for &(column, _) in &mode.totals {
-        asm.mov(Rax, slot!(totals).plus(column * 8));
-        asm.alu_memory(Alu::Sub, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), Rax);
+        asm.mov(T0, slot!(totals).plus(column * 8));
+        asm.alu_memory(operation, Size::Qword, costs.plus(column * 8), T0);
     }
 }
 
-/// Pushes a frame for the edge in `T1`, and makes its callee the current context. Uses rax and `T0`.
-fn push_frame(asm: &mut Asm, by_jump: bool) {
-    let edge = T1;
-    let (frame, above) = (T0, size_of::<Frame>() as i32);
+/// Pushes a frame, whose stack pointer is in place, for the edge in `T1`. Uses `T0`.
+fn push_frame(asm: &mut Asm) {
+    let (frame, edge) = (T0, T1);
     asm.mov(frame, slot!(top_frame));
-    if by_jump {
-        asm.mov(Rax, Mem::at(frame, Frame::STACK_POINTER));
-    }
-    asm.alu_constant(Alu::Add, Size::Qword, frame, above);
+    asm.alu_constant(Alu::Add, Size::Qword, frame, FRAME);
     asm.save(slot!(top_frame), frame);
-    asm.save(Mem::at(frame, Frame::STACK_POINTER), if by_jump { Rax } else { Rsp });
-    asm.load(Size::Dword, Rax, Mem::at(edge, EDGE.callee));
-    asm.store(Size::Dword, Mem::at(frame, Frame::CONTEXT), Rax);
     asm.alu(Alu::Sub, Size::Qword, edge, slot!(edges));
     asm.store(Size::Dword, Mem::at(frame, Frame::EDGE), edge);
-    emit_switch_page(asm, Rax, T0);
+    asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    asm.load(Size::Dword, T1, Mem::at(edge, EDGE.callee));
+    asm.store(Size::Dword, Mem::at(frame, Frame::CONTEXT), T1);
+    emit_switch_page(asm, T1, T0);
 }
 
 /// The address where the calling site keeps the edge that it last took in this context.
@@ -189,15 +197,11 @@ fn check_target(asm: &mut Asm, function: FunctionId, otherwise: CodeAddr) {
     asm.jump_if(Condition::NOT_EQUAL, otherwise);
 }
 
-/// Searches the hash table for the edge, and leaves it in `T1` and the site's slot.
-fn emit_edge_search(
-    asm: &mut Asm,
-    function: FunctionId,
-    found: CodeAddr,
-    absent: CodeAddr,
-    spilled: Spilled,
-) {
+/// Searches the hash table for the edge, and leaves it in `T1` and the site's slot. Runs on into the
+/// next code if there is none.
+fn emit_edge_search(asm: &mut Asm, function: FunctionId, found: CodeAddr) {
     let (source, edge) = (Rax, T1);
+    let spilled = Spilled::NONE.extend(asm, Spilled::RAX);
     asm.mov(source, slot!(page));
     asm.load(Size::Dword, source, Mem::at(source, PAGE_CONTEXT));
     asm.shift(Shift::Left, Size::Qword, source, 32);
@@ -223,48 +227,40 @@ fn emit_edge_search(
     asm.alu(Alu::Sub, Size::Qword, Rax, slot!(edges));
     site_slot(asm, T0);
     asm.store(Size::Dword, Mem::at(T0, 0), Rax);
-    asm.mov(Rax, slot!(open_frames));
+    spilled.restore(asm);
     asm.jump(found);
 
     asm.bind(exhausted);
     spilled.restore(asm);
-    asm.jump(absent);
 }
 
 /// Closes the top frame, which is in `T1`, with any below it that have the same return address,
-/// and returns to `T0`. The top frame no longer counts as open.
+/// and returns. The top frame no longer counts as open.
 pub(in crate::native) fn emit_return_routine(asm: &mut Asm, mode: &Mode, popped: u32) {
-    let (frame, edge, value) = (T1, Rax, Rcx);
-    let edge_of_frame = |asm: &mut Asm| {
-        asm.load(Size::Dword, edge, Mem::at(frame, Frame::EDGE));
-        asm.alu_constant(Alu::And, Size::Dword, edge, !Frame::MARK as i32);
-        asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    let load_edge = |asm: &mut Asm, into: Gpr, frame: i32| {
+        asm.load(Size::Dword, into, Mem::at(T1, frame + Frame::EDGE));
+        asm.alu_constant(Alu::And, Size::Dword, into, !Frame::MARK as i32);
+        asm.alu(Alu::Add, Size::Qword, into, slot!(edges));
     };
-    let spilled = AT_RETURN_ROUTINE.extend(asm, Spilled::UP_TO_RCX);
-    edge_of_frame(asm);
     let close = asm.here();
-    asm.mov(value, CLOCK);
-    asm.alu(Alu::Sub, Size::Qword, value, slot!(clock_origin));
-    asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs), value);
-    for &(column, _) in &mode.totals {
-        asm.mov(value, slot!(totals).plus(column * 8));
-        asm.alu_memory(Alu::Add, Size::Qword, Mem::at(edge, EDGE.costs).plus(column * 8), value);
-    }
-    asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
-    asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(frame, Frame::STACK_POINTER));
+    asm.alu_constant(Alu::Sub, Size::Qword, T1, FRAME);
+    asm.save(slot!(top_frame), T1);
+    load_edge(asm, T1, FRAME);
+    apply_totals(asm, mode, Alu::Add);
+    compare_with_top_frame(asm);
     let was_tail_called = asm.skip_if(Condition::EQUAL);
-    asm.save(slot!(top_frame), frame);
-    asm.load(Size::Dword, Rax, Mem::at(frame, Frame::CONTEXT));
-    emit_switch_page(asm, Rax, Rcx);
-    spilled.restore(asm);
+    asm.load(Size::Dword, T1, Mem::at(T1, Frame::CONTEXT));
+    emit_switch_page(asm, T1, T0);
+    // The block has read this already, so it cannot fault.
+    asm.mov(T0, Mem::at(Rsp, 0));
     emit_return(asm, popped);
 
     asm.bind(was_tail_called);
-    edge_of_frame(asm);
-    asm.load(Size::Dword, value, Mem::at(edge, EDGE.target));
-    asm.shift(Shift::Left, Size::Qword, value, 2);
-    asm.alu(Alu::Add, Size::Qword, value, slot!(open_frames));
-    asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(value, 0), 1);
+    load_edge(asm, T0, 0);
+    asm.load(Size::Dword, T0, Mem::at(T0, EDGE.target));
+    asm.shift(Shift::Left, Size::Qword, T0, 2);
+    asm.alu(Alu::Add, Size::Qword, T0, slot!(open_frames));
+    asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(T0, 0), 1);
     asm.jump(close);
 }
 

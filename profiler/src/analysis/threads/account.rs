@@ -143,18 +143,18 @@ impl Account {
     }
 
     /// Brings a thread's account up to a hook, and gives its number.
-    fn at_hook(&mut self, guest: &dyn Guest) -> u32 {
+    fn at_hook(&mut self, guest: &mut dyn Guest) -> u32 {
         let number = self.number(guest.thread());
         self.work_until(number, guest.clock(), guest.place());
         number
     }
 
-    pub(super) fn fork(&mut self, body: FunctionId, guest: &dyn Guest) {
+    pub(super) fn fork(&mut self, body: FunctionId, guest: &mut dyn Guest) {
         let number = self.at_hook(guest);
         self.regions.fork(body, guest.place(), number, guest.argument(1), guest.clock());
     }
 
-    pub(super) fn entered(&mut self, role: Role, function: FunctionId, guest: &dyn Guest) {
+    pub(super) fn entered(&mut self, role: Role, function: FunctionId, guest: &mut dyn Guest) {
         let (number, now) = (self.number(guest.thread()), guest.clock());
         let thread = &mut self.all[number as usize - 1];
         match role {
@@ -176,7 +176,7 @@ impl Account {
         }
     }
 
-    pub(super) fn left(&mut self, role: Role, returned: bool, guest: &dyn Guest) {
+    pub(super) fn left(&mut self, role: Role, returned: bool, guest: &mut dyn Guest) {
         let (number, now) = (self.number(guest.thread()), guest.clock());
         let thread = &mut self.all[number as usize - 1];
         match role {

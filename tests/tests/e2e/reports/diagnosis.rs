@@ -171,7 +171,7 @@ fn a_closed_pipe_is_no_error() {
 }
 
 #[test]
-fn callers_share_a_recursive_function_exactly_where_stacks_were_not_kept() {
+fn callers_share_a_recursive_function_exactly_where_it_was_folded() {
     let dir = Scratch::new();
     let options = ["-q", "--callpath-depth=2", "--callgrind-out-file=out"];
     dir.emul().args(options).arg(expr().build()).succeed();
@@ -180,7 +180,6 @@ fn callers_share_a_recursive_function_exactly_where_stacks_were_not_kept() {
         let sum: u64 =
             rows(&callers).iter().filter_map(|row| row["inclusive"]["Ir"].as_u64()).sum();
         assert_eq!(callers["about"]["inclusive"]["Ir"], sum, "{function}");
-        assert!(callers["notes"].to_string().contains("are inferred"), "{callers}");
     }
 }
 

@@ -20,54 +20,54 @@ impl GuestStack for Stack {
 
 struct Guest {
     graph: CallGraph,
-    strand: Strand,
+    shadow: ShadowStack,
     stack: Stack,
 }
 
 impl Guest {
     fn new(limits: Limits) -> Self {
-        let mut graph = CallGraph::new(2, 1, limits);
-        let strand = graph.new_strand(Mode { collecting: true, thread: None });
-        let mut guest = Self { graph, strand, stack: Stack::default() };
-        guest.graph.begin(&mut guest.strand, FunctionId(b'm'.into()), 1 << 40, None, true);
+        let mut graph = CallGraph::new(2, 1, Some(limits));
+        let shadow = graph.new_stack(Mode { collecting: true, thread: None });
+        let mut guest = Self { graph, shadow, stack: Stack::default() };
+        guest.graph.begin(&mut guest.shadow, FunctionId(b'm'.into()), 1 << 40, None, true);
         guest
     }
 
     fn run(&mut self, script: &str) -> &mut Self {
-        let Self { graph, strand, stack } = self;
+        let Self { graph, shadow, stack } = self;
         let address = |text: &str| text.parse::<u64>().unwrap() << 20;
         let function = |text: &str| FunctionId(text.as_bytes()[0].into());
         for step in script.split_whitespace() {
             let (sign, rest) = step.split_at(1);
             if matches!(sign, "<" | "^") || sign.starts_with(char::is_alphabetic) {
-                graph.complete_switch(strand, !matches!(sign, "<" | "^"), stack);
+                graph.complete_switch(shadow, !matches!(sign, "<" | "^"), stack);
             }
             match sign {
-                ">" => graph.tail_call(strand, Site(0), function(rest)),
-                "<" => _ = graph.return_from(strand, address(rest)),
-                "^" => graph.unwind(strand, address(rest)),
+                ">" => graph.tail_call(shadow, Site(0), function(rest)),
+                "<" => _ = graph.return_from(shadow, address(rest)),
+                "^" => graph.unwind(shadow, address(rest)),
                 "+" => graph.begin(
-                    strand,
+                    shadow,
                     function(rest),
                     address(&rest[2..]),
                     Some(address(&rest[2..])),
                     true,
                 ),
-                "[" => graph.interrupt(strand, address(rest)),
-                "]" => graph.end_interrupt(strand, address(rest), stack),
+                "[" => graph.interrupt(shadow, address(rest)),
+                "]" => graph.end_interrupt(shadow, address(rest), stack),
                 "~" => {
                     let (from, to) = rest.split_once(',').unwrap();
-                    graph.note_switch(strand, address(from), address(to));
+                    graph.note_switch(shadow, address(from), address(to));
                 }
                 "!" => {
-                    graph.prepare_current_charge(strand);
-                    strand.totals()[1] += 1;
+                    graph.prepare_current_charge(shadow);
+                    shadow.totals()[1] += 1;
                 }
                 _ if rest.starts_with('@') => {
                     stack.0.insert(address(&rest[1..]), Site(function(sign).0));
-                    graph.call(strand, Site(function(sign).0), function(sign), address(&rest[1..]));
+                    graph.call(shadow, Site(function(sign).0), function(sign), address(&rest[1..]));
                 }
-                _ => strand.totals()[0] += step.parse::<u64>().unwrap(),
+                _ => shadow.totals()[0] += step.parse::<u64>().unwrap(),
             }
         }
         self
@@ -75,8 +75,11 @@ impl Guest {
 
     /// `path calls work misses` for each edge, where a path that recursion folded ends in `*`.
     fn calls(&mut self) -> Vec<String> {
-        self.graph.settle(&mut self.strand);
-        let contexts = self.graph.contexts().to_vec();
+        let mut edges = Vec::new();
+        let take = |it: EdgeCosts| {
+            edges.push((it.caller, it.callee, [it.calls, it.inclusive[0], it.inclusive[1]]))
+        };
+        let (contexts, _) = self.graph.take(&mut [&mut self.shadow], |_| true, &[], take);
         let mut paths: Vec<String> = Vec::new();
         for context in &contexts {
             let name = context
@@ -89,24 +92,22 @@ impl Guest {
             });
         }
         let mut sums = BTreeMap::<String, [u64; 3]>::new();
-        self.graph.take_edges(
-            |_| true,
-            |edge| {
-                let folded = matches!(contexts[edge.callee.0 as usize].origin, Origin::Call { caller, .. } if caller != edge.caller);
-                let sum = sums.entry(paths[edge.callee.0 as usize].clone() + if folded { "*" } else { "" }).or_default();
-                *sum = [sum[0] + edge.calls, sum[1] + edge.inclusive[0], sum[2] + edge.inclusive[1]];
-            },
-        );
+        for (caller, callee, costs) in edges {
+            let origin = contexts[callee.0 as usize].origin;
+            let folded = matches!(origin, Origin::Call { caller: first, .. } if first != caller);
+            let sum = sums
+                .entry(paths[callee.0 as usize].clone() + if folded { "*" } else { "" })
+                .or_default();
+            *sum = std::array::from_fn(|column| sum[column] + costs[column]);
+        }
         sums.iter()
             .map(|(path, [calls, work, misses])| format!("{path} {calls} {work} {misses}"))
             .collect()
     }
 }
 
-const ROOMY: Limits = Limits { depth: 100, bytes: 1 << 20 };
-
 fn check(script: &str, expected: &[&str]) {
-    assert_eq!(Guest::new(ROOMY).run(script).calls(), expected);
+    assert_eq!(Guest::new(Limits::default()).run(script).calls(), expected);
 }
 
 #[test]
@@ -123,11 +124,11 @@ fn a_tail_call_ends_with_its_caller() {
 }
 
 #[test]
-fn recursion_folds_and_each_call_sums_its_own_cost() {
-    check(
-        "a@90 a@80 a@70 a@60 1 ! <60 <70 <80 <90",
-        &["m 1 1 1", "ma 1 1 1", "maa 1 1 1", "maa* 2 2 2"],
-    );
+fn only_deep_recursion_folds_and_each_call_sums_its_own_cost() {
+    let script = "a@90 a@80 a@70 a@60 1 ! <60 <70 <80 <90";
+    check(script, &["m 1 1 1", "ma 1 1 1", "maa 1 1 1", "maaa 1 1 1", "maaaa 1 1 1"]);
+    let calls = Guest::new(Limits { depth: 2, ..Limits::default() }).run(script).calls();
+    assert_eq!(calls, ["m 1 1 1", "ma 1 1 1", "maa 1 1 1", "maa* 2 2 2"]);
 }
 
 #[test]
@@ -153,26 +154,29 @@ fn a_coroutine_costs_only_its_own_stack() {
 
 #[test]
 fn a_loop_of_tail_calls_keeps_the_stack_short() {
-    let mut guest = Guest::new(ROOMY);
+    let mut guest = Guest::new(Limits::default());
     guest.run("a@90").run(&">b 1 >a ".repeat(10_000));
-    assert!(guest.strand.depth() < 300);
+    assert!(guest.shadow.depth() < 300);
     let calls = guest.run("<90 1").calls();
     assert_eq!(calls[..2], ["m 1 10001 0", "ma 1 10000 0"]);
 }
 
 #[test]
-fn paths_past_the_depth_limit_share_a_context() {
+fn without_memory_the_paths_to_a_function_share_a_context() {
     let script = "a@90 c@80 1 <80 <90 b@90 c@80 2 <80 <90";
-    let calls = Guest::new(Limits { depth: 2, ..ROOMY }).run(script).calls();
-    assert_eq!(calls, ["?c 2 3 0", "m 1 3 0", "ma 1 1 0", "mb 1 2 0"]);
+    let calls = Guest::new(Limits { bytes: 0, ..Limits::default() }).run(script).calls();
+    assert_eq!(calls, ["?a 1 1 0", "?b 1 2 0", "?c 2 3 0", "?m 1 3 0"]);
 }
 
 #[test]
-fn when_memory_is_short_a_sampled_path_still_gets_its_contexts() {
-    let mut guest = Guest::new(ROOMY);
-    guest.graph.set_memory(ROOMY.bytes, ROOMY.bytes);
-    guest.run("a@90 b@80 1");
-    guest.graph.sample(&mut guest.strand);
-    let calls = guest.run("2 <80 b@80 4 <80 <90").calls();
-    assert_eq!(calls, ["?a 1 1 0", "?b 1 1 0", "m 1 7 0", "ma 0 6 0", "mab 1 6 0"]);
+fn a_worker_s_paths_hang_from_its_parent_and_its_calls_do_not() {
+    let mut guest = Guest::new(Limits::default());
+    guest.run("a@90 1");
+    let parent = guest.graph.place(&mut guest.shadow);
+    guest.run("[88 +w@80 2");
+    guest.graph.set_parent(&mut guest.shadow, Some(parent), false);
+    guest.run("b@70 4 <70");
+    guest.graph.set_parent(&mut guest.shadow, None, false);
+    let calls = guest.run("8").calls();
+    assert_eq!(calls, ["m 1 1 0", "ma 1 1 0", "maw* 0 4 0", "mawb 1 4 0", "w 1 10 0"]);
 }

@@ -6,8 +6,10 @@
 //! up to date only when such an event happens. A frame is `marked` once the copy has been told of
 //! it, and all frames below a marked one are marked.
 
-use crate::contexts::Mode;
 use crate::edges::EdgeId;
+use crate::entries::Mode;
+use crate::paths::PathId;
+use crate::samples::Interval;
 use crate::switching::Switch;
 use crate::{ContextId, FunctionId, Site};
 
@@ -62,7 +64,7 @@ pub(crate) struct SavedFrame {
     pub function: FunctionId,
 }
 
-pub struct Strand {
+pub struct ShadowStack {
     /// Index 0 stands for the root; those past `depth` are spare.
     pub(crate) frames: Vec<Frame>,
     pub(crate) depth: usize,
@@ -80,9 +82,18 @@ pub struct Strand {
     pub(crate) announced: Vec<EdgeId>,
     /// No frame up to this depth has been announced since `charged` was brought up to date.
     pub(crate) unchanged: usize,
+    /// The paths to the announced frames, from depth 1, in this `generation` of the tree.
+    pub(crate) paths: Vec<PathId>,
+    pub(crate) generation: u64,
+    /// No frame up to this depth has been announced since `paths` was brought up to date.
+    pub(crate) unchanged_paths: usize,
+    /// The next sample, by the first of the totals.
+    pub(crate) interval: Option<Interval>,
+    /// The place in another thread that this one works for.
+    pub(crate) parent: Option<ContextId>,
 }
 
-impl Strand {
+impl ShadowStack {
     pub(crate) fn new(mode: Mode, root: ContextId, events: usize) -> Self {
         let mut frames = vec![Frame::default(); 64];
         frames[0] = Frame::new(BOTTOM, EdgeId::default(), root);
@@ -98,6 +109,11 @@ impl Strand {
             charged: Vec::new(),
             announced: Vec::new(),
             unchanged: 0,
+            paths: Vec::new(),
+            generation: 0,
+            unchanged_paths: 0,
+            interval: None,
+            parent: None,
         }
     }
 
@@ -131,6 +147,17 @@ impl Strand {
         }
         self.announced[depth - 1] = EdgeId(edge);
         self.unchanged = self.unchanged.min(depth - 1);
+        self.unchanged_paths = self.unchanged_paths.min(depth - 1);
+    }
+
+    /// Marks and announces the frames that are new. Generated code must have none in its log.
+    pub(crate) fn announce_open_frames(&mut self) {
+        for depth in (1..=self.depth).rev() {
+            if !self.frames[depth].mark() {
+                break;
+            }
+            self.announce(depth, self.frames[depth].edge().0);
+        }
     }
 
     /// Where the top frame's return address is; zero while a switch of stacks is in doubt.

@@ -1,0 +1,111 @@
+//! Weights samples so that they agree with what is known exactly.
+//!
+//! Two kinds of total are exact: each shared context's own cost, and the inclusive cost of each
+//! function and of each call into its outermost frame. The samples are *raked* (iterative
+//! proportional fitting): those that a total covers are scaled to it, for one total after another,
+//! and again until nothing is far off. Own costs come last, and so hold exactly. They also undo part
+//! of each round, which makes progress slow, so a round starts with the last one's step (momentum).
+
+use std::ops::Range;
+
+/// The rounds are as many as it takes to bring every function within this share of the run...
+const GOOD_ENOUGH: f64 = 0.001;
+/// ...but within these bounds. The first ones are for the many small totals.
+const ROUNDS: Range<usize> = 3..30;
+/// A total is left alone if it is this near, both as a share of the run and as a share of itself.
+const NEAR_OF_RUN: f64 = 0.0002;
+const NEAR_OF_ITSELF: f64 = 0.05;
+/// No sample is scaled to nothing: it may be the only one that its context has.
+const LEAST_FACTOR: f64 = 1e-4;
+
+/// The samples, numbered so that those under any one path are consecutive.
+pub(crate) struct Design {
+    /// Each sample's shared context, numbered from 0.
+    pub strata: Vec<u32>,
+    /// The samples that each total covers, in order of total.
+    pub covered: Vec<(u32, Range<u32>)>,
+    /// The totals from this one on are those of functions.
+    pub first_function: u32,
+}
+
+/// The exact totals of one event.
+pub(crate) struct Targets {
+    /// By stratum.
+    pub own: Vec<f64>,
+    /// By total, less what ran in contexts that are not shared.
+    pub inclusive: Vec<f64>,
+    pub run: f64,
+}
+
+impl Design {
+    pub(crate) fn rake(&self, weights: &mut [f64], targets: &Targets) {
+        let mut before = vec![0.0; weights.len() + 1];
+        let (mut last, mut last_error) = (weights.to_vec(), f64::INFINITY);
+        for round in 0..=ROUNDS.end {
+            self.scale_strata(weights, &targets.own);
+            for (index, weight) in weights.iter().enumerate() {
+                before[index + 1] = before[index] + weight;
+            }
+            let (mut wrong, mut worst, mut squares) = (Vec::new(), 0.0_f64, 0.0);
+            for ranges in self.covered.chunk_by(|a, b| a.0 == b.0) {
+                let (total, target) = (ranges[0].0, targets.inclusive[ranges[0].0 as usize]);
+                let sum = |(_, it): &(u32, Range<u32>)| {
+                    before[it.end as usize] - before[it.start as usize]
+                };
+                let error = (ranges.iter().map(sum).sum::<f64>() - target).abs();
+                let is_function = total >= self.first_function;
+                if is_function {
+                    (worst, squares) = (worst.max(error), squares + error * error);
+                }
+                let mut near = targets.run * NEAR_OF_RUN;
+                if round < ROUNDS.start {
+                    near = near.min(target * NEAR_OF_ITSELF).max(0.5);
+                }
+                // Calls can ask for more than the samples allow, so functions have the last word.
+                if error > near && (is_function || round < ROUNDS.end / 2) {
+                    wrong.push((ranges, target));
+                }
+            }
+            let is_done = round >= ROUNDS.start && worst <= targets.run * GOOD_ENOUGH;
+            if is_done || round == ROUNDS.end || wrong.is_empty() {
+                return;
+            }
+            wrong.into_iter().for_each(|(ranges, target)| scale(weights, ranges, target));
+            self.scale_strata(weights, &targets.own);
+            let has_momentum =
+                squares < std::mem::replace(&mut last_error, squares) && round >= ROUNDS.start;
+            for (weight, last) in weights.iter_mut().zip(&mut last) {
+                let step = *weight / std::mem::replace(last, *weight);
+                *weight *= if has_momentum { step.clamp(0.5, 2.0) } else { 1.0 };
+            }
+        }
+    }
+
+    /// A stratum that has no cost keeps a trace of weight, in the proportions that it had.
+    pub(crate) fn scale_strata(&self, weights: &mut [f64], own: &[f64]) {
+        let mut factors = vec![0.0; own.len()];
+        for (&stratum, weight) in self.strata.iter().zip(&*weights) {
+            factors[stratum as usize] += weight;
+        }
+        for (factor, own) in factors.iter_mut().zip(own) {
+            *factor = own.max(LEAST_FACTOR) / *factor;
+        }
+        for (&stratum, weight) in self.strata.iter().zip(weights) {
+            *weight = (*weight * factors[stratum as usize]).max(1e-30);
+        }
+    }
+}
+
+fn scale(weights: &mut [f64], ranges: &[(u32, Range<u32>)], target: f64) {
+    let spans = || ranges.iter().map(|(_, it)| it.start as usize..it.end as usize);
+    let sum: f64 = spans().map(|span| sum(&weights[span])).sum();
+    let factor = (target / sum).clamp(LEAST_FACTOR, 1.0 / LEAST_FACTOR);
+    spans().for_each(|span| weights[span].iter_mut().for_each(|it| *it *= factor));
+}
+
+/// In several lanes, since the order of a sum of floats is not the compiler's to change.
+fn sum(values: &[f64]) -> f64 {
+    let (chunks, rest) = values.as_chunks::<8>();
+    let lanes = chunks.iter().fold([0.0; 8], |sums, it| std::array::from_fn(|i| sums[i] + it[i]));
+    lanes.iter().chain(rest).sum()
+}

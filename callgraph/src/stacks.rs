@@ -1,0 +1,235 @@
+//! From a thread's shadow stack to its path: for a sample, a witness, a hot path that is to get
+//! counters of its own, a place that a tool asks about, and a worker that runs for another thread.
+
+use crate::edges::EdgeId;
+use crate::paths::PathId;
+use crate::samples::{Sample, Sampler, Witness};
+use crate::{CallGraph, ContextId, ShadowStack};
+
+/// A path may get counters of its own once this many samples have ended on it.
+const HOT: u8 = 3;
+/// Each time the run doubles in length, hot paths get this fraction of the first budget...
+const BUDGET_PER_DOUBLING: usize = 8;
+/// ...until they have had this many times the budget.
+const MOST_BUDGETS: usize = 4;
+/// The most frames that one sample gives counters, and the most that it moves to do so.
+const PROMOTED_PER_SAMPLE: usize = 32;
+const MOVED_PER_SAMPLE: usize = 4096;
+/// The innermost frames that a place keeps when there is no room for whole paths. Each time that
+/// as many contexts again are taken up it keeps half as many, down to the least.
+const FRAMES_OF_PLACE: usize = 16;
+const LEAST_FRAMES_OF_PLACE: usize = 2;
+
+/// What may be spent on call paths.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Recursion deeper than this is folded, where that loses no call. So is shallower recursion,
+    /// once the samples outgrow their nodes.
+    pub depth: u32,
+    /// Memory for counting the first paths exactly.
+    pub bytes: usize,
+    /// The most samples that are kept. At least half as many stand for a run.
+    pub samples: usize,
+    /// The work between samples at first, in the unit of the first event.
+    pub first_interval: u64,
+    /// The nodes of the tree that samples may keep in a small program, and those that places may.
+    pub nodes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { depth: 512, bytes: 4 << 20, samples: 1 << 15, first_interval: 4096, nodes: 1 << 16 }
+    }
+}
+
+/// What the graph keeps in order to find paths.
+pub(crate) struct Stacks {
+    pub sampler: Sampler,
+    /// Some collected cost has run in a shared context, so sampling has begun.
+    is_sampling: bool,
+    /// The memory that hot paths may still take.
+    credit: isize,
+    /// The contexts that were made for places.
+    places: usize,
+    limits: Limits,
+}
+
+impl Stacks {
+    pub(crate) fn new(limits: Limits, events: usize) -> Self {
+        let credit = (limits.bytes / BUDGET_PER_DOUBLING) as isize;
+        Self {
+            sampler: Sampler::new(limits, events),
+            is_sampling: false,
+            credit,
+            places: 0,
+            limits,
+        }
+    }
+}
+
+impl CallGraph {
+    /// How much more the thread may add to its first total before [`Self::sample`] is due.
+    #[inline]
+    pub fn until_sample(&mut self, stack: &mut ShadowStack) -> Option<u64> {
+        if !self.stacks.is_sampling || !stack.mode.collecting {
+            return None;
+        }
+        let now = stack.totals[0];
+        let interval = stack.interval.get_or_insert_with(|| self.stacks.sampler.interval_from(now));
+        Some(interval.due.saturating_sub(now))
+    }
+
+    /// Takes a sample if one is due. The frames must not have changed since it fell due, and every
+    /// lazy event must have been charged. `address` is where the thread is in its function.
+    #[inline]
+    pub fn sample(&mut self, stack: &mut ShadowStack, address: impl FnOnce() -> u64) {
+        if self.until_sample(stack) == Some(0) {
+            self.take_sample(stack, address());
+        }
+    }
+
+    #[inline(never)]
+    fn take_sample(&mut self, stack: &mut ShadowStack, address: u64) {
+        let Some(interval) = &mut stack.interval else { return };
+        let (count, weight) = self.stacks.sampler.pass(interval, stack.totals[0]);
+        let limits = self.stacks.limits;
+        let earned = count * 2 * limits.bytes / BUDGET_PER_DOUBLING / limits.samples;
+        self.stacks.credit += earned as isize;
+        if !self.contexts.is_sampled(self.context(stack)) {
+            return;
+        }
+        stack.announce_open_frames();
+        let path = self.path(stack, stack.depth);
+        self.stacks.sampler.samples.push(Sample { path, address, weight });
+        let hits = &mut self.contexts.paths.nodes[path.index()].hits;
+        *hits = hits.saturating_add(1);
+        let is_hot = *hits >= HOT;
+        let has_room =
+            self.stacks.credit > 0 && self.contexts.bytes() < MOST_BUDGETS * limits.bytes;
+        if is_hot && has_room && stack.switch.is_none() {
+            let before = self.contexts.bytes();
+            self.promote(stack);
+            self.stacks.credit -= (self.contexts.bytes() - before) as isize;
+        }
+    }
+
+    /// Gives the stack's outermost shared frames contexts of their own, from now on.
+    fn promote(&mut self, stack: &mut ShadowStack) {
+        let path_of = |graph: &Self, context| graph.contexts.get(context).path;
+        let frames = &stack.frames[1..=stack.depth];
+        let known = frames.partition_point(|it| path_of(self, ContextId(it.context)).is_some());
+        if stack.depth - known > MOVED_PER_SAMPLE {
+            return;
+        }
+        for (index, frame) in self.lift(stack, known).into_iter().enumerate() {
+            let edge = self.edge(stack, frame);
+            let (key, callee) = (self.edges.key(edge), self.contexts.get(self.edges.callee(edge)));
+            let parent = path_of(self, key.caller).filter(|_| index < PROMOTED_PER_SAMPLE);
+            if let (Some(parent), None) = (parent, callee.path) {
+                let path = self.contexts.paths.child(parent, key.site, callee.entry);
+                self.edges.add(key, self.contexts.running_on(path, false));
+                self.contexts.pages.forget_edges(key.caller);
+            }
+            self.push(stack, frame, false);
+        }
+    }
+
+    /// Tells of one occurrence, charged at `depth`, of an event that samples of work would miss.
+    #[inline]
+    pub fn note_rare_event(&mut self, stack: &mut ShadowStack, depth: usize, event: usize) {
+        match &mut self.stacks.sampler.series[event].gap {
+            0 => self.sample_rare_event(stack, depth, event),
+            gap => *gap -= 1,
+        }
+    }
+
+    #[inline(never)]
+    fn sample_rare_event(&mut self, stack: &mut ShadowStack, depth: usize, event: usize) {
+        let edge = stack.announced[..depth].last();
+        if edge.is_some_and(|&edge| self.contexts.is_sampled(self.edges.callee(edge))) {
+            let path = self.path(stack, depth);
+            self.stacks.sampler.add_to_series(event, path);
+        }
+    }
+
+    /// Notes the path to the frame at `depth`, whose edge has [no witness](crate::edges).
+    pub(crate) fn witness(&mut self, stack: &mut ShadowStack, depth: usize, edge: EdgeId) {
+        self.edges.set_needs_witness(edge, false);
+        stack.announce_open_frames();
+        let path = self.path(stack, depth);
+        self.stacks.sampler.witnesses.push(Witness { path, edge });
+        self.stacks.is_sampling = true;
+    }
+
+    /// A context that names the thread's stack now, and for the rest of the run.
+    pub fn place(&mut self, stack: &mut ShadowStack) -> ContextId {
+        stack.announce_open_frames();
+        self.place_at(stack, stack.depth, self.context(stack))
+    }
+
+    /// [`Self::place`] for a lazy event, which happened at `depth` in `context`.
+    #[inline]
+    pub fn place_at(
+        &mut self,
+        stack: &mut ShadowStack,
+        depth: usize,
+        context: ContextId,
+    ) -> ContextId {
+        if !self.contexts.is_sampled(context) {
+            return context;
+        }
+        let path = self.path(stack, depth);
+        self.contexts.paths.get(path).context().unwrap_or_else(|| self.new_place(path))
+    }
+
+    #[inline(never)]
+    fn new_place(&mut self, mut path: PathId) -> ContextId {
+        let (paths, before) = (&mut self.contexts.paths, self.contexts.all.len());
+        if let Some(halvings) = (self.stacks.places / self.stacks.limits.nodes).checked_sub(1) {
+            let kept = FRAMES_OF_PLACE.unbounded_shr(halvings as u32).max(LEAST_FRAMES_OF_PLACE);
+            let innermost: Vec<_> =
+                paths.frames(path).map(|(_, &node)| node).take(kept + 1).collect();
+            if innermost.len() > kept {
+                let root = paths.root(None, innermost[kept - 1].entry);
+                let callees = innermost[..kept - 1].iter().rev();
+                path = callees.fold(root, |path, node| paths.child(path, node.site, node.entry));
+            }
+        }
+        let context = self.contexts.of_path(path);
+        self.stacks.places += self.contexts.all.len() - before;
+        context
+    }
+
+    /// From now on the thread's paths hang from a [place](Self::place) in another thread, for which
+    /// it works, or with `None` from nothing. The calls and their inclusive costs are not affected.
+    /// `count_top` moves the top frame's call too.
+    pub fn set_parent(
+        &mut self,
+        stack: &mut ShadowStack,
+        parent: Option<ContextId>,
+        count_top: bool,
+    ) {
+        if std::mem::replace(&mut stack.parent, parent) != parent {
+            self.change_root(stack, count_top);
+        }
+    }
+
+    /// The path to the announced frame at `depth`. Only the frames that are new cost any time.
+    fn path(&mut self, stack: &mut ShadowStack, depth: usize) -> PathId {
+        self.stacks.sampler.make_room(&mut self.contexts);
+        let generation = self.contexts.paths.generation;
+        let is_current = std::mem::replace(&mut stack.generation, generation) == generation;
+        let unchanged = std::mem::replace(&mut stack.unchanged_paths, usize::MAX);
+        stack.paths.truncate(if is_current { unchanged } else { 0 });
+        let root = self.contexts.get(ContextId(stack.frames[0].context)).path;
+        let mut path = stack.paths.last().copied().or(root).expect("a sampled stack has a path");
+        for &edge in stack.announced[..depth].iter().skip(stack.paths.len()) {
+            let callee = self.contexts.get(self.edges.callee(edge));
+            path = callee.path.unwrap_or_else(|| {
+                self.contexts.paths.child(path, self.edges.key(edge).site, callee.entry)
+            });
+            stack.paths.push(path);
+        }
+        stack.paths[depth - 1]
+    }
+}
