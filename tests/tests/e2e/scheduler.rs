@@ -50,3 +50,40 @@ fn on_fewer_cores_than_threads() {
     no_step_starves(&["--cores=1"]);
     no_step_starves(&["--deterministic", "--cores=2"]);
 }
+
+#[test]
+fn a_vfork_child_outlives_the_exit_the_death_and_the_exec_of_its_parent() {
+    let text = r#"
+        #include <pthread.h>
+        #include <signal.h>
+        #include <unistd.h>
+        volatile int has_started;
+        void *spawn(void *unused) {
+            if (vfork() == 0) {
+                has_started = 1;
+                usleep(50000);
+                execlp("echo", "echo", "child", NULL);
+            }
+            for (;;) pause();
+        }
+        int main(int count, char **arguments) {
+            pthread_create(&(pthread_t){0}, 0, spawn, 0);
+            while (!has_started) usleep(100);
+            if (arguments[1][0] == 'k') raise(SIGTERM);
+            if (arguments[1][0] == 'e') execlp("true", "true", NULL);
+            _exit(3);
+        }
+    "#;
+    let program = Source::text("orphan.c", text).flags("-pthread").build();
+    for mode in ["--cache-sim=no", "--deterministic", "--cores=2"] {
+        for (how, status) in [("quit", "3"), ("kill", "143"), ("exec", "0")] {
+            // The substitution waits for the child, which has the pipe too.
+            let script = r#"out=$("$@"); echo $out $?"#;
+            let dir = Scratch::new();
+            let mut shell = dir.command("sh");
+            shell.args(["-c", script, "sh"]).arg(dir.emul().get_program());
+            let finished = shell.args(["-q", mode]).arg(&program).arg(how).succeed();
+            assert_eq!(finished.stdout, format!("child {status}\n"), "{finished}");
+        }
+    }
+}

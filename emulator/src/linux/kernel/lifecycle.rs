@@ -27,24 +27,6 @@ impl Kernel<'_> {
         }
     }
 
-    /// Called once a vfork child's process exists.
-    pub(super) fn vfork_child_started(
-        &mut self,
-        id: ThreadId,
-        host_pid: i32,
-        set_tid: GuestAddr,
-        clears_handlers: bool,
-    ) {
-        let thread = &self.threads[id];
-        let pid = self.world.ids().bind(thread.tid, host_pid);
-        thread.process.pid.set(pid);
-        if clears_handlers {
-            thread.process.actions.borrow_mut().clear_handlers(thread.carrier);
-        }
-        self.set_tid(id, pid, set_tid);
-        self.scheduler.wake(id);
-    }
-
     /// In the child of a fork, where only the current thread is left.
     pub(in crate::linux) fn after_fork(&mut self, seed: u64) {
         self.threads.after_fork();
@@ -75,14 +57,19 @@ impl Kernel<'_> {
             || self.threads.count() - self.carriers.vfork_children().len() == 1
     }
 
-    /// Ends the current thread's process. That only returns in a vfork child.
+    /// Ends the current thread's process. If this returns, the thread does not run again.
     pub(in crate::linux) fn end_process(&mut self, ending: Ending) {
         let carrier = self.carrier();
         if carrier.is_vfork_child() {
             end_as(ending, carrier);
             self.remove_thread(self.threads.current_id());
-            return;
+        } else if !self.await_vfork_children(Some(ending)) {
+            self.end_own_process(ending);
         }
+    }
+
+    /// Ends the process that emul itself is in, at once.
+    pub(in crate::linux) fn end_own_process(&mut self, ending: Ending) {
         let carrier = host::current_carrier();
         let _ = signal::set_host_mask(carrier, SignalSet::ALL);
         self.threads.current().process.limits.borrow().lift(carrier);
@@ -97,13 +84,6 @@ impl Kernel<'_> {
         }
     }
 
-    /// vfork children cannot go on without the emul that runs them.
-    pub(in crate::linux) fn dismiss_vfork_children(&mut self) {
-        for id in self.carriers.vfork_children().collect::<Vec<_>>() {
-            self.remove_thread(id);
-        }
-    }
-
     /// Forgets a thread that has exited, or whose process is gone.
     pub(in crate::linux) fn remove_thread(&mut self, id: ThreadId) {
         self.cancel_wait(id);
@@ -114,6 +94,9 @@ impl Kernel<'_> {
             for traced in self.threads.iter_mut().filter(|other| other.tracer == Some(id)) {
                 traced.tracer = None;
                 self.scheduler.resume(traced.id);
+            }
+            if self.carriers.vfork_children().all(|child| child == id) {
+                self.last_vfork_child_left();
             }
         }
         if thread.tid == thread.process.pid.get() && !thread.carrier.is_vfork_child() {

@@ -7,6 +7,7 @@ mod calls;
 mod deterministic;
 mod lifecycle;
 mod signals;
+mod vfork;
 mod waiting;
 
 use std::cell::RefCell;

@@ -10,7 +10,7 @@ use crate::{Ending, GuestAddr, ProcessEvent};
 impl Kernel<'_> {
     /// Acts on every signal that the current thread can take now. That may end the thread.
     pub(in crate::linux) fn deliver_signals(&mut self) {
-        while self.threads.get(self.threads.current_id()).is_some() {
+        while self.scheduler.can_run(self.threads.current_id()) {
             let Thread { signals, carrier, .. } = self.threads.current_mut();
             if let Some(info) = signals.next(|| carrier.take_signal()) {
                 self.act_on(info);

@@ -47,6 +47,7 @@ impl Kernel<'_> {
             match cause {
                 Cause::Sleep { .. } => self.wake(id, Ok(0)),
                 Cause::Poll => self.retry_poll(id, true),
+                Cause::VforkChildren { ending } => self.stop_awaiting_vfork_children(id, ending),
                 Cause::Futex { .. } => self.wake(id, Err(Errno::ETIMEDOUT)),
             }
         }
@@ -61,6 +62,7 @@ impl Kernel<'_> {
         }
         match (self.scheduler.state(id), carrier.caught_signal()) {
             (State::Runnable | State::Waiting(_), None) => {}
+            (State::Waiting(Wait { cause: Cause::VforkChildren { ending: Some(_) }, .. }), _) => {}
             (State::Runnable, Some(_)) => self.scheduler.signalled(id),
             (State::Waiting(wait), Some(signal)) => self.interrupt(id, wait, signal),
             (State::InKernel, _) => {

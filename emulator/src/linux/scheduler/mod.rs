@@ -315,6 +315,15 @@ impl Scheduler {
         Some((id, wait.cause))
     }
 
+    /// Makes a waiting thread's deadline pass now.
+    pub(super) fn expire(&mut self, id: ThreadId) {
+        self.cancel_deadline(id);
+        if let State::Waiting(wait) = &mut self.queue[id].state {
+            wait.deadline = Some(0);
+            self.deadlines.insert((0, id));
+        }
+    }
+
     /// A signal has come for a runnable thread.
     pub(super) fn signalled(&mut self, id: ThreadId) {
         if let Some(cores) = &mut self.cores {

@@ -1,7 +1,7 @@
 //! Whether a thread can run, and if not, what it waits for.
 
-use crate::GuestAddr;
 use crate::linux::clock::Instant;
+use crate::{Ending, GuestAddr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::linux) enum State {
@@ -33,6 +33,8 @@ pub(in crate::linux) enum Cause {
     Futex { address: GuestAddr, restart: Restart },
     /// For descriptors or signals, in a deterministic run.
     Poll,
+    /// For the vfork children to leave, before the process ends in this way, or else calls `exec`.
+    VforkChildren { ending: Option<Ending> },
 }
 
 /// Whether a wait goes on after a signal handler has run.
@@ -49,6 +51,7 @@ impl Cause {
         match self {
             Self::Futex { restart, .. } => restart,
             Self::Sleep { .. } | Self::Poll => Restart::Never,
+            Self::VforkChildren { .. } => Restart::Always,
         }
     }
 }

@@ -53,6 +53,9 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
     let view = kernel.foreign_view();
     let name = request.name(view);
     let reason = request.reason_to_run_natively(view, &name, &kernel.launch)?;
+    if kernel.await_vfork_children(None) {
+        return Ok(Progress::Blocked);
+    }
     let error = match kernel.executor.plan_exec(&name, &arguments, reason.is_none()) {
         ExecPlan::Follow(own_arguments) if reason.is_none() => {
             follow(kernel, &request, name, own_arguments, arguments)
@@ -278,7 +281,6 @@ fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno
         }
         kernel.report_open_waits();
         kernel.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
-        kernel.dismiss_vfork_children();
         // What arrived meanwhile goes to the new program. Handling it here and starting again
         // would never end under a fast timer.
         let pending = host::pending_signals(carrier).unwrap_or_default();

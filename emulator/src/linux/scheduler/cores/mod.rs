@@ -272,6 +272,7 @@ impl Cores {
             State::InKernel | State::Starting { .. } => (Activity::InKernel, None),
             State::Waiting(Wait { cause, deadline }) => match cause {
                 Cause::Sleep { .. } => (Activity::Sleeping, deadline),
+                Cause::VforkChildren { .. } => (Activity::InKernel, None),
                 Cause::Poll => (Activity::InKernel, deadline),
                 Cause::Futex { address, .. } => (Activity::AtFutex(address), deadline),
             },
