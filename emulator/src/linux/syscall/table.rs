@@ -43,6 +43,7 @@ pub(super) fn describe(call: &Call) -> Spec {
         exit => may_block(super::exit::exit),
         exit_group => may_block(super::exit::exit_group),
         wait4 => may_block(tracing::wait4).ids(&[0]),
+        waitid if call.int(3) & libc::WNOHANG != 0 => own().ids(&[1]),
         waitid => blocking().ids(&[1]),
         ptrace => may_block(tracing::ptrace).ids(&[1]),
         pidfd_open => blocking().ids(&[0]),
@@ -162,6 +163,7 @@ pub(super) fn describe(call: &Call) -> Spec {
         read | readv | pread64 | preadv | write | writev | pwrite64 | pwritev => {
             may_block(descriptors::transfer).descriptors(&[0])
         }
+        flock if call.int(1) & (libc::LOCK_NB | libc::LOCK_UN) != 0 => own().descriptors(&[0]),
         preadv2 | pwritev2 | flock | fsync | fdatasync | ftruncate | fallocate => {
             blocking().descriptors(&[0])
         }
@@ -179,6 +181,8 @@ pub(super) fn describe(call: &Call) -> Spec {
         pipe | pipe2 | fadvise64 => anywhere(),
 
         // Sockets.
+        recvfrom | sendto if call.int(3) & libc::MSG_DONTWAIT != 0 => own(),
+        recvmsg | sendmsg if call.int(2) & libc::MSG_DONTWAIT != 0 => own(),
         recvfrom | recvmsg | sendto | sendmsg | accept | accept4 => {
             may_block(descriptors::transfer)
         }

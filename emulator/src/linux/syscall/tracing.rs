@@ -33,7 +33,12 @@ pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
 pub(super) fn wait4(kernel: &mut Kernel, call: &Call) -> Outcome {
     let tracer = Some(kernel.threads.current_id());
     if traced_thread(kernel, call.int(0)).is_none_or(|id| kernel.threads[id].tracer != tracer) {
-        return kernel.forward(call);
+        let only_looks = call.int(2) & libc::WNOHANG != 0;
+        return if only_looks {
+            kernel.call_own(call).map(Progress::Done)
+        } else {
+            kernel.forward(call)
+        };
     }
     if call.arguments[1] != 0 {
         kernel.memory.write_u32(call.address(1), libc::W_STOPCODE(libc::SIGSTOP) as u32)?;
