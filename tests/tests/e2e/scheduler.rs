@@ -1,8 +1,11 @@
 //! No thread and no signal is starved, whatever the other threads do.
 
+use std::io::Read;
+use std::process::Stdio;
 use std::time::Duration;
 
 use emul_tests::{Run, Scratch, Source};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::seeds::seeds;
 
@@ -86,4 +89,36 @@ fn a_vfork_child_outlives_the_exit_the_death_and_the_exec_of_its_parent() {
             assert_eq!(finished.stdout, format!("child {status}\n"), "{finished}");
         }
     }
+}
+
+#[test]
+fn a_signal_gets_past_a_thread_whose_output_nobody_reads() {
+    let text = r#"
+        #include <pthread.h>
+        #include <signal.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        char flood[1 << 20];
+        void *writer(void *unused) { for (;;) write(1, flood, sizeof flood); }
+        void quit(int signal) { _exit(7); }
+        int main(void) {
+            signal(SIGTERM, quit);
+            pthread_create(&(pthread_t){0}, 0, writer, 0);
+            for (;;) pause();
+        }
+    "#;
+    let program = Source::text("flood.c", text).flags("-pthread").build();
+    let dir = Scratch::new();
+    let mut emul = dir.emul();
+    emul.arg("--deterministic").arg(program).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = emul.spawn().unwrap();
+    let mut output = child.stdout.take().unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    let has_ended = (0..600).any(|_| {
+        std::thread::sleep(Duration::from_millis(100));
+        child.try_wait().unwrap().is_some()
+    });
+    drop(output);
+    assert_eq!((has_ended, child.wait().unwrap().code()), (true, Some(7)));
 }

@@ -83,7 +83,7 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
         return kernel.forward(call);
     }
     if kernel.world.determinism().is_some_and(|it| it.completes_in_place(call)) {
-        return kernel.call_own(call).map(Progress::Done);
+        return kernel.forward_before_others_run(call);
     }
     let descriptor = call.arguments[0];
     let status = FileStatus::of(call.int(0))?;

@@ -79,6 +79,7 @@ impl Kernel<'_> {
         if let Some(deadline) = deadline.filter(|_| result == Err(Errno::ETIMEDOUT)) {
             let can_run = |other: &Thread| other.id != id && self.scheduler.can_run(other.id);
             if self.clock().now() < deadline && self.threads.iter().any(can_run) {
+                self.note_leak("a timeout that passes in real time");
                 return Err(RESTART);
             }
             self.scheduler.has_waited_until(id, deadline);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use syscalls::Sysno;
 
 use crate::linux::call::Call;
-use crate::linux::clock::Instant;
-use crate::linux::kernel::Kernel;
+use crate::linux::clock::{Instant, NANOSECONDS};
+use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::scheduler::{Cause, State, Wait};
 use crate::linux::thread::Thread;
 use crate::linux::{host, procfs};
@@ -53,6 +53,35 @@ impl Kernel<'_> {
             self.carriers.vfork_children().map(|id| &self.threads[id]).chain(self.threads.iter());
         let carriers: Vec<_> = threads.map(|thread| thread.carrier).collect();
         carriers.into_iter().for_each(|carrier| self.attend(carrier));
+    }
+
+    /// Passes on a write to the standard output or error, and keeps the other threads from running
+    /// until it is done. They do run if one of them gets a signal, or if the reader seems to be
+    /// waiting for them.
+    pub(in crate::linux) fn forward_before_others_run(&mut self, call: &Call) -> Outcome {
+        const PATIENCE: u64 = 10 * NANOSECONDS;
+        let (own, Ok(spare)) = (self.carrier(), self.carriers.spare()) else {
+            return self.call_own(call).map(Progress::Done);
+        };
+        let signalled = |kernel: &Self| {
+            let others = kernel.threads.iter().filter(|thread| thread.carrier != own);
+            others.filter(|thread| thread.carrier.caught_signal().is_some()).count()
+        };
+        let (before, end) = (signalled(self), host::monotonic_time() + PATIENCE);
+        own.post(&self.host_call(call));
+        loop {
+            spare.set_alarm(end);
+            host::park();
+            self.carriers.take_news().into_iter().for_each(|carrier| self.attend(carrier));
+            if let Some(result) = own.take_result() {
+                return result.map(Progress::Done);
+            }
+            if signalled(self) > before || host::monotonic_time() >= end {
+                self.note_leak("how fast its output is read");
+                self.scheduler.wait_in_kernel();
+                return Ok(Progress::Blocked);
+            }
+        }
     }
 
     /// The letter for what the host kernel is doing with a thread's carrier.
