@@ -122,3 +122,29 @@ fn a_signal_gets_past_a_thread_whose_output_nobody_reads() {
     drop(output);
     assert_eq!((has_ended, child.wait().unwrap().code()), (true, Some(7)));
 }
+
+#[test]
+fn a_deterministic_process_reaches_a_deadline_although_another_keeps_waking_it() {
+    let text = r#"
+        #include <time.h>
+        #include <unistd.h>
+        double now(void) {
+            struct timespec time;
+            clock_gettime(CLOCK_MONOTONIC, &time);
+            return time.tv_sec + time.tv_nsec / 1e9;
+        }
+        int main(void) {
+            int ticks[2];
+            pipe(ticks);
+            if (fork() == 0) {
+                close(ticks[0]);
+                for (;;) usleep(10000), write(ticks[1], "", 1);
+            }
+            close(ticks[1]);
+            for (double end = now() + 0.05; now() < end;)
+                if (read(ticks[0], &(char){0}, 1) != 1) return 1;
+        }
+    "#;
+    let program = Source::text("ticks.c", text).build();
+    Scratch::new().emul().arg("--deterministic").arg(program).succeed();
+}

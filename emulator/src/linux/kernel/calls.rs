@@ -93,6 +93,9 @@ impl Kernel<'_> {
         let repeatable =
             self.with_determinism(id, |it, caller| it.after_call(caller, &call, result));
         result = repeatable.unwrap_or(result);
+        if self.world.has_relatives() && self.are_others_waiting(id) {
+            self.catch_up_with_relatives();
+        }
         let thread = &mut self.threads[id];
         if result != Err(Errno::EINTR) {
             thread.signals.set_temporary_mask(None);

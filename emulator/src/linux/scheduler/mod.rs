@@ -95,15 +95,15 @@ impl Scheduler {
         self.queue.clock()
     }
 
-    /// Moves the simulated clock on, when no thread has anything to do until then.
+    /// Moves the simulated clock on, when no thread has anything to do until then. Those whose
+    /// waits have just ended move on with it.
     pub(super) fn jump_to(&mut self, instant: Instant) {
-        self.queue.jump_to(Clock::cycles_at(instant));
-    }
-
-    /// A thread has waited in the host kernel until `instant` on the simulated clock.
-    pub(super) fn has_waited_until(&mut self, id: ThreadId, instant: Instant) {
-        self.queue.catch_up(id, Clock::cycles_at(instant));
-        self.queue.advance_clock_to(self.queue[id].time);
+        let time = Clock::cycles_at(instant);
+        let running = self.turn.map(|turn| turn.thread).filter(|&id| self.can_run(id));
+        for id in self.queue.ready().chain(running).collect::<Vec<_>>() {
+            self.queue.catch_up(id, time);
+        }
+        self.queue.jump_to(time);
     }
 
     pub(super) fn state(&self, id: ThreadId) -> State {

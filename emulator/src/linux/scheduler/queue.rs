@@ -146,10 +146,6 @@ impl RunQueue {
         self.present = self.present.max(time);
         self.clock.advance_to(time);
     }
-
-    pub(super) fn advance_clock_to(&mut self, time: u64) {
-        self.clock.advance_to(time);
-    }
 }
 
 impl Index<ThreadId> for RunQueue {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use syscalls::Sysno;
@@ -13,7 +14,7 @@ use crate::ThreadId;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::call::Call;
 use crate::linux::clock::{Clock, Instant};
-use crate::linux::host::FileStatus;
+use crate::linux::host::{self, FileStatus};
 use crate::linux::procfs;
 use crate::linux::random::Random;
 
@@ -46,6 +47,10 @@ pub(in crate::linux) struct Determinism {
     pub(super) watches_outside: bool,
     /// What has reached the guest that differs from run to run, until that is reported.
     leaks: Vec<&'static str>,
+    /// Some leak has been reported.
+    may_vary: bool,
+    /// The real time since which the process may have been waiting without its clock moving.
+    waiting_since: u64,
 }
 
 impl Determinism {
@@ -99,6 +104,40 @@ impl Determinism {
         self.timers.take_expiry(clock, |signal, thread| {
             procfs::pending_signals(thread.map(|tid| self.identities.to_host(tid))).contains(signal)
         })
+    }
+}
+
+/// Time among the processes of a run.
+///
+/// Each has its own clock, which stands still while it waits. So one that keeps being woken by
+/// another would never reach a deadline, and would not see time pass while the other sleeps. Once
+/// its counts may vary anyway, its waits therefore take their real length, as far as some process
+/// has got by waiting for a deadline.
+impl Determinism {
+    pub(in crate::linux) fn allow_variation(&mut self) {
+        self.may_vary = true;
+    }
+
+    /// The process has just been busy.
+    pub(super) fn restart_wait(&mut self) {
+        self.waiting_since = host::monotonic_time();
+    }
+
+    /// The clock has jumped to a deadline.
+    pub(in crate::linux) fn has_waited_until(&mut self, deadline: Instant) {
+        self.restart_wait();
+        self.identities.latest_time().inspect(|latest| _ = latest.fetch_max(deadline, SeqCst));
+    }
+
+    /// When a wait that has just been ended from outside did end, if that is later than `now`.
+    pub(in crate::linux) fn end_of_wait(&mut self, now: Instant) -> Option<Instant> {
+        let latest = self.identities.latest_time()?.load(SeqCst);
+        if !self.may_vary || latest <= now {
+            return None;
+        }
+        let since = self.waiting_since;
+        self.restart_wait();
+        Some(latest.min(now + (self.waiting_since - since)))
     }
 }
 

@@ -8,6 +8,7 @@ use std::hash::BuildHasher;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::FxBuildHasher;
@@ -25,8 +26,10 @@ const FIRST_GUEST_ID: usize = 5_000_000;
 const GUEST_IDS: usize = 1 << 20;
 /// Where the table has the host's id for the first process of the run.
 const FIRST_PROCESS: usize = HOST_IDS + GUEST_IDS;
+/// Where it has the furthest that any process's clock has got by waiting.
+const LATEST_TIME: usize = FIRST_PROCESS + 1;
 /// The rest is the run's [`FileTable`].
-const FILES: usize = FIRST_PROCESS + 1;
+const FILES: usize = LATEST_TIME + 1;
 /// After this many ids that are in use, the next is taken regardless.
 const ATTEMPTS: usize = 16;
 /// The processes of an MPI job exchange their ids, but are separate runs.
@@ -75,6 +78,10 @@ impl Identities {
 
     pub(in crate::linux) fn are_simulated(&self) -> bool {
         self.0.is_some()
+    }
+
+    pub(super) fn latest_time(&self) -> Option<&AtomicU64> {
+        self.0.as_ref().map(|table| &table[LATEST_TIME])
     }
 
     pub(super) fn files(&self) -> Option<FileTable<'_>> {

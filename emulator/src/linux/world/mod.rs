@@ -65,8 +65,9 @@ impl World {
         }
     }
 
-    pub(super) fn before_call(&self, call: &Call, memory: &AddressSpace) {
+    pub(super) fn before_call(&mut self, call: &Call, memory: &AddressSpace) {
         if let Self::Deterministic(determinism) = self {
+            determinism.restart_wait();
             stored_ids::lend_host_ids(call, memory, &determinism.identities);
         }
     }

@@ -9,7 +9,7 @@ use syscalls::Errno;
 use super::Kernel;
 use crate::ThreadId;
 use crate::linux::call::Call;
-use crate::linux::clock::{from_timespec, to_timespec};
+use crate::linux::clock::{Instant, from_timespec, to_timespec};
 use crate::linux::host::{self, RESTART, SysResult};
 use crate::linux::thread::Thread;
 use crate::linux::world::{Caller, Determinism, FileSystem};
@@ -21,7 +21,8 @@ impl Kernel<'_> {
 
     /// Says that something that differs from run to run has reached the guest.
     pub(in crate::linux) fn note_leak(&mut self, source: &str) {
-        if self.is_deterministic() {
+        if let Some(determinism) = self.world.determinism_mut() {
+            determinism.allow_variation();
             self.note(&format!("counts may vary between runs: the program depends on {source}"));
         }
     }
@@ -77,13 +78,33 @@ impl Kernel<'_> {
     pub(super) fn account_for_deadline(&mut self, id: ThreadId, result: SysResult) -> SysResult {
         let deadline = self.world.determinism_mut().and_then(|it| it.take_deadline(id));
         if let Some(deadline) = deadline.filter(|_| result == Err(Errno::ETIMEDOUT)) {
-            let can_run = |other: &Thread| other.id != id && self.scheduler.can_run(other.id);
-            if self.clock().now() < deadline && self.threads.iter().any(can_run) {
+            if self.clock().now() < deadline && !self.are_others_waiting(id) {
                 self.note_leak("a timeout that passes in real time");
                 return Err(RESTART);
             }
-            self.scheduler.has_waited_until(id, deadline);
+            self.jump_to_deadline(deadline);
         }
         result
+    }
+
+    /// Whether no thread but this one can run.
+    pub(super) fn are_others_waiting(&self, id: ThreadId) -> bool {
+        let current = self.threads.current_id();
+        self.scheduler.ready_count() == 0 && (current == id || !self.scheduler.can_run(current))
+    }
+
+    fn jump_to_deadline(&mut self, deadline: Instant) {
+        self.scheduler.jump_to(deadline);
+        if let Some(determinism) = self.world.determinism_mut() {
+            determinism.has_waited_until(deadline);
+        }
+    }
+
+    /// Called when something outside has ended a wait in which no thread ran.
+    pub(super) fn catch_up_with_relatives(&mut self) {
+        let now = self.clock().now();
+        if let Some(end) = self.world.determinism_mut().and_then(|it| it.end_of_wait(now)) {
+            self.scheduler.jump_to(end);
+        }
     }
 }

@@ -128,11 +128,11 @@ impl Kernel<'_> {
                 if deadline.is_some() {
                     self.note_leak("whether something outside it happens before a timeout");
                 }
-                return;
+                return self.catch_up_with_relatives();
             }
         }
         if let Some(deadline) = deadline {
-            self.scheduler.jump_to(deadline);
+            self.jump_to_deadline(deadline);
         }
     }
 
