@@ -93,7 +93,7 @@ impl Thread {
     pub(super) fn restart_call(&mut self) {
         let registers = &mut self.registers;
         registers
-            .set_resume_address(registers.resume_address() - registers.call_instruction_size());
+            .set_program_counter(registers.program_counter() - registers.call_instruction_size());
         if registers.pending_call() == self.call {
             self.restart_at = Some(self.position());
         }
@@ -104,13 +104,13 @@ impl Thread {
         let position = self.position();
         let restarts = self.restart_at.take_if(|restart| *restart == position).is_some();
         if restarts {
-            self.registers.set_resume_address(position.0 + self.registers.call_instruction_size());
+            self.registers.set_program_counter(position.0 + self.registers.call_instruction_size());
         }
         restarts
     }
 
     fn position(&self) -> (GuestAddr, GuestAddr) {
-        (self.registers.resume_address(), self.registers.stack_address())
+        (self.registers.program_counter(), self.registers.stack_pointer())
     }
 }
 

@@ -106,6 +106,10 @@ impl AddressSpace {
         self.mappings.at(address.0).is_some_and(|(_, mapping)| mapping.shared)
     }
 
+    pub(super) fn after_fork(&mut self) {
+        self.lock_future_mappings(None);
+    }
+
     pub(super) fn plan(&self) -> &MemoryPlan {
         &self.plan
     }

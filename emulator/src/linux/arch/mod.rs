@@ -190,22 +190,14 @@ impl Registers {
         if matches!(self, Self::X86(_)) { 128 } else { 0 }
     }
 
-    pub(super) fn resume_address(&self) -> GuestAddr {
-        self.program_counter()
-    }
-
-    pub(super) fn set_resume_address(&mut self, address: GuestAddr) {
+    pub(super) fn set_program_counter(&mut self, address: GuestAddr) {
         match self {
             Self::X86(registers) => registers.rip = address,
             Self::Foreign(registers) => registers.pc = address,
         }
     }
 
-    pub(super) fn stack_address(&self) -> GuestAddr {
-        self.stack_pointer()
-    }
-
-    pub(super) fn set_stack_address(&mut self, address: GuestAddr) {
+    pub(super) fn set_stack_pointer(&mut self, address: GuestAddr) {
         match self {
             Self::X86(registers) => registers[Gpr::Rsp] = address.0,
             Self::Foreign(registers) => registers.general[registers.roles().stack] = address.0,

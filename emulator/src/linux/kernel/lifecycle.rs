@@ -34,7 +34,7 @@ impl Kernel<'_> {
         self.scheduler.after_fork();
         self.futexes.after_fork();
         self.world.after_fork(seed);
-        self.memory.lock_future_mappings(None);
+        self.memory.after_fork();
     }
 
     /// Marks a dying thread's robust mutexes, passes on its locks, and tells whoever joins it.

@@ -93,7 +93,7 @@ impl Kernel<'_> {
 
     fn enter_handler(&mut self, info: SignalInfo, action: Action) -> SysResult<()> {
         let Thread { signals, registers, .. } = self.threads.current_mut();
-        let interrupted_stack = registers.stack_address();
+        let interrupted_stack = registers.stack_pointer();
         let entry = signals.handler_entry(info, action, interrupted_stack, registers.red_zone());
         self.cpu.enter_handler(registers, &self.memory, &entry)?;
         signals.enter_handler(info.signal(), action);
@@ -114,7 +114,7 @@ impl Kernel<'_> {
         self.change_mask(saved.mask)?;
         let thread = self.threads.current_mut();
         let _ =
-            thread.signals.set_alternate_stack(saved.alternate_stack, registers.stack_address());
+            thread.signals.set_alternate_stack(saved.alternate_stack, registers.stack_pointer());
         thread.registers = registers;
         self.notify(ProcessEvent::SignalReturned);
         Ok(())

@@ -129,7 +129,7 @@ impl Request {
     fn adjust(&self, registers: &mut Registers) {
         registers.set_call_result(0);
         if self.stack.0 != 0 {
-            registers.set_stack_address(self.stack);
+            registers.set_stack_pointer(self.stack);
         }
         if self.has(CLONE_SETTLS) {
             registers.set_thread_pointer(self.thread_pointer);

@@ -26,7 +26,7 @@ pub(super) fn intercept(kernel: &mut Kernel, call: &Call) -> Option<Outcome> {
     }
     let architecture = thread.registers.audit_architecture();
     let identity = call.number | u64::from(architecture) << 32;
-    let address = thread.registers.resume_address().0;
+    let address = thread.registers.program_counter().0;
     let words = [&[identity, address], &call.arguments[..]].concat();
     let subject: Subject = std::array::from_fn(|half| (words[half / 2] >> (half % 2 * 32)) as u32);
     let verdict = thread.filters.judge(&subject);

@@ -55,10 +55,10 @@ pub(super) fn sigpending(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 pub(super) fn sigaltstack(kernel: &mut Kernel, call: &Call) -> SysResult {
     let Thread { signals, registers, .. } = kernel.threads.current_mut();
-    let old = signals.alternate_stack(registers.stack_address());
+    let old = signals.alternate_stack(registers.stack_pointer());
     if let Some(words) = kernel.memory.read_optional(call.address(0))? {
         signals
-            .set_alternate_stack(AlternateStack::from_words(words), registers.stack_address())?;
+            .set_alternate_stack(AlternateStack::from_words(words), registers.stack_pointer())?;
     }
     kernel.memory.write_optional(call.address(1), old.to_words()).map(|()| 0)
 }
