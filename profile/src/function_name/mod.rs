@@ -22,7 +22,7 @@ pub use signature::{bare_name, plain_name};
 const OPENMP: &str = " [OpenMP";
 
 /// A name without what changes from build to build: Rust's hashes, the suffixes of clones, symbol
-/// versions, a Fortran compiler's way of spelling modules, and V8's tiers.
+/// versions, a Fortran compiler's way of spelling modules, V8's tiers, and a script's folder.
 pub fn stable_name(name: &str) -> String {
     in_source_language(&without_build_marks(name), None).into_owned()
 }
@@ -50,6 +50,11 @@ pub fn is_script_function(name: &str) -> bool {
     ScriptFunction::of(name).is_some()
 }
 
+/// The file of such a function, if its name has one, and the line where it begins, or 0.
+pub fn script_source(name: &str) -> Option<(&str, u32)> {
+    ScriptFunction::of(name)?.source()
+}
+
 /// Whether it is a copy or part of a function, which need not take that function's arguments.
 pub fn is_clone(name: &str) -> bool {
     [".constprop.", ".isra.", ".part.", ".argelim", ".specialized."]
@@ -66,7 +71,7 @@ fn in_source_language<'a>(name: &'a str, file: Option<&str>) -> Cow<'a, str> {
     let is_fortran = |it: &Procedure| it.is_certain || file.is_some_and(fortran::is_source);
     match (Procedure::of(name).filter(is_fortran), ScriptFunction::of(name)) {
         (Some(procedure), _) => procedure.name().into(),
-        (_, Some(script)) => [script.language, script.rest].concat().into(),
+        (_, Some(script)) => script.short_name(file.is_some()).map_or(name.into(), Cow::Owned),
         _ => name.into(),
     }
 }
@@ -89,8 +94,8 @@ impl Spellings {
         spellings.add([name, &origin]);
         if let Some(script) = ScriptFunction::of(name) {
             let own = script.name.rsplit('.').next().unwrap_or_default();
-            let [long, short] = [script.rest, script.name].map(|it| [script.language, it].concat());
-            spellings.add([&long, &short, script.name, own]);
+            let shown = script.short_name(false).unwrap_or_default();
+            spellings.add([&shown, &[script.language, script.name].concat(), script.name, own]);
         } else {
             let (bare, parameters) =
                 signature::split_signature(signature::without_version(&origin));
@@ -148,7 +153,8 @@ mod tests {
             ("f() [clone ._omp_fn.0]", "f() [clone ._omp_fn.0]"),
             ("__solver_MOD_relax.constprop.0", "solver::relax"),
             ("solver_mp_relax_", "solver::relax"),
-            ("JS:*fib /a/t.js:1:13", "JS:fib /a/t.js:1:13"),
+            ("JS:*fib /a/t.js:1:13", "JS:fib t.js:1:13"),
+            ("py::<module>:/a/b.py", "py::<module>:b.py"),
             ("main.clone", "main.clone"),
             ("main._omp_fn.0", "main._omp_fn.0"),
         ] {
@@ -211,6 +217,8 @@ mod tests {
             "void f<1.5>()",
         ];
         assert!(!names.into_iter().any(is_script_function));
+        assert_eq!(script_source("JS:~get size file:///a b/t.mjs:3:9"), Some(("/a b/t.mjs", 3)));
+        assert_eq!(script_source("py::f:<frozen os>"), None);
         assert!(is_script_function("void Hot.main(java.lang.String[])"));
     }
 }

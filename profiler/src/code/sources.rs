@@ -1,6 +1,7 @@
 //! Source lines and inlined calls. DWARF is slow to read, so each address is looked up only once,
 //! however many parts a run dumps.
 
+use emul_profile::script_source;
 use emul_symbols::{InlineFrame, InlineFrameId, Names, Object, SourceLine};
 use rustc_hash::FxHashMap;
 
@@ -43,6 +44,17 @@ impl Sources {
         binary: BinaryId,
         addresses: &[u64],
     ) -> Vec<Source> {
+        if binary == BinaryId::GENERATED {
+            let mut source = |address| {
+                let function = binaries.generated_function(Location { binary, address })?;
+                let (file, line) = script_source(&function.name)?;
+                Some(SourceLine { file: self.names.intern(file), line })
+            };
+            return addresses
+                .iter()
+                .map(|&it| Source { line: source(it), inlined: None })
+                .collect();
+        }
         let mut known = self.known.remove(&binary).unwrap_or_default();
         let missing = join(addresses, &known).filter(|(_, source)| source.is_none());
         let missing: Vec<u64> = missing.map(|(address, _)| address).collect();
