@@ -92,11 +92,27 @@ fn simulated_file_times_keep_their_order_and_stay_off_the_disk() {
     dir.write("source", "");
     let script = "set -e; echo > first; touch second; [ second -nt first ]; [ first -nt source ]
         echo >> first; [ first -nt second ]; cp -p first copy; [ ! copy -nt first ]
-        [ ! first -nt copy ]; touch -d @1000 second; stat -c %Y second";
+        [ ! first -nt copy ]; touch -d @1000 second; touch -d @0 zero
+        stat -c %Y second zero";
     let finished = dir.emul().args(DETERMINISTIC).args(["sh", "-c", script]).succeed();
-    assert_eq!(finished.stdout, "1000\n");
+    assert_eq!(finished.stdout, "1000\n0\n");
     let copied = dir.path().join("copy").metadata().unwrap().modified().unwrap();
     assert!(copied <= std::time::SystemTime::now());
+}
+
+#[test]
+fn the_ends_of_a_socket_pair_have_inodes_of_their_own() {
+    let text = r#"
+        #include <sys/socket.h>
+        #include <sys/stat.h>
+        int main(void) {
+            int ends[2];
+            struct stat one, other;
+            socketpair(AF_UNIX, SOCK_STREAM, 0, ends), fstat(ends[0], &one), fstat(ends[1], &other);
+            return one.st_ino == other.st_ino;
+        }
+    "#;
+    Scratch::new().emul().args(DETERMINISTIC).arg(Source::text("pair.c", text).build()).succeed();
 }
 
 #[test]

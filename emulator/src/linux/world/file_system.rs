@@ -35,6 +35,8 @@ pub(in crate::linux) struct FileHistory {
     counted_until: u64,
     /// The file clock when it started.
     started: u64,
+    /// How many inode numbers it has given out.
+    made: u64,
     paths: PathWatch,
     leak: Option<&'static str>,
 }
@@ -143,10 +145,11 @@ impl<'a> FileSystem<'a> {
     }
 
     pub(super) fn made(&mut self, file: Option<FileStatus>) {
-        // Above the numbers that file systems give out, and exact in a `double`.
-        let number = 1 << 52 | Random::new(self.now ^ (self.pid as u64) << 40).next() >> 12;
         // The two ends of a socket pair are made at one moment.
-        self.now += 1;
+        self.history.made += 1;
+        let seed = (self.now + self.history.made) ^ (self.pid as u64) << 40;
+        // Above the numbers that file systems give out, and exact in a `double`.
+        let number = 1 << 52 | Random::new(seed).next() >> 12;
         self.change(file, Change::Made(number));
     }
 
@@ -162,7 +165,7 @@ impl<'a> FileSystem<'a> {
             TIMES.into_iter().for_each(|field| status.set_time(field, EPOCH));
         }
         let Some(slot) = slot else { return };
-        if is_stored && slot.get(Field::HostModified) != Some(file.modified) {
+        if is_stored && slot.get(Field::HostModified).unwrap_or(0) != file.modified {
             // Through a mapping, or by a program that runs natively.
             self.change(Some(file), Change::Contents);
         }
