@@ -18,7 +18,7 @@ const MOVED_PER_SAMPLE: usize = 4096;
 /// The innermost frames that a place keeps when there is no room for whole paths. Each time that
 /// as many contexts again are taken up it keeps half as many, down to the least.
 const FRAMES_OF_PLACE: usize = 16;
-const LEAST_FRAMES_OF_PLACE: usize = 2;
+const LEAST_FRAMES_OF_PLACE: usize = 4;
 
 /// What may be spent on call paths.
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +32,22 @@ pub struct Limits {
     pub samples: usize,
     /// The work between samples at first, in the unit of the first event.
     pub first_interval: u64,
-    /// The nodes of the tree that samples may keep in a small program, and those that places may.
+    /// The nodes of the tree that samples may keep in a small program.
     pub nodes: usize,
+    /// The contexts that places may add to keep their whole stacks.
+    pub places: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { depth: 512, bytes: 4 << 20, samples: 1 << 15, first_interval: 4096, nodes: 1 << 16 }
+        Self {
+            depth: 512,
+            bytes: 4 << 20,
+            samples: 1 << 14,
+            first_interval: 4096,
+            nodes: 1 << 15,
+            places: 1 << 17,
+        }
     }
 }
 
@@ -185,7 +194,7 @@ impl CallGraph {
     #[inline(never)]
     fn new_place(&mut self, mut path: PathId) -> ContextId {
         let (paths, before) = (&mut self.contexts.paths, self.contexts.all.len());
-        if let Some(halvings) = (self.stacks.places / self.stacks.limits.nodes).checked_sub(1) {
+        if let Some(halvings) = (self.stacks.places / self.stacks.limits.places).checked_sub(1) {
             let kept = FRAMES_OF_PLACE.unbounded_shr(halvings as u32).max(LEAST_FRAMES_OF_PLACE);
             let innermost: Vec<_> =
                 paths.frames(path).map(|(_, &node)| node).take(kept + 1).collect();

@@ -18,7 +18,7 @@ type Stack = Vec<(Site, FunctionId)>;
 type Name = (FunctionId, u16, Vec<FunctionId>);
 
 const TINY: Limits =
-    Limits { depth: 512, bytes: 4096, samples: 2048, first_interval: 16, nodes: 8192 };
+    Limits { depth: 512, bytes: 4096, samples: 2048, first_interval: 16, nodes: 8192, places: 512 };
 const UNLIMITED: Limits = Limits { bytes: 1 << 40, ..TINY };
 
 /// A block of work, then perhaps a miss, and then perhaps a call.

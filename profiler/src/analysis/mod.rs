@@ -9,6 +9,7 @@ mod data;
 mod gperftools;
 mod io;
 mod objects;
+mod openmp;
 mod sites;
 mod syscalls;
 mod system_time;
@@ -89,6 +90,8 @@ impl Analyses {
             Some(Box::new(analysis?))
         }
         let all = [
+            // It moves a worker under its region before others ask where the worker is.
+            boxed(openmp::Teams::new(settings)),
             boxed(objects::Objects::new(settings)),
             boxed(data::DataMeter::new(settings)),
             boxed(threads::Threads::new(settings)),

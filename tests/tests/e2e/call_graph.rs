@@ -1,5 +1,7 @@
 //! Calls and inclusive costs, against Callgrind's where it gets them right.
 
+mod stacks;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};

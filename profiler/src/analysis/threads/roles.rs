@@ -3,6 +3,7 @@
 use emul_callgraph::FunctionId;
 use emul_profile::companion::WaitKind;
 
+use crate::analysis::openmp::Fork;
 use crate::code::Code;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,16 +30,12 @@ impl Role {
     }
 
     fn named(name: &str, library: &str) -> Option<Self> {
+        if let Some(fork) = Fork::named(name) {
+            return fork.waits.then_some(Role::Fork { body: fork.body });
+        }
         let is_llvm = library.starts_with("libomp") || library.starts_with("libiomp");
         let is_lock = |prefix| name.strip_prefix(prefix).is_some_and(|it| it.ends_with("lock"));
         Some(match name {
-            "__kmpc_fork_call" | "__kmpc_fork_call_if" => Role::Fork { body: 2 },
-            _ if name.starts_with("GOMP_parallel")
-                && !name.ends_with("_start")
-                && !name.ends_with("_end") =>
-            {
-                Role::Fork { body: 0 }
-            }
             "GOMP_barrier" | "GOMP_loop_end" | "GOMP_sections_end" | "__kmpc_barrier" => {
                 Role::Barrier
             }
