@@ -17,6 +17,11 @@ macro_rules! events {
                 [$($name,)*][self as usize]
             }
 
+            /// Whether it is a part of `Cy`, and so is counted in [hundredths](crate::PER_CYCLE).
+            pub fn is_cycles(self) -> bool {
+                matches!(self, Self::CyExec | Self::CyMem | Self::CyBranch)
+            }
+
             pub fn description(self) -> &'static str {
                 [$($description,)*][self as usize]
             }

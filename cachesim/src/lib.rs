@@ -11,15 +11,14 @@ mod hierarchy;
 mod line_use;
 mod lru;
 mod packed;
-mod predictors;
 mod tables;
 mod units;
 
 pub use access::{Access, AccessKind};
 pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Transfers, Use};
 pub use cycles::{
-    BranchTiming, Class, Core, L1Miss, Machine, MachineError, MemoryHint, MemoryOperand,
-    MemoryTiming, Operation, OperationCost, Registers, Surprise, ThreadCosts, Transfer,
+    Analysis, BranchSite, Class, Core, L1Miss, Machine, MachineError, MemoryHint, MemoryOperand,
+    MemoryTiming, Operation, PER_CYCLE, Registers, Sum, ThreadCosts, Transfer, signature,
 };
 pub use event::Event;
 pub use geometry::{CacheExtras, Caches, Geometry, GeometryError};

@@ -42,21 +42,14 @@ impl TableLayout {
     pub const SLOT_STAMP: i32 = 8;
     /// `u8`: the last seven outcomes, for Cachegrind's conditional predictor.
     pub(crate) const HISTORY: u32 = 2 << u16::BITS;
-    /// `u64`: a hash of the last 32 branches, for the cycle model's predictor.
+    /// `u32`: a hash of the last 16 branches, for the cycle model's predictor.
     pub(crate) const PATH: u32 = Self::HISTORY + 8;
     /// 512 `u64`: Cachegrind's indirect predictor.
     pub const TARGETS: u32 = Self::HISTORY + 64;
     /// 128 rows of 128 `u8`: Cachegrind's two-bit counters.
     pub const COUNTERS: u32 = Self::TARGETS + 512 * 8;
-    /// `u8` each: a tag and the usual outcome of a conditional branch on one path.
-    pub const OUTCOME_MEMO: u32 = Self::COUNTERS + 128 * 128;
-    pub const OUTCOME_MEMO_BITS: u32 = 16;
-    /// `u32` each: the last target of an indirect branch on one path.
-    pub const TARGET_MEMO: u32 = Self::OUTCOME_MEMO + (1 << Self::OUTCOME_MEMO_BITS);
-    pub const TARGET_MEMO_BITS: u32 = 14;
-    /// Pairs of `u8`: how many times running a branch has not been taken, and has.
-    const STREAKS: u32 = Self::TARGET_MEMO + (4 << Self::TARGET_MEMO_BITS);
-    const FIXED_END: u32 = Self::STREAKS + (2 << u16::BITS);
+    /// The cycle model's predictor, which `cycles::branch` lays out.
+    pub(crate) const PREDICTOR: u32 = Self::COUNTERS + 128 * 128;
 
     const MOST_WAYS: u32 = 32;
     const MOST_LINES: u32 = (-Self::FIRST_SLOT / Self::SLOT_SIZE) as u32;
@@ -73,7 +66,7 @@ impl TableLayout {
     }
 
     fn new(i1: Geometry, d1: Geometry) -> Self {
-        let code_ways = Self::FIXED_END;
+        let code_ways = Self::PREDICTOR_END;
         let code_stamps = (code_ways + i1.lines() * 4).next_multiple_of(64);
         Self { i1, d1, code_ways, code_stamps }
     }
@@ -81,10 +74,6 @@ impl TableLayout {
     /// The counters of the conditional branch at `address`, one for each history.
     pub fn counter_row(address: u64) -> u32 {
         Self::COUNTERS + (address % 128) as u32 * 128
-    }
-
-    pub fn streak(address: u64, taken: bool) -> u32 {
-        Self::STREAKS + u32::from((address >> 1) as u16) * 2 + u32::from(taken)
     }
 
     /// The last target of the indirect branch at `address`.
@@ -193,6 +182,15 @@ impl CoreTables {
         self.set(entry, [if taken { (counter + 1).min(3) } else { counter.saturating_sub(1) }]);
         self.set(TableLayout::HISTORY, [(history << 1 | u8::from(taken)) & 127]);
         (counter >= 2) != taken
+    }
+
+    /// Runs Cachegrind's indirect predictor, and says whether it was wrong.
+    #[inline]
+    pub fn mispredicts_target(&mut self, address: u64, target: u64) -> bool {
+        let entry = TableLayout::target_entry(address);
+        let last = u64::from_le_bytes(self.get(entry));
+        self.set(entry, target.to_le_bytes());
+        last != target
     }
 
     fn line_misses(&mut self, base: u64, stamp: u64) -> bool {

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, AddAssign, Sub};
 
+use crate::PER_CYCLE;
+
 macro_rules! unit {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -73,6 +75,14 @@ impl Ticks {
     #[inline]
     pub const fn instructions(self) -> Instructions {
         Instructions(self.0 / Self::PER_INSTRUCTION.0)
+    }
+}
+
+impl Cycles {
+    /// The whole cycles in a sum of the cycle events.
+    #[inline]
+    pub const fn of_hundredths(hundredths: u64) -> Self {
+        Self(hundredths / PER_CYCLE as u64)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A context's own cost is the sum over its [`Executions`] of count times the block's fixed costs,
 //! plus its [`Extra`]s. Rows may repeat, and add up. Addresses are run-time addresses.
+//! The cycle events are in hundredths of a cycle.
 //!
 //! A context's origins are the stack on which its own cost ran. [`CallCounts`] and [`JumpCounts`]
 //! are Callgrind's figures instead: they are exact once they are summed by function, recursion and
@@ -60,20 +61,32 @@ pub struct Instruction {
     pub(crate) conditional_branches: u8,
     pub(crate) indirect_branches: u8,
     pub(crate) bus_events: u8,
-    pub(crate) cycles: u16,
+    pub(crate) role: Role,
+    /// In hundredths.
+    pub(crate) cycles: u32,
     pub(crate) hint: MemoryHint,
+}
+
+/// What counting an [`Instruction`] stands for. [`Executions`] are only of the first kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    #[default]
+    Executed,
+    Misprediction,
+    Stall,
 }
 
 impl Instruction {
     pub fn fixed_cost(&self, event: Event) -> u64 {
         match event {
-            Event::Ir => 1,
+            Event::Ir => (self.role == Role::Executed).into(),
             Event::Dr => self.reads.into(),
             Event::Dw => self.writes.into(),
             Event::Bc => self.conditional_branches.into(),
             Event::Bi => self.indirect_branches.into(),
             Event::Ge => self.bus_events.into(),
-            Event::CyExec => self.cycles.into(),
+            Event::CyExec if self.role != Role::Misprediction => self.cycles.into(),
+            Event::CyBranch if self.role == Role::Misprediction => self.cycles.into(),
             _ => 0,
         }
     }

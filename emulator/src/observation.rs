@@ -82,6 +82,7 @@ pub struct MissCost {
     pub first_level: bool,
     pub last_level: bool,
     pub coherence: u32,
+    /// In hundredths.
     pub cycles: u32,
 }
 

@@ -95,7 +95,7 @@ impl Plan {
             (extras.line_use, &[], &[AcCost1, SpLoss1, AcCost2, SpLoss2]),
             (self.bus_events, &[Ge], &[]),
             (true, &[], &self.tool_events),
-            (self.cycles.is_some(), &[CyExec], &[CyMem, CyBranch]),
+            (self.cycles.is_some(), &[CyExec, CyBranch], &[CyMem]),
             (self.cores, &[], &[Cm]),
         ];
         let counted = || groups.iter().filter(|group| group.0);

@@ -9,7 +9,7 @@ mod directory;
 
 pub use contention::{Moment, SliceTimes, Transfers};
 
-use crate::{BranchTiming, Caches, CoreTables, Machine, MemoryTiming, ThreadCosts};
+use crate::{Caches, CoreTables, Machine, MemoryTiming, ThreadCosts};
 use contention::Contention;
 use directory::{Directory, Entry, Holders};
 
@@ -32,7 +32,6 @@ pub enum Use {
 pub struct CoreModels {
     pub tables: CoreTables,
     pub memory: MemoryTiming,
-    pub branches: BranchTiming,
 }
 
 /// What it took to get a line.
@@ -120,10 +119,11 @@ impl Coherence {
     /// `exchange` swaps the running core's models for those of `core`.
     pub fn switch_to(&mut self, core: usize, exchange: impl FnOnce(&mut CoreModels)) {
         while self.cores.len() <= core {
+            let mut tables = CoreTables::new(&self.caches);
+            tables.tabulate_contests();
             self.cores.push(Core::new(Some(Box::new(CoreModels {
-                tables: CoreTables::new(&self.caches),
+                tables,
                 memory: MemoryTiming::new(&self.machine),
-                branches: BranchTiming::new(&self.machine),
             }))));
         }
         if let Some(mut models) = self.cores[core].models.take() {

@@ -112,7 +112,9 @@ classes! {
     Fence "fence" Microcode,
     Pause "pause" Microcode,
     Timestamp "timestamp" Microcode,
-    /// Reads or sets a mode or all the flags.
+    /// Reads a floating-point mode, as every call of `sin` does.
+    ReadControl "read_control" Microcode,
+    /// Sets a mode, or reads or sets all the flags.
     Control "control" Microcode,
     SaveState "save_state" Microcode,
     /// Entering and leaving the kernel, without the time spent there.

@@ -1,10 +1,10 @@
 //! Which operations wait for which, in a series of operations taken to repeat.
 //!
-//! Values pass through registers, and through memory where a load is written like an earlier store
-//! and the registers in its address have not changed since. Other aliasing is not seen.
+//! Values pass through registers, and through memory where `forwarding` can tell that they do.
 
+use super::forwarding::Forward;
 use super::memory::Dependence;
-use super::{Machine, Operation, Registers};
+use super::{Machine, Operation, PER_CYCLE, Registers};
 
 /// Rounds simulated before a chain's growth is measured, and while it is.
 const SETTLING_ROUNDS: u32 = 2;
@@ -39,19 +39,21 @@ pub(super) struct Dataflow {
     /// Ordered by consumer. One whose producer is not earlier is carried from the round before.
     edges: Vec<Edge>,
     nodes: Vec<Node>,
-    stores: Vec<(u64, usize)>,
 }
 
 impl Dataflow {
-    pub(super) fn build(&mut self, machine: &Machine, operations: &[Operation]) {
+    pub(super) fn build(
+        &mut self,
+        machine: &Machine,
+        operations: &[Operation],
+        forwards: &[Forward],
+    ) {
+        let mut forwards = forwards.iter().peekable();
         self.edges.clear();
         self.nodes.clear();
-        self.stores.clear();
         let mut writers = [None::<u16>; Registers::COUNT];
         for (index, operation) in operations.iter().enumerate() {
             operation.outputs.numbers().for_each(|number| writers[number] = Some(index as u16));
-            let stored = operation.store().and_then(|store| store.expression);
-            self.stores.extend(stored.map(|expression| (expression, index)));
         }
         for (consumer, operation) in operations.iter().enumerate() {
             let latency = operation.class.map_or(0, |class| machine.cost(class).latency);
@@ -66,8 +68,13 @@ impl Dataflow {
                 let (from_cache, from_store) = load_latencies(machine, operation, load.bytes);
                 finish += from_cache;
                 depend(load.registers, finish, true);
-                if let Some(producer) = self.forwarding_store(operations, consumer) {
-                    let latency = latency + from_store;
+                if let Some(forward) = forwards.next_if(|it| it.load == consumer) {
+                    let wait = match () {
+                        () if forward.fails => machine.core.failed_forward,
+                        () if look_alike(&operations[forward.store], operation) => from_store,
+                        () => from_store.max(machine.core.load_latency),
+                    };
+                    let (producer, latency) = (forward.store, latency + wait);
                     self.edges.push(Edge { producer, consumer, latency, is_address: false });
                     finish = latency;
                 }
@@ -77,24 +84,22 @@ impl Dataflow {
         }
     }
 
-    fn forwarding_store(&self, operations: &[Operation], load: usize) -> Option<usize> {
-        let operand = operations[load].load()?;
-        let expression = operand.expression?;
-        let mut stores = self.stores.iter().filter(|it| it.0 == expression).map(|it| it.1);
-        let store = stores.clone().rfind(|&store| store < load).or_else(|| stores.next_back())?;
-        let between = match store < load {
-            true => [&operations[store..load], &[]],
-            false => [&operations[store..], &operations[..load]],
-        };
-        let moved =
-            between.into_iter().flatten().any(|it| it.outputs.intersects(operand.registers));
-        (!moved).then_some(store)
-    }
-
     /// The cycles of the longest chain within one round. Call it first.
     pub(super) fn longest_chain(&mut self) -> u32 {
         self.run_round(|edge| edge.producer < edge.consumer);
         self.nodes.iter().map(|node| node.finish).max().unwrap_or(0)
+    }
+
+    /// The cycles of the chain that ends at an operation. Call it after [`Self::longest_chain`].
+    pub(super) fn chain_to(&self, operation: usize) -> u32 {
+        self.nodes[operation].finish
+    }
+
+    /// How much later an operation's result is ready with each round, in hundredths of a cycle.
+    /// Call it after [`Self::carried_chain`].
+    pub(super) fn pace(&self, operation: usize) -> u32 {
+        let Node { finish, settled_finish, .. } = self.nodes[operation];
+        (finish - settled_finish) * PER_CYCLE / MEASURED_ROUNDS
     }
 
     fn run_round(&mut self, counts: impl Fn(&Edge) -> bool) {
@@ -113,13 +118,13 @@ impl Dataflow {
         }
     }
 
-    /// The cycles that each round must wait for the one before. Calls `on_chain` with each
+    /// The hundredths of a cycle that each round must wait for the one before. Calls `on_chain` with each
     /// operation of the chain responsible, and the cycles that it adds.
     pub(super) fn carried_chain(&mut self, mut on_chain: impl FnMut(usize, u32)) -> u32 {
         (0..SETTLING_ROUNDS).for_each(|_| self.run_round(|_| true));
         self.nodes.iter_mut().for_each(|node| node.settled_finish = node.finish);
         (0..MEASURED_ROUNDS).for_each(|_| self.run_round(|_| true));
-        let growth = |index: &usize| self.nodes[*index].finish - self.nodes[*index].settled_finish;
+        let growth = |index: &usize| self.pace(*index);
         let Some(fastest_growing) = (0..self.nodes.len()).max_by_key(growth) else { return 0 };
         let waited_for = |node: usize| self.nodes[node].critical_edge.map(|edge| self.edges[edge]);
         let backwards =
@@ -135,7 +140,7 @@ impl Dataflow {
                 break;
             }
         }
-        cycles / rounds.max(1)
+        cycles * PER_CYCLE / rounds.max(1)
     }
 
     /// Works out which loads each address derives from. Call it before the questions below.
@@ -180,4 +185,11 @@ fn load_latencies(machine: &Machine, operation: &Operation, bytes: u16) -> (u32,
         (0, ..4) => (core.load_latency, core.narrow_store_forward),
         (0, _) => (core.load_latency, core.store_forward),
     }
+}
+
+/// A core can forward faster than it can load only if it sees the match before it has the
+/// addresses: they are written alike, or one is a push or a pop.
+fn look_alike(store: &Operation, load: &Operation) -> bool {
+    let address = |operation: &Operation| operation.memory.and_then(|memory| memory.address);
+    address(store) == address(load) || store.sets.is_some() || load.sets.is_some()
 }

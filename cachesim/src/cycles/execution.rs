@@ -1,188 +1,226 @@
 //! `CyExec`: the cycles that a stretch of code takes when every access hits and every branch is
 //! predicted.
 //!
-//! Code takes as long as its tightest limit: issue width, the busiest unit, the chain that a loop
-//! carries from round to round, or a chain too long for the scheduler to see past. The time goes
-//! to the operations in proportion to their part in that limit, so that a profile blames the
-//! division and not the add beside it.
+//! Code takes as long as its tightest [`Limit`]. The time goes to the operations in proportion to
+//! their part in that limit, so that a profile blames the division and not the add beside it.
 
 use std::ops::Range;
 
 use super::class::Unit;
 use super::dataflow::Dataflow;
+use super::demand::{BLOCKED_LOADS, Demand, INTEGER_UNITS, ISSUE, RESOURCES, VECTOR_UNITS, demand};
+use super::forwarding::Forwarding;
 use super::memory::Dependence;
-use super::{Machine, MemoryHint, Operation, TICKS_PER_CYCLE, Transfer};
-
-/// Beyond the [`Unit`]s, indices into a [`Demand`].
-const ISSUE: usize = Unit::COUNT;
-const INTEGER_UNITS: usize = ISSUE + 1;
-const VECTOR_UNITS: usize = ISSUE + 2;
-const LOADS: usize = ISSUE + 3;
-const STORES: usize = ISSUE + 4;
-const RESOURCES: usize = ISSUE + 5;
+use super::{BranchSite, Class, Machine, MemoryHint, Operation, PER_CYCLE, Transfer};
 
 /// A stretch much longer than this is most likely an unrolled loop, or part of a round too long to
 /// follow, so a chain that it would carry if it repeated is taken to be carried.
-const LONG_STRETCH: u64 = 48;
+const LONG_STRETCH: u64 = 96;
+/// One this short is not even tested for that.
+const SHORT_STRETCH: u64 = 24;
+/// After this many operations, a store has reached the cache.
+const STORE_LIFE: usize = 64;
 
-/// The ticks for which each resource is busy.
-type Demand = [u32; RESOURCES];
+// The rest were fitted to the accuracy benchmark. Times are in hundredths of a cycle.
 
+/// What the front end loses at a taken branch, at a call or return, and at an indirect transfer.
+const BRANCH_GAP: u64 = 30;
+const CALL_GAP: u64 = 90;
+const INDIRECT_GAP: u64 = 175;
+/// A queue of this length for one unit half drains while the next stretch issues.
+const SHORT_QUEUE: u64 = 200;
+/// What an indirect branch adds to a misprediction.
+const LATE_TARGET: u32 = 400;
+/// In cycles. A longer chain to a branch was mostly under way before the branch was fetched.
+const LONGEST_CONDITION: u32 = 40;
+
+/// What keeps code from running faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Limit {
+    /// The issue width or the busiest unit, as an index into a [`Demand`].
+    Resource(usize),
+    /// The chain that one round hands to the next.
+    CarriedChain,
+    /// A chain within the code, too long for the scheduler to see past.
+    LongChain,
+}
+
+/// Times are in hundredths of a cycle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OperationCost {
-    pub cycles: u16,
-    pub hint: MemoryHint,
+pub struct Analysis {
+    pub total: u64,
+    /// What it would take if no round waited for the one before.
+    pub unchained: u64,
+    /// The chain that one round hands to the next.
+    pub carried: u64,
+    /// What a misprediction of the last wanted operation loses.
+    pub penalty: u32,
+    /// For a loop that waits for its chain while its last branch does not: how many rounds start
+    /// before the scheduler is full. The code after the loop then runs beside those.
+    pub rounds_ahead: Option<u8>,
 }
 
 /// Prices operations on one machine.
 pub struct Core {
     machine: Machine,
+    forwarding: Forwarding,
     dataflow: Dataflow,
     demands: Vec<Demand>,
-    /// Each operation's part of the total, in ticks.
-    shares: Vec<u64>,
+    /// Each operation's part in the limit.
+    weights: Vec<u64>,
+    /// The loads that chase pointers, if the operations are a round.
+    chasing: Option<u64>,
+    prefetches: bool,
+    /// The time of an average operation.
+    pace: u64,
 }
 
 impl Core {
     pub fn new(machine: &Machine) -> Self {
-        let dataflow = Dataflow::default();
-        Self { machine: machine.clone(), dataflow, demands: Vec::new(), shares: Vec::new() }
+        Self {
+            machine: machine.clone(),
+            forwarding: Forwarding::default(),
+            dataflow: Dataflow::default(),
+            demands: Vec::new(),
+            weights: Vec::new(),
+            chasing: None,
+            prefetches: false,
+            pace: 0,
+        }
     }
 
     pub fn machine(&self) -> &Machine {
         &self.machine
     }
 
-    /// The costs of `operations[wanted]`, which come to at least a cycle if they end with a
-    /// taken branch, so that every loop takes time. With `repeats`, the operations are one round of
-    /// a loop.
-    pub fn price(
-        &mut self,
-        operations: &[Operation],
-        wanted: Range<usize>,
-        repeats: bool,
-    ) -> impl Iterator<Item = OperationCost> {
-        self.dataflow.build(&self.machine, operations);
-        let total = self.share_out(operations, repeats);
-        self.dataflow.trace_loads(operations, repeats);
-        let chasing = self.dataflow.chasing_loads();
-        let ticks_each = total / operations.len().max(1) as u64;
-
-        // Rounding the running total keeps the sum over a loop's stretches right.
-        let round =
-            |ticks: u64| (ticks + u64::from(TICKS_PER_CYCLE / 2)) / u64::from(TICKS_PER_CYCLE);
-        let mut elapsed: u64 = self.shares[..wanted.start].iter().sum();
-        let own: u64 = self.shares[wanted.clone()].iter().sum();
-        let is_taken = operations[wanted.clone()].iter().any(|it| it.transfer == Transfer::Taken);
-        let may_be_free = self.machine.core.taken_branches > 1 && !is_taken;
-        let mut owed = u64::from(round(elapsed + own) == round(elapsed) && !may_be_free);
-        wanted.map(move |index| {
-            let before = round(elapsed);
-            elapsed += self.shares[index];
-            let cycles = round(elapsed) - before + std::mem::take(&mut owed);
-            let dependence = match operations[index].load() {
-                Some(_) => self.dataflow.dependence(index, repeats.then_some(chasing)),
-                None => Dependence::Store,
-            };
-            let cycles = u16::try_from(cycles).unwrap_or(u16::MAX);
-            OperationCost { cycles, hint: MemoryHint::new(dependence, ticks_each) }
-        })
-    }
-
-    /// Fills `shares`, and returns their sum.
-    fn share_out(&mut self, operations: &[Operation], repeats: bool) -> u64 {
-        self.demands.clear();
-        self.demands.extend(operations.iter().map(|operation| demand(&self.machine, operation)));
-        let mut busy = [0; RESOURCES];
-        for demand in &self.demands {
-            busy.iter_mut().zip(demand).for_each(|(busy, &ticks)| *busy += u64::from(ticks));
-        }
+    /// Works out the time of `operations`, which [`Self::shares`] and [`Self::hint`] then go into.
+    /// With `repeats`, they are one round of a loop. `branch` is the one whose penalty is wanted.
+    pub fn analyse(&mut self, operations: &[Operation], branch: usize, repeats: bool) -> Analysis {
+        let count = operations.len() as u64;
+        let may_repeat = repeats || count > SHORT_STRETCH;
+        self.forwarding.find(operations, may_repeat);
+        self.dataflow.build(&self.machine, operations, &self.forwarding.found);
+        let busy = self.add_demands(operations, repeats);
         let busiest = (0..RESOURCES).max_by_key(|&resource| busy[resource]).unwrap_or(ISSUE);
         let throughput = busy[busiest];
 
-        let count = operations.len() as u64;
-        let longest = ticks(self.dataflow.longest_chain());
-        let exposed = longest * count / (count + u64::from(self.machine.core.scheduler));
-        self.shares.clear();
-        self.shares.resize(operations.len(), 0);
-        let on_chain = |index: usize, cycles| self.shares[index] = ticks(cycles);
-        let carried = ticks(self.dataflow.carried_chain(on_chain));
+        let longest = u64::from(self.dataflow.longest_chain() * PER_CYCLE);
+        let scheduler = u64::from(self.machine.core.scheduler);
+        let exposed = longest * count / (count + scheduler * 7 / 10);
+        let penalty = self.penalty(&operations[branch], self.dataflow.chain_to(branch));
+        self.weights.clear();
+        self.weights.resize(operations.len(), 0);
+        let on_chain = |index: usize, cycles| self.weights[index] = u64::from(cycles);
+        let carried = if may_repeat { self.dataflow.carried_chain(on_chain).into() } else { 0 };
         let doubt = if repeats { 0 } else { LONG_STRETCH.pow(2) };
-        let carried = carried * count.pow(2) / (count.pow(2) + doubt).max(1);
+        let carried = carried * count.pow(2) / (count.pow(2) + doubt);
 
-        if throughput > carried.max(exposed) {
-            let busy = self.demands.iter().map(|demand| demand[busiest].into());
-            self.shares.iter_mut().zip(busy).for_each(|(share, ticks)| *share = ticks);
-        } else if exposed > carried || !repeats {
-            let latency = |it: &Operation| it.class.map_or(0, |it| self.machine.cost(it).latency);
-            let latencies = operations.iter().map(|operation| ticks(1 + latency(operation)));
-            self.shares.iter_mut().zip(latencies).for_each(|(share, ticks)| *share = ticks);
+        let front_end = front_end(operations, &busy);
+        // No scheduler is perfect, so units that are nearly full slow the issue too.
+        let crowded = (busy[ISSUE] + busy[INTEGER_UNITS].max(busy[VECTOR_UNITS])) * 3 / 5;
+        let drained = if repeats { 0 } else { SHORT_QUEUE };
+        let queued =
+            throughput.saturating_sub(front_end) * throughput / (throughput + drained).max(1);
+        let least = if repeats { PER_CYCLE.into() } else { 0 };
+        let unchained = (front_end + queued).max(crowded).max(exposed).max(least);
+        let total = unchained.max(carried);
+
+        let limit = match throughput > carried.max(exposed) {
+            true => Limit::Resource(busiest),
+            false if repeats && carried >= exposed => Limit::CarriedChain,
+            false => Limit::LongChain,
+        };
+        self.weigh(operations, limit);
+        let runs_ahead = repeats && u64::from(self.dataflow.pace(branch)) < carried;
+        let rounds_ahead = (scheduler / 4 / count).min(BranchSite::STEADY.into()) as u8;
+        let is_worth_it = runs_ahead && rounds_ahead > 1 && total > unchained * 5 / 4;
+
+        self.dataflow.trace_loads(operations, repeats);
+        self.chasing = repeats.then(|| self.dataflow.chasing_loads());
+        self.prefetches = operations.iter().any(|it| it.prefetches);
+        self.pace = total / count;
+        let rounds_ahead = is_worth_it.then_some(rounds_ahead);
+        Analysis { total, unchained, carried, penalty, rounds_ahead }
+    }
+
+    /// Divides `total` among the operations, and gives the shares of some. Rounding the running sum
+    /// keeps the shares of a loop's stretches adding up.
+    pub fn shares(&self, total: u64, wanted: Range<usize>) -> impl Iterator<Item = u32> {
+        let whole = self.weights.iter().sum::<u64>().max(1);
+        let mut so_far: u64 = self.weights[..wanted.start].iter().sum();
+        let mut given = total * so_far / whole;
+        self.weights[wanted].iter().map(move |weight| {
+            so_far += weight;
+            let before = std::mem::replace(&mut given, total * so_far / whole);
+            (given - before) as u32
+        })
+    }
+
+    /// `key` tells the operation from others, wherever it lies.
+    pub fn hint(&self, operations: &[Operation], index: usize, key: u8) -> MemoryHint {
+        let dependence = match operations[index].memory {
+            Some(memory) if memory.loads => match self.dataflow.dependence(index, self.chasing) {
+                Dependence::Independent | Dependence::Unknown if self.prefetches => {
+                    Dependence::Prefetched
+                }
+                dependence => dependence,
+            },
+            Some(memory) if memory.is_non_temporal => Dependence::NonTemporal,
+            _ => Dependence::Store,
+        };
+        MemoryHint::new(dependence, self.pace, key)
+    }
+
+    fn add_demands(&mut self, operations: &[Operation], repeats: bool) -> [u64; RESOURCES] {
+        self.demands.clear();
+        self.demands.extend(operations.iter().map(|operation| demand(&self.machine, operation)));
+        for forward in self.forwarding.found.iter().filter(|it| it.fails) {
+            let distance = (forward.load + operations.len() - forward.store - 1) % operations.len();
+            if distance < STORE_LIFE && (repeats || forward.store < forward.load) {
+                self.demands[forward.load][BLOCKED_LOADS] =
+                    self.machine.core.failed_forward * PER_CYCLE;
+            }
         }
-        let mut total = throughput.max(exposed).max(carried);
-        if repeats || count > LONG_STRETCH {
-            let units = busy[INTEGER_UNITS].max(busy[VECTOR_UNITS]);
-            total = total.max(jointly(busy[ISSUE], units)).max(jointly(throughput, carried));
+        let mut busy = [0; RESOURCES];
+        for demand in &self.demands {
+            busy.iter_mut().zip(demand).for_each(|(busy, &time)| *busy += u64::from(time));
         }
-        if repeats {
-            // A round's last group of issue slots is half empty on average.
-            let width = u64::from(self.machine.core.width);
-            total = total.max(busy[ISSUE] + ticks(1) * (width - 1) / (2 * width));
+        busy
+    }
+
+    /// A misprediction shows only once the condition is known, and `chain` leads to that.
+    fn penalty(&self, branch: &Operation, chain: u32) -> u32 {
+        let core = &self.machine.core;
+        // `mispredict` has a load, a comparison and the branch in it.
+        let cycles = core.mispredict + chain.min(LONGEST_CONDITION);
+        let late = if branch.transfer == Transfer::Indirect { LATE_TARGET } else { 0 };
+        match core.mispredict {
+            0 => 0,
+            _ => cycles.saturating_sub(core.load_latency + 2) * PER_CYCLE + late,
         }
-        scale_to(&mut self.shares, total);
-        total
+    }
+
+    fn weigh(&mut self, operations: &[Operation], limit: Limit) {
+        let latency = |it: &Operation| it.class.map_or(0, |it| self.machine.cost(it).latency);
+        for ((weight, demand), operation) in
+            self.weights.iter_mut().zip(&self.demands).zip(operations)
+        {
+            *weight = match limit {
+                Limit::Resource(resource) => demand[resource].into(),
+                Limit::LongChain => (1 + latency(operation)).into(),
+                Limit::CarriedChain => *weight,
+            };
+        }
     }
 }
 
-fn ticks(cycles: u32) -> u64 {
-    u64::from(cycles) * u64::from(TICKS_PER_CYCLE)
-}
-
-/// No scheduler is perfect, so two limits that are both nearly reached cost more than either.
-fn jointly(one: u64, other: u64) -> u64 {
-    (one + other) * 5 / 8
-}
-
-fn scale_to(shares: &mut [u64], total: u64) {
-    let weight = shares.iter().sum::<u64>().max(1);
-    let (mut weight_so_far, mut given) = (0, 0);
-    for share in shares {
-        weight_so_far += *share;
-        *share = total * weight_so_far / weight - given;
-        given += *share;
-    }
-}
-
-fn demand(machine: &Machine, operation: &Operation) -> Demand {
-    let core = &machine.core;
-    let passes = u32::from(operation.vector_bits).div_ceil(core.vector_bits).max(1);
-    let mut demand = [0; RESOURCES];
-    let mut slots = 1;
-    if let Some(class) = operation.class {
-        let (cost, unit) = (machine.cost(class), class.unit());
-        slots = cost.uops;
-        if unit == Unit::Microcode {
-            let lanes = u32::from(operation.vector_bits / 128).max(1);
-            (demand[ISSUE], demand[unit as usize]) = (cost.interval * lanes, cost.interval * lanes);
-            return demand;
-        }
-        demand[unit as usize] = cost.interval * passes;
-        match unit.is_vector() {
-            true => demand[VECTOR_UNITS] = TICKS_PER_CYCLE * passes / core.vector_units,
-            false if operation.fused => {}
-            false => demand[INTEGER_UNITS] = TICKS_PER_CYCLE / core.integer_units,
-        }
-    }
-    demand[ISSUE] =
-        if operation.fused { 0 } else { (TICKS_PER_CYCLE * slots).div_ceil(core.width) };
-    if operation.transfer == Transfer::Taken {
-        let brancher = &mut demand[Unit::Brancher as usize];
-        *brancher = (TICKS_PER_CYCLE / core.taken_branches).max(*brancher);
-    }
-    let (loads, stores) = match operation.vector_bits {
-        0 => (core.loads, core.stores),
-        _ => (core.vector_loads, core.vector_stores),
-    };
-    demand[LOADS] = operation.load().map_or(0, |_| TICKS_PER_CYCLE * passes / loads);
-    demand[STORES] = operation.store().map_or(0, |_| TICKS_PER_CYCLE * passes / stores);
-    demand
+/// The time to issue, with the slots that stay empty where control is transferred.
+fn front_end(operations: &[Operation], busy: &[u64; RESOURCES]) -> u64 {
+    let gaps = operations.iter().map(|it| match it.transfer {
+        Transfer::None | Transfer::Either => 0,
+        Transfer::Taken if it.class == Some(Class::Call) => CALL_GAP,
+        Transfer::Taken => BRANCH_GAP,
+        Transfer::Indirect => INDIRECT_GAP,
+    });
+    (busy[ISSUE] + gaps.sum::<u64>()).max(busy[Unit::Brancher as usize])
 }

@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use super::Class;
+use super::{Class, PER_CYCLE};
 use crate::{Caches, Geometry};
 
 /// Raised whenever the same code on the same machine file gets another estimate.
-const MODEL_VERSION: u32 = 1;
+const MODEL_VERSION: u32 = 2;
 
 /// A whole number in a machine file.
 pub(super) struct Parameter<Section> {
@@ -53,9 +53,10 @@ section!(pub(super) CoreParameters {
     store_forward in 0..=100 => "cycles from a store to a load of the same integer",
     narrow_store_forward in 0..=100 => "the same for 1 or 2 bytes",
     vector_store_forward in 0..=100 => "the same for a vector or float",
+    failed_forward in 0..=100 => "cycles for a load that is only in part from a recent store",
     string_start in 0..=1000 => "cycles to start a block copy or fill",
     string_bytes in 1..=1024 => "bytes that it then moves a cycle",
-    mispredict in 0..=1000 => "cycles lost to a mispredicted branch",
+    mispredict in 0..=1000 => "cycles lost to a mispredicted branch on a value just loaded",
 });
 
 section!(pub(super) MemoryParameters {
@@ -67,7 +68,7 @@ section!(pub(super) MemoryParameters {
     ram_transfer in 0..=10_000 => "the same from RAM",
     parallel_misses in 1..=256 => "independent misses that can overlap",
     tlb_entries in 1..=1_048_576 => "4 KiB pages that the last TLB holds",
-    page_walk in 0..=10_000 => "cycles for a miss in it",
+    page_walk in 0..=10_000 => "cycles for a miss in it, if the page table is cached",
 });
 
 section!(pub ThreadCosts {
@@ -88,7 +89,7 @@ pub(super) struct ClassCost {
     pub(super) latency: u32,
     /// Issue slots.
     pub(super) uops: u32,
-    /// Ticks until its unit can start another.
+    /// Hundredths of a cycle until its unit can start another.
     pub(super) interval: u32,
 }
 
@@ -115,13 +116,14 @@ impl Machine {
         format!("{} v{MODEL_VERSION} {digest:08x}", self.name)
     }
 
-    /// The cycles for a block copy or fill whose lines are all in D1.
-    pub fn string_cycles(&self, bytes: u64) -> u64 {
-        u64::from(self.core.string_start) + bytes / u64::from(self.core.string_bytes)
+    /// The hundredths of a cycle to start a repeated string instruction.
+    pub fn string_start(&self) -> u32 {
+        self.core.string_start * PER_CYCLE
     }
 
-    pub fn string_bytes_per_cycle(&self) -> u32 {
-        self.core.string_bytes
+    /// The same for each element of a block copy or fill whose lines are all in D1.
+    pub fn string_element(&self, bytes: u32) -> u32 {
+        (bytes * PER_CYCLE + self.core.string_bytes / 2) / self.core.string_bytes
     }
 
     pub(super) fn cost(&self, class: Class) -> ClassCost {

@@ -7,13 +7,13 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::machine::{ClassCost, CoreParameters, MemoryParameters, Parameter, ThreadCosts};
-use super::{Class, Machine, TICKS_PER_CYCLE};
+use super::{Class, Machine, PER_CYCLE};
 use crate::Geometry;
 
 const TOP_KEYS: [&str; 8] =
     ["base", "name", "description", "core", "caches", "memory", "threads", "instructions"];
 const CACHE_KEYS: [&str; 4] = ["i1", "d1", "l2", "ll"];
-/// Keeps the cost of any one instruction within 16 bits.
+/// Keeps the cost of any one stretch within 31 bits.
 const MOST_CYCLES: u32 = 2000;
 const LONGEST_NAME: usize = 64;
 
@@ -90,14 +90,14 @@ impl<'a> Entry<'a> {
         })
     }
 
-    fn ticks(&self) -> Result<u32, MachineError> {
+    fn hundredths(&self) -> Result<u32, MachineError> {
         let cycles = match self.value {
             DeValue::Float(number) => number.as_str().parse().ok(),
             _ => self.whole_number(0..=MOST_CYCLES).ok().map(f64::from),
         };
         cycles
             .filter(|cycles| (0.0..=f64::from(MOST_CYCLES)).contains(cycles))
-            .map(|cycles| (cycles * f64::from(TICKS_PER_CYCLE)).round() as u32)
+            .map(|cycles| (cycles * f64::from(PER_CYCLE)).round() as u32)
             .ok_or_else(|| self.error(format_args!("expected a number from 0 to {MOST_CYCLES}")))
     }
 
@@ -129,7 +129,7 @@ impl<'a> Entry<'a> {
             match entry.key {
                 "latency" => cost.latency = entry.whole_number(0..=MOST_CYCLES)?,
                 "uops" => cost.uops = entry.whole_number(1..=MOST_CYCLES)?,
-                "interval" => cost.interval = entry.ticks()?,
+                "interval" => cost.interval = entry.hundredths()?,
                 _ => return Err(entry.unknown(["latency", "uops", "interval"])),
             }
         }
@@ -229,8 +229,8 @@ impl Machine {
                 text,
                 "{} = {{ latency = {latency}, uops = {uops}, interval = {}.{:02} }}",
                 class.name(),
-                interval / TICKS_PER_CYCLE,
-                interval % TICKS_PER_CYCLE,
+                interval / PER_CYCLE,
+                interval % PER_CYCLE,
             );
         }
         text

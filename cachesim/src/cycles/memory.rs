@@ -5,16 +5,20 @@
 //! without it, it costs the whole latency. Otherwise it shares the latency with the misses that
 //! fit in the instruction window beside it. Work done meanwhile hides some of the first and last.
 
-use super::machine::MemoryParameters;
-use super::residency::{FreshPages, PAGE_BITS, Prefetcher, Tags};
-use super::{Machine, TICKS_PER_CYCLE};
+use super::residency::{FreshPages, PAGE_BITS, Pattern, Prefetcher, Tags};
+use super::{Machine, PER_CYCLE};
 use crate::{Access, AccessKind};
 
 /// Two misses this few instructions apart are taken to be in one round of their loop.
 const ONE_ROUND: u32 = 32;
 const TLB_WAYS: u32 = 4;
-/// Stores leave in order, so fewer of their misses overlap.
-const PARALLEL_WRITES: u32 = 4;
+/// Of a page table.
+const ENTRIES_PER_LINE: u64 = 8;
+const HIDDEN_LATENCY: u32 = 4 * PER_CYCLE;
+/// The levels that serve a miss.
+const L2: usize = 0;
+const LL: usize = 1;
+const RAM: usize = 2;
 
 /// What waits for an access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,40 +35,68 @@ pub(super) enum Dependence {
     /// It only stores. The kind of an access cannot say so, since the tools disagree on that of a
     /// read-modify-write.
     Store,
+    /// It stores past the caches.
+    NonTemporal,
+    /// It is independent, and its loop prefetches. That is taken to be for this load, and in time.
+    Prefetched,
 }
 
 /// What the code around an access says about the cost of its misses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MemoryHint {
     dependence: Dependence,
-    /// The ticks that an instruction takes around here.
+    /// The hundredths of a cycle that an instruction takes around here.
     pace: u8,
+    /// Stands for the instruction's address, which would move with the layout.
+    key: u8,
 }
 
 impl MemoryHint {
-    pub(super) fn new(dependence: Dependence, ticks_per_instruction: u64) -> Self {
-        Self { dependence, pace: u8::try_from(ticks_per_instruction).unwrap_or(u8::MAX) }
+    pub(super) fn new(dependence: Dependence, pace: u64, key: u8) -> Self {
+        Self { dependence, pace: u8::try_from(pace).unwrap_or(u8::MAX), key }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct L1Miss {
     pub access: Access,
-    /// The address of the instruction.
-    pub instruction: u64,
     /// The running instruction count.
     pub time: u64,
     pub hint: MemoryHint,
     pub missed_last_level: bool,
 }
 
+/// The times of a line from one level, in hundredths of a cycle.
+#[derive(Clone, Copy)]
+struct Source {
+    /// Beyond that of a hit in D1.
+    latency: u32,
+    /// To move it, if nothing waits.
+    transfer: u32,
+    /// For each of many misses that overlap.
+    queued: u32,
+}
+
+impl Source {
+    fn new(machine: &Machine, latency: u32, transfer: u32) -> Self {
+        let latency = latency.saturating_sub(machine.core.load_latency) * PER_CYCLE;
+        let transfer = transfer * PER_CYCLE;
+        Self { latency, transfer, queued: transfer.max(latency / machine.memory.parallel_misses) }
+    }
+}
+
 /// A core's L2, TLB and prefetcher, and the misses that it has in flight.
 #[derive(Clone)]
 pub struct MemoryTiming {
-    parameters: MemoryParameters,
-    load_latency: u32,
-    /// The instructions that get under way behind a miss: half the window, since other queues
-    /// fill first.
+    /// L2, LL and RAM.
+    sources: [Source; 3],
+    /// A page walk, if its entry is in L2 and if it is not.
+    walks: [u32; 2],
+    /// Code from beyond L2 has dropped out of the branch target buffer too.
+    cold_code: u32,
+    parallel_misses: u32,
+    /// The instructions that get under way behind a miss: a third of the window, since other
+    /// queues fill first.
     reach: u32,
     line_bits: u32,
     l2: Tags,
@@ -72,19 +104,26 @@ pub struct MemoryTiming {
     prefetcher: Prefetcher,
     fresh_pages: FreshPages,
     last_data_miss: u64,
-    /// The instruction and latency of the last read miss, if that was beside a chase.
-    beside_chase: (u64, u32),
+    /// The key and latency of the last read miss, if that was beside a chase.
+    beside_chase: (u8, u32),
 }
 
 impl MemoryTiming {
     pub fn new(machine: &Machine) -> Self {
+        let memory = &machine.memory;
         Self {
-            parameters: machine.memory,
-            load_latency: machine.core.load_latency,
-            reach: machine.core.window.div_ceil(2),
+            sources: [
+                Source::new(machine, memory.l2_latency, memory.l2_transfer),
+                Source::new(machine, memory.ll_latency, memory.ll_transfer),
+                Source::new(machine, memory.ram_latency, memory.ram_transfer),
+            ],
+            walks: [0, 2 * memory.ll_latency].map(|more| (memory.page_walk + more) * PER_CYCLE),
+            cold_code: machine.core.mispredict * PER_CYCLE * 5 / 2,
+            parallel_misses: memory.parallel_misses,
+            reach: machine.core.window.div_ceil(3),
             line_bits: machine.l2.line_bits(),
             l2: Tags::new(machine.l2.sets(), machine.l2.ways()),
-            tlb: Tags::new(machine.memory.tlb_entries.div_ceil(TLB_WAYS), TLB_WAYS),
+            tlb: Tags::new(memory.tlb_entries.div_ceil(TLB_WAYS), TLB_WAYS),
             prefetcher: Prefetcher::new(machine.l2.line_bits()),
             fresh_pages: FreshPages::new(),
             last_data_miss: 0,
@@ -92,17 +131,28 @@ impl MemoryTiming {
         }
     }
 
-    /// The cycles that a miss adds. Call it for each, in program order.
+    /// The hundredths of a cycle that a miss adds. Call it for each, in program order.
     #[inline(always)]
     pub fn miss(&mut self, miss: L1Miss) -> u32 {
-        let (latency, transfer) = self.serve(miss.access.address, miss.missed_last_level);
-        self.price(miss, latency, transfer)
+        let Access { address, kind, .. } = miss.access;
+        let (level, walk) = self.serve(address, miss.missed_last_level);
+        let source = self.sources[level];
+        match kind {
+            // The branch predictor runs ahead of the decoder, and fetches as it goes.
+            AccessKind::Fetch if level == L2 => (source.latency + walk) * 2 / 5,
+            AccessKind::Fetch => {
+                let runs_on = self.prefetcher.continues_stream(address);
+                source.latency + walk + if runs_on { 0 } else { self.cold_code }
+            }
+            _ => self.price(miss, source, walk),
+        }
     }
 
-    /// The same for a line that comes from another core, with this latency.
+    /// The same for data that comes from another core, with this latency in cycles.
     pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
         self.serve(miss.access.address, false);
-        self.price(miss, latency, latency / self.parameters.parallel_misses)
+        let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
+        self.price(miss, Source { latency, transfer: queued, queued }, 0)
     }
 
     /// Whether L2 holds a line. With `removes`, it then no longer does.
@@ -116,55 +166,62 @@ impl MemoryTiming {
         std::mem::swap(&mut self.fresh_pages, &mut other.fresh_pages);
     }
 
+    /// The shares of a latency here were fitted to the accuracy benchmark.
     #[inline(always)]
-    fn price(&mut self, miss: L1Miss, latency: u32, transfer: u32) -> u32 {
-        let Access { address, kind, .. } = miss.access;
-        let streams = self.prefetcher.continues_stream(address);
-        if kind == AccessKind::Fetch {
-            // The branch predictor runs ahead of the decoder, and fetches as it goes.
-            return if streams { transfer } else { latency / 2 };
-        }
+    fn price(&mut self, miss: L1Miss, source: Source, walk: u32) -> u32 {
+        let MemoryHint { dependence, pace, key } = miss.hint;
         let since = miss.time.wrapping_sub(std::mem::replace(&mut self.last_data_miss, miss.time));
         let gap = since.min(self.reach.into()) as u32;
-        let work = gap * u32::from(miss.hint.pace) / TICKS_PER_CYCLE;
-        let strides = self.prefetcher.continues_stride(miss.instruction, address);
-        if streams || strides {
-            return transfer.saturating_sub(work / 2);
+        let work = gap * u32::from(pace);
+        let pattern = self.prefetcher.pattern(key, miss.access.address);
+        if dependence == Dependence::NonTemporal {
+            return self.sources[RAM].transfer.saturating_sub(work);
         }
-        match miss.hint.dependence {
-            Dependence::Store => (latency / PARALLEL_WRITES).saturating_sub(work / 2),
-            Dependence::Chasing | Dependence::BesideChase => self.chase(&miss, latency, gap),
-            // From a third of the latency in a burst of misses, to two thirds alone.
-            Dependence::Unknown => latency * (self.reach + gap) / (3 * self.reach),
-            Dependence::Independent => {
-                let queued = transfer.max(latency / self.parameters.parallel_misses);
-                queued.max(latency * gap / self.reach).saturating_sub(work)
+        if pattern == Pattern::Stream {
+            return source.transfer.saturating_sub(work * 2 / 5);
+        }
+        let (latency, is_one_set) = (source.latency + walk, pattern == Pattern::OneSet);
+        // Even from RAM it is the cache that such lines queue for.
+        let one_set = u32::from(is_one_set) * source.latency.min(self.sources[LL].latency) / 4;
+        let queued = (source.queued + walk / self.parallel_misses).max(one_set);
+        let part = |of: u32| (u64::from(of) * u64::from(gap) / u64::from(self.reach)) as u32;
+        // Where no loop shows a chain, the scheduler finds other work for this long.
+        let exposed = latency.saturating_sub(HIDDEN_LATENCY);
+        match dependence {
+            Dependence::Store | Dependence::NonTemporal => {
+                (if is_one_set { latency / 2 } else { latency / 7 }).saturating_sub(work / 2)
             }
+            Dependence::Chasing => self.chase(miss.hint, latency, gap),
+            Dependence::BesideChase => self.chase(miss.hint, latency, gap).min(exposed),
+            // From a third of the latency in a burst of misses, to all of it alone.
+            Dependence::Unknown => exposed / 3 + part(exposed) * 2 / 3,
+            Dependence::Independent => queued.max(part(latency)).saturating_sub(work * 3 / 4),
+            Dependence::Prefetched => queued,
         }
     }
 
-    /// The latency beyond that of a hit, and the time to move a line, from where the line is.
+    /// The level that has the line, and the time for a page walk.
     #[inline(always)]
-    fn serve(&mut self, address: u64, missed_last_level: bool) -> (u32, u32) {
-        let memory = &self.parameters;
+    fn serve(&mut self, address: u64, missed_last_level: bool) -> (usize, u32) {
         let in_l2 = self.l2.touch(address >> self.line_bits);
-        let (latency, transfer) = if missed_last_level && !self.fresh_pages.first_use(address) {
-            (memory.ram_latency, memory.ram_transfer)
-        } else if in_l2 {
-            (memory.l2_latency, memory.l2_transfer)
-        } else {
-            (memory.ll_latency, memory.ll_transfer)
+        let level = match missed_last_level {
+            true if !self.fresh_pages.first_use(address) => RAM,
+            _ => usize::from(!in_l2),
         };
-        let walk = if self.tlb.touch(address >> PAGE_BITS) { 0 } else { memory.page_walk };
-        ((latency + walk).saturating_sub(self.load_latency), transfer)
+        let page = address >> PAGE_BITS;
+        if self.tlb.touch(page) {
+            return (level, 0);
+        }
+        // The page tables compete with the program for L2, under line numbers that it cannot have.
+        (level, self.walks[usize::from(!self.l2.touch(1 << 62 | (page / ENTRIES_PER_LINE)))])
     }
 
     /// The loads that one round makes from one pointer overlap each other, but not the next round.
-    fn chase(&mut self, miss: &L1Miss, latency: u32, gap: u32) -> u32 {
-        let is_beside = miss.hint.dependence == Dependence::BesideChase;
-        let in_flight = (miss.instruction, if is_beside { latency } else { 0 });
+    fn chase(&mut self, hint: MemoryHint, latency: u32, gap: u32) -> u32 {
+        let is_beside = hint.dependence == Dependence::BesideChase;
+        let in_flight = (hint.key, if is_beside { latency } else { 0 });
         let (other, its_latency) = std::mem::replace(&mut self.beside_chase, in_flight);
-        let overlaps = other != miss.instruction && gap < ONE_ROUND;
+        let overlaps = other != hint.key && gap < ONE_ROUND;
         latency.saturating_sub(if overlaps { its_latency } else { 0 })
     }
 }
@@ -182,13 +239,13 @@ mod tests {
             let address = (1 << 30) + 64 * lines(step % LINES);
             u64::from(timing.miss(L1Miss {
                 access: Access { address, size: 8, kind: AccessKind::Read },
-                instruction: 0x1000,
                 time: step * gap,
-                hint: MemoryHint::new(dependence, 25),
+                hint: MemoryHint::new(dependence, 25, 0),
                 missed_last_level: from_ram || step < LINES,
             }))
         });
-        (Vec::from_iter(costs)[LINES as usize..].iter().sum::<u64>() + LINES / 2) / LINES
+        let mean = Vec::from_iter(costs)[LINES as usize..].iter().sum::<u64>() / LINES;
+        (mean + u64::from(PER_CYCLE / 2)) / u64::from(PER_CYCLE)
     }
 
     /// Over 256 KiB, in an order with no stride.
@@ -220,6 +277,26 @@ mod tests {
         for lines in [|step| step, |step| LINES - step, |step| step * 7] {
             assert!((10..=11).contains(&cost(lines, Dependence::Chasing, 4, true)));
         }
+    }
+
+    #[test]
+    fn lines_that_are_whole_pages_apart_overlap_little() {
+        let [pages, padded] = [|step| step * 128, |step| step * 129]
+            .map(|lines| cost(lines, Dependence::Independent, 4, false));
+        assert!(pages >= 10 && padded <= 2, "{pages} and {padded}");
+    }
+
+    #[test]
+    fn a_page_walk_costs_more_when_the_page_table_is_not_cached() {
+        let mut timing = MemoryTiming::new(&Machine::default());
+        let walks = [0, 1, 0, 8].map(|page| timing.serve(page << PAGE_BITS, false).1 / PER_CYCLE);
+        assert_eq!(walks, [150, 50, 0, 150]);
+    }
+
+    #[test]
+    fn a_prefetched_load_and_a_non_temporal_store_cost_only_their_turn() {
+        assert!((25..=27).contains(&cost(scattered, Dependence::Prefetched, 500, true)));
+        assert_eq!(cost(scattered, Dependence::NonTemporal, 4, false), 10 - 1);
     }
 
     #[test]

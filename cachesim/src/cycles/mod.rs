@@ -3,14 +3,17 @@
 //! - `CyExec` is a constant of each stretch of code, worked out by [`Core`] as if every access hit
 //!   and every branch were predicted.
 //! - `CyMem` is what [`MemoryTiming`] adds for each first-level miss.
-//! - `CyBranch` is what [`BranchTiming`] adds for each mispredicted branch.
+//! - `CyBranch` is a constant of each branch, for each time that the predictor of `branch` is wrong.
 //!
-//! All arithmetic is on integers, so that no result depends on the host.
+//! All arithmetic is on whole hundredths of a cycle, so that no result depends on the host. Nothing
+//! here may depend on the address of code, or padding would move the estimate.
 
 mod branch;
 mod class;
 mod dataflow;
+mod demand;
 mod execution;
+mod forwarding;
 mod machine;
 mod machine_file;
 mod memory;
@@ -18,13 +21,19 @@ mod operation;
 mod presets;
 mod residency;
 
-pub use branch::{BranchTiming, Surprise};
+pub use branch::BranchSite;
 pub use class::Class;
-pub use execution::{Core, OperationCost};
+pub use execution::{Analysis, Core};
 pub use machine::{Machine, ThreadCosts};
 pub use machine_file::MachineError;
 pub use memory::{L1Miss, MemoryHint, MemoryTiming};
-pub use operation::{MemoryOperand, Operation, Registers, Transfer};
+pub use operation::{MemoryOperand, Operation, Registers, Sum, Transfer, signature};
 
-/// Fractions of a cycle are counted in ticks.
-const TICKS_PER_CYCLE: u32 = 100;
+/// The cycle events are counted in this many parts of a cycle, until a profile is written.
+pub const PER_CYCLE: u32 = 100;
+
+/// Adds a value to a hash.
+const fn mix(hash: u64, value: u64) -> u64 {
+    let product = (hash.rotate_left(23) ^ value ^ 0x2545_f491).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}

@@ -2,7 +2,7 @@
 
 use std::ops::{BitOr, BitOrAssign};
 
-use super::Class;
+use super::{Class, mix};
 
 /// A set of registers, numbered as the architecture likes. The flags are registers too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,16 +45,35 @@ impl BitOrAssign for Registers {
     }
 }
 
+/// `base + index * scale + constant`, with registers by their numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sum {
+    pub base: Option<u8>,
+    pub index: Option<u8>,
+    pub scale: u8,
+    pub constant: u64,
+}
+
+impl Sum {
+    /// For an address of which only the registers and a hash of the spelling are known. It then
+    /// equals those that are written alike, and lies far from the rest.
+    pub fn spelt(registers: Registers, hash: u64) -> Self {
+        let mut numbers = registers.numbers().map(|number| number as u8);
+        Self { base: numbers.next(), index: numbers.next(), scale: 1, constant: hash }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryOperand {
     pub loads: bool,
     pub stores: bool,
+    /// A store that goes past the caches.
+    pub is_non_temporal: bool,
     pub bytes: u16,
     /// What the address is computed from.
     pub registers: Registers,
-    /// Equal for operands that are written alike, so that they have one address as long as the
-    /// registers keep their values. `None` when that cannot be said, as for a push.
-    pub expression: Option<u64>,
+    /// From the registers as they are before the operation. `None` if it is not a plain sum.
+    pub address: Option<Sum>,
 }
 
 /// Where control goes after an operation.
@@ -65,6 +84,8 @@ pub enum Transfer {
     Taken,
     /// A conditional branch whose direction is not known.
     Either,
+    /// A call or jump with many possible targets.
+    Indirect,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,6 +96,10 @@ pub struct Operation {
     pub inputs: Registers,
     pub outputs: Registers,
     pub memory: Option<MemoryOperand>,
+    /// A register that it sets to a plain sum, as a copy, an increment or a push does.
+    pub sets: Option<(u8, Sum)>,
+    /// It is a software prefetch.
+    pub prefetches: bool,
     /// The width of its widest vector or floating-point register, or 0.
     pub vector_bits: u16,
     /// Issued as one with the operation before it, as a branch is with its comparison.
@@ -90,4 +115,17 @@ impl Operation {
     pub(super) fn store(&self) -> Option<&MemoryOperand> {
         self.memory.as_ref().filter(|memory| memory.stores)
     }
+}
+
+/// Tells a stretch of code from others by what it does, and so stays the same wherever it lies.
+/// It leaves out constants, which may be addresses, and the no-ops that align code.
+pub fn signature(operations: &[Operation]) -> u64 {
+    let acts = |it: &&Operation| it.class.is_some() || it.memory.is_some() || it.outputs.0 != 0;
+    operations.iter().filter(acts).fold(0, |hash, operation| {
+        let memory = operation.memory.unwrap_or_default();
+        let class = operation.class.map_or(0, |class| class as u64 + 1);
+        let sets = [operation.inputs, operation.outputs, memory.registers];
+        let sets = sets.map(|set| set.0 as u64 ^ (set.0 >> 64) as u64);
+        sets.into_iter().fold(mix(hash, class << 16 | u64::from(memory.bytes)), mix)
+    })
 }

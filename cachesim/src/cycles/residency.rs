@@ -1,8 +1,8 @@
 //! What the cycle model remembers about addresses, beyond the caches that events are counted for.
 
 pub(super) const PAGE_BITS: u32 = 12;
-const STRIDE_ENTRIES: usize = 64;
-const STREAM_ENTRIES: usize = 32;
+/// A prime, so that neither moving all the data nor spacing it by a power of two makes pages meet.
+const STREAM_ENTRIES: usize = 61;
 /// How far from a page's last miss the next can be and still continue a stream, in lines.
 const STREAM_REACH: u64 = 2;
 /// Pages this many apart are taken for one when asking whether a page is new: 16 GiB.
@@ -63,6 +63,16 @@ fn move_to_front(ways: &mut [u32], tag: u32) -> bool {
     found
 }
 
+/// How a miss follows the last of its instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pattern {
+    Scattered,
+    /// The prefetcher has foreseen it.
+    Stream,
+    /// Whole pages away, so that the lines queue for one set of D1 and one bank beyond.
+    OneSet,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Stride {
     address: u64,
@@ -72,36 +82,37 @@ struct Stride {
 /// Finds strides shorter than a page by instruction, and runs of neighbouring lines by page.
 #[derive(Clone)]
 pub(super) struct Prefetcher {
-    strides: [Stride; STRIDE_ENTRIES],
+    strides: [Stride; 1 << u8::BITS],
     last_lines: [u64; STREAM_ENTRIES],
     line_bits: u32,
 }
 
 impl Prefetcher {
     pub(super) fn new(line_bits: u32) -> Self {
-        let strides = [Stride::default(); STRIDE_ENTRIES];
+        let strides = [Stride::default(); _];
         Self { strides, last_lines: [0; STREAM_ENTRIES], line_bits }
     }
 
     #[inline]
-    pub(super) fn continues_stride(&mut self, instruction: u64, address: u64) -> bool {
-        let stride = &mut self.strides[slot(instruction, STRIDE_ENTRIES)];
+    pub(super) fn pattern(&mut self, instruction: u8, address: u64) -> Pattern {
+        let streams = self.continues_stream(address);
+        let stride = &mut self.strides[usize::from(instruction)];
         let step = address.wrapping_sub(stride.address);
         let is_short = (step as i64).unsigned_abs() < 1 << PAGE_BITS;
         let previous = std::mem::replace(stride, Stride { address, step });
-        is_short & (step == previous.step) & (step != 0)
+        match () {
+            () if streams | is_short & (step == previous.step) & (step != 0) => Pattern::Stream,
+            () if step.is_multiple_of(1 << PAGE_BITS) & (step != 0) => Pattern::OneSet,
+            () => Pattern::Scattered,
+        }
     }
 
     #[inline]
     pub(super) fn continues_stream(&mut self, address: u64) -> bool {
         let line = address >> self.line_bits;
-        let last_line = &mut self.last_lines[slot(address >> PAGE_BITS, STREAM_ENTRIES)];
+        let last_line = &mut self.last_lines[(address >> PAGE_BITS) as usize % STREAM_ENTRIES];
         (1..=STREAM_REACH).contains(&line.abs_diff(std::mem::replace(last_line, line)))
     }
-}
-
-fn slot(key: u64, slots: usize) -> usize {
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - slots.ilog2())) as usize
 }
 
 /// The first use of a line misses the simulated LL, but seldom the real one: the kernel has just

@@ -1,12 +1,12 @@
 //! Events that only some executions have: the machine says what each costs, and it is charged.
 
-use emul_cachesim::{Access, AccessKind, Cycles, Event, Instructions, Misses, Surprise, Ticks};
+use emul_cachesim::{Access, AccessKind, Event, Instructions, Misses, Ticks};
 use emul_callgraph::ContextId;
 
 use super::Meter;
 use super::machine::Site;
 use super::record::{Cost, Group};
-use crate::{GuestAddr, InstructionId};
+use crate::{BlockId, GuestAddr, InstructionId};
 
 /// One execution of an instruction.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +72,12 @@ impl Meter {
         }
     }
 
+    /// A comparison has ended a repeat, so `end`, which has the cycles of starting it, does not run.
+    pub(crate) fn repeat_stopped(&mut self, end: BlockId) {
+        let start = self.blocks.fixed_cost(end, Event::CyExec);
+        self.charge(self.blocks.block(end).first, Event::CyExec, start);
+    }
+
     pub(crate) fn empty_caches(&mut self) {
         self.machine.empty_caches();
         self.charge_line_use();
@@ -89,14 +95,6 @@ impl Meter {
     pub(super) fn first_level_missed(&mut self, at: Occurrence, access: Access) {
         let misses = self.machine.first_level_missed(access);
         self.charge_misses(at, access, misses);
-    }
-
-    /// A branch did not do what it last did on this path.
-    pub(super) fn surprised(&mut self, at: Occurrence, surprise: Surprise) {
-        let cycles = self.machine.branch_cycles(self.blocks.instruction(at.instruction), surprise);
-        if cycles != 0 {
-            self.charge_group(at, Group::Branch, Cost::cycles(cycles));
-        }
     }
 
     /// Whether a data miss takes more than counting.
@@ -129,11 +127,11 @@ impl Meter {
         }
     }
 
-    /// Every miss and misprediction ends here.
+    /// Every miss ends here, and every misprediction by Cachegrind's predictors.
     #[inline(always)]
     pub(super) fn charge_group(&mut self, at: Occurrence, group: Group, cost: Cost) {
         self.ledger.add_group(at.context, at.instruction, group, cost);
-        self.threads.current_mut().cycles += Cycles(cost.cycles.into());
+        self.threads.current_mut().time += u64::from(cost.cycles);
         if self.plan.calls.is_some() {
             self.calls.charge(
                 at.depth,
@@ -164,32 +162,42 @@ impl Meter {
 #[cfg(feature = "unicorn")]
 impl Meter {
     #[inline(always)]
-    pub(crate) fn branched(&mut self, instruction: InstructionId, taken: bool) {
-        let address = self.blocks.instruction(instruction).address;
-        let is_wrong = self.plan.branches && self.machine.mispredicts_direction(address, taken);
-        let surprise = self.machine.direction_surprise(address, taken);
-        self.charge_branch(instruction, is_wrong.then_some(Cost::WRONG_DIRECTION), surprise);
-    }
-
-    #[inline(always)]
-    pub(crate) fn branched_indirectly(&mut self, instruction: InstructionId, to: GuestAddr) {
-        let address = self.blocks.instruction(instruction).address;
-        let is_wrong = self.plan.branches && self.machine.mispredicts_target(address, to);
-        let surprise = self.machine.target_surprise(address, to);
-        self.charge_branch(instruction, is_wrong.then_some(Cost::WRONG_TARGET), surprise);
-    }
-
-    #[inline(always)]
-    fn charge_branch(
+    pub(crate) fn branched(
         &mut self,
-        instruction: InstructionId,
-        misprediction: Option<Cost>,
-        surprise: Option<Surprise>,
+        at: InstructionId,
+        branch: Option<&super::Branch>,
+        taken: bool,
     ) {
-        if misprediction.is_some() || surprise.is_some() {
-            let at = self.now(instruction);
-            misprediction.into_iter().for_each(|cost| self.charge_group(at, Group::Branch, cost));
-            surprise.into_iter().for_each(|surprise| self.surprised(at, surprise));
+        let address = self.blocks.instruction(at).address;
+        if self.plan.branches && self.machine.mispredicts_direction(address, taken) {
+            let at = self.now(at);
+            self.charge_group(at, Group::Branch, Cost::WRONG_DIRECTION);
+        }
+        let Some(&super::Branch { site, misprediction, stall }) = branch else { return };
+        let trips = self.machine.tables_mut().trips(site);
+        if let Some((_, stall)) = stall.filter(|&(ahead, _)| taken && trips >= ahead) {
+            self.add_executions(stall, 1);
+        }
+        if self.machine.tables_mut().misses_direction(site, taken) {
+            self.add_executions(misprediction, 1);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn branched_indirectly(
+        &mut self,
+        at: InstructionId,
+        branch: Option<&super::Branch>,
+        to: GuestAddr,
+    ) {
+        let address = self.blocks.instruction(at).address;
+        if self.plan.branches && self.machine.mispredicts_target(address, to) {
+            let at = self.now(at);
+            self.charge_group(at, Group::Branch, Cost::WRONG_TARGET);
+        }
+        let tables = self.machine.tables_mut();
+        if let Some(branch) = branch.filter(|it| tables.misses_target(it.site, to.0)) {
+            self.add_executions(branch.misprediction, 1);
         }
     }
 }

@@ -14,6 +14,7 @@
 //! ledger, the calls and the thread. All state is in the meter, so a process can have several.
 
 mod blocks;
+mod branches;
 mod calls;
 mod clock;
 mod columns;
@@ -28,9 +29,10 @@ mod sharing;
 mod snapshot;
 mod threads;
 
-use emul_cachesim::{Cycles, Event, Instructions, Ticks};
+use emul_cachesim::{Event, Instructions, PER_CYCLE, Ticks};
 
 pub(crate) use self::blocks::Blocks;
+pub(crate) use self::branches::Branch;
 pub(crate) use self::calls::{Calls, Position, Transfer};
 pub(crate) use self::clock::Clock;
 use self::columns::Columns;
@@ -171,7 +173,7 @@ impl Meter {
     pub(crate) fn work(&self, id: ThreadId) -> Work {
         self.threads.live(id).map_or_else(Work::default, |thread| Work {
             instructions: thread.instructions.0,
-            cycles: thread.cycles.0,
+            cycles: thread.cycles().0,
         })
     }
 
@@ -195,7 +197,7 @@ impl Meter {
         let thread = self.threads.current_mut();
         thread.instructions += instructions;
         if self.plan.cycles.is_none() || !self.is_instrumenting {
-            thread.cycles += Cycles(instructions.0);
+            thread.time += instructions.0 * u64::from(PER_CYCLE);
         }
     }
 
@@ -207,8 +209,10 @@ impl Meter {
     /// Takes the running totals of the fixed events after Ir from an engine that keeps them.
     #[inline]
     pub(crate) fn store_totals(&mut self, totals: &[u64; MOST_FIXED_EVENTS]) {
-        if let Some(column) = self.columns.of(Event::CyExec) {
-            self.threads.current_mut().cycles += Cycles(totals[column] - self.calls.total(column));
+        for event in [Event::CyExec, Event::CyBranch] {
+            if let Some(column) = self.columns.of(event) {
+                self.threads.current_mut().spend(event, totals[column] - self.calls.total(column));
+            }
         }
         self.calls.set_fixed_totals(totals);
     }

@@ -1,6 +1,6 @@
 //! What generated code writes to the log, and what such an event costs.
 
-use emul_cachesim::{Access, AccessKind, Event, Surprise, Ticks};
+use emul_cachesim::{Access, AccessKind, Event, Ticks};
 
 use crate::InstructionId;
 
@@ -16,10 +16,6 @@ pub(crate) enum ProbeKind {
     /// Cachegrind's predictors were wrong.
     WrongDirection,
     WrongTarget,
-    /// A branch did not do what it last did on this path. The cycle model says what that costs.
-    SurprisinglyTaken,
-    SurprisinglyNotTaken,
-    SurprisingTarget,
     Jump,
     Sharing,
     /// Announces a frame that has opened since the last record.
@@ -72,7 +68,7 @@ pub(crate) struct Record {
     /// An address: of the code or data, or of a branch's target.
     pub(super) value: u64,
     pub(super) clock: Ticks,
-    /// The rest of a [`Surprise`], or the line that a miss evicted with [`Record::UPPER_LINE`].
+    /// The line that a miss evicted with [`Record::UPPER_LINE`].
     pub(super) extra: u64,
 }
 
@@ -108,12 +104,6 @@ impl Record {
     }
 
     #[inline(always)]
-    pub(super) fn is_surprise(&self) -> bool {
-        use ProbeKind::*;
-        self.is_any(&[SurprisinglyTaken, SurprisinglyNotTaken, SurprisingTarget])
-    }
-
-    #[inline(always)]
     pub(super) fn size(&self) -> u32 {
         self.probe.description.0 >> Description::SIZE_SHIFT & 0xff
     }
@@ -135,16 +125,6 @@ impl Record {
         let kinds = [AccessKind::Fetch, AccessKind::Read, AccessKind::Write];
         let kind = kinds.get(self.kind_number()).copied().unwrap_or(AccessKind::Read);
         Access { address: self.value, size: self.size(), kind }
-    }
-
-    /// Only for a surprise.
-    #[inline(always)]
-    pub(super) fn surprise(&self) -> Surprise {
-        if self.is(ProbeKind::SurprisingTarget) {
-            return Surprise::Target { path: self.extra, target: self.value };
-        }
-        let taken = self.is(ProbeKind::SurprisinglyTaken);
-        Surprise::Direction { path: self.value, taken, difference: self.extra as u8 }
     }
 
     #[inline(always)]
@@ -214,7 +194,7 @@ impl Group {
     /// In the order of [`Cost::amounts`].
     pub(super) fn events(self) -> [Event; 3] {
         use Event::*;
-        [[I1mr, ILmr, CyMem], [D1mr, DLmr, CyMem], [D1mw, DLmw, CyMem], [Bcm, Bim, CyBranch]]
+        [[I1mr, ILmr, CyMem], [D1mr, DLmr, CyMem], [D1mw, DLmw, CyMem], [Bcm, Bim, CyMem]]
             [self as usize]
     }
 }
@@ -226,6 +206,7 @@ pub(super) struct Cost {
     pub first: u32,
     /// Last-level misses, or mispredicted indirect branches.
     pub second: u32,
+    /// Hundredths of a cycle, for a miss.
     pub cycles: u32,
 }
 
@@ -247,10 +228,5 @@ impl Cost {
     #[inline(always)]
     pub(super) fn amounts(self) -> [u32; 3] {
         [self.first, self.second, self.cycles]
-    }
-
-    #[inline(always)]
-    pub(super) fn is_zero(self) -> bool {
-        self.first | self.second | self.cycles == 0
     }
 }

@@ -2,7 +2,7 @@
 //! [`Observation`]s.
 
 use emul_cachesim::{
-    Access, AccessKind, Cycles, Event, Instructions, Misses, Moment, Transfers, Use,
+    Access, AccessKind, Cycles, Event, Instructions, Misses, Moment, PER_CYCLE, Transfers, Use,
 };
 
 use super::Meter;
@@ -25,8 +25,8 @@ fn now(clock: Clock, thread: &Thread, calls: &mut Calls, columns: &Columns) -> N
     Now {
         stamp: clock.ticks(),
         instructions: clock.instructions(),
-        cycles: thread.cycles,
-        executed: Cycles(total(Event::CyExec)),
+        cycles: thread.cycles(),
+        executed: Cycles::of_hundredths(total(Event::CyExec)),
         accesses: [total(Event::Dr), total(Event::Dw)],
     }
 }
@@ -50,7 +50,7 @@ impl Meter {
 
     /// The current thread's time, between two runs of generated code.
     pub(crate) fn shared_clock(&self) -> Cycles {
-        let now = Now { cycles: self.threads.current().cycles, ..Now::default() };
+        let now = Now { cycles: self.threads.current().cycles(), ..Now::default() };
         self.machine.time_at(now, now.executed)
     }
 
@@ -85,7 +85,7 @@ impl Meter {
         let now = self.progress();
         let site = Site { instruction: self.blocks.instruction(at.instruction), time: at.time };
         if let Some(miss) = self.machine.claim_for_write(site, (access, usage), now, executed) {
-            let cycles = miss.cycles;
+            let cycles = miss.cycles * PER_CYCLE;
             self.charge_coherence_miss(at, access, miss);
             self.charge_group(at, Group::of(access.kind), Cost::cycles(cycles));
             self.observe_miss(at, access, MissCost { coherence: 1, cycles, ..MissCost::default() });
@@ -143,8 +143,8 @@ impl Meter {
             self.first_level_missed(at, access);
         }
         if owed.misses > 0 {
-            let [coherence, cycles] =
-                [owed.misses, owed.cycles].map(|amount| amount.min(LARGEST_CHARGE) as u32);
+            let [coherence, cycles] = [owed.misses, owed.cycles * u64::from(PER_CYCLE)]
+                .map(|amount| amount.min(LARGEST_CHARGE) as u32);
             self.charge_group(at, Group::of(access.kind), Cost::cycles(cycles));
             self.charge_event(at, Event::Cm, owed.misses);
             self.observe_miss(at, access, MissCost { coherence, cycles, ..MissCost::default() });

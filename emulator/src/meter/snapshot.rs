@@ -65,6 +65,7 @@ impl Meter {
 
         let sampled_instructions = deal(&mut executions, &shares, &self.blocks, &self.columns);
         deal(&mut extras, &shares, &self.blocks, &self.columns);
+        self.blocks.make_extras(&mut executions, &mut extras);
         let (blocks, instructions) = self.blocks.share();
         Counts {
             events: self.columns.events().to_vec(),

@@ -8,18 +8,22 @@ use crate::{GuestAddr, InstructionId, ThreadId};
 #[derive(Default)]
 pub(super) struct Thread {
     pub instructions: Instructions,
-    /// `Cy` where it is modelled, otherwise one for each instruction.
-    pub cycles: Cycles,
+    /// `Cy` where it is modelled, otherwise one for each instruction. In hundredths.
+    pub time: u64,
     pub last_syscall: Option<InstructionId>,
     /// The address that it last had to get from another core.
     pub last_shared: GuestAddr,
 }
 
 impl Thread {
-    /// Adds an event's amount to the thread's time if it is `CyExec`. The amount may be negative.
+    pub(super) fn cycles(&self) -> Cycles {
+        Cycles::of_hundredths(self.time)
+    }
+
+    /// Adds an event's amount to the thread's time if it is part of `Cy`. It may be negative.
     pub(super) fn spend(&mut self, event: Event, amount: u64) {
-        if event == Event::CyExec {
-            self.cycles = self.cycles.wrapping_add(Cycles(amount));
+        if event.is_cycles() {
+            self.time = self.time.wrapping_add(amount);
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use emul_cachesim::{Access, AccessKind, Event, Instructions};
+use emul_cachesim::{Access, AccessKind, Instructions};
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::accesses::{self, Address};
@@ -12,7 +12,6 @@ use super::header::Header;
 use super::mode::Mode;
 use crate::engine::RunContext;
 use crate::meter::{Meter, Occurrence};
-use crate::pricing::Pricer;
 use crate::registers::{Gpr, X86Registers, XsaveArea};
 use crate::{BlockId, GuestAddr};
 
@@ -101,7 +100,6 @@ pub(super) struct Accounting<'a, 'c> {
     pub registers: &'a X86Registers,
     pub header: &'a Header,
     pub mode: &'a Mode,
-    pub pricer: Option<&'a Pricer>,
     pub context: &'a mut RunContext<'c>,
 }
 
@@ -157,12 +155,8 @@ impl Accounting<'_, '_> {
         if self.mode.jumps && again > 0 {
             meter.jumped(at, GuestAddr(self.bulk.decoded.ip()), again);
         }
-        if let Some(pricer) = self.pricer {
-            meter.charge(
-                at.instruction,
-                Event::CyExec,
-                pricer.price_repeat(&self.bulk.decoded, rounds),
-            );
+        if !ran_out && !self.faulted {
+            meter.repeat_stopped(self.bulk.block);
         }
         meter.add_executions(self.bulk.round, rounds as i64);
         meter.add_executions(self.bulk.block, ran_out.into());

@@ -74,7 +74,6 @@ pub(super) struct Header {
     /// store much sooner here than in the tables.
     pub history: u64,
     pub path: u64,
-    pub old_path: u64,
     pub arena: u64,
     /// Where a routine or the engine continues generated code.
     pub resume: u64,

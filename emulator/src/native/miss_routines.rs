@@ -5,7 +5,7 @@
 
 mod sharing;
 
-use emul_cachesim::{Surprise, TableLayout};
+use emul_cachesim::TableLayout;
 use emul_callgraph::layout::Frame;
 
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
@@ -32,11 +32,8 @@ pub(super) struct MissRoutines {
     pub plain: CodeAddr,
     /// By outcome. Takes the history in `T1`.
     pub counter: [CodeAddr; 2],
-    /// These keep the target in `T0`; the second takes its memo index in `T1`.
+    /// Keeps the target in `T0`.
     pub target: CodeAddr,
-    pub target_memo: CodeAddr,
-    /// Takes the path in `T0` and the memo index in `T1`.
-    pub outcome_memo: CodeAddr,
     pub sharing: sharing::SharingRoutines,
 }
 
@@ -54,8 +51,6 @@ impl MissRoutines {
             plain: builder.routine(|builder| builder.log(None)),
             counter: [false, true].map(|taken| builder.routine(|builder| builder.counter(taken))),
             target: builder.routine(Builder::target),
-            target_memo: builder.routine(Builder::target_memo),
-            outcome_memo: builder.routine(Builder::outcome_memo),
             ..Self::default()
         };
         if let CacheMode::Inline(layout) = mode.caches {
@@ -184,30 +179,6 @@ impl Builder<'_> {
         self.detail(Rcx);
         self.asm.save(Mem::table(TableLayout::TARGETS).indexed(Rcx, 1), T0);
         self.log(None);
-    }
-
-    fn target_memo(&mut self) {
-        self.asm.store(Size::Dword, Mem::table(TableLayout::TARGET_MEMO).indexed(T1, 4), T0);
-        self.asm.mov(Rax, slot!(old_path));
-        self.log(Some(Rax));
-    }
-
-    /// Updates an entry that is not the one wanted, by the rules of the cycle model's predictor.
-    fn outcome_memo(&mut self) {
-        let entry = Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1);
-        let (wanted, difference) = (Rcx, Rax);
-        self.detail(wanted);
-        self.asm.load(Size::Byte, difference, entry);
-        self.asm.alu(Alu::Xor, Size::Dword, difference, wanted);
-        self.asm.lea(Size::Dword, Rdx, Mem::at(wanted, Surprise::DOUBTED.into()));
-        self.asm.alu_constant(Alu::Xor, Size::Dword, Rdx, Surprise::TAKEN.into());
-        self.asm.alu_constant(Alu::Cmp, Size::Dword, difference, Surprise::TAKEN.into());
-        self.asm.move_if(Condition::EQUAL, Size::Dword, wanted, Rdx);
-        self.asm.store(Size::Byte, entry, wanted);
-        self.asm.alu_constant(Alu::Cmp, Size::Dword, difference, Surprise::DOUBTED.into());
-        let predicted = self.asm.skip_if(Condition::EQUAL);
-        self.log(Some(difference));
-        self.asm.bind(predicted);
     }
 
     /// Adds to the first way of a set, in `T1`, the offset of the way with the lowest stamp.

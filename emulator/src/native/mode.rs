@@ -41,8 +41,7 @@ impl Mode {
     pub(super) fn new(meter: &Meter, setup: &EngineSetup, host: Host) -> Self {
         let (plan, on): (&Plan, bool) = (meter.plan(), meter.is_instrumenting());
         // Without contexts, totals are needed only for the scheduler's clock.
-        let kept =
-            |&(_, event): &(usize, Event)| on && (plan.calls.is_some() || event == Event::CyExec);
+        let kept = |&(_, event): &(usize, Event)| on && (plan.calls.is_some() || event.is_cycles());
         Self {
             counts: on,
             calls: meter.tracks_calls(),

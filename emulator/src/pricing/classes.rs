@@ -74,10 +74,8 @@ const RULES: &[(Kind, &str)] = &[
     (Of(Fence), "mfence lfence clflush* clwb serialize"),
     (Of(Pause), "pause"),
     (Of(Timestamp), "rdtsc* rdpid xgetbv rdpkru wrpkru rdfsbase rdgsbase wrfsbase wrgsbase"),
-    (
-        Of(Control),
-        "ldmxcsr stmxcsr fldcw fnstcw fnstsw fnclex pushf* popf* cld std sfence vzeroall",
-    ),
+    (Of(ReadControl), "stmxcsr fnstcw fnstsw"),
+    (Of(Control), "ldmxcsr fldcw fnclex pushf* popf* cld std sfence vzeroall"),
     (Of(SaveState), "xsave* xrstor* fxsave* fxrstor* fnstenv fldenv fnsave frstor fninit"),
     (Of(SystemCall), "syscall int int3 cpuid rdrand rdseed"),
 ];

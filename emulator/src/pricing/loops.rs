@@ -1,51 +1,68 @@
 //! Finds the loop that a stretch lies on, by following direct branches until they come back.
 //!
 //! Which way a branch goes is not known, so the round of fewest stretches stands for all. The
-//! search is bounded, and gives up at calls, returns and indirect jumps.
+//! search gives up at calls, returns and indirect jumps. It is bounded by the code that it has
+//! read, never by distance, which would move with the layout.
 
-use super::{CodeReader, InstructionSet};
+use super::{CodeReader, Flow, InstructionSet};
 
-const MOST_STRETCHES: usize = 16;
+const MOST_RUNS: usize = 16;
+/// The same for the way through a function that a loop calls.
+const MOST_CALLED_RUNS: usize = 4;
 const LONGEST_ROUND_BYTES: usize = 2048;
 /// Code that runs on for longer without a branch is taken to leave the loop.
 const LONGEST_RUN_BYTES: usize = 1024;
-/// A branch that goes further is taken to leave it too.
-const REACH: u64 = 2048;
 const REMEMBERED_RUNS: usize = 509;
 
-pub(crate) type Successors = [Option<u64>; 2];
-
-/// Code up to the next branch. Neighbouring stretches search the same ones, so they are
-/// remembered, with their bytes to tell when the code has changed.
-#[derive(Clone, Default)]
+/// Code up to and including the next transfer of control.
+#[derive(Clone, Copy, Default)]
 struct Run {
-    address: u64,
-    bytes: Vec<u8>,
-    successors: Successors,
+    start: u64,
+    end: u64,
+    flow: Flow,
 }
 
-/// A run that the search has reached.
-#[derive(Clone, Copy)]
-struct Visit {
-    address: u64,
-    length: usize,
-    successors: Successors,
-    reached_from: Option<usize>,
+impl Run {
+    fn of<Set: InstructionSet>(stretch: &[Set::Instruction]) -> Option<Self> {
+        let (start, last) = (Set::extent(stretch.first()?).start, stretch.last()?);
+        let end = Set::extent(last).end;
+        Some(Self { start, end, flow: Set::flow(last).unwrap_or(Flow::Jump(end)) })
+    }
+
+    fn successors(self) -> [Option<u64>; 2] {
+        match self.flow {
+            Flow::Jump(target) => [Some(target), None],
+            Flow::Branch(target) => [Some(self.end), Some(target)],
+            _ => [None, None],
+        }
+    }
+
+    fn leads_to(self, address: u64) -> bool {
+        self.successors().contains(&Some(address))
+    }
+
+    fn length(self) -> usize {
+        self.end.wrapping_sub(self.start) as usize
+    }
 }
 
 pub(super) struct LoopFinder<Set: InstructionSet> {
-    runs: Vec<Run>,
-    /// The first is the stretch itself.
-    visits: Vec<Visit>,
+    /// Neighbouring stretches search the same runs. The bytes tell when the code has changed.
+    remembered: Vec<(Run, Vec<u8>)>,
+    /// What the search has reached, each with the visit that it came from.
+    visits: Vec<(Run, Option<usize>)>,
     buffer: Vec<u8>,
-    path: Vec<Visit>,
+    path: Vec<Run>,
     round: Vec<Set::Instruction>,
 }
+
+/// The instructions of one round, and where a stretch begins among them.
+pub(super) type Round<'a, Set> = (&'a [<Set as InstructionSet>::Instruction], usize);
 
 impl<Set: InstructionSet> LoopFinder<Set> {
     pub(super) fn new() -> Self {
         Self {
-            runs: vec![Run::default(); REMEMBERED_RUNS],
+            remembered: vec![Default::default(); REMEMBERED_RUNS],
             visits: Vec::new(),
             buffer: vec![0; LONGEST_RUN_BYTES],
             path: Vec::new(),
@@ -53,83 +70,137 @@ impl<Set: InstructionSet> LoopFinder<Set> {
         }
     }
 
-    /// The instructions of one round, and where `stretch` begins among them. The round starts at
-    /// its lowest address, so that all its stretches see the same one.
+    /// The round starts at its lowest address, so that all its stretches see the same one.
     pub(super) fn round_through(
         &mut self,
         set: &mut Set,
         stretch: &[Set::Instruction],
         code: CodeReader,
-    ) -> Option<(&[Set::Instruction], usize)> {
-        let last = self.search(set, stretch, code)?;
-        let earlier = |visit: &Visit| visit.reached_from.map(|index| self.visits[index]);
-        self.path.clear();
-        self.path.extend(std::iter::successors(Some(last), earlier));
-        if self.path.iter().map(|visit| visit.length).sum::<usize>() > LONGEST_ROUND_BYTES {
-            return None;
+    ) -> Option<Round<'_, Set>> {
+        let home = self.begin(stretch)?;
+        if !home.leads_to(home.start) {
+            self.search(set, code, home.successors(), MOST_RUNS, |run| run.leads_to(home.start))?;
         }
-        self.path.reverse();
-        let lowest = (0..self.path.len()).min_by_key(|&step| self.path[step].address)?;
+        let lowest = (0..self.path.len()).min_by_key(|&step| self.path[step].start)?;
         self.path.rotate_left(lowest);
-        self.round.clear();
-        let mut start = 0;
-        for visit in &self.path {
-            if visit.reached_from.is_none() {
-                start = self.round.len();
-                self.round.extend_from_slice(stretch);
-            } else {
-                let length = code(visit.address, &mut self.buffer[..visit.length]);
-                self.round.extend(set.decode(&self.buffer[..length], visit.address));
-            }
-        }
-        Some((&self.round, start))
+        self.decode(set, stretch, code)
     }
 
-    /// Searches breadth first, and returns the visit that leads back to `stretch`.
-    fn search(
+    /// For a stretch that calls a short function, the round through that. It starts at the stretch.
+    pub(super) fn round_through_call(
         &mut self,
         set: &mut Set,
         stretch: &[Set::Instruction],
         code: CodeReader,
-    ) -> Option<Visit> {
-        let (home, last) = (Set::extent(stretch.first()?).start, stretch.last()?);
-        let successors = Set::successors(last).unwrap_or([Some(Set::extent(last).end), None]);
+    ) -> Option<Round<'_, Set>> {
+        let home = self.begin(stretch)?;
+        let Flow::Call(callee) = home.flow else { return None };
+        self.search(set, code, [Some(callee), None], MOST_CALLED_RUNS, |it| {
+            it.flow == Flow::Return
+        })?;
+        self.search(set, code, [Some(home.end), None], MOST_RUNS, |it| it.leads_to(home.start))?;
+        self.decode(set, stretch, code)
+    }
+
+    /// For a stretch that is a loop by itself, the round of the loop around it.
+    pub(super) fn outer_round(
+        &mut self,
+        set: &mut Set,
+        stretch: &[Set::Instruction],
+        code: CodeReader,
+    ) -> Option<Round<'_, Set>> {
+        let home = self.begin(stretch)?;
+        self.search(set, code, [Some(home.end), None], MOST_RUNS, |it| it.leads_to(home.start))?;
+        // A run that falls into the loop has the stretch in it already.
+        self.path
+            .last_mut()
+            .filter(|it| it.end == home.end)
+            .into_iter()
+            .for_each(|it| it.end = home.start);
+        self.decode(set, stretch, code)
+    }
+
+    fn begin(&mut self, stretch: &[Set::Instruction]) -> Option<Run> {
+        let home = Run::of::<Set>(stretch)?;
+        self.path.clear();
+        self.path.push(home);
+        Some(home)
+    }
+
+    /// Searches breadth first, and adds the way to the first goal to the path.
+    fn search(
+        &mut self,
+        set: &mut Set,
+        code: CodeReader,
+        mut next: [Option<u64>; 2],
+        most_runs: usize,
+        is_goal: impl Fn(Run) -> bool,
+    ) -> Option<()> {
         self.visits.clear();
-        self.visits.push(Visit { address: home, length: 0, successors, reached_from: None });
-        for current in 0..MOST_STRETCHES {
-            let visit = *self.visits.get(current)?;
-            if visit.successors.contains(&Some(home)) {
-                return Some(visit);
+        for from in std::iter::once(None).chain((0..most_runs).map(Some)) {
+            if let Some(from) = from {
+                next = self.visits.get(from)?.0.successors();
             }
-            for address in visit.successors.into_iter().flatten() {
-                if self.visits.len() < MOST_STRETCHES
-                    && address.abs_diff(home) <= REACH
-                    && self.visits.iter().all(|visit| visit.address != address)
-                {
-                    let (length, successors) = self.run_at(set, address, code);
-                    let reached_from = Some(current);
-                    self.visits.push(Visit { address, length, successors, reached_from });
+            for address in next.into_iter().flatten() {
+                if self.visits.len() == most_runs {
+                    return None;
+                }
+                if self.visits.iter().any(|visit| visit.0.start == address) {
+                    continue;
+                }
+                let run = self.run_at(set, address, code);
+                self.visits.push((run, from));
+                if is_goal(run) {
+                    let back = |visit: &(Run, Option<usize>)| visit.1.map(|it| self.visits[it]);
+                    let start = self.path.len();
+                    self.path.extend(std::iter::successors(Some((run, from)), back).map(|it| it.0));
+                    self.path[start..].reverse();
+                    return Some(());
                 }
             }
         }
         None
     }
 
-    fn run_at(&mut self, set: &mut Set, address: u64, code: CodeReader) -> (usize, Successors) {
-        let run = &mut self.runs[address as usize % REMEMBERED_RUNS];
-        if run.address == address {
-            let length = code(address, &mut self.buffer[..run.bytes.len()]);
-            if self.buffer[..length] == run.bytes {
-                return (length, run.successors);
+    fn decode(
+        &mut self,
+        set: &mut Set,
+        stretch: &[Set::Instruction],
+        code: CodeReader,
+    ) -> Option<Round<'_, Set>> {
+        if self.path.iter().map(|run| run.length()).sum::<usize>() > LONGEST_ROUND_BYTES {
+            return None;
+        }
+        self.round.clear();
+        let (home, mut start) = (Set::extent(&stretch[0]).start, None);
+        for run in &self.path {
+            if run.start == home && start.is_none() {
+                start = Some(self.round.len());
+                self.round.extend_from_slice(stretch);
+            } else {
+                let length = code(run.start, &mut self.buffer[..run.length()]);
+                self.round.extend(set.decode(&self.buffer[..length], run.start));
             }
         }
-        let length = code(address, &mut self.buffer);
-        let last = (set.decode(&self.buffer[..length], address))
-            .find_map(|it| Some((Set::extent(&it).end, Set::successors(&it)?)));
-        let Some((end, successors)) = last else { return (0, [None, None]) };
-        let length = end.wrapping_sub(address) as usize;
-        self.buffer[..length].clone_into(&mut run.bytes);
-        (run.address, run.successors) = (address, successors);
-        (length, run.successors)
+        Some((&self.round, start?))
+    }
+
+    fn run_at(&mut self, set: &mut Set, start: u64, code: CodeReader) -> Run {
+        let (run, bytes) = &mut self.remembered[start as usize % REMEMBERED_RUNS];
+        if run.start == start {
+            let length = code(start, &mut self.buffer[..bytes.len()]);
+            if self.buffer[..length] == *bytes {
+                return *run;
+            }
+        }
+        let length = code(start, &mut self.buffer);
+        let last = (set.decode(&self.buffer[..length], start))
+            .find_map(|it| Some((Set::flow(&it)?, Set::extent(&it).end)));
+        let Some((flow, end)) = last else {
+            return Run { start, end: start, flow: Flow::Elsewhere };
+        };
+        *run = Run { start, end, flow };
+        self.buffer[..run.length()].clone_into(bytes);
+        *run
     }
 }

@@ -2,14 +2,19 @@
 
 use std::ops::Range;
 
-use emul_cachesim::{Class, MemoryOperand, Operation, Registers, Transfer};
+use emul_cachesim::{
+    Class, Machine, MemoryOperand, Operation, PER_CYCLE, Registers, Sum, Transfer,
+};
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register, RflagsBits, UsedMemory,
 };
 
 use super::classes::{Classes, Kind};
-use super::{InstructionSet, Successors};
+use super::{Flow, InstructionSet};
+
+/// What a round of a string instruction costs when it cannot move whole lines.
+const STRING_ROUND: u32 = 3 * PER_CYCLE;
 
 /// How registers are numbered for the model, after the 16 general ones.
 const FIRST_VECTOR: usize = 16;
@@ -41,18 +46,33 @@ impl InstructionSet for Lowering {
         instruction.ip()..instruction.next_ip()
     }
 
-    fn successors(instruction: &Instruction) -> Option<Successors> {
-        let target = || Some(instruction.near_branch_target());
+    fn flow(instruction: &Instruction) -> Option<Flow> {
         Some(match instruction.flow_control() {
             FlowControl::Next => return None,
-            FlowControl::UnconditionalBranch => [target(), None],
-            FlowControl::ConditionalBranch => [Some(instruction.next_ip()), target()],
-            _ => [None, None],
+            FlowControl::UnconditionalBranch => Flow::Jump(instruction.near_branch_target()),
+            FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
+            FlowControl::Call if instruction.is_call_near() => {
+                Flow::Call(instruction.near_branch_target())
+            }
+            FlowControl::Return => Flow::Return,
+            FlowControl::IndirectBranch | FlowControl::IndirectCall => Flow::Indirect,
+            _ => Flow::Elsewhere,
         })
     }
 
     fn knows(&mut self, instruction: &Instruction) -> bool {
         self.classes.kind(instruction.mnemonic()) != Kind::Unknown
+    }
+
+    fn string_round(instruction: &Instruction, machine: &Machine) -> Option<u32> {
+        use Mnemonic::*;
+        let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
+        (repeats && instruction.is_string_instruction()).then(|| match instruction.mnemonic() {
+            Movsb | Movsw | Movsd | Movsq | Stosb | Stosw | Stosd | Stosq => {
+                machine.string_element(instruction.memory_size().size() as u32)
+            }
+            _ => STRING_ROUND,
+        })
     }
 
     fn lower(&mut self, instruction: &Instruction, previous: Option<&Instruction>) -> Operation {
@@ -67,8 +87,11 @@ impl InstructionSet for Lowering {
         operation.transfer = match instruction.flow_control() {
             FlowControl::Next => Transfer::None,
             FlowControl::ConditionalBranch => Transfer::Either,
+            _ if has_many_targets(instruction) => Transfer::Indirect,
             _ => Transfer::Taken,
         };
+        operation.sets = sum_set_by(instruction);
+        operation.prefetches = prefetches(instruction.mnemonic());
         operation.fused = instruction.is_jcc_short_or_near() && previous.is_some_and(fuses);
         operation
     }
@@ -131,25 +154,74 @@ fn vector_bits(register: Register) -> u16 {
 
 fn memory_operand(instruction: &Instruction, used: &UsedMemory) -> MemoryOperand {
     use OpAccess::*;
-    let parts = [used.segment() as u8, used.base() as u8, used.index() as u8, used.scale() as u8];
-    let expression = used.displacement().rotate_left(32) ^ u64::from(u32::from_le_bytes(parts));
+    let (base, index) = (used.base(), used.index());
+    let address =
+        sum(base, index, used.scale(), used.displacement()).map(|address| match used.segment() {
+            Register::FS | Register::GS => Sum { constant: address.constant ^ 1 << 62, ..address },
+            _ => address,
+        });
     MemoryOperand {
         loads: matches!(used.access(), Read | CondRead | ReadWrite | ReadCondWrite),
         stores: matches!(used.access(), Write | CondWrite | ReadWrite | ReadCondWrite),
+        is_non_temporal: is_non_temporal(instruction.mnemonic()),
         bytes: used.memory_size().size() as u16,
-        registers: registers(used.base()) | registers(used.index()),
-        expression: (!instruction.is_stack_instruction()).then_some(expression),
+        registers: registers(base) | registers(index),
+        // A masked access may touch any part of its operand.
+        address: address.filter(|_| matches!(used.access(), Read | Write | ReadWrite)),
     }
+}
+
+fn is_non_temporal(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(mnemonic, Movnti | Movntdq | Movntps | Movntpd | Vmovntdq | Vmovntps | Vmovntpd)
+}
+
+fn prefetches(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(mnemonic, Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchnta | Prefetchw | Prefetch)
 }
 
 fn merge(first: MemoryOperand, second: MemoryOperand) -> MemoryOperand {
     MemoryOperand {
         loads: first.loads || second.loads,
         stores: first.stores || second.stores,
-        bytes: first.bytes,
         registers: first.registers | second.registers,
-        expression: None,
+        address: None,
+        ..first
     }
+}
+
+/// `None` if the index is a vector.
+fn sum(base: Register, index: Register, scale: u32, constant: u64) -> Option<Sum> {
+    let number = |it: Register| it.is_gpr().then(|| it.full_register().number() as u8);
+    let sum = Sum { base: number(base), index: number(index), scale: scale as u8, constant };
+    (!index.is_vector_register()).then_some(sum)
+}
+
+/// The general register that an instruction sets to a plain sum.
+fn sum_set_by(instruction: &Instruction) -> Option<(u8, Sum)> {
+    let (to, from) = (instruction.op0_register(), instruction.op1_register());
+    let plus = |base, constant: i64| sum(base, Register::None, 1, constant as u64);
+    if instruction.is_stack_instruction() {
+        let moved = plus(Register::RSP, instruction.stack_pointer_increment().into())?;
+        return Some((moved.base?, moved));
+    }
+    let constant = || instruction.try_immediate(1).ok().map(|it| i64::from(it as i32));
+    let value = match instruction.mnemonic() {
+        _ if !to.is_gpr32() && !to.is_gpr64() => None,
+        Mnemonic::Lea => {
+            let (base, index) = (instruction.memory_base(), instruction.memory_index());
+            sum(base, index, instruction.memory_index_scale(), instruction.memory_displacement64())
+        }
+        Mnemonic::Add if from.is_gpr() => sum(to, from, 1, 0),
+        Mnemonic::Add => plus(to, constant()?),
+        Mnemonic::Sub => plus(to, -constant()?),
+        Mnemonic::Inc => plus(to, 1),
+        Mnemonic::Dec => plus(to, -1),
+        Mnemonic::Movsxd if from.is_gpr() => plus(from, 0),
+        _ => None,
+    };
+    value.map(|value| (to.full_register().number() as u8, value))
 }
 
 fn fuses(instruction: &Instruction) -> bool {
@@ -190,7 +262,8 @@ fn refine(class: Class, instruction: &Instruction, operation: &Operation) -> Opt
 
 /// A jump through one fixed pointer, as in a PLT stub, is predicted like a direct one.
 fn has_many_targets(jump: &Instruction) -> bool {
-    jump.flow_control() == FlowControl::IndirectBranch && !jump.is_ip_rel_memory_operand()
+    matches!(jump.flow_control(), FlowControl::IndirectBranch | FlowControl::IndirectCall)
+        && !jump.is_ip_rel_memory_operand()
 }
 
 fn widens_across_lanes(instruction: &Instruction) -> bool {

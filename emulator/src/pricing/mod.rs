@@ -1,7 +1,8 @@
 //! The execution cycles of guest code, worked out when it is translated.
 //!
 //! A stretch runs from a branch target to the next control transfer. Its price depends on guest
-//! code alone: on its own instructions and, when it lies on a short loop, on that loop's.
+//! code alone: on its own instructions and, when it lies on a short loop, on that loop's. Costs
+//! are in hundredths of a cycle.
 
 mod classes;
 mod loops;
@@ -11,25 +12,52 @@ mod tests;
 
 use std::ops::Range;
 
-use emul_cachesim::{Core, Machine, MemoryHint, Operation, Transfer};
-use iced_x86::{Instruction, Mnemonic};
+use emul_cachesim::{Analysis, Core, Machine, MemoryHint, Operation, Transfer, signature};
 
 use self::loops::LoopFinder;
-pub(crate) use self::loops::Successors;
 use self::lowering::Lowering;
-
-/// What a round of a string instruction costs when it cannot move whole lines.
-const STRING_ROUND_CYCLES: u64 = 3;
 
 /// Reads guest code at an address into a buffer, and returns how many bytes there were.
 pub(crate) type CodeReader<'a> = &'a dyn Fn(u64, &mut [u8]) -> usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Price {
-    pub(crate) cycles: u16,
+    pub(crate) cycles: u32,
+    /// What it adds in each round after [`StretchPrice::rounds_ahead`].
+    pub(crate) stall: u32,
     pub(crate) hint: MemoryHint,
     /// The instruction is not in the tables, and was priced as an ordinary one of its kind.
     pub(crate) estimated: bool,
+}
+
+/// What goes for a whole stretch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct StretchPrice {
+    /// Its identity in the branch predictor.
+    pub(crate) signature: u64,
+    /// What a misprediction of its last instruction loses, if that can be mispredicted.
+    pub(crate) penalty: Option<u32>,
+    /// It ends in a conditional branch backwards.
+    pub(crate) closes_loop: bool,
+    /// For a repeated string instruction, whose own price is that of a round: what starting takes.
+    pub(crate) start: u32,
+    /// Set if it is a loop whose first rounds overlap the code around it. Only those after this
+    /// many wait for its chain.
+    pub(crate) rounds_ahead: Option<u8>,
+}
+
+/// Where a transfer of control leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Jump(u64),
+    /// There, or to the next instruction.
+    Branch(u64),
+    Call(u64),
+    Return,
+    /// A call or jump through a register or memory.
+    Indirect,
+    #[default]
+    Elsewhere,
 }
 
 /// What pricing needs to know of an architecture.
@@ -41,8 +69,8 @@ pub(crate) trait InstructionSet {
 
     fn extent(instruction: &Self::Instruction) -> Range<u64>;
 
-    /// Where a transfer of control is known to lead; `None` for any other instruction.
-    fn successors(instruction: &Self::Instruction) -> Option<Successors>;
+    /// `None` unless it transfers control.
+    fn flow(instruction: &Self::Instruction) -> Option<Flow>;
 
     fn lower(
         &mut self,
@@ -51,6 +79,11 @@ pub(crate) trait InstructionSet {
     ) -> Operation;
 
     fn knows(&mut self, instruction: &Self::Instruction) -> bool;
+
+    /// The price of a round, if it is a repeated string instruction.
+    fn string_round(_: &Self::Instruction, _: &Machine) -> Option<u32> {
+        None
+    }
 }
 
 pub(crate) struct Pricer<Set: InstructionSet = Lowering> {
@@ -76,60 +109,117 @@ impl<Set: InstructionSet> Pricer<Set> {
         stretch: &[Set::Instruction],
         code: CodeReader,
         prices: &mut Vec<Price>,
-    ) {
+    ) -> StretchPrice {
+        let last = stretch.last().expect("a stretch is never empty");
+        let waits_for_callee = self.chain_through_call(stretch, code);
         let round = self.loops.round_through(&mut self.lowering, stretch, code);
-        let (instructions, start) = round.unwrap_or((stretch, 0));
-        self.operations.clear();
-        for (index, instruction) in instructions.iter().enumerate() {
-            let previous = index.checked_sub(1).map(|index| &instructions[index]);
-            let mut operation = self.lowering.lower(instruction, previous);
-            if round.is_some() && operation.transfer == Transfer::Either {
-                let next = instructions.get(index + 1).unwrap_or(&instructions[0]);
-                let falls_through = Set::extent(next).start == Set::extent(instruction).end;
-                operation.transfer = if falls_through { Transfer::None } else { Transfer::Taken };
-            } else if operation.transfer == Transfer::Either
-                && Set::successors(instruction)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .any(|to| to <= Set::extent(instruction).start)
-            {
-                operation.transfer = Transfer::Taken;
-            }
-            self.operations.push(operation);
-        }
-        let costs =
-            self.core.price(&self.operations, start..start + stretch.len(), round.is_some());
+        let ((instructions, first), repeats) = (round.unwrap_or((stretch, 0)), round.is_some());
+        let own = first..first + stretch.len();
+        lower(&mut self.lowering, instructions, repeats, &mut self.operations);
+        let analysis = self.core.analyse(&self.operations, own.end - 1, repeats);
+        let signature = signature(&self.operations[own.clone()]);
         prices.clear();
-        prices.extend(costs.zip(stretch).map(|(cost, instruction)| Price {
-            cycles: cost.cycles,
-            hint: cost.hint,
-            estimated: !self.lowering.knows(instruction),
-        }));
+        for (index, cycles) in self.core.shares(analysis.total, own).enumerate() {
+            let key = (signature as u8).wrapping_add(index as u8);
+            let hint = self.core.hint(&self.operations, first + index, key);
+            let estimated = !self.lowering.knows(&stretch[index]);
+            prices.push(Price { cycles, stall: 0, hint, estimated });
+        }
+        let mut whole = StretchPrice { signature, ..StretchPrice::default() };
+        let last_price = &mut prices[stretch.len() - 1].cycles;
+        if let Some(round) = Set::string_round(last, self.core.machine()) {
+            (*last_price, whole.start) = (round, self.core.machine().string_start());
+        }
+        match Set::flow(last) {
+            Some(Flow::Call(_)) => *last_price += waits_for_callee,
+            Some(Flow::Indirect) => whole.penalty = Some(analysis.penalty),
+            Some(Flow::Branch(target)) => {
+                whole.penalty = Some(analysis.penalty);
+                whole.closes_loop = target <= Set::extent(last).start;
+                if target == Set::extent(&stretch[0]).start {
+                    whole.rounds_ahead = self.split_off_stalls(analysis, stretch, code, prices);
+                }
+            }
+            _ => {}
+        }
+        whole
+    }
+
+    /// For a stretch that is a loop by itself, and has just been analysed. If its first rounds can
+    /// overlap the code around it, gives their number, and the prices become theirs.
+    fn split_off_stalls(
+        &mut self,
+        analysis: Analysis,
+        stretch: &[Set::Instruction],
+        code: CodeReader,
+        prices: &mut [Price],
+    ) -> Option<u8> {
+        let rounds_ahead = analysis.rounds_ahead?;
+        let early = Vec::from_iter(self.core.shares(analysis.unchained, 0..stretch.len()));
+        if self.outer_chain(stretch, code) >= analysis.carried {
+            return None;
+        }
+        for (price, early) in prices.iter_mut().zip(early) {
+            price.stall = price.cycles.saturating_sub(early);
+            price.cycles -= price.stall;
+        }
+        Some(rounds_ahead)
+    }
+
+    /// What the loop around a loop carries. If that includes the inner chain, nothing overlaps.
+    fn outer_chain(&mut self, stretch: &[Set::Instruction], code: CodeReader) -> u64 {
+        let Some((round, _)) = self.loops.outer_round(&mut self.lowering, stretch, code) else {
+            return 0;
+        };
+        lower(&mut self.lowering, round, true, &mut self.operations);
+        self.core.analyse(&self.operations, 0, true).carried
+    }
+
+    /// A function is priced without regard to its callers. So where a loop's chain runs through one,
+    /// the call gets what the round takes beyond its stretches' own prices.
+    fn chain_through_call(&mut self, stretch: &[Set::Instruction], code: CodeReader) -> u32 {
+        let Some((round, _)) = self.loops.round_through_call(&mut self.lowering, stretch, code)
+        else {
+            return 0;
+        };
+        lower(&mut self.lowering, round, true, &mut self.operations);
+        let mut left = self.core.analyse(&self.operations, 0, true).carried;
+        for run in round.split_inclusive(|it| Set::flow(it).is_some()) {
+            lower(&mut self.lowering, run, false, &mut self.operations);
+            left = left.saturating_sub(self.core.analyse(&self.operations, 0, false).total);
+        }
+        left as u32
+    }
+}
+
+/// A round shows which way each of its branches goes. Elsewhere a backward one is likely taken.
+fn lower<Set: InstructionSet>(
+    set: &mut Set,
+    instructions: &[Set::Instruction],
+    is_round: bool,
+    operations: &mut Vec<Operation>,
+) {
+    operations.clear();
+    for (index, instruction) in instructions.iter().enumerate() {
+        let previous = index.checked_sub(1).map(|index| &instructions[index]);
+        let mut operation = set.lower(instruction, previous);
+        if let (Transfer::Either, Some(Flow::Branch(target))) =
+            (operation.transfer, Set::flow(instruction))
+        {
+            let next = Set::extent(instructions.get(index + 1).unwrap_or(&instructions[0])).start;
+            let own = Set::extent(instruction);
+            operation.transfer = match is_round {
+                true if next == own.end => Transfer::None,
+                false if target > own.start => Transfer::Either,
+                _ => Transfer::Taken,
+            };
+        }
+        operations.push(operation);
     }
 }
 
 impl Pricer {
     pub(crate) fn new(machine: &Machine) -> Self {
         Self::with(machine, Lowering::new())
-    }
-
-    pub(crate) fn machine(&self) -> &Machine {
-        self.core.machine()
-    }
-
-    /// The cycles of a whole repeated string instruction.
-    pub(crate) fn price_repeat(&self, instruction: &Instruction, rounds: u64) -> u64 {
-        use Mnemonic::*;
-        let machine = self.machine();
-        match instruction.mnemonic() {
-            Movsb | Movsw | Movsd | Movsq | Stosb | Stosw | Stosd | Stosq => {
-                let element = instruction.memory_size().size() as u64;
-                machine.string_cycles(rounds.saturating_mul(element))
-            }
-            _ => {
-                machine.string_cycles(0).saturating_add(rounds.saturating_mul(STRING_ROUND_CYCLES))
-            }
-        }
     }
 }

@@ -21,35 +21,62 @@ const STORE_XMM0_AT_RDI: &[u8] = &[0xf2, 0x0f, 0x11, 0x07];
 const ADD_RDI_8: &[u8] = &[0x48, 0x83, 0xc7, 0x08];
 const JS_NEXT: &[u8] = &[0x78, 0x00];
 const CLZERO: &[u8] = &[0x0f, 0x01, 0xfc];
+const STORE_ECX_AT_RDI: &[u8] = &[0x89, 0x0f];
+const LOAD_ECX_AT_RDI: &[u8] = &[0x8b, 0x0f];
+const LOAD_RAX_AT_RDI: &[u8] = &[0x48, 0x8b, 0x07];
+const STORE_XMM0_AFTER_RDI: &[u8] = &[0xf2, 0x0f, 0x11, 0x47, 0x08];
+const MOV_RDI_RBX: &[u8] = &[0x48, 0x89, 0xdf];
+const PREFETCH_AT_RDI: &[u8] = &[0x0f, 0x18, 0x0f];
+const RET: &[u8] = &[0xc3];
+const NOP: &[u8] = &[0x90];
 
-/// The prices of `body`, closed into a loop by `dec r8; jnz`.
-fn loop_prices(body: &[&[u8]]) -> Vec<Price> {
+/// `body`, closed into a loop by `dec r8; jnz`.
+fn looping(body: &[&[u8]]) -> Vec<u8> {
     let mut bytes = body.concat();
     bytes.extend([0x49, 0xff, 0xc8, 0x75, (bytes.len() as u8 + 5).wrapping_neg()]);
+    bytes
+}
+
+/// Prices each stretch of `bytes` from `start` on.
+fn stretch_prices(bytes: &[u8], start: usize) -> Vec<(Vec<Price>, StretchPrice)> {
     let code = |address: u64, buffer: &mut [u8]| {
-        let rest = bytes.get((address - ORIGIN) as usize..).unwrap_or_default();
+        let rest = bytes.get(address.wrapping_sub(ORIGIN) as usize..).unwrap_or_default();
         let length = rest.len().min(buffer.len());
         buffer[..length].copy_from_slice(&rest[..length]);
         length
     };
-    let instructions = Vec::from_iter(Decoder::with_ip(64, &bytes, ORIGIN, DecoderOptions::NONE));
-    let mut pricer = Pricer::new(&Machine::default());
+    let decoder =
+        Decoder::with_ip(64, &bytes[start..], ORIGIN + start as u64, DecoderOptions::NONE);
+    let (instructions, mut pricer) = (Vec::from_iter(decoder), Pricer::new(&Machine::default()));
     let stretches = instructions.split_inclusive(|it| it.flow_control() != FlowControl::Next);
     let price = |stretch| {
         let mut prices = Vec::new();
-        pricer.price(stretch, &code, &mut prices);
-        prices
+        let whole = pricer.price(stretch, &code, &mut prices);
+        (prices, whole)
     };
-    stretches.flat_map(price).collect()
+    stretches.map(price).collect()
 }
 
-fn round_cycles(body: &[&[u8]]) -> u16 {
-    loop_prices(body).iter().map(|price| price.cycles).sum()
+fn prices(bytes: &[u8]) -> Vec<Price> {
+    stretch_prices(bytes, 0).into_iter().flat_map(|stretch| stretch.0).collect()
+}
+
+fn loop_prices(body: &[&[u8]]) -> Vec<Price> {
+    prices(&looping(body))
+}
+
+/// Once the loop is under way.
+fn cycles(prices: &[Price]) -> f64 {
+    f64::from(prices.iter().map(|price| price.cycles + price.stall).sum::<u32>()) / 100.0
+}
+
+fn round_cycles(body: &[&[u8]]) -> f64 {
+    cycles(&loop_prices(body))
 }
 
 #[test]
 fn a_round_takes_as_long_as_its_tightest_limit() {
-    let cases: [(&str, &[&[u8]], u16); 9] = [
+    let cases: [(&str, &[&[u8]], u32); 9] = [
         ("a taken branch", &[], 1),
         ("dependent adds", &[ADD_RAX_RCX; 8], 8),
         ("one chain of multiplies", &[IMUL_RAX_RCX, IMUL_RAX_RCX], 6),
@@ -61,21 +88,71 @@ fn a_round_takes_as_long_as_its_tightest_limit() {
         ("a chain through two stretches", &[IMUL_RAX_RCX, JS_NEXT, IMUL_RAX_RCX], 6),
     ];
     for (name, body, cycles) in cases {
-        assert_eq!(round_cycles(body), cycles, "{name}");
+        assert_eq!(round_cycles(body), f64::from(cycles), "{name}");
     }
 }
 
 #[test]
 fn a_chain_passes_through_memory_while_the_address_stays() {
     let sum_in_memory = [LOAD_XMM0_AT_RDI, ADDSD_XMM0_AT_RSI, STORE_XMM0_AT_RDI];
-    assert_eq!(round_cycles(&sum_in_memory), 12);
-    assert_eq!(round_cycles(&[&sum_in_memory.concat(), ADD_RDI_8]), 1);
+    assert_eq!(round_cycles(&sum_in_memory), 12.0);
+    assert!(round_cycles(&[&sum_in_memory.concat(), ADD_RDI_8]) < 2.0);
+    assert_eq!(round_cycles(&[MOV_RDI_RBX, &sum_in_memory.concat()]), 12.0, "a copied pointer");
+    let prefix_sum = [LOAD_XMM0_AT_RDI, ADDSD_XMM0_AT_RSI, STORE_XMM0_AFTER_RDI, ADD_RDI_8];
+    assert_eq!(round_cycles(&prefix_sum), 12.0, "the next round loads what this one stores");
+}
+
+#[test]
+fn a_load_that_is_wider_than_the_store_before_it_stalls() {
+    assert_eq!(round_cycles(&[STORE_ECX_AT_RDI, LOAD_ECX_AT_RDI]), 1.0);
+    assert_eq!(round_cycles(&[STORE_ECX_AT_RDI, LOAD_RAX_AT_RDI]), 16.0);
+}
+
+#[test]
+fn a_round_can_take_a_fraction_of_a_cycle() {
+    // Eight issue slots of six a cycle, and the gap at the branch.
+    assert_eq!(round_cycles(&[NOP; 7]), 1.66);
+}
+
+#[test]
+fn a_chain_through_a_function_is_charged_to_the_call() {
+    let with_callee = |callee: &[&[u8]]| {
+        cycles(&prices(&[&looping(&[&[0xe8, 5, 0, 0, 0]])[..], &callee.concat(), RET].concat()))
+    };
+    assert_eq!(with_callee(&[IMUL_RAX_RCX; 4]), 12.0);
+    assert!(with_callee(&[IMUL_RAX_RCX_5; 4]) < 8.0);
+}
+
+#[test]
+fn the_first_rounds_of_a_loop_overlap_the_last_loop_unless_its_chain_goes_on() {
+    let inner = looping(&[IMUL_RAX_RCX, IMUL_RAX_RCX]);
+    let rounds_ahead =
+        |first: &[u8]| stretch_prices(&looping(&[first, &inner]), first.len())[0].1.rounds_ahead;
+    assert_eq!([XOR_EAX_EAX, XOR_EDX_EDX].map(rounds_ahead), [Some(8), None]);
+}
+
+#[test]
+fn a_misprediction_costs_more_the_later_its_condition_is_known() {
+    let penalty = |chain: &[&[u8]]| {
+        stretch_prices(&[&chain.concat(), ADD_RCX_RAX, JS_NEXT].concat(), 0)[0].1.penalty
+    };
+    let penalties = [0, 1, 2].map(|loads| penalty(&vec![LOAD_RAX_AT_RAX; loads]));
+    assert_eq!(penalties, [1600, 2000, 2400].map(Some));
+}
+
+#[test]
+fn a_signature_ignores_place_and_alignment() {
+    let signature = |before: &[&[u8]], start| {
+        stretch_prices(&[&before.concat(), ADD_RCX_RAX, JS_NEXT].concat(), start)[0].1.signature
+    };
+    assert_eq!(signature(&[NOP; 40], 33), signature(&[], 0));
+    assert_ne!(signature(&[ADD_RSI_8], 0), signature(&[], 0));
 }
 
 #[test]
 fn the_slow_instruction_gets_the_blame() {
     let prices = loop_prices(&[ADD_RSI_8, XOR_EDX_EDX, DIV_RCX, ADD_RDI_8]);
-    assert_eq!(Vec::from_iter(prices.iter().map(|price| price.cycles)), [0, 0, 14, 0, 0, 0]);
+    assert_eq!(Vec::from_iter(prices.chunks(1).map(cycles)), [0.0, 0.0, 14.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
@@ -84,6 +161,8 @@ fn a_chase_is_told_from_a_scan() {
     let scan = loop_prices(&[LOAD_RAX_AT_RSI, IMUL_RDX_RCX, ADD_RSI_8]);
     assert!(format!("{:?}", chase[0].hint).contains("Chasing"));
     assert!(format!("{:?}", scan[0].hint).contains("Independent"));
+    let prefetched = loop_prices(&[LOAD_RAX_AT_RSI, PREFETCH_AT_RDI, ADD_RSI_8]);
+    assert!(format!("{:?}", prefetched[0].hint).contains("Prefetched"));
 }
 
 #[test]
@@ -94,9 +173,9 @@ fn an_unknown_instruction_is_marked() {
 
 #[test]
 fn a_block_copy_is_cheaper_than_a_scan() {
-    let decode = |bytes| Decoder::new(64, bytes, DecoderOptions::NONE).decode();
-    let (rep_movsb, repne_scasb) = (decode(&[0xf3, 0xa4]), decode(&[0xf2, 0xae]));
-    let pricer = Pricer::new(&Machine::default());
-    assert_eq!(pricer.price_repeat(&rep_movsb, 3200), 125);
-    assert_eq!(pricer.price_repeat(&repne_scasb, 3200), 9625);
+    let [rep_movsb, repne_scasb] = [[0xf3, 0xa4], [0xf2, 0xae]].map(|bytes| {
+        let (prices, whole) = &stretch_prices(&bytes, 0)[0];
+        (whole.start, prices[0].cycles)
+    });
+    assert_eq!([rep_movsb, repne_scasb], [(2500, 3), (2500, 300)]);
 }

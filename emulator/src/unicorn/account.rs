@@ -1,6 +1,6 @@
 //! Gives the meter what a stretch did: its execution, its accesses and its branch.
 
-use emul_cachesim::{Access, AccessKind, Event, Instructions};
+use emul_cachesim::{Access, AccessKind, Instructions};
 
 use super::decode::{End, PIECE};
 use super::run::Run;
@@ -67,7 +67,6 @@ impl Run<'_, '_> {
     pub(super) fn cut_short(&mut self, pc: u64) {
         if let Some(stretch) = self.current.take() {
             self.account_part(&stretch, pc);
-            self.end_repeat(&stretch);
         }
     }
 
@@ -101,9 +100,9 @@ impl Run<'_, '_> {
     pub(super) fn predict(&mut self, stretch: &Stretch, taken: bool, to: u64) {
         let (meter, branch) = (&mut *self.context.meter, stretch.last_instruction());
         match stretch.end {
-            End::Branch(_) => meter.branched(branch, taken),
+            End::Branch(_) => meter.branched(branch, stretch.branch.as_ref(), taken),
             End::IndirectJump | End::IndirectCall => {
-                meter.branched_indirectly(branch, GuestAddr(to))
+                meter.branched_indirectly(branch, stretch.branch.as_ref(), GuestAddr(to))
             }
             _ => {}
         }
@@ -121,7 +120,6 @@ impl Run<'_, '_> {
         let was_stopped =
             !goes_on && self.had_element && goes_on_while.is_some_and(|wanted| wanted != is_equal);
         if self.had_element {
-            self.rounds += 1;
             self.account(stretch, &stretch.block);
             self.test_in_round(stretch, true);
             if goes_on_while.is_some() {
@@ -136,27 +134,20 @@ impl Run<'_, '_> {
         if goes_on {
             return;
         }
-        if let Some(last_round) = stretch.last_round.filter(|_| !was_stopped) {
+        let Some(last_round) = stretch.last_round else { return };
+        if !was_stopped {
             self.addresses.clear();
             self.account(stretch, &last_round);
             self.test_in_round(stretch, false);
+        } else if self.context.meter.is_instrumenting() {
+            self.context.meter.repeat_stopped(last_round.id);
         }
-        self.end_repeat(stretch);
     }
 
     fn test_in_round(&mut self, stretch: &Stretch, taken: bool) {
         let meter = &mut *self.context.meter;
         if meter.is_instrumenting() {
             meter.repeat_tested(stretch.block.first, taken);
-        }
-    }
-
-    fn end_repeat(&mut self, stretch: &Stretch) {
-        let rounds = std::mem::take(&mut self.rounds);
-        if stretch.last_round.is_some() && self.context.meter.is_instrumenting() {
-            let cycles =
-                self.stretches.decoder.price_repeat(stretch.last, rounds, self.context.memory);
-            self.context.meter.charge(stretch.block.first, Event::CyExec, cycles);
         }
     }
 }

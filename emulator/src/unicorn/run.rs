@@ -58,9 +58,7 @@ pub(super) struct Run<'a, 'c> {
     pub owner: Option<FunctionId>,
     /// Fixed costs that are not yet in the thread's running totals.
     pub unsettled: [u64; MOST_FIXED_EVENTS],
-    /// Those of the repeat in progress.
-    pub rounds: u64,
-    /// Its count was not zero when this round began.
+    /// The count of the repeat in progress was not zero when this round began.
     pub had_element: bool,
     /// The access that the guest's permissions have just ruled out.
     pub denied: Option<(Fault, i32)>,
@@ -93,7 +91,6 @@ impl<'a, 'c> Run<'a, 'c> {
             translation_end: 0,
             addresses: Vec::new(),
             old_stack_pointer: 0,
-            rounds: 0,
             had_element: false,
             denied: None,
             reservation: None,

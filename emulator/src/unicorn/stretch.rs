@@ -38,6 +38,8 @@ pub(super) struct Stretch {
     pub end: End,
     /// For a repeat, a round that handles an element.
     pub block: Block,
+    /// Set if the cycle model predicts its last instruction.
+    pub branch: Option<crate::meter::Branch>,
     /// A repeat's round that finds the count at zero.
     pub last_round: Option<Block>,
     /// The fetches that may change a cache, and the data accesses, in program order.
@@ -125,7 +127,8 @@ impl Stretches {
     pub(super) fn decode(&mut self, pc: u64, context: &mut RunContext) -> Result<Rc<Stretch>, u64> {
         let memory = context.memory;
         let bytes = fetch(pc, memory);
-        let steps = self.decoder.stretch(&bytes, pc, memory);
+        let (steps, prices, whole) = self.decoder.stretch(&bytes, pc, memory);
+        let steps = Vec::from_iter(steps.into_iter().zip(prices.iter().copied()));
         let last = steps.last().ok_or(pc + bytes.len() as u64)?.0;
         let code = pc..last.address + u64::from(last.length);
         let is_volatile = |at| memory.code_region(GuestAddr(at)).is_some_and(|it| it.volatile);
@@ -153,17 +156,25 @@ impl Stretches {
             Vec::from_iter(steps.iter().map(|it| cost(it, object, meter.plan().modify_counts_as)));
         let last_round = matches!(end, End::Repeat { .. }).then(|| {
             intern(
-                &[Instruction { reads: 0, writes: 0, conditional_branches: 1, ..costs[0] }],
+                &[Instruction {
+                    reads: 0,
+                    writes: 0,
+                    conditional_branches: 1,
+                    cycles: whole.start,
+                    ..costs[0]
+                }],
                 meter,
             )
         });
         let accessors =
             steps.iter().flat_map(|(step, _)| step.operands.iter().flatten().map(|_| step.address));
+        let block = intern(&costs, meter);
         let stretch = Rc::new(Stretch {
             code,
             last: last.address,
             end,
-            block: intern(&costs, meter),
+            block,
+            branch: meter.blocks_mut().intern_branch(block.id, whole, &prices),
             last_round,
             probes: meter
                 .plan()
@@ -261,10 +272,10 @@ fn cost(
         let operands = step.operands.iter().flatten();
         operands.filter(|it| kind(it, modify_counts_as) == wanted).map(|it| it.pieces).sum()
     };
-    let (conditional_branches, cycles) = match step.end {
-        Some(End::Branch(_)) => (1, price.cycles),
-        Some(End::Repeat { goes_on_while }) => (1 + u8::from(goes_on_while.is_some()), 0),
-        _ => (0, price.cycles),
+    let conditional_branches = match step.end {
+        Some(End::Branch(_)) => 1,
+        Some(End::Repeat { goes_on_while }) => 1 + u8::from(goes_on_while.is_some()),
+        _ => 0,
     };
     Instruction {
         address: GuestAddr(step.address),
@@ -276,8 +287,9 @@ fn cost(
         conditional_branches,
         indirect_branches: matches!(step.end, Some(End::IndirectJump | End::IndirectCall)).into(),
         bus_events: step.is_atomic.into(),
-        cycles,
+        cycles: price.cycles,
         hint: price.hint,
+        ..Instruction::default()
     }
 }
 

@@ -22,7 +22,7 @@ const MOST_PLACES: usize = 1 << 20;
 #[derive(Clone, Copy, Default)]
 struct Totals {
     bytes: u64,
-    /// First level, last level, coherence, cycles.
+    /// First level, last level, coherence, hundredths of a cycle.
     costs: [u64; 4],
 }
 
@@ -92,7 +92,8 @@ impl DataMeter {
         let allocations = objects.keys().filter_map(|owner| owner.place());
         namer.prepare(allocations.chain(objects.values().flat_map(|it| &it.1).map(|it| it.0)));
         let row = |(owner, (totals, places)): (Owner, (Totals, Vec<_>))| {
-            let [first_level, last_level, coherence, cycles] = totals.costs;
+            let [first_level, last_level, coherence, hundredths] = totals.costs;
+            let cycles = emul_cachesim::Cycles::of_hundredths(hundredths).0;
             let bytes =
                 if matches!(owner, Owner::Heap(_) | Owner::Variable(_)) { totals.bytes } else { 0 };
             let (object, sites) = (namer.object(owner), namer.sites(&places, SITES_PER_OBJECT));

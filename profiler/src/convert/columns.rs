@@ -47,7 +47,9 @@ impl Columns {
 
     pub(super) fn add_executions(&self, row: &mut [u64], instruction: &Instruction, count: u64) {
         for &(column, event) in &self.fixed {
-            row[column] += instruction.fixed_cost(event) * count;
+            // The fraction of a cycle is among the extras.
+            let parts = if event.is_cycles() { emul_cachesim::PER_CYCLE.into() } else { 1 };
+            row[column] += instruction.fixed_cost(event) / parts * count;
         }
     }
 

@@ -7,6 +7,7 @@ mod builder;
 mod columns;
 mod late_frames;
 mod places;
+mod rounding;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::Counts;
@@ -66,6 +67,7 @@ pub(crate) fn convert(
     settings: &Settings,
     tally: &mut Tally,
 ) -> Part {
+    rounding::round(&mut counts, |function| code.functions[function].is_skipped);
     late_frames::add(&mut counts, code);
     tally.sampled += counts.sampled_instructions;
     tally.unpriced += unpriced_instructions(&counts);

@@ -41,7 +41,8 @@ fn a_chain_of_multiplications_takes_three_cycles_each() {
 
 #[test]
 fn a_branch_is_mispredicted_about_as_often_as_it_goes_its_rarer_way() {
-    const PENALTY: f64 = 20.0;
+    // The condition is known 7 cycles into the round, which is one later than usual.
+    const PENALTY: f64 = 21.0;
     for (condition, expected) in
         [("test $1, %al", 0.45..0.55), ("test $7, %al", 0.12..0.19), ("test $7, %r15", 0.0..0.001)]
     {
@@ -61,6 +62,45 @@ fn an_indirect_jump_is_predicted_when_its_targets_repeat() {
     };
     assert!(dispatch("imul $7, %r15d, %eax") < 0.1);
     assert!(dispatch("nop") > 17.0);
+}
+
+#[test]
+fn a_round_can_take_a_fraction_of_a_cycle() {
+    // Eight issue slots of six a cycle, and the gap at the branch.
+    assert_eq!(format!("{:.2}", per_round(".rept 7; nop; .endr", "CyExec")), "1.66");
+}
+
+#[test]
+fn short_loops_overlap_and_long_ones_wait_for_their_chain() {
+    let each_trip = |trips: u32| {
+        let inner = "1: imul %rax, %rax; imul %rax, %rax; dec %ecx; jnz 1b";
+        per_round(&format!("mov ${trips}, %ecx; mov %r15, %rax; {inner}"), "CyExec")
+            / f64::from(trips)
+    };
+    let [short, long] = [8, 400].map(each_trip);
+    assert!(short < 2.5 && (5.9..6.0).contains(&long), "{short} and {long}");
+}
+
+/// A switch and some branches that follow patterns, each after `padding` bytes that never run.
+pub(crate) fn branchy_program(padding: u32) -> PathBuf {
+    let gap = format!(".fill {padding}, 1, 0xcc");
+    looping(&format!(
+        "{RANDOM}; mov %r15d, %edx; test $15, %al; cmovz %eax, %edx; and $7, %edx
+        jmp *3f(,%rdx,8); 3: .irp n, 0,1,2,3,4,5,6,7; .quad 1\\n\\()f; .endr
+        .irp n, 0,1,2,3,4,5,6,7; {gap}; 1\\n: test $(\\n * 37 + 1), %r15d; jz 2f; call 5f; jmp 2f; .endr
+        5: and $7, %eax; inc %eax; 6: imul %rdi, %rdi; dec %eax; jnz 6b; ret; {gap}; 2:"
+    ))
+}
+
+#[test]
+fn code_that_never_runs_moves_neither_execution_nor_branches() {
+    let cycles = |padding| {
+        let costs = totals(&branchy_program(padding), "cachegrind", &["--cycles=yes"]);
+        [costs["Ir"], costs["CyExec"], costs["CyBranch"]]
+    };
+    let unpadded = cycles(0);
+    assert!(unpadded[2] > 10 * ROUNDS, "{unpadded:?}");
+    [1, 64, 1000, 5000].into_iter().for_each(|padding| assert_eq!(cycles(padding), unpadded));
 }
 
 #[test]

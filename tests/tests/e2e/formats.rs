@@ -78,12 +78,17 @@ fn a_check_runs_on_its_stored_configuration_and_baseline() {
         let program = Source::text("program.c", "int main(void) {}").build();
         fs::copy(program, dir.path().join("program")).unwrap();
         let run = dir.emul().args(["check", "--format=json"]).finish();
-        assert!(matches!(run.status.code(), Some(0 | 1)), "{run}");
+        // The limit is on cycles, which cannot be compared with those of the first model.
+        let is_outdated = dir.read("emul.baseline.toml").contains(" v1 ");
+        assert_eq!(run.status.code() == Some(2), is_outdated, "{run}");
+        assert_eq!(run.stdout.contains("emul check --update"), is_outdated, "{run}");
         let [new, old] = [&run.stdout, &dir.read("check.json")].map(|it| parse(it));
         let [new, old] = [&new, &old].map(|it| it["benchmarks"][0]["events"].as_object().unwrap());
         assert!(old.len() > 10);
         for (event, recorded) in old {
-            assert_eq!(new[event]["old"], recorded["new"], "{event}");
+            let is_dropped = is_outdated && event.starts_with("Cy");
+            let kept = if is_dropped { &Value::Null } else { &recorded["new"] };
+            assert_eq!(&new[event]["old"], kept, "{event}");
             assert_eq!(new[event]["limit"], recorded["limit"], "{event}");
         }
     }

@@ -7,7 +7,7 @@ use emul_callgraph::ContextId;
 use emul_callgraph::layout::Frame;
 
 use super::sharing;
-use crate::meter::machine::{Costs, MOST_RECORDS, Selection};
+use crate::meter::machine::{Costs, MOST_RECORDS};
 use crate::meter::record::{Cost, ProbeKind, Record};
 use crate::meter::{Meter, Occurrence};
 use crate::{GuestAddr, InstructionId, Optimisation};
@@ -40,26 +40,16 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     fn in_batches(&mut self, records: &mut [Record], costs: &mut Costs) {
         let mut previous = Record::default();
         for batch in records.chunks_mut(MOST_RECORDS) {
-            let Meter { machine, blocks, clock, plan, .. } = &mut *self.meter;
+            let Meter { machine, blocks, clock, .. } = &mut *self.meter;
             machine.price(batch, &previous, (blocks, *clock), costs);
-            // Most surprises cost nothing, and only the cycle model has any.
-            if plan.cycles.is_some() {
-                self.charge_all(batch, costly(batch, costs).iter(), costs);
-            } else {
-                self.charge_all(batch, 0..batch.len(), costs);
-            }
+            self.charge_all(batch, costs);
             previous = batch[batch.len() - 1];
         }
     }
 
     #[inline(never)]
-    fn charge_all(
-        &mut self,
-        batch: &[Record],
-        positions: impl Iterator<Item = usize> + Clone,
-        costs: &Costs,
-    ) {
-        let records = positions.map(|it| (&batch[it], costs[usize::from(it as u8)]));
+    fn charge_all(&mut self, batch: &[Record], costs: &Costs) {
+        let records = batch.iter().zip(costs.iter().copied());
         if CALLS {
             let entries = records.clone().map(|(record, _)| self.prefetch_ledger(record));
             std::hint::black_box(entries.fold(0, u32::wrapping_add));
@@ -92,9 +82,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     #[inline(always)]
     fn other(&mut self, record: &Record) {
         let at = self.occurrence(record);
-        if record.is_surprise() {
-            self.meter.surprised(at, record.surprise());
-        } else if record.is(ProbeKind::Sharing) {
+        if record.is(ProbeKind::Sharing) {
             sharing::replay(record, at, self.meter);
         } else if record.is(ProbeKind::Jump) {
             self.meter.jumped(at, GuestAddr(record.value), 1);
@@ -141,14 +129,4 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
             time: self.meter.clock.instructions_at(record.clock),
         }
     }
-}
-
-/// Picks out the new frames, and the records that have cost something.
-#[inline(never)]
-fn costly(batch: &[Record], costs: &Costs) -> Selection {
-    let mut costly = Selection::new();
-    for (position, (record, cost)) in batch.iter().zip(costs).enumerate() {
-        costly.add_if(record.is(ProbeKind::NewFrame) | !cost.is_zero(), position);
-    }
-    costly
 }

@@ -47,7 +47,7 @@ impl Sharing {
 
 #[inline(never)]
 pub(super) fn replay(record: &Record, at: Occurrence, meter: &mut Meter) {
-    let (detail, executed) = (record.detail(), Cycles(record.extra));
+    let (detail, executed) = (record.detail(), Cycles::of_hundredths(record.extra));
     let kinds = [AccessKind::Read, meter.plan.modify_counts_as, AccessKind::Write];
     let access = |usage: Use| Access {
         address: record.value,

@@ -20,38 +20,37 @@ pub(in crate::meter) const MOST_RECORDS: usize = u8::MAX as usize;
 pub(in crate::meter) type Costs = [Cost; MOST_RECORDS + 1];
 
 /// Some of a batch's records.
-pub(in crate::meter) struct Selection {
+struct Selection {
     positions: [u8; MOST_RECORDS + 1],
     length: u8,
 }
 
 impl Selection {
-    pub(in crate::meter) fn new() -> Self {
+    fn new() -> Self {
         Self { positions: [0; _], length: 0 }
     }
 
     #[inline(always)]
-    pub(in crate::meter) fn add_if(&mut self, wanted: bool, position: usize) {
+    fn add_if(&mut self, wanted: bool, position: usize) {
         self.positions[usize::from(self.length)] = position as u8;
         self.length += u8::from(wanted);
     }
 
     #[inline(always)]
-    pub(in crate::meter) fn iter(&self) -> impl Iterator<Item = usize> + Clone {
+    fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.positions[..self.length.into()].iter().map(|&position| position.into())
     }
 }
 
-/// Picks out the accesses and the surprises, and counts what needs no model.
+/// Picks out the accesses, and counts what needs no model.
 #[inline(never)]
-fn sort(batch: &[Record], costs: &mut Costs) -> [Selection; 2] {
-    let [mut accesses, mut surprises] = [Selection::new(), Selection::new()];
+fn sort(batch: &[Record], costs: &mut Costs) -> Selection {
+    let mut accesses = Selection::new();
     for (position, (record, cost)) in batch.iter().zip(costs).enumerate() {
         accesses.add_if(record.is_access(), position);
-        surprises.add_if(record.is_surprise(), position);
         *cost = record.known_cost();
     }
-    [accesses, surprises]
+    accesses
 }
 
 impl SimulatedMachine {
@@ -71,10 +70,10 @@ impl SimulatedMachine {
         (blocks, clock): (&Blocks, Clock),
         costs: &mut Costs,
     ) {
-        let [accesses, surprises] = sort(batch, costs);
+        let accesses = sort(batch, costs);
         self.run_last_level(batch, previous, &accesses, costs);
         if self.timing.is_some() {
-            self.run_timing(batch, [&accesses, &surprises], (blocks, clock), costs);
+            self.run_timing(batch, &accesses, (blocks, clock), costs);
         }
     }
 
@@ -113,7 +112,7 @@ impl SimulatedMachine {
     fn run_timing(
         &mut self,
         batch: &[Record],
-        [accesses, surprises]: [&Selection; 2],
+        accesses: &Selection,
         (blocks, clock): (&Blocks, Clock),
         costs: &mut Costs,
     ) {
@@ -128,11 +127,6 @@ impl SimulatedMachine {
                 let site = Site { instruction, time: clock.instructions_at(record.clock) };
                 cost.cycles = self.memory_cycles(site, record.access(), cost.second != 0);
             }
-        }
-        for position in surprises.iter() {
-            let record = &batch[position];
-            costs[position].cycles =
-                self.branch_cycles(blocks.instruction(record.instruction()), record.surprise());
         }
     }
 }

@@ -4,8 +4,8 @@ use std::mem::swap;
 use std::ops::Range;
 
 use emul_cachesim::{
-    Access, AccessKind, Claim, Coherence, Cycles, Instructions, MemoryTiming, Moment, SliceTimes,
-    Ticks, Transfers, Use,
+    Access, AccessKind, Claim, Coherence, Cycles, Instructions, MemoryTiming, Moment, PER_CYCLE,
+    SliceTimes, Ticks, Transfers, Use,
 };
 
 use super::{SimulatedMachine, Site};
@@ -137,7 +137,8 @@ impl Cores {
     fn transfer(&mut self, contest: Contest<'_>, memory: &mut MemoryTiming) -> CoherenceMiss {
         let Contest { site, access, usage, claim, time } = contest;
         let latency = self.coherence.costs().line_transfer;
-        let mut cycles = memory.miss_in_other_core(site.miss(access, false), latency);
+        let mut cycles =
+            memory.miss_in_other_core(site.miss(access, false), latency).div_ceil(PER_CYCLE);
         let is_atomic = site.instruction.bus_events != 0;
         if claim.is_contested || is_atomic {
             cycles = self.coherence.contested_transfer(usage) as u32;
@@ -157,7 +158,6 @@ impl SimulatedMachine {
         cores.coherence.switch_to(on.core as usize, |other| {
             swap(tables, &mut other.tables);
             timing.memory.swap_cores(&mut other.memory);
-            swap(&mut timing.branches, &mut other.branches);
         });
         let samples = (length.0 / INSTRUCTIONS_PER_SAMPLE).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
         cores.coherence.begin_slice(now.stamp.0, samples as u32, tables);
@@ -235,7 +235,7 @@ impl SimulatedMachine {
                 let usage = if access.kind == AccessKind::Write { Use::Modify } else { Use::Read };
                 let contest = Contest { site, access, usage, claim, time };
                 let miss = cores.transfer(contest, &mut timing.memory);
-                return (miss.cycles, Some(miss));
+                return (miss.cycles * PER_CYCLE, Some(miss));
             }
             let line = cores.coherence.line_of(access.address);
             if cores.last_paid == (PaidLine { line, time: site.time }) {

@@ -4,12 +4,12 @@ mod batch;
 mod cores;
 
 use emul_cachesim::{
-    Access, BranchTiming, CoreTables, Event, Hierarchy, Instructions, L1Miss, Machine,
-    MemoryTiming, Misses, Surprise, TableLayout, Ticks,
+    Access, CoreTables, Event, Hierarchy, Instructions, L1Miss, Machine, MemoryTiming, Misses,
+    TableLayout, Ticks,
 };
 use emul_callgraph::ContextId;
 
-pub(super) use self::batch::{Costs, MOST_RECORDS, Selection};
+pub(super) use self::batch::{Costs, MOST_RECORDS};
 use self::cores::Cores;
 pub(super) use self::cores::{CoherenceMiss, Now};
 use crate::{GuestAddr, Instruction, InstructionId, Optimisation, Plan};
@@ -27,7 +27,6 @@ pub(crate) struct SimulatedMachine {
 /// The running core's share of the cycle model.
 struct Timing {
     memory: MemoryTiming,
-    branches: BranchTiming,
     description: Machine,
 }
 
@@ -41,8 +40,7 @@ pub(super) struct Site<'a> {
 impl Site<'_> {
     #[inline(always)]
     fn miss(self, access: Access, missed_last_level: bool) -> L1Miss {
-        let Instruction { address, hint, .. } = *self.instruction;
-        L1Miss { access, instruction: address.0, time: self.time.0, hint, missed_last_level }
+        L1Miss { access, time: self.time.0, hint: self.instruction.hint, missed_last_level }
     }
 }
 
@@ -54,13 +52,16 @@ impl SimulatedMachine {
         let inline = plan
             .caches
             .filter(|caches| TableLayout::suits(caches) && plan.uses(Optimisation::InlineCaches));
+        let mut tables = CoreTables::new(&inline.unwrap_or_default());
+        if plan.cycles.is_some() {
+            tables.tabulate_contests();
+        }
         Self {
-            tables: CoreTables::new(&inline.unwrap_or_default()),
+            tables,
             has_inline_caches: inline.is_some(),
             hierarchy: plan.caches.map(Hierarchy::new),
             timing: plan.cycles.as_ref().map(|description| Timing {
                 memory: MemoryTiming::new(description),
-                branches: BranchTiming::new(description),
                 description: description.clone(),
             }),
             cores: Cores::new(plan).map(Box::new),
@@ -141,7 +142,7 @@ impl SimulatedMachine {
         hierarchy.first_level_missed(access)
     }
 
-    /// What a first-level miss adds to `CyMem`.
+    /// What a first-level miss adds to `CyMem`, in hundredths of a cycle.
     #[inline(always)]
     pub(super) fn memory_cycles(
         &mut self,
@@ -151,13 +152,6 @@ impl SimulatedMachine {
     ) -> u32 {
         let Some(timing) = &mut self.timing else { return 0 };
         timing.memory.miss(site.miss(access, missed_last_level))
-    }
-
-    /// What a branch that did not do what it last did on this path adds to `CyBranch`.
-    #[inline(always)]
-    pub(super) fn branch_cycles(&mut self, branch: &Instruction, surprise: Surprise) -> u32 {
-        let Some(timing) = &mut self.timing else { return 0 };
-        timing.branches.resolve(branch.address.0, surprise)
     }
 
     /// Runs Cachegrind's conditional predictor.
@@ -186,17 +180,9 @@ impl SimulatedMachine {
         self.tables.mispredicts_target(branch.0, to.0)
     }
 
+    /// The cycle model's predictor is part of these.
     #[inline]
-    pub(super) fn direction_surprise(
-        &mut self,
-        branch: GuestAddr,
-        taken: bool,
-    ) -> Option<Surprise> {
-        self.timing.as_ref().and_then(|_| self.tables.direction_surprise(branch.0, taken))
-    }
-
-    #[inline]
-    pub(super) fn target_surprise(&mut self, branch: GuestAddr, to: GuestAddr) -> Option<Surprise> {
-        self.timing.as_ref().and_then(|_| self.tables.target_surprise(branch.0, to.0))
+    pub(super) fn tables_mut(&mut self) -> &mut CoreTables {
+        &mut self.tables
     }
 }

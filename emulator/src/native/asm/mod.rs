@@ -178,6 +178,11 @@ impl Asm {
         }
     }
 
+    /// Keeps the rest of the register.
+    pub(super) fn load_low_byte(&mut self, to: Gpr, from: Mem) {
+        self.encode(Size::Byte, &[0x8a], to as u8, from.into(), &[]);
+    }
+
     pub(super) fn load_signed_word(&mut self, to: Gpr, from: Mem) {
         self.encode(Size::Qword, &[0x0f, 0xbf], to as u8, from.into(), &[]);
     }

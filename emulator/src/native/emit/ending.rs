@@ -93,7 +93,8 @@ impl BlockEmitter<'_, '_> {
             masm.free_flags(edge.live);
         }
         if let Some(taken) = edge.predicted {
-            masm.predict_direction(self.block.code.last().address(), taken);
+            masm.cachegrind_direction(self.block.code.last().address(), taken);
+            self.block.branch.iter().for_each(|branch| masm.predict_direction(branch, taken));
         }
         if edge.is_logged {
             masm.asm().constant(T0, edge.to.0);
@@ -197,7 +198,8 @@ impl BlockEmitter<'_, '_> {
             masm.may_fault();
             masm.asm().mov(T0, operand);
         }
-        masm.predict_target(last.address());
+        masm.cachegrind_target(last.address());
+        self.block.branch.iter().for_each(|branch| masm.predict_target(branch));
     }
 
     fn prepare_indirect(&mut self) {

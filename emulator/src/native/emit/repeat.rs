@@ -5,7 +5,7 @@ use emul_cachesim::AccessKind;
 use super::{BlockEmitter, Planned, relocate};
 use crate::GuestAddr;
 use crate::native::accesses::{Address, DataAccess, Direction};
-use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Shift, Size};
+use crate::native::asm::{Alu, CodeAddr, Condition, Mem, Size};
 use crate::native::bulk::Round;
 use crate::native::exits::Reason;
 use crate::native::header::{T0, slot};
@@ -88,12 +88,5 @@ fn count_rounds(counts: &RoundCounts, masm: &mut Masm<'_>) {
     masm.asm().constant(T0, 1);
     masm.count_times(&counts.end);
     masm.asm().mov(T0, before(Rcx));
-    if let Some((slow_round, share)) = &counts.slow_round {
-        masm.asm().multiply_constant(T0, T0, *share);
-        masm.asm().shift(Shift::Right, Size::Dword, T0, RoundCounts::FRACTION_BITS);
-        masm.count_times(slow_round);
-        masm.asm().alu_memory(Alu::Sub, Size::Qword, before(Rcx), T0);
-        masm.asm().mov(T0, before(Rcx));
-    }
-    masm.count_times(&counts.free_round);
+    masm.count_times(&counts.round);
 }

@@ -1,7 +1,7 @@
 //! The clock, block counters and running totals.
 
 use super::{Masm, Position};
-use crate::native::asm::{Alu, Condition, Mem, Size};
+use crate::native::asm::{Alu, Asm, Condition, Mem, Size};
 use crate::native::exits::Reason;
 use crate::native::header::{CLOCK, T0, T1, TICKS_PER_INSTRUCTION, slot};
 use crate::native::planner::{Count, Counter};
@@ -46,7 +46,10 @@ impl Masm<'_> {
         if flags_free {
             self.free_flags(0);
         }
-        let (size, counter) = self.counter(count.counter);
+        if matches!(count.counter, Counter::InContext { .. }) {
+            self.borrow(T1);
+        }
+        let (size, counter) = counter(&mut self.code.hot, count.counter);
         self.add(size, counter, 1, flags_free);
         for (total, amount) in totals(count) {
             self.add(Size::Qword, total, amount as i32, flags_free);
@@ -55,27 +58,8 @@ impl Masm<'_> {
 
     /// Counts as many executions as `T0` says. Needs the flags and `T1`.
     pub(in crate::native) fn count_times(&mut self, count: &Count) {
-        let (size, counter) = self.counter(count.counter);
-        let hot = &mut self.code.hot;
-        hot.alu_memory(Alu::Add, size, counter, T0);
-        for (total, amount) in totals(count) {
-            if amount > 1 {
-                hot.multiply_constant(T1, T0, amount);
-            }
-            hot.alu_memory(Alu::Add, Size::Qword, total, if amount > 1 { T1 } else { T0 });
-        }
-    }
-
-    /// With contexts the operand is based on `T1`.
-    fn counter(&mut self, counter: Counter) -> (Size, Mem) {
-        match counter {
-            Counter::Flat(place) => (Size::Qword, Mem::arena(place.0 as i32)),
-            Counter::InContext { offset, wide } => {
-                self.borrow(T1);
-                self.code.hot.mov(T1, slot!(page));
-                (if wide { Size::Qword } else { Size::Dword }, Mem::at(T1, offset as i32))
-            }
-        }
+        self.borrow(T1);
+        add_count_times(&mut self.code.hot, count);
     }
 
     fn add(&mut self, size: Size, to: Mem, amount: i32, flags_free: bool) {
@@ -88,6 +72,38 @@ impl Masm<'_> {
                 self.code.hot.lea(size, T0, Mem::at(T0, amount));
                 self.code.hot.store(size, to, T0);
             }
+        }
+    }
+}
+
+/// Counts an execution of a block. Needs the flags and `T1`.
+pub(super) fn add_count(asm: &mut Asm, count: &Count) {
+    let (size, counter) = counter(asm, count.counter);
+    asm.increment(size, counter);
+    for (total, amount) in totals(count) {
+        asm.alu_constant(Alu::Add, Size::Qword, total, amount as i32);
+    }
+}
+
+/// The same for as many executions as `T0` says.
+pub(super) fn add_count_times(asm: &mut Asm, count: &Count) {
+    let (size, counter) = counter(asm, count.counter);
+    asm.alu_memory(Alu::Add, size, counter, T0);
+    for (total, amount) in totals(count) {
+        if amount > 1 {
+            asm.multiply_constant(T1, T0, amount);
+        }
+        asm.alu_memory(Alu::Add, Size::Qword, total, if amount > 1 { T1 } else { T0 });
+    }
+}
+
+/// With contexts the operand is based on `T1`.
+fn counter(asm: &mut Asm, counter: Counter) -> (Size, Mem) {
+    match counter {
+        Counter::Flat(place) => (Size::Qword, Mem::arena(place.0 as i32)),
+        Counter::InContext { offset, wide } => {
+            asm.mov(T1, slot!(page));
+            (if wide { Size::Qword } else { Size::Dword }, Mem::at(T1, offset as i32))
         }
     }
 }

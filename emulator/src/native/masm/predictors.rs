@@ -1,23 +1,20 @@
-//! The branch predictors' inline parts. Each tests that there is nothing to update, as is usual,
-//! and otherwise goes to a routine. They need the flags and the scratch registers.
+//! The branch predictors' inline parts. They need the flags and the scratch registers.
+//!
+//! Cachegrind's test that there is nothing to update, as is usual, and otherwise go to a routine.
+//! The cycle model's tests that the branch is steady, and otherwise does all its work in cold code.
+//! `emul_cachesim::CoreTables` has the plain versions.
 
-use emul_cachesim::{Surprise, TableLayout};
-use emul_callgraph::layout::HASH_MULTIPLIER;
+use emul_cachesim::{BranchSite, TableLayout};
 
+use super::counting::{add_count, add_count_times};
 use super::{Masm, Request};
 use crate::GuestAddr;
-use crate::meter::ProbeKind;
-use crate::native::asm::{Alu, Condition, Mem, Shift, Size};
+use crate::meter::{Branch, ProbeKind};
+use crate::native::asm::{Alu, Asm, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
+use crate::native::planner::Count;
 
 impl Masm<'_> {
-    pub(in crate::native) fn predict_direction(&mut self, branch: GuestAddr, taken: bool) {
-        self.cachegrind_direction(branch, taken);
-        if self.mode.cycles {
-            self.modelled_direction(branch, taken);
-        }
-    }
-
     pub(in crate::native) fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
         if !self.mode.branches {
             return;
@@ -38,73 +35,74 @@ impl Masm<'_> {
         self.call_routine(Some(Condition::NOT_EQUAL), request);
     }
 
-    /// Most branches are steady, and cost only the test of their streak.
-    fn modelled_direction(&mut self, branch: GuestAddr, taken: bool) {
-        let hash = hash(branch);
-        // The two outcomes differ in the bits that stay in the history longest.
-        let step = hash & !1 | i32::from(taken);
-        let tag = (hash >> 8) as u8 & Surprise::TAG | u8::from(taken);
-        let [streak, other] =
-            [taken, !taken].map(|way| Mem::table(TableLayout::streak(branch.0, way)));
+    /// The target is in `T0`, and stays there.
+    pub(in crate::native) fn cachegrind_target(&mut self, branch: GuestAddr) {
+        if !self.mode.branches {
+            return;
+        }
+        let entry = TableLayout::target_entry(branch.0);
+        self.code.hot.alu(Alu::Cmp, Size::Qword, T0, Mem::table(entry));
         let request = Request {
-            routine: self.routines.misses.outcome_memo,
-            kind: if taken {
-                ProbeKind::SurprisinglyTaken
-            } else {
-                ProbeKind::SurprisinglyNotTaken
-            },
-            detail: tag.into(),
+            routine: self.routines.misses.target,
+            kind: ProbeKind::WrongTarget,
+            detail: (entry - TableLayout::TARGETS) as u16,
             size: 0,
         };
-        self.code.hot.alu_constant(Alu::Cmp, Size::Byte, streak, Surprise::STEADY.into());
-        self.call_routine_with(Some(Condition::NOT_EQUAL), request, 0, |asm, predicted| {
-            asm.alu_constant(Alu::Add, Size::Byte, streak, 1);
-            asm.store_constant(Size::Byte, other, 0);
-            asm.mov(T0, slot!(path));
-            asm.lea(Size::Qword, T1, Mem::absolute(step).indexed(T0, 4));
-            asm.save(slot!(path), T1);
-            asm.lea(Size::Qword, T1, Mem::at(T0, hash));
-            asm.multiply(Size::Qword, T1, slot!(hash_multiplier));
-            asm.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::OUTCOME_MEMO_BITS);
-            let memo = Mem::table(TableLayout::OUTCOME_MEMO).indexed(T1, 1);
-            asm.alu_constant(Alu::Cmp, Size::Byte, memo, tag.into());
-            asm.jump_if(Condition::EQUAL, predicted);
-        });
+        self.call_routine(Some(Condition::NOT_EQUAL), request);
+    }
+
+    /// Most branches are steady, and cost only the test of their streak.
+    pub(in crate::native) fn predict_direction(&mut self, branch: &Branch<Count>, taken: bool) {
+        let (hot, cold, site) = (&mut self.code.hot, &mut self.code.cold, branch.site);
+        let streak = Mem::table(site.streak(taken));
+        if let Some((rounds_ahead, stall)) = branch.stall.as_ref().filter(|_| taken) {
+            hot.alu_constant(Alu::Cmp, Size::Byte, streak, (*rounds_ahead).into());
+            let is_ahead = hot.skip_if(Condition::BELOW);
+            add_count(hot, stall);
+            hot.bind(is_ahead);
+        }
+        hot.alu_constant(Alu::Cmp, Size::Byte, streak, BranchSite::streak_end(taken).into());
+        hot.jump_if(Condition::NOT_EQUAL, cold.here());
+        run_contest(cold, site, taken);
+        cold.increment(Size::Byte, streak);
+        let other = Mem::table(site.streak(!taken));
+        cold.store_constant(Size::Byte, other, BranchSite::streak_start(!taken).into());
+        add_count_times(cold, &branch.misprediction);
+        cold.jump(hot.here());
     }
 
     /// The target is in `T0`, and stays there.
-    pub(in crate::native) fn predict_target(&mut self, branch: GuestAddr) {
-        if self.mode.branches {
-            let entry = TableLayout::target_entry(branch.0);
-            self.code.hot.alu(Alu::Cmp, Size::Qword, T0, Mem::table(entry));
-            let routine = self.routines.misses.target;
-            self.call_routine(
-                Some(Condition::NOT_EQUAL),
-                Request {
-                    routine,
-                    kind: ProbeKind::WrongTarget,
-                    detail: (entry - TableLayout::TARGETS) as u16,
-                    size: 0,
-                },
-            );
-        }
-        if self.mode.cycles {
-            let hot = &mut self.code.hot;
-            hot.mov(T1, slot!(path));
-            hot.save(slot!(old_path), T1);
-            hot.lea(Size::Qword, T1, Mem::at(T0, 0).indexed(T1, 4));
-            hot.save(slot!(path), T1);
-            hot.mov(T1, slot!(old_path));
-            hot.alu_constant(Alu::Add, Size::Qword, T1, hash(branch));
-            hot.multiply(Size::Qword, T1, slot!(hash_multiplier));
-            hot.shift(Shift::Right, Size::Qword, T1, u64::BITS - TableLayout::TARGET_MEMO_BITS);
-            hot.alu(Alu::Cmp, Size::Dword, T0, Mem::table(TableLayout::TARGET_MEMO).indexed(T1, 4));
-            let routine = self.routines.misses.target_memo;
-            self.call_routine(
-                Some(Condition::NOT_EQUAL),
-                Request { routine, kind: ProbeKind::SurprisingTarget, detail: 0, size: 0 },
-            );
-        }
+    pub(in crate::native) fn predict_target(&mut self, branch: &Branch<Count>) {
+        let (hot, cold, site) = (&mut self.code.hot, &mut self.code.cold, branch.site);
+        let [last, repeats] = [site.target(), site.repeats()].map(Mem::table);
+        hot.alu(Alu::Cmp, Size::Dword, T0, last);
+        hot.jump_if(Condition::NOT_EQUAL, cold.here());
+        cold.store(Size::Dword, last, T0);
+        cold.store_constant(Size::Byte, repeats, -1);
+        hot.alu_constant(Alu::Cmp, Size::Byte, repeats, BranchSite::STEADY_TARGET.into());
+        hot.jump_if(Condition::NOT_EQUAL, cold.here());
+        cold.increment(Size::Byte, repeats);
+
+        let memo = Mem::table(TableLayout::TARGET_MEMO).indexed(T1, 4);
+        cold.load(Size::Dword, T1, slot!(path));
+        cold.multiply_constant(T1, T1, site.multiplier());
+        cold.shift(Shift::Right, Size::Dword, T1, u32::BITS - TableLayout::TARGET_MEMO_BITS);
+        cold.alu(Alu::Cmp, Size::Dword, T0, memo);
+        let as_last_time = cold.skip_if(Condition::EQUAL);
+        cold.store(Size::Dword, memo, T0);
+        cold.alu_constant(Alu::Cmp, Size::Byte, repeats, BranchSite::LIKELY_TARGET.into());
+        let is_likely = cold.skip_if(Condition::NOT_BELOW);
+        add_count(cold, &branch.misprediction);
+        cold.bind(as_last_time);
+        cold.bind(is_likely);
+
+        find_name(cold, site);
+        cold.save(slot!(spills), T0);
+        cold.load(Size::Dword, T0, slot!(path));
+        cold.lea(Size::Dword, T1, Mem::at(T1, 0).indexed(T0, 4));
+        cold.store(Size::Dword, slot!(path), T1);
+        cold.mov(T0, slot!(spills));
+        cold.jump(hot.here());
     }
 
     /// Logs a jump to `T0` for `--collect-jumps`.
@@ -114,6 +112,61 @@ impl Masm<'_> {
     }
 }
 
-fn hash(branch: GuestAddr) -> i32 {
-    (branch.0.wrapping_mul(HASH_MULTIPLIER) >> 33) as i32
+/// Updates the path, the memo and the site's state. Gives 1 in `T0` for a misprediction, or 0.
+fn run_contest(asm: &mut Asm, site: BranchSite, taken: bool) {
+    let [state, trips] = [site.state(), site.streak(true)].map(Mem::table);
+    asm.load(Size::Dword, T1, slot!(path));
+    asm.lea(Size::Dword, T0, Mem::absolute(site.step(taken) as i32).indexed(T1, 4));
+    asm.store(Size::Dword, slot!(path), T0);
+    asm.multiply_constant(T1, T1, site.multiplier());
+    asm.shift(Shift::Right, Size::Dword, T1, u32::BITS - TableLayout::OUTCOME_MEMO_BITS);
+    if site.closes_loop {
+        asm.alu(Alu::Xor, Size::Byte, T1, trips);
+    }
+    let entry = Mem::table_at(T1, TableLayout::OUTCOME_MEMO as i32);
+    asm.load(Size::Word, T0, state);
+    asm.load_low_byte(T0, entry);
+    asm.alu_constant(Alu::Xor, Size::Byte, T0, site.tag().into());
+    asm.load(Size::Dword, T0, Mem::table(TableLayout::contests(taken)).indexed(T0, 4));
+    asm.alu_memory(Alu::Xor, Size::Byte, entry, T0);
+    asm.store(Size::Word, state, T0);
+    asm.shift(Shift::Right, Size::Dword, T0, u16::BITS);
+    if site.closes_loop && !taken {
+        asm.load(Size::Byte, T1, trips);
+        asm.shift(Shift::Right, Size::Dword, T1, BranchSite::STEADY.ilog2());
+        asm.alu(Alu::Or, Size::Dword, T0, T1);
+    }
+}
+
+/// Gives in `T1` the name of the target in `T0`, which gets one if it is new.
+fn find_name(asm: &mut Asm, site: BranchSite) {
+    let target = Mem::table(TableLayout::NAMES).indexed(T1, 8);
+    let (name, named) = (target.plus(4), Mem::table(TableLayout::NAMED));
+    asm.multiply_constant(T1, T0, TableLayout::NAME_MULTIPLIER);
+    asm.shift(Shift::Right, Size::Dword, T1, u32::BITS - TableLayout::NAME_BITS);
+    asm.alu(Alu::Cmp, Size::Dword, T0, target);
+    let at_once = asm.skip_if(Condition::EQUAL);
+
+    let next = asm.here();
+    asm.alu_constant(Alu::Cmp, Size::Dword, target, 0);
+    let is_new = asm.skip_if(Condition::EQUAL);
+    asm.alu_constant(Alu::Add, Size::Dword, T1, 1);
+    asm.alu_constant(Alu::And, Size::Dword, T1, (1 << TableLayout::NAME_BITS) - 1);
+    asm.alu(Alu::Cmp, Size::Dword, T0, target);
+    asm.jump_if(Condition::NOT_EQUAL, next);
+    let later = asm.skip();
+
+    asm.bind(is_new);
+    asm.alu_constant(Alu::Cmp, Size::Dword, named, TableLayout::MOST_NAMES as i32);
+    let is_full = asm.skip_if(Condition::NOT_BELOW);
+    asm.increment(Size::Dword, named);
+    asm.store(Size::Dword, target, T0);
+    asm.save(slot!(spills), T0);
+    asm.increment(Size::Word, Mem::table(site.named()));
+    asm.load(Size::Word, T0, Mem::table(site.named()));
+    asm.multiply_constant(T0, T0, site.multiplier());
+    asm.store(Size::Dword, name, T0);
+    asm.mov(T0, slot!(spills));
+    [at_once, later, is_full].into_iter().for_each(|found| asm.bind(found));
+    asm.load(Size::Dword, T1, name);
 }

@@ -3,18 +3,18 @@
 use emul_cachesim::AccessKind;
 
 use super::{BlockPlan, Count, Counter, Draft, Planner};
-use crate::meter::MOST_FIXED_EVENTS;
+use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::accesses;
 use crate::native::bulk::{Bulk, BulkKind, Round};
 use crate::native::decode::{BasicBlock, End};
-use crate::pricing::Price;
+use crate::pricing::{Price, StretchPrice};
 use crate::{BlockId, GuestAddr, Instruction};
 
 impl Draft<'_, '_> {
     /// Gives the block its ids.
     pub(super) fn describe(&mut self, block: &mut BlockPlan, end: End) {
         let code = &block.code;
-        self.price(code);
+        let whole = self.price(code);
         let object = self.context.tool.object_at(code.instructions[0].address());
         let modify_counts_as = self.cache.mode.modify_counts_as;
         let Planner { costs, prices, .. } = &mut *self.planner;
@@ -40,16 +40,24 @@ impl Draft<'_, '_> {
         match end {
             End::Branch(_) => last.conditional_branches = 1,
             End::IndirectJump | End::IndirectCall => last.indirect_branches = 1,
-            End::Bulk(BulkKind::Repeat) => (last.conditional_branches, last.cycles) = (1, 0),
+            End::Bulk(BulkKind::Repeat) => {
+                (last.conditional_branches, last.cycles) = (1, whole.start)
+            }
             _ => {}
         }
         let blocks = self.context.meter.blocks_mut();
         block.id = blocks.intern(costs);
         (block.first, block.owner) = (blocks.block(block.id).first, self.owner);
+        let branch = blocks.intern_branch(block.id, whole, prices);
         if let End::Bulk(kind) = end {
-            let cost = costs[0];
+            let cost = Instruction { cycles: prices[0].cycles, ..costs[0] };
             self.describe_bulk(kind, block, cost);
         }
+        block.branch = branch.map(|Branch { site, misprediction, stall }| Branch {
+            site,
+            misprediction: self.count(misprediction, false),
+            stall: stall.map(|(rounds_ahead, stall)| (rounds_ahead, self.count(stall, false))),
+        });
     }
 
     fn describe_bulk(&mut self, kind: BulkKind, block: &BlockPlan, cost: Instruction) {
@@ -68,7 +76,7 @@ impl Draft<'_, '_> {
         self.cache.bulk.insert(block, Bulk { kind, decoded, block, round });
     }
 
-    fn price(&mut self, code: &BasicBlock) {
+    fn price(&mut self, code: &BasicBlock) -> StretchPrice {
         let Planner { pricer, prices, decoded, .. } = &mut *self.planner;
         prices.clear();
         match pricer.as_mut().filter(|_| self.cache.mode.cycles) {
@@ -80,9 +88,12 @@ impl Draft<'_, '_> {
                     decoded,
                     &|address, bytes| memory.read_prefix(GuestAddr(address), bytes),
                     prices,
-                );
+                )
             }
-            None => prices.resize(code.instructions.len(), Price::default()),
+            None => {
+                prices.resize(code.instructions.len(), Price::default());
+                StretchPrice::default()
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use emul_callgraph::FunctionId;
 
-use crate::meter::{MOST_FIXED_EVENTS, Sharing};
+use crate::meter::{Branch, MOST_FIXED_EVENTS, Sharing};
 use crate::native::asm::CodeAddr;
 use crate::native::bulk::BulkKind;
 use crate::native::decode::BasicBlock;
@@ -86,6 +86,8 @@ pub(in crate::native) struct BlockPlan {
     pub count: Option<Count>,
     /// The instruction before which it is counted. Without one, that is left to the ending.
     pub count_at: Option<usize>,
+    /// Set if the cycle model predicts its last instruction.
+    pub branch: Option<Branch<Count>>,
     pub ending: Ending,
 }
 
@@ -99,6 +101,7 @@ impl Default for BlockPlan {
             instructions: Vec::new(),
             count: None,
             count_at: None,
+            branch: None,
             ending: Ending::Traps,
         }
     }
@@ -238,17 +241,8 @@ pub(in crate::native) struct InlineRepeat {
     pub next: Edge,
 }
 
-/// Blocks have fixed costs, so the rounds are shared between one that takes a cycle and one that
-/// takes none.
 pub(in crate::native) struct RoundCounts {
     /// The test that ends the repeat, which gets the cycles of starting it.
     pub end: Count,
-    /// With the share of the rounds that it gets, in units of `2^-FRACTION_BITS`.
-    pub slow_round: Option<(Count, u32)>,
-    pub free_round: Count,
-}
-
-impl RoundCounts {
-    /// Enough that multiplying by a reciprocal divides exactly, for so few rounds.
-    pub(in crate::native) const FRACTION_BITS: u32 = 20;
+    pub round: Count,
 }

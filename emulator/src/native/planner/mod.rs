@@ -67,10 +67,6 @@ impl Planner {
         }
     }
 
-    pub(super) fn pricer(&self) -> Option<&Pricer> {
-        self.pricer.as_ref()
-    }
-
     pub(super) fn plan(
         &mut self,
         start: Link,

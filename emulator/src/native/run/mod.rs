@@ -134,14 +134,12 @@ impl Run<'_, '_> {
     fn account_bulk(&mut self, block: BlockId, faulted: bool) {
         if let Some(&bulk) = self.cache.bulk.get(&block) {
             let (header, mode) = (&*self.arena.header(), &self.cache.mode);
-            let pricer = self.planner.pricer();
             Accounting {
                 bulk,
                 faulted,
                 registers: self.registers,
                 header,
                 mode,
-                pricer,
                 context: self.context,
             }
             .run();

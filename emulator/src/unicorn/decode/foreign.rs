@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use capstone::{Arch, Capstone, ExtraMode, Mode};
-use emul_cachesim::{Class, Machine, MemoryOperand, Operation, Registers, Transfer};
+use emul_cachesim::{Class, Machine, MemoryOperand, Operation, Registers, Sum, Transfer};
 use rustc_hash::FxHashMap;
 
 use super::{Decoder, Direction, Emulation, End, LONGEST_STRETCH, Operand, Step, aarch64, riscv64};
 use crate::linux::AddressSpace;
-use crate::pricing::{InstructionSet, Price, Pricer, Successors};
+use crate::pricing::{Flow, InstructionSet, Pricer};
 use crate::processor::Fault;
 use crate::{Foreign, GuestAddr};
 
@@ -92,6 +92,7 @@ impl Reader {
             Some(End::Branch(_)) => (Some(Class::Branch), Transfer::Either),
             Some(End::Jump(_)) => (Some(Class::Branch), Transfer::Taken),
             Some(End::Syscall) => (Some(Class::SystemCall), Transfer::Taken),
+            Some(End::IndirectJump | End::IndirectCall) => (Some(Class::Call), Transfer::Indirect),
             Some(_) => (Some(Class::Call), Transfer::Taken),
         };
         effects.operation = Operation { class, transfer, ..effects.operation };
@@ -121,12 +122,15 @@ impl InstructionSet for Reader {
         step.address..step.address + u64::from(step.length)
     }
 
-    fn successors(instruction: &Decoded) -> Option<Successors> {
+    fn flow(instruction: &Decoded) -> Option<Flow> {
         Some(match instruction.step.end? {
             End::Emulated(Emulation::Stop(_) | Emulation::ClientRequest) => return None,
-            End::Jump(target) => [Some(target), None],
-            End::Branch(target) => [Some(Self::extent(instruction).end), Some(target)],
-            _ => [None, None],
+            End::Jump(target) => Flow::Jump(target),
+            End::Branch(target) => Flow::Branch(target),
+            End::Call(target) => Flow::Call(target),
+            End::Return { .. } => Flow::Return,
+            End::IndirectJump | End::IndirectCall => Flow::Indirect,
+            _ => Flow::Elsewhere,
         })
     }
 
@@ -156,7 +160,7 @@ impl ForeignDecoder {
 }
 
 impl Decoder for ForeignDecoder {
-    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Vec<(Step, Price)> {
+    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> super::Decoded {
         let mut stretch = Vec::new();
         for instruction in self.reader.decode(bytes, address).take(LONGEST_STRETCH) {
             stretch.push(instruction);
@@ -164,8 +168,8 @@ impl Decoder for ForeignDecoder {
                 break;
             }
         }
-        let prices = super::prices(self.pricer.as_mut(), &stretch, memory);
-        stretch.iter().map(|instruction| instruction.step).zip(prices).collect()
+        let steps = stretch.iter().map(|instruction| instruction.step).collect();
+        super::with_prices(steps, self.pricer.as_mut(), &stretch, memory)
     }
 
     fn describe_unsupported(&mut self, bytes: &[u8], _: u64) -> Option<String> {
@@ -204,7 +208,8 @@ pub(super) fn memory_operand(
         stores: operand.direction != Direction::Read,
         bytes: operand.size.into(),
         registers,
-        expression: text.map(|text| rustc_hash::FxBuildHasher.hash_one(text)),
+        is_non_temporal: false,
+        address: text.map(|text| Sum::spelt(registers, rustc_hash::FxBuildHasher.hash_one(text))),
     }
 }
 

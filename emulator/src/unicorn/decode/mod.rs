@@ -11,7 +11,7 @@ use emul_cachesim::Machine;
 use super::machine::Cpu;
 use super::stretch::Stretch;
 use crate::linux::AddressSpace;
-use crate::pricing::{InstructionSet, Price, Pricer};
+use crate::pricing::{InstructionSet, Price, Pricer, StretchPrice};
 use crate::processor::{Fault, Stop};
 use crate::{Architecture, GuestAddr};
 
@@ -90,9 +90,12 @@ impl Operand {
     }
 }
 
+/// Each instruction of a stretch with its price, and the price of the whole.
+pub(super) type Decoded = (Vec<Step>, Vec<Price>, StretchPrice);
+
 pub(super) trait Decoder {
     /// The stretch at the start of `bytes`. It is empty if they end within its first instruction.
-    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Vec<(Step, Price)>;
+    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Decoded;
 
     /// Names an instruction that has raised `SIGILL`, unless it would on any processor.
     fn describe_unsupported(&mut self, bytes: &[u8], address: u64) -> Option<String>;
@@ -100,11 +103,6 @@ pub(super) trait Decoder {
     /// Decides about a conditional branch whose two ways lead to the same place.
     fn is_taken(&self, _: Cpu, _: &Stretch, _: &AddressSpace) -> bool {
         false
-    }
-
-    /// The cycles of a whole [`End::Repeat`].
-    fn price_repeat(&self, _address: u64, _rounds: u64, _: &AddressSpace) -> u64 {
-        0
     }
 }
 
@@ -121,18 +119,15 @@ pub(super) fn for_architecture(
     })
 }
 
-fn prices<Set: InstructionSet>(
+fn with_prices<Set: InstructionSet>(
+    steps: Vec<Step>,
     pricer: Option<&mut Pricer<Set>>,
     stretch: &[Set::Instruction],
     memory: &AddressSpace,
-) -> Vec<Price> {
+) -> Decoded {
     let mut prices = vec![Price::default(); stretch.len()];
-    if let Some(pricer) = pricer.filter(|_| !stretch.is_empty()) {
-        pricer.price(
-            stretch,
-            &|address, bytes| memory.read_prefix(GuestAddr(address), bytes),
-            &mut prices,
-        );
-    }
-    prices
+    let code = |address, bytes: &mut [u8]| memory.read_prefix(GuestAddr(address), bytes);
+    let pricer = pricer.filter(|_| !stretch.is_empty());
+    let whole = pricer.map(|pricer| pricer.price(stretch, &code, &mut prices));
+    (steps, prices, whole.unwrap_or_default())
 }

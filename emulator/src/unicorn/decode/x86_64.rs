@@ -9,7 +9,7 @@ use iced_x86::{
 use super::{Decoder, Direction, Emulation, End, LONGEST_STRETCH, Operand, PIECE, Step};
 use crate::GuestAddr;
 use crate::linux::AddressSpace;
-use crate::pricing::{Price, Pricer};
+use crate::pricing::Pricer;
 use crate::processor::{Fault, Query, Stop};
 use crate::unicorn::machine::Cpu;
 use crate::unicorn::state::{x86_count, x86_flags};
@@ -61,7 +61,7 @@ impl X86Decoder {
 }
 
 impl Decoder for X86Decoder {
-    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Vec<(Step, Price)> {
+    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> super::Decoded {
         let mut decoder = iced_x86::Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
         let (mut steps, mut instructions) = (Vec::<Step>::new(), Vec::new());
         while steps.len() < LONGEST_STRETCH && steps.last().is_none_or(|last| last.end.is_none()) {
@@ -91,7 +91,7 @@ impl Decoder for X86Decoder {
             });
             instructions.push(instruction);
         }
-        steps.into_iter().zip(super::prices(self.pricer.as_mut(), &instructions, memory)).collect()
+        super::with_prices(steps, self.pricer.as_mut(), &instructions, memory)
     }
 
     fn describe_unsupported(&mut self, bytes: &[u8], address: u64) -> Option<String> {
@@ -118,12 +118,6 @@ impl Decoder for X86Decoder {
             () if branch.is_jcc_short_or_near() => holds,
             () => holds && x86_count(cpu) != 0,
         }
-    }
-
-    fn price_repeat(&self, address: u64, rounds: u64, memory: &AddressSpace) -> u64 {
-        self.pricer
-            .as_ref()
-            .map_or(0, |pricer| pricer.price_repeat(&instruction_at(address, memory), rounds))
     }
 }
 

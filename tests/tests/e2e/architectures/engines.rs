@@ -49,6 +49,13 @@ fn the_engines_agree_on_the_counting_cases() {
     }
 }
 
+/// Unicorn runs the plain version of the cycle model's predictor.
+#[test]
+fn the_engines_agree_on_random_branches() {
+    let program = crate::cycles::branchy_program(3);
+    TOOLS.into_iter().for_each(|tool| compare_engines(&program, tool, &["--cycles=yes"]));
+}
+
 #[test]
 fn the_engines_agree_on_programs_with_libraries() {
     for name in ["shapes.c", "exceptions.cpp", "coroutines.c"] {

@@ -202,7 +202,8 @@ fn scale_gives_the_speed_up_of_the_arithmetic_and_its_limit() {
     };
     for (words, expected, limit) in [
         ("imbalance {cores}", [1.0, 4.0 / 3.0, 16.0 / 7.0], "imbalance at"),
-        ("imbalance {cores} fixed", [1.0, 2.0, 4.0], ""),
+        // Twice the work, so that starting the process and its threads is under 3% of the time.
+        ("imbalance {cores} fixed 2", [1.0, 2.0, 4.0], ""),
         ("imbalance 2 fixed", [1.0, 2.0, 2.0], "fewer busy threads"),
     ] {
         let points = points(words);

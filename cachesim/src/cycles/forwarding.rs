@@ -1,0 +1,112 @@
+//! Finds the loads that read what a recent store wrote, without running the code.
+//!
+//! The operations are evaluated on made-up values. Every register starts as a random number, sums
+//! are worked out, and any other result is a hash of its inputs. Two addresses are then close only
+//! if they are whatever the real values: `a[i]` and the `a[i + 1]` of the round before, or one field
+//! reached through two copies of a pointer. Addresses that meet by chance are not seen.
+
+use super::{Operation, Registers, Sum, mix};
+
+/// A load and the latest store that wrote any of its bytes, by their places in the round. If the
+/// store is not the earlier, it is that of the round before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Forward {
+    pub store: usize,
+    pub load: usize,
+    /// The store lacks some of the bytes, so the load has to wait until it has reached the cache.
+    pub fails: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Store {
+    operation: usize,
+    address: u64,
+    bytes: u64,
+    value: u64,
+}
+
+impl Store {
+    fn overlaps(&self, address: u64, bytes: u64) -> bool {
+        address.wrapping_sub(self.address) < self.bytes
+            || self.address.wrapping_sub(address) < bytes
+    }
+
+    fn holds(&self, address: u64, bytes: u64) -> bool {
+        self.bytes.checked_sub(bytes).is_some_and(|room| address.wrapping_sub(self.address) <= room)
+    }
+}
+
+struct Values([u64; Registers::COUNT]);
+
+impl Values {
+    const START: Self = {
+        let (mut values, mut number) = ([0; Registers::COUNT], 0);
+        while number < Registers::COUNT {
+            values[number] = mix(mix(1, number as u64), 2);
+            number += 1;
+        }
+        Self(values)
+    };
+
+    fn sum(&self, sum: Sum) -> u64 {
+        let value = |register: Option<u8>| register.map_or(0, |it| self.0[usize::from(it)]);
+        let scaled = value(sum.index).wrapping_mul(sum.scale.into());
+        value(sum.base).wrapping_add(scaled).wrapping_add(sum.constant)
+    }
+
+    /// A plain move, load or store passes its value on.
+    fn result(&self, operation: &Operation, place: usize, loaded: Option<u64>) -> u64 {
+        let mut inputs = operation.inputs.numbers().map(|number| self.0[number]).chain(loaded);
+        let first = inputs.next().unwrap_or(0);
+        inputs.fold(operation.class.map_or(first, |_| mix(first, place as u64)), mix)
+    }
+}
+
+/// Kept between uses for its allocations.
+#[derive(Default)]
+pub(super) struct Forwarding {
+    stores: Vec<Store>,
+    /// Ordered by load.
+    pub found: Vec<Forward>,
+}
+
+impl Forwarding {
+    /// With `repeats`, the operations are a round that follows another.
+    pub(super) fn find(&mut self, operations: &[Operation], repeats: bool) {
+        self.stores.clear();
+        self.found.clear();
+        let has_stores = operations.iter().any(|it| it.store().is_some());
+        if has_stores && operations.iter().any(|it| it.load().is_some()) {
+            let mut values = Values::START;
+            (0..=u8::from(repeats)).for_each(|_| self.evaluate(operations, &mut values));
+        }
+    }
+
+    fn evaluate(&mut self, operations: &[Operation], values: &mut Values) {
+        self.found.clear();
+        for (place, operation) in operations.iter().enumerate() {
+            let address = operation.memory.and_then(|it| it.address).map(|it| values.sum(it));
+            let loaded = operation.load().map(|load| match address {
+                Some(address) => self.load(place, address, load.bytes.into()),
+                None => mix(place as u64, self.stores.len() as u64),
+            });
+            let value = values.result(operation, place, loaded);
+            if let Some((store, address)) = operation.store().zip(address) {
+                let bytes = store.bytes.into();
+                self.stores.push(Store { operation: place, address, bytes, value });
+            }
+            let sum = operation.sets.map(|(register, sum)| (register, values.sum(sum)));
+            operation.outputs.numbers().for_each(|number| values.0[number] = value);
+            sum.into_iter().for_each(|(register, sum)| values.0[usize::from(register)] = sum);
+        }
+    }
+
+    fn load(&mut self, load: usize, address: u64, bytes: u64) -> u64 {
+        let Some(store) = self.stores.iter().rfind(|it| it.overlaps(address, bytes)) else {
+            return mix(mix(address, 3), 4);
+        };
+        let fails = !store.holds(address, bytes);
+        self.found.push(Forward { store: store.operation, load, fails });
+        store.value
+    }
+}
