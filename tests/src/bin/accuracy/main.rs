@@ -81,9 +81,10 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// The same work whatever the caller's locale, and from run to run.
+/// The same work whatever the caller's locale and cores, and from run to run.
 fn with_fixed_environment(mut command: Command) -> Command {
     command.envs([("LC_ALL", "C"), ("PYTHONHASHSEED", "0"), ("PERL_HASH_SEED", "0")]);
+    command.envs([("OMP_NUM_THREADS", "1"), ("OPENBLAS_NUM_THREADS", "1")]);
     command
 }
 
