@@ -12,6 +12,7 @@ mod layers;
 mod linux;
 mod meter;
 mod native;
+mod note;
 mod observation;
 mod plan;
 mod pricing;
@@ -33,6 +34,7 @@ pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
     in_hidden_copy,
 };
+pub use note::Note;
 pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};

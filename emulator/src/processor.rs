@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::GuestAddr;
 use crate::registers::Gpr;
+use crate::{GuestAddr, Note};
 
 /// A guest thread's number: 1 for the first, then the lowest that is free, as in Valgrind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -180,6 +180,5 @@ pub enum ProcessEvent<'a> {
     },
     /// The last event.
     Ending(Ending),
-    /// Something was approximated or refused, which the summary should say.
-    Note(&'a str),
+    Note(&'a Note),
 }

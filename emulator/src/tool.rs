@@ -80,10 +80,16 @@ pub enum CodeEvent {
 }
 
 pub enum ExecPlan {
-    /// Run it under emul: the arguments of a new emul, from its `argv[0]` to just before the
-    /// program.
-    Follow(Vec<OsString>),
+    /// Run it under a new emul, whose tool gets this state.
+    Follow(Vec<u8>),
     Native,
+}
+
+impl ExecPlan {
+    /// The new tool finds `state` with [`crate::Inheritance::tool_state`].
+    pub fn follow(state: &impl serde::Serialize) -> Self {
+        Self::Follow(postcard::to_stdvec(state).expect("every list knows its length"))
+    }
 }
 
 /// The stopped guest, as seen from the thread that an event happened to.

@@ -74,7 +74,7 @@ impl Scale<'_> {
             let processes = (studies.len() > 1).then(|| {
                 "several processes ran; the figures are for the longest that has threads".to_owned()
             });
-            let of_run = loaded.profile.notes.iter().cloned();
+            let of_run = loaded.profile.notes.iter().map(|note| note.text.clone());
             for note in of_run.chain(processes) {
                 if !notes.contains(&note) {
                     notes.push(note);

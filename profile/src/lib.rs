@@ -19,6 +19,7 @@ pub mod measurements;
 mod merge;
 pub mod model;
 mod names;
+mod note;
 mod ownership;
 mod provenance;
 mod rank;
@@ -47,6 +48,7 @@ pub use measurements::Measurements;
 pub use merge::{MergeError, Merger};
 pub use model::{Profile, Profile as Companion};
 pub use names::{NameId, Names};
+pub use note::{Note, NoteKind};
 pub use ownership::Ownership;
 pub use provenance::{
     Ended, FileNames, Job, Ordinal, Provenance, RunId, Unprofiled, describe_signal,

@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Header, Rank};
 
 const RUN: &str = "Run";
@@ -17,7 +19,7 @@ const ENDED: &str = "Ended";
 const UNPROFILED: &str = "Unprofiled";
 
 /// One start of emul, with all the processes that its guest starts. Later runs compare greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunId {
     /// Nanoseconds since 1970.
     pub started: u64,
@@ -25,7 +27,7 @@ pub struct RunId {
 }
 
 /// The parallel job that a run is one rank of.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     /// A checksum of what the launcher calls the job.
     pub id: u32,

@@ -11,7 +11,9 @@ const RUN_PER_CHECKPOINT: u32 = 70;
 /// A checkpoint is made by a fork, after which the first write to each page faults.
 const FAULT: Duration = Duration::from_micros(1);
 /// What a first checkpoint is expected to take, for each page that the process has in memory.
-const WRITING: Duration = Duration::from_micros(20);
+const WRITING: Duration = Duration::from_micros(8);
+/// Memory beyond that is mostly data, which takes no time to write about.
+const LONGEST_GUESS: Duration = Duration::from_secs(1);
 
 pub(crate) struct Schedule {
     wanted: Checkpoints,
@@ -47,7 +49,7 @@ impl Schedule {
 }
 
 fn automatic_interval(took: Option<Duration>, pages: u32) -> Duration {
-    let cost = took.unwrap_or(WRITING * pages) + FAULT * pages;
+    let cost = took.unwrap_or(LONGEST_GUESS.min(WRITING * pages)) + FAULT * pages;
     SHORTEST_INTERVAL.max(cost * RUN_PER_CHECKPOINT)
 }
 

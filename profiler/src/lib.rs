@@ -11,6 +11,7 @@ mod collecting;
 mod convert;
 mod guest_text;
 mod messages;
+mod origin;
 mod output;
 mod pattern;
 mod process_tree;
@@ -21,10 +22,10 @@ mod settings;
 
 pub use analysis::CallPattern;
 pub use messages::printable;
+pub use origin::Origin;
 pub use output::{NameTemplate, TemplateError};
 pub use pattern::Pattern;
-pub use process_tree::Legacy;
-pub use profiler::{Invocation, Profiler, SetupError};
+pub use profiler::{Invocation, Profiler, Resumed, SetupError};
 pub use settings::{
     Checkpoints, Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements, Naming,
     Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind, Unnamed,

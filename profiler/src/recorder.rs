@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use emul_cachesim::Event;
 use emul_emulator::{Ending, Guest, GuestControl, ThreadId};
 use emul_profile::{
-    Description, Ended, FileNames, Header, Ordinal, Provenance, Rank, SaveError, Unprofiled,
-    remove_leftovers,
+    Description, Ended, FileNames, Header, Note, NoteKind, Ordinal, Provenance, Rank, SaveError,
+    Unprofiled, remove_leftovers,
 };
 
 use crate::analysis::{Analyses, CallTree};
@@ -149,7 +149,7 @@ impl Recorder {
         guest: &mut dyn GuestControl,
     ) {
         let Surroundings { settings, command, processes, code, log, analyses } = with;
-        code.refresh().iter().for_each(|note| self.notes.add(note));
+        code.refresh().iter().for_each(|note| self.notes.add(NoteKind::Approximation, note));
         let is_last = trigger.ending().is_some();
         let makes_way = matches!(trigger, Trigger::Exec { is_followed: true });
         let exec = makes_way.then_some(self.identity.images + 1);
@@ -218,7 +218,7 @@ impl Recorder {
 
     /// Removes what earlier runs wrote under this run's name, now that its own profile is whole.
     pub(crate) fn remove_leftovers(&self, settings: &Settings, processes: &ProcessTree) {
-        let (name, run, job) = (&settings.output.name, processes.run(), processes.job());
+        let (name, run, job) = (&settings.output.name, processes.run, processes.job.clone());
         let Some(own) = self.written_path() else { return };
         // If each rank looked at the files of all, that would take the square of their number.
         let start = match &job {
@@ -232,28 +232,32 @@ impl Recorder {
         self.files.main_path().filter(|_| !self.has_failed)
     }
 
-    pub(crate) fn all_notes(&self, settings: &Settings) -> Vec<String> {
-        let mut notes = self.notes.sentences();
+    pub(crate) fn all_notes(&self, settings: &Settings) -> Vec<Note> {
+        let mut notes = self.notes.clone().into_vec();
         if settings.dialect == Dialect::Valgrind {
             return notes;
         }
         let sampled = percentage(self.tally.sampled, self.tally.totals.of(Event::Ir));
         if sampled >= 0.05 && settings.tool == ToolKind::Callgrind {
-            notes.push(format!(
+            notes.push(Note::new(NoteKind::Stacks, format!(
                 "{sampled:.1}% of the instructions ran on call paths that were merged to save \
                  memory, and got their stacks from samples; the costs of functions and calls are exact"
-            ));
+            )));
         }
         if self.tally.unpriced > 0 {
             let share = percentage(self.tally.unpriced, self.tally.totals.of(Event::Ir));
-            notes.push(format!(
-                "{} of the instructions executed ({share:.2}%) are not in the cycle model's \
+            notes.push(Note::new(
+                NoteKind::Approximation,
+                format!(
+                    "{} of the instructions executed ({share:.2}%) are not in the cycle model's \
                  tables, and were priced as multiplications",
-                self.tally.unpriced
+                    self.tally.unpriced
+                ),
             ));
         }
         if !self.files.has_all_companions() {
-            notes.push("no companion file is written for so many combined parts".into());
+            let text = "no companion file is written for so many combined parts";
+            notes.push(Note::new(NoteKind::Approximation, text));
         }
         notes
     }
@@ -279,11 +283,11 @@ impl Recorder {
         settings: &Settings,
         processes: &ProcessTree,
     ) -> Provenance {
-        let run = processes.run();
+        let run = processes.run;
         let output = settings.output.name.expand(run.pid, 1);
         Provenance {
             run,
-            job: processes.job(),
+            job: processes.job.clone(),
             names: self.files.path_for(slot).map(|file| FileNames::new(&file, &output)),
             program: Ordinal { number: self.program, of: processes.programs() },
             part: Ordinal { number: self.parts, of: parts },

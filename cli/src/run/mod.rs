@@ -7,14 +7,13 @@ mod personality;
 mod resolve;
 mod spelling;
 
-use std::ffi::OsString;
 use std::io::Write;
 
 use anyhow::{Result, bail};
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use emul_emulator::{LaunchError, Startup};
-use emul_profiler::{Invocation, Profiler, printable};
+use emul_profiler::{Invocation, Origin, Profiler, Resumed, printable};
 
 use options::Options;
 pub(crate) use options::core_count;
@@ -50,7 +49,9 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
         other_tools::hand_over(&arguments[1..])?;
     }
     let words = spelling::normalise(words, &tool);
-    let matches = match parser.try_get_matches_from_mut(&words) {
+    let resumed = inheritance.tool_state::<Resumed>();
+    let origin = resumed.as_ref().map_or_else(|| Origin::here(words), |it| it.origin.clone());
+    let matches = match parser.try_get_matches_from_mut(&origin.options) {
         Ok(matches) => matches,
         Err(error) if error.kind() == ErrorKind::DisplayHelp => return print_help(personality),
         Err(error) => {
@@ -64,19 +65,13 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
         return Ok(writeln!(std::io::stdout(), "{}", personality.version)?);
     }
 
-    let architecture = resolve::architecture(&options, &command, &inheritance)?;
-    let given = Given { options, matches, parser: &parser, personality, architecture };
+    let architecture = resolve::architecture(&options, &origin, &command, &inheritance)?;
+    let given =
+        Given { options, matches, parser: &parser, origin: &origin, personality, architecture };
     let settings = given.settings()?;
     let launch = given.launch(&settings, &command, inheritance)?;
-    let legacy = given.options.legacy;
-    let mut options = [vec![OsString::from(personality.name)], words].concat();
-    match legacy {
-        // It is the last option, and the next emul gets one of its own.
-        Some(_) => _ = options.pop(),
-        None => options.extend(given.pinned(&settings)?),
-    }
     let plan = settings.plan();
-    let mut profiler = Profiler::new(settings, Invocation { command, options, legacy })?;
+    let mut profiler = Profiler::new(settings, Invocation { command, origin, resumed })?;
     match emul_emulator::run(launch, plan, &mut profiler)? {}
 }
 

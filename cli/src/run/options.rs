@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, ValueEnum, value_parser};
 use emul_cachesim::{Coherence, Geometry};
 use emul_emulator::{CpuLevel, EngineKind, Launch, Optimisation};
-use emul_profiler::{CallPattern, Legacy, Pattern};
+use emul_profiler::{CallPattern, Pattern};
 
 /// Options under this heading are refused with Cachegrind.
 pub(super) const CALLGRIND_ONLY: &str = "Callgrind only";
@@ -38,8 +38,6 @@ pub(super) struct Options {
     /// Print the version
     #[arg(long, short = 'V')]
     pub version: bool,
-    #[arg(long = Legacy::OPTION, hide = true)]
-    pub legacy: Option<Legacy>,
     #[command(flatten)]
     pub simulation: SimulationOptions,
     #[command(flatten)]
@@ -266,10 +264,7 @@ pub(super) struct CallgrindOptions {
     /// Answer ProfilerStart and CPUPROFILE with exact pprof profiles [no]
     #[arg(long)]
     pub gperftools: Option<bool>,
-    /// `CPUPROFILE`, which the guest must not see.
-    #[arg(long, hide = true)]
-    pub cpu_profile: Option<PathBuf>,
-    /// Keep whole call paths only to this depth
+    /// Fold recursion in call stacks past this depth [512]
     #[arg(long, value_name = "N")]
     pub callpath_depth: Option<NonZeroU32>,
     /// Count misses that evict a dirty line [no]

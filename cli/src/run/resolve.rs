@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
@@ -13,7 +12,7 @@ use emul_emulator::{
 };
 use emul_profiler::{
     Checkpoints, Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements,
-    NameTemplate, Naming, Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind,
+    NameTemplate, Naming, Origin, Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind,
 };
 
 use super::Personality;
@@ -31,6 +30,8 @@ pub(super) struct Given<'a> {
     pub options: Options,
     pub matches: ArgMatches,
     pub parser: &'a clap::Command,
+    /// Paths and variables are looked up through it.
+    pub origin: &'a Origin,
     pub personality: &'a Personality,
     pub architecture: Architecture,
 }
@@ -51,7 +52,7 @@ impl Given<'_> {
             output: self.output(tool)?,
             logging: Logging {
                 target: match &output.log_file {
-                    Some(name) => LogTarget::File(template(name)?),
+                    Some(name) => LogTarget::File(template(name, self.origin)?),
                     None => LogTarget::Descriptor(output.log_fd.unwrap_or(2)),
                 },
                 quiet: output.quiet,
@@ -91,7 +92,7 @@ impl Given<'_> {
         Ok(Launch {
             cpu: settings.simulation.cpu,
             engine: process.engine.unwrap_or_default(),
-            sysroot: process.sysroot.as_ref().map(std::path::absolute).transpose()?,
+            sysroot: process.sysroot.as_ref().map(|it| self.origin.path(it)),
             layout: defaults.layout,
             // Valgrind takes 0 for its default, and gives no stack less than a mebibyte.
             stack_size: process.main_stacksize.filter(|&size| size > 0).map(|it| it.max(1 << 20)),
@@ -104,27 +105,6 @@ impl Given<'_> {
                 .map(|machine| machine.threads),
             ..Launch::new(program.clone(), arguments.to_vec(), inheritance)
         })
-    }
-
-    /// Repeats the options that depend on the folder or the environment, in a form that does not.
-    pub(super) fn pinned(&self, settings: &Settings) -> Result<Vec<OsString>> {
-        let option = |name: &str, value: &OsStr| OsString::from_iter([name.as_ref(), value]);
-        let mut pinned = vec![option("--out-file=", &settings.output.name.to_os_string())];
-        if let LogTarget::File(name) = &settings.logging.target {
-            pinned.push(option("--log-file=", &name.to_os_string()));
-        }
-        let machine = self.options.simulation.machine.as_deref().filter(|it| machine::is_file(it));
-        let paths = [
-            ("--extra-debuginfo-path=", settings.naming.debug_folder.as_deref()),
-            ("--sysroot=", self.options.process.sysroot.as_deref()),
-            ("--filter=", self.options.callgrind.filter.as_deref()),
-            ("--cpu-profile=", settings.measurements.cpu_profile.as_deref()),
-            ("--machine=", machine.map(Path::new)),
-        ];
-        for (name, path) in paths.into_iter().filter_map(|(name, path)| Some((name, path?))) {
-            pinned.push(option(name, std::path::absolute(path)?.as_os_str()));
-        }
-        Ok(pinned)
     }
 
     fn is_deterministic(&self) -> bool {
@@ -168,7 +148,11 @@ impl Given<'_> {
             prefetch: callgrind.simulate_hwpref.unwrap_or(false),
             line_use,
         };
-        let machine = simulation.machine.as_deref().map(machine::load).transpose()?;
+        let machine = simulation.machine.as_deref().map(|choice| match machine::is_file(choice) {
+            true => machine::load(self.origin.input(choice).as_os_str()),
+            false => machine::load(choice),
+        });
+        let machine = machine.transpose()?;
         let wants_cycles = simulation.cycles.unwrap_or(defaults.cycles || machine.is_some());
         let implies_caches =
             [simulation.i1, simulation.d1, simulation.ll].iter().any(Option::is_some)
@@ -235,7 +219,11 @@ impl Given<'_> {
     fn graph(&self) -> Result<Graph> {
         let callgrind = &self.options.callgrind;
         Ok(Graph {
-            filter: callgrind.filter.as_deref().map(crate::filter::read).transpose()?,
+            filter: callgrind
+                .filter
+                .as_ref()
+                .map(|it| crate::filter::read(&self.origin.input(it)))
+                .transpose()?,
             separate_threads: callgrind.separate_threads.unwrap_or(false),
             callers: PerFunction {
                 usual: callgrind.separate_callers.unwrap_or(0),
@@ -253,16 +241,17 @@ impl Given<'_> {
     }
 
     fn measurements(&self) -> Result<Measurements> {
-        let Options { libraries, parallel, callgrind, .. } = &self.options;
+        let Options { libraries, parallel, .. } = &self.options;
         let (io, gperftools) = (libraries.io.unwrap_or(false), self.has_gperftools());
         ensure!(
             self.personality.dialect == Dialect::Emul || !io && libraries.calls.is_empty(),
             "--calls and --io need a companion file, which only the name `emul` writes"
         );
-        let requested = std::env::var_os(CPUPROFILE)
-            .filter(|name| gperftools && !name.is_empty() && !profiles_on_signal());
-        let cpu_profile = requested.map(PathBuf::from).or(callgrind.cpu_profile.clone());
-        let cpu_profile = cpu_profile.map(std::path::absolute).transpose()?;
+        // The guest does not see it, so it is still there after an `exec` only if it was set again.
+        let is_wanted = |name: &OsString| gperftools && !name.is_empty() && !profiles_on_signal();
+        let first = self.origin.variable(CPUPROFILE.as_ref()).filter(is_wanted);
+        let own = std::env::var_os(CPUPROFILE).filter(is_wanted).map(std::path::absolute);
+        let cpu_profile = own.transpose()?.or(first.map(|name| self.origin.path(name)));
         Ok(Measurements {
             calls: libraries.calls.clone(),
             io,
@@ -289,11 +278,7 @@ impl Given<'_> {
             },
             jit_names: output.jit_names.unwrap_or(false),
             inlined_calls: defaults.dialect == Dialect::Emul,
-            debug_folder: output
-                .extra_debuginfo_path
-                .as_ref()
-                .map(std::path::absolute)
-                .transpose()?,
+            debug_folder: output.extra_debuginfo_path.as_ref().map(|it| self.origin.path(it)),
         })
     }
 
@@ -307,7 +292,10 @@ impl Given<'_> {
         let last = names.into_iter().max_by_key(|&(id, _)| self.position(id));
         let name = last.and_then(|(_, name)| name.clone());
         Ok(Output {
-            name: template(&name.unwrap_or_else(|| format!("{}.out.%p", tool.name()).into()))?,
+            name: template(
+                &name.unwrap_or_else(|| format!("{}.out.%p", tool.name()).into()),
+                self.origin,
+            )?,
             combine_dumps: callgrind.combine_dumps.unwrap_or(self.has_gperftools()),
             addresses: callgrind.dump_instr.unwrap_or(false),
             lines: callgrind.dump_line.unwrap_or(true),
@@ -331,10 +319,12 @@ impl Given<'_> {
 /// The program's architecture, on which defaults depend.
 pub(super) fn architecture(
     options: &Options,
+    origin: &Origin,
     command: &[OsString],
     inheritance: &Inheritance,
 ) -> Result<Architecture> {
-    let (sysroot, is_first) = (options.process.sysroot.clone(), !inheritance.follows_exec());
+    let (sysroot, is_first) =
+        (options.process.sysroot.as_ref().map(|it| origin.input(it)), !inheritance.follows_exec());
     if let Some(folder) = sysroot.as_ref().filter(|_| is_first) {
         ensure!(folder.is_dir(), "the sysroot {} is not a folder", folder.display());
     }
@@ -399,9 +389,7 @@ pub(super) fn tool_named(name: &str) -> Result<ToolKind> {
     }
 }
 
-fn template(name: &OsStr) -> Result<NameTemplate> {
-    // If the folder has been deleted, an absolute name still works, and another fails when checked.
-    let folder = std::env::current_dir().unwrap_or_else(|_| Path::new(".").into());
-    NameTemplate::parse(name, &folder, |variable| std::env::var_os(variable))
+fn template(name: &OsStr, origin: &Origin) -> Result<NameTemplate> {
+    NameTemplate::parse(name, origin.folder(), |variable| origin.variable(variable))
         .with_context(|| format!("bad file name '{}'", name.display()))
 }

@@ -13,6 +13,7 @@ use libc::{
     RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_MEMLOCK, RLIMIT_NOFILE, RLIMIT_NPROC,
     RLIMIT_SIGPENDING, RLIMIT_STACK,
 };
+use serde::{Deserialize, Serialize};
 use syscalls::{Errno, Sysno};
 
 use super::host::{self, Carrier, HostCall, SysResult, pointer};
@@ -26,7 +27,7 @@ const FILES: [u32; 2] = [RLIMIT_NOFILE, RLIMIT_FSIZE];
 pub(super) const FIXED_STACK_SIZE: u64 = 8 << 20;
 
 /// The limits that the guest sees, where the kernel's may differ.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Limits(BTreeMap<u32, Limit>);
 
 impl Limits {
@@ -103,15 +104,6 @@ impl Limits {
         for (resource, limit) in before {
             let _ = limit.and_then(|limit| set_host_limit(resource, limit, carrier));
         }
-    }
-
-    pub(super) fn to_words(&self) -> Vec<u64> {
-        self.0.iter().flat_map(|(&resource, &[soft, hard])| [resource.into(), soft, hard]).collect()
-    }
-
-    pub(super) fn from_words(words: &[u64]) -> Self {
-        let entries = words.as_chunks().0.iter();
-        Self(entries.map(|&[resource, soft, hard]| (resource as u32, [soft, hard])).collect())
     }
 }
 

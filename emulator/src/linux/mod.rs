@@ -20,7 +20,6 @@ mod carriers;
 mod clock;
 mod executor;
 mod futex;
-mod handover;
 mod hidden;
 mod hidden_copy;
 mod host;
@@ -32,6 +31,8 @@ mod own_files;
 mod platform;
 mod procfs;
 mod random;
+mod resume;
+mod roster;
 mod scheduler;
 mod seccomp;
 mod shared_counters;
@@ -52,11 +53,11 @@ pub use shared_counters::SharedCounters;
 pub use startup::{Inheritance, Startup};
 
 use self::arch::Cpu;
-use self::handover::Handover;
 use self::host::FaultHook;
 use self::kernel::Kernel;
 use self::loader::Image;
 use self::random::Random;
+use self::resume::Resume;
 use crate::architecture::{Architecture, HAS_UNICORN};
 use crate::processor::EngineSetup;
 use crate::registers::Registers;
@@ -64,7 +65,7 @@ use crate::registers::Registers;
 /// A program that is in memory and has not run yet.
 pub(crate) struct Loaded {
     launch: Launch,
-    handover: Option<Handover>,
+    resume: Option<Resume>,
     cpu: Cpu,
     memory: AddressSpace,
     registers: Registers,
@@ -73,26 +74,23 @@ pub(crate) struct Loaded {
 }
 
 pub(crate) fn load(launch: Launch) -> Result<Loaded, LaunchError> {
-    let handover = launch.inheritance.handover.as_deref().map(Handover::decode).transpose()?;
-    let (path, program) = loader::find(&launch, handover.as_ref())?;
+    let resume = launch.inheritance.resume.clone();
+    let (path, program) = loader::find(&launch, resume.as_ref())?;
     let mut cpu = Cpu::new(program.architecture(), &launch)?;
-    let seed = handover.as_ref().map(|handover| handover.seed).or(launch.deterministic_seed);
+    let seed = resume.as_ref().map(|resume| resume.seed).or(launch.deterministic_seed);
     let mut random = Random::new(seed.unwrap_or(0));
     let (memory, registers, image) =
-        loader::load(&launch, handover.as_ref(), path, program, &mut cpu, &mut random)?;
-    if let Some(descriptor) = handover.as_ref().and_then(|handover| handover.program) {
+        loader::load(&launch, resume.as_ref(), path, program, &mut cpu, &mut random)?;
+    if let Some(descriptor) = resume.as_ref().and_then(|resume| resume.program) {
         drop(HiddenFile::adopt(descriptor));
     }
-    Ok(Loaded { launch, handover, cpu, memory, registers, image, random })
+    Ok(Loaded { launch, resume, cpu, memory, registers, image, random })
 }
 
 impl Launch {
     /// The program's architecture, or x86-64 if it cannot be run.
     pub fn architecture(&self) -> Architecture {
-        let find = || {
-            let handover = self.inheritance.handover.as_deref().map(Handover::decode);
-            loader::find(self, handover.transpose().ok()?.as_ref()).ok()
-        };
+        let find = || loader::find(self, self.inheritance.resume.as_ref()).ok();
         HAS_UNICORN.then(find).flatten().map(|found| found.1.architecture()).unwrap_or_default()
     }
 }

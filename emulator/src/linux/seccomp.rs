@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use libc::*;
+use serde::{Deserialize, Serialize};
 use syscalls::Errno;
 
 use super::host::{self, Carrier, SysResult};
@@ -14,11 +15,12 @@ const MEMORY_WORDS: usize = BPF_MEMWORDS as usize;
 const LOAD_FIELD: u32 = BPF_LD | BPF_W | BPF_ABS;
 
 /// A classic BPF program, each instruction a `struct sock_filter`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<u64>", into = "Vec<u64>")]
 pub(super) struct Filter(Rc<[u64]>);
 
 /// A thread's filters, oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Filters(Vec<Filter>);
 
 #[derive(Default)]
@@ -154,22 +156,18 @@ impl Filters {
             .iter()
             .try_for_each(|Filter(program)| host::add_seccomp_filter(program, carrier).map(drop))
     }
+}
 
-    /// Each program, after its length.
-    pub(super) fn to_words(&self) -> Vec<u64> {
-        self.0
-            .iter()
-            .flat_map(|Filter(program)| [&[program.len() as u64], &**program].concat())
-            .collect()
+impl TryFrom<Vec<u64>> for Filter {
+    type Error = Errno;
+
+    fn try_from(program: Vec<u64>) -> Result<Self, Errno> {
+        Self::new(program)
     }
+}
 
-    pub(super) fn from_words(mut words: &[u64]) -> Option<Self> {
-        let mut filters = Self::default();
-        while let Some((&length, rest)) = words.split_first() {
-            let program;
-            (program, words) = rest.split_at_checked(length as usize)?;
-            filters.add(Filter::new(program.to_vec()).ok()?);
-        }
-        Some(filters)
+impl From<Filter> for Vec<u64> {
+    fn from(Filter(program): Filter) -> Self {
+        program.to_vec()
     }
 }

@@ -39,6 +39,10 @@ impl SharedCounters {
         self.file.as_ref().map(HiddenFile::inherit_across_exec)
     }
 
+    pub(super) fn file(&self) -> Option<&HiddenFile> {
+        self.file.as_ref()
+    }
+
     fn map(count: usize, file: Option<HiddenFile>) -> io::Result<Self> {
         let (flags, number) = match &file {
             Some(file) => (libc::MAP_SHARED, file.with_file(File::as_raw_fd)),

@@ -8,8 +8,9 @@
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 
-/// Starts the argument that a followed `exec` puts after the new emul's `argv[0]`.
-pub(super) const HANDOVER_PREFIX: &str = "--continue-after-exec=";
+use serde::de::DeserializeOwned;
+
+use super::resume::Resume;
 
 /// Defines C's `main` for a `#![no_main]` binary. It calls a `fn(Startup) -> u8`, and exits with
 /// the result.
@@ -45,13 +46,20 @@ pub struct Startup {
 pub struct Inheritance {
     /// Usually `NAME=value`, in the original order.
     pub environment: Vec<OsString>,
-    pub(super) handover: Option<OsString>,
+    /// emul's own `argv[0]`, which it keeps across an `exec`.
+    pub(super) own_name: OsString,
+    pub(super) resume: Option<Resume>,
 }
 
 impl Inheritance {
     /// Whether this emul was started by another, to follow the guest's `exec`.
     pub fn follows_exec(&self) -> bool {
-        self.handover.is_some()
+        self.resume.is_some()
+    }
+
+    /// What the tool of that other emul gave to [`crate::ExecPlan::follow`].
+    pub fn tool_state<T: DeserializeOwned>(&self) -> Option<T> {
+        postcard::from_bytes(&self.resume.as_ref()?.tool).ok()
     }
 }
 
@@ -78,14 +86,12 @@ impl Startup {
         unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10) };
         // SAFETY: the caller's promise.
         let (mut arguments, environment) = unsafe { (strings(arguments), strings(environment)) };
-        let handover = arguments
-            .get(1)
-            .and_then(|second| second.as_bytes().strip_prefix(HANDOVER_PREFIX.as_bytes()))
-            .map(|state| OsStr::from_bytes(state).to_owned());
-        if handover.is_some() {
+        let resume = arguments.get(1).and_then(|second| Resume::from_argument(second));
+        if resume.is_some() {
             arguments.remove(1);
         }
-        Self { arguments, inheritance: Inheritance { environment, handover } }
+        let own_name = arguments.first().cloned().unwrap_or_default();
+        Self { arguments, inheritance: Inheritance { environment, own_name, resume } }
     }
 }
 

@@ -36,7 +36,10 @@ pub(super) fn run(kernel: &mut Kernel) -> ! {
 
 fn take_turn(kernel: &mut Kernel, id: ThreadId) {
     loop {
+        // The signal that wakes a doomed process is not for the guest, and may come between these.
+        kernel.die_if_doomed();
         kernel.deliver_signals();
+        kernel.die_if_doomed();
         if !kernel.scheduler.can_run(id) {
             return;
         }

@@ -47,7 +47,7 @@ use self::threads::{PerThread, Thread};
 use crate::linux::AddressSpace;
 use crate::processor::Work;
 use crate::{
-    BlockId, CodeEvent, CodeOracle, GuestAddr, InstructionId, Observation, Plan, ThreadId,
+    BlockId, CodeEvent, CodeOracle, GuestAddr, InstructionId, Note, Observation, Plan, ThreadId,
 };
 
 /// Block counters have 32 bits; those past a quarter of that are emptied this often.
@@ -68,7 +68,7 @@ pub(crate) struct Meter {
     /// The current thread's, not yet told to the tool.
     observations: Vec<Observation>,
     /// Approximations not yet told to the tool.
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 impl Meter {
@@ -299,13 +299,11 @@ impl Meter {
         std::mem::swap(&mut self.observations, buffer);
     }
 
-    pub(crate) fn note(&mut self, text: String) {
-        if !self.notes.contains(&text) {
-            self.notes.push(text);
-        }
+    pub(crate) fn note(&mut self, note: Note) {
+        self.notes.push(note);
     }
 
-    pub(crate) fn take_notes(&mut self) -> Vec<String> {
+    pub(crate) fn take_notes(&mut self) -> Vec<Note> {
         std::mem::take(&mut self.notes)
     }
 }

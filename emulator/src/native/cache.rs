@@ -22,7 +22,7 @@ use super::planner::FragmentPlan;
 use super::routines::Routines;
 use crate::address::PAGE_SIZE;
 use crate::meter::Meter;
-use crate::{BlockId, GuestAddr};
+use crate::{BlockId, GuestAddr, Note};
 
 /// More than any fragment needs.
 const FRAGMENT_ROOM: u32 = 2 << 20;
@@ -161,7 +161,10 @@ impl CodeCache {
                 let target = translation.unwrap_or_else(|| code.stub(Exit::Link { link, branch }));
                 code.hot.point(branch, target);
             }
-            loose_ends.problems.drain(..).for_each(|problem| meter.note(problem));
+            loose_ends
+                .problems
+                .drain(..)
+                .for_each(|problem| meter.note(Note::Approximation(problem.into())));
         });
         let fragment = self.fragments.len() as u32;
         self.fragments.push(Fragment { start, first_key, last_link: 0, discarded: false });

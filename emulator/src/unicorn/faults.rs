@@ -8,7 +8,7 @@ use super::machine::Hooks;
 use super::run::Run;
 use super::stretch::fetch;
 use crate::processor::{Fault, Stop};
-use crate::{Architecture, Foreign, GuestAddr};
+use crate::{Architecture, Foreign, GuestAddr, Note};
 
 const SEGV_MAPERR: i32 = 1;
 const SEGV_ACCERR: i32 = 2;
@@ -74,9 +74,9 @@ impl Run<'_, '_> {
         let bytes = fetch(pc, self.context.memory);
         if let Some(what) = self.stretches.decoder.describe_unsupported(&bytes, pc) {
             let function = self.context.tool.function_name(GuestAddr(pc));
-            self.context.meter.note(format!(
+            self.context.meter.note(Note::Refusal(format!(
                 "{what}, at {pc:#x} in {function}, is not supported by the Unicorn engine, and raised SIGILL"
-            ));
+            ).into()));
         }
         let code =
             if self.file.architecture == Architecture::X86_64 { ILL_ILLOPN } else { ILL_ILLOPC };

@@ -16,7 +16,7 @@ use crate::engine::RunContext;
 use crate::linux::AddressSpace;
 use crate::meter::{MOST_FIXED_EVENTS, Meter};
 use crate::pricing::Price;
-use crate::{Architecture, BlockId, GuestAddr, Instruction, InstructionId, ObjectId, Plan};
+use crate::{Architecture, BlockId, GuestAddr, Instruction, InstructionId, Note, ObjectId, Plan};
 
 /// Room for the longest instructions, and for a client request at the end.
 const MOST_BYTES: usize = LONGEST_STRETCH * 15 + 20;
@@ -210,9 +210,7 @@ impl Stretches {
         match self.architecture {
             _ if std::mem::replace(&mut self.watches_atomics, true) => {}
             Architecture::Foreign(_) => self.discard(0..u64::MAX),
-            Architecture::X86_64 => meter.note(
-                "the program has shared memory, where Unicorn's x86-64 atomics are not atomic towards other processes".into(),
-            ),
+            Architecture::X86_64 => meter.note(Note::Approximation("the program has shared memory, where Unicorn's x86-64 atomics are not atomic towards other processes".into())),
         }
     }
 

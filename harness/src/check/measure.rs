@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use emul_profile::{Detail, Header, Loaded, Round};
+use emul_profile::{Detail, Header, Loaded, NoteKind, Round};
 use emul_report::threads::studies;
 
 use super::Trial;
 use super::config::Bench;
 use super::measurement::Measurement;
-use super::runner::{Failure, Runner, logged};
+use super::runner::{Failure, Runner};
 use super::suite::Case;
 
-/// Marks the note about the precision of call stacks, which a check does not use.
-const NOTE_ON_STACKS: &str = "call paths that were merged";
 /// CodSpeed's libraries say which they are by dumping a part with this label.
 const LABEL_OF_METADATA: &str = "Metadata: ";
 
@@ -59,7 +57,6 @@ pub(super) fn measure(
         let added = parts.and_then(|parts| match seed == 0 || parts.keys().eq(all.keys()) {
             true => parts.into_iter().try_for_each(|(label, part)| {
                 let measured = all.entry(label).or_insert_with(|| Measured::new(bench));
-                measured.notes.extend(logged(&folder));
                 measured.add(part)
             }),
             false => Err("it names other parts than with seed 0".to_owned()),
@@ -93,8 +90,9 @@ impl Measured {
         let elapsed =
             studies(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
         elapsed.into_iter().for_each(|cycles| self.measurement.add_elapsed(cycles));
-        self.notes.extend(loaded.profile.notes);
-        self.notes.retain(|note| !note.contains(NOTE_ON_STACKS));
+        // A check does not use call stacks.
+        let notes = loaded.profile.notes.into_iter().filter(|note| note.kind != NoteKind::Stacks);
+        self.notes.extend(notes.map(|note| note.text));
         Ok(())
     }
 }

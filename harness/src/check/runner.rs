@@ -58,11 +58,10 @@ impl Failure {
 
     /// With what the run that left its files in `output` wrote.
     pub(super) fn of_run(cause: String, output: &Path) -> Self {
-        let written =
-            [STDOUT_FILE, STDERR_FILE].map(|it| tail(&output.join(it)).unwrap_or_default());
-        let mut failure = Self::with_stderr(cause, &written.concat());
-        failure.stderr.extend(logged(output).iter().map(|line| format!("emul: {line}\n")));
-        failure
+        let files = [STDOUT_FILE, STDERR_FILE].map(|name| output.join(name));
+        let files = files.into_iter().chain(files_in(output, LOG_PREFIX));
+        let written: Vec<u8> = files.flat_map(|file| tail(&file).unwrap_or_default()).collect();
+        Self::with_stderr(cause, &written)
     }
 }
 
@@ -178,14 +177,6 @@ pub(super) fn find_in_path(program: &str) -> PathBuf {
         .map(|folder| folder.join(program))
         .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
         .unwrap_or_else(|| program.into())
-}
-
-/// emul's own warnings and errors, which start with `==PID== `.
-pub(super) fn logged(output: &Path) -> Vec<String> {
-    let logs = files_in(output, LOG_PREFIX).into_iter().filter_map(|it| tail(&it).ok());
-    let logs = String::from_utf8_lossy(&logs.flatten().collect::<Vec<_>>()).into_owned();
-    let messages = logs.lines().filter_map(|line| line.strip_prefix("==")?.split_once("== "));
-    messages.map(|(_, message)| message.trim_start_matches("Warning: ").to_owned()).collect()
 }
 
 /// One byte more than is shown, if the file has that many.

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use crate::measurements::*;
 pub use crate::model::Stamp;
-use crate::{Checksum, NameId, Profile};
+use crate::{Checksum, NameId, NoteKind, Profile};
 use validate::is_consistent;
 pub(crate) use wire::bytes_as_numbers;
 use wire::{Section, put, take};
@@ -23,6 +23,8 @@ const VERSION: u64 = 1;
 const PART: &[u8; 4] = b"PART";
 /// The fields of contexts that the first release did not have.
 const LEVELS: &[u8; 4] = b"LEVL";
+/// The kinds of the notes, which it did not have either.
+const KINDS: &[u8; 4] = b"KIND";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
@@ -46,12 +48,15 @@ macro_rules! sections {
         fn write_part(out: &mut Sections<impl Write>, part: &Profile) -> io::Result<()> {
             out.write(PART, &part.columns)?;
             $(out.write($tag, &part.$($field).+)?;)*
+            out.write(KINDS, &Vec::from_iter(part.notes.iter().map(|note| note.kind as u32)))?;
             out.write(LEVELS, &levels(part))
         }
 
         fn decode_section(part: &mut Profile, tag: &[u8; 4], mut body: &[u8]) -> Option<()> {
             match tag {
                 $($tag => part.$($field).+ = Section::decode(&mut body)?,)*
+                KINDS => (part.notes.iter_mut().zip(take::<Vec<u32>>(&mut body)?))
+                    .for_each(|(note, kind)| note.kind = NoteKind::numbered(kind)),
                 LEVELS => set_levels(part, take(&mut body)?)?,
                 _ => {}
             }

@@ -66,7 +66,7 @@ pub struct Profile {
     /// The modelled machine and the version of the model.
     pub model: String,
     /// What the run approximated or missed, a sentence each.
-    pub notes: Vec<String>,
+    pub notes: Vec<crate::Note>,
     pub names: Names,
     pub objects: Vec<Object>,
     pub sources: Vec<Source>,

@@ -99,3 +99,14 @@ fn merging_a_run_with_itself_adds_no_rows() {
     assert_eq!(sizes(&two), sizes(&nine));
     assert_eq!(nine.checked_totals().unwrap()[0], 9 * fib().flat.totals()[0]);
 }
+
+#[test]
+fn notes_keep_their_kinds() {
+    use emul_profile::{Checksum, Note, NoteKind::*, companion};
+    let mut profile = load(&[sample("fib.callgrind")], Detail::Lines, true).unwrap().profile;
+    let kinds = [Unknown, Refusal, Approximation, Stacks, Variation, Warning];
+    profile.notes = kinds.map(|kind| Note::new(kind, format!("{kind:?}"))).into();
+    let mut bytes = Vec::new();
+    companion::write(&mut bytes, std::slice::from_ref(&profile), Checksum::default()).unwrap();
+    assert_eq!(companion::decode(&bytes).unwrap().0[0].notes, profile.notes);
+}

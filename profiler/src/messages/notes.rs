@@ -1,33 +1,26 @@
-//! What a run approximated or missed.
+//! A run's notes. Whoever makes one may repeat it freely; it is kept once here.
 
-use super::grouped;
+use emul_profile::{Note, NoteKind};
 
 /// A guest that does ever new odd things must not fill the memory or the screen.
-const MOST_DISTINCT: usize = 32;
+const MOST_OF_A_KIND: usize = 32;
 
-#[derive(Default)]
-pub(crate) struct Notes {
-    /// In order of first occurrence, with how often.
-    counted: Vec<(String, u64)>,
-    left_out: u64,
-}
+/// In order of first occurrence.
+#[derive(Clone, Default)]
+pub(crate) struct Notes(Vec<Note>);
 
 impl Notes {
-    pub(crate) fn add(&mut self, note: &str) {
-        match self.counted.iter().position(|(known, _)| known == note) {
-            Some(index) => self.counted[index].1 += 1,
-            None if self.counted.len() < MOST_DISTINCT => self.counted.push((note.to_owned(), 1)),
-            None => self.left_out += 1,
+    pub(crate) fn add(&mut self, kind: NoteKind, text: &str) {
+        let mut alike = self.0.iter().filter(|note| note.kind == kind);
+        match alike.try_fold(0, |count, note| (note.text != text).then_some(count + 1)) {
+            Some(..MOST_OF_A_KIND) => self.0.push(Note::new(kind, text)),
+            Some(MOST_OF_A_KIND) => self.0.push(Note::new(kind, "more such notes are left out")),
+            _ => {}
         }
     }
 
-    pub(crate) fn sentences(&self) -> Vec<String> {
-        let sentences = self.counted.iter().map(|(note, count)| match count {
-            1 => note.clone(),
-            _ => format!("{note} ({} times)", grouped(*count)),
-        });
-        let rest = (self.left_out > 0).then(|| format!("{} more notes", grouped(self.left_out)));
-        sentences.chain(rest).collect()
+    pub(crate) fn into_vec(self) -> Vec<Note> {
+        self.0
     }
 }
 
@@ -36,11 +29,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn repeats_are_counted_and_the_list_is_bounded() {
+    fn repeats_are_dropped_and_no_kind_crowds_out_another() {
         let mut notes = Notes::default();
-        (0..100).chain([0]).for_each(|number| notes.add(&format!("note {number}")));
-        let sentences = notes.sentences();
-        assert_eq!(sentences[..2], ["note 0 (2 times)", "note 1"]);
-        assert_eq!(sentences[MOST_DISTINCT..], ["68 more notes"]);
+        (0..200).for_each(|number| notes.add(NoteKind::Refusal, &format!("note {}", number / 2)));
+        notes.add(NoteKind::Variation, "last");
+        let texts: Vec<_> = notes.into_vec().into_iter().map(|note| note.text).collect();
+        assert_eq!(texts[..2], ["note 0", "note 1"]);
+        assert_eq!(texts[MOST_OF_A_KIND..], ["more such notes are left out", "last"]);
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use emul_cachesim::Event;
 use emul_callgraph::FunctionId;
 use emul_emulator::Guest;
-use emul_profile::describe_signal;
+use emul_profile::{Note, NoteKind, describe_signal};
 use rustc_hash::FxHashMap;
 
 use super::statistics::statistics;
@@ -75,7 +75,7 @@ pub(crate) struct Summary<'a> {
     pub command: &'a str,
     pub tally: &'a Tally,
     pub prediction: Option<Prediction>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// The profile, if it is a file and was written.
     pub path: Option<&'a Path>,
 }
@@ -134,7 +134,9 @@ impl Summary<'_> {
     }
 
     pub(crate) fn note_lines(&self) -> impl Iterator<Item = String> {
-        self.notes.iter().map(|note| format!("Note: {note}"))
+        // Warnings follow the summary, also with `-q`.
+        let notes = self.notes.iter().filter(|note| note.kind != NoteKind::Warning);
+        notes.map(|note| format!("Note: {}", note.text))
     }
 
     /// If the costliest functions are those of a runtime that could name the user's own.

@@ -73,7 +73,15 @@ impl NameTemplate {
     }
 
     pub(crate) fn expand(&self, pid: u32, sequence: u64) -> PathBuf {
-        self.spell(&pid.to_string(), &sequence.to_string(), "%").into()
+        let mut bytes = Vec::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Byte(byte) => bytes.push(*byte),
+                Piece::Pid => bytes.extend(pid.to_string().bytes()),
+                Piece::Sequence => bytes.extend(sequence.to_string().bytes()),
+            }
+        }
+        OsString::from_vec(bytes).into()
     }
 
     /// What the names of all processes start with, unless they have ids of their own in them.
@@ -81,24 +89,6 @@ impl NameTemplate {
         let name = self.0.iter().rposition(|&piece| piece == Piece::Byte(b'/')).unwrap_or(0);
         let length = self.0[name..].iter().take_while(|&&piece| piece != Piece::Sequence).count();
         Self(self.0[..name + length].to_vec()).expand(pid, 1)
-    }
-
-    /// Text that parses to this template in any folder and environment.
-    pub fn to_os_string(&self) -> OsString {
-        self.spell("%p", "%n", "%%")
-    }
-
-    fn spell(&self, pid: &str, sequence: &str, percent: &str) -> OsString {
-        let mut bytes = Vec::new();
-        for piece in &self.0 {
-            match piece {
-                Piece::Byte(b'%') => bytes.extend(percent.bytes()),
-                Piece::Byte(byte) => bytes.push(*byte),
-                Piece::Pid => bytes.extend(pid.bytes()),
-                Piece::Sequence => bytes.extend(sequence.bytes()),
-            }
-        }
-        OsString::from_vec(bytes)
     }
 }
 
@@ -122,7 +112,6 @@ mod tests {
         {
             let template = parse(text).unwrap();
             assert_eq!(template.expand(42, 7), Path::new(path));
-            assert_eq!(parse(template.to_os_string()), Ok(template));
         }
     }
 

@@ -15,7 +15,8 @@ use emul_emulator::{
     CodeEvent, ExecPlan, Guest, GuestControl, HiddenFile, ProcessEvent, Tool, ToolEvent,
     in_hidden_copy,
 };
-use emul_profile::SaveError;
+use emul_profile::{NoteKind, SaveError};
+use serde::{Deserialize, Serialize};
 
 use crate::analysis::Analyses;
 use crate::checkpoints::Schedule;
@@ -23,21 +24,32 @@ use crate::client_requests::{self, Request};
 use crate::code::Code;
 use crate::collecting::Collecting;
 use crate::messages::{Log, Progress, backtrace};
-use crate::process_tree::{Identity, ProcessTree};
+use crate::process_tree::{Identity, ProcessTree, TreeLink};
 use crate::recorder::{Recorder, Surroundings, Trigger};
 use crate::selection::{Effect, Selection};
-use crate::{Dialect, Legacy, LogTarget, Settings, ToolKind};
+use crate::{Dialect, LogTarget, Origin, Settings, ToolKind};
 use process::Exec;
 
 /// How this emul was started.
 pub struct Invocation {
     /// The guest's program and arguments.
     pub command: Vec<OsString>,
-    /// `argv[0]` and options that give another emul the same settings, in any folder and
-    /// environment.
-    pub options: Vec<OsString>,
+    pub origin: Origin,
     /// Given if this emul follows the guest's `exec`.
-    pub legacy: Option<Legacy>,
+    pub resumed: Option<Resumed>,
+}
+
+/// The profiler's share of the state that crosses an `exec`.
+#[derive(Serialize, Deserialize)]
+pub struct Resumed {
+    pub origin: Origin,
+    processes: TreeLink,
+    identity: Identity,
+    /// Whose identity that is. After a `vfork`, it is the parent's.
+    pid: u32,
+    log: Option<RawFd>,
+    /// Output files that were opened ahead of need.
+    held: [Option<RawFd>; 3],
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +67,7 @@ pub enum SetupError {
 pub struct Profiler {
     settings: Settings,
     command: String,
-    options: Vec<OsString>,
+    origin: Origin,
     /// Paths in messages are relative to it, if it is where the user started emul.
     home_folder: Option<PathBuf>,
     processes: ProcessTree,
@@ -73,22 +85,24 @@ pub struct Profiler {
 impl Profiler {
     /// Fails if the log or the profile could not be written.
     pub fn new(settings: Settings, invocation: Invocation) -> Result<Self, SetupError> {
-        let Invocation { command, options, legacy } = invocation;
+        let Invocation { command, origin, resumed } = invocation;
+        let link = resumed.as_ref().map(|it| it.processes.clone());
         let processes =
-            ProcessTree::join(legacy.and_then(|it| it.counters)).map_err(SetupError::Memory)?;
-        let own = legacy.filter(|legacy| legacy.pid == std::process::id());
+            link.map_or_else(ProcessTree::new, ProcessTree::join).map_err(SetupError::Memory)?;
+        let resumed = resumed.as_ref();
+        let own = resumed.filter(|resumed| resumed.pid == std::process::id());
         let identity = own.map_or_else(|| processes.register_process(), |it| it.identity);
         let mut recorder = Recorder::new(&settings, identity, &processes);
-        match legacy {
-            Some(legacy) => recorder.files.adopt(legacy.held, own.is_some()),
+        match resumed {
+            Some(resumed) => recorder.files.adopt(resumed.held, own.is_some()),
             None if settings.tool == ToolKind::None => {}
             None => {
                 let named = settings.output.name.expand(std::process::id(), identity.sequence);
                 recorder.files.check(&named).map_err(SetupError::Output)?;
             }
         }
-        let log_file = match legacy {
-            Some(legacy) => legacy.log.and_then(|number| HiddenFile::adopt(number).ok()),
+        let log_file = match resumed {
+            Some(resumed) => resumed.log.and_then(|number| HiddenFile::adopt(number).ok()),
             None => open_log(&settings.logging.target, identity)?,
         };
         let log = Log::new(log_file, settings.logging.quiet);
@@ -96,8 +110,8 @@ impl Profiler {
         let is_watched = settings.dialect == Dialect::Emul && !log.is_quiet() && log.is_terminal();
         let mut profiler = Self {
             command: words.join(" "),
-            options,
-            home_folder: std::env::current_dir().ok().filter(|_| legacy.is_none()),
+            origin,
+            home_folder: std::env::current_dir().ok().filter(|_| resumed.is_none()),
             progress: Progress::new(is_watched),
             code: Code::new(settings.naming.clone(), settings.dialect),
             selection: Selection::new(&settings),
@@ -110,7 +124,7 @@ impl Profiler {
             recorder,
             settings,
         };
-        if legacy.is_some() && own.is_none() {
+        if resumed.is_some() && own.is_none() {
             profiler.open_own_log();
         }
         Ok(profiler)
@@ -233,7 +247,7 @@ impl Profiler {
         }
         match request {
             Request::Ignored { note, answer } => {
-                self.recorder.notes.add(&note);
+                self.recorder.notes.add(NoteKind::Refusal, &note);
                 answer.into_iter().for_each(|answer| guest.answer(answer));
             }
             Request::Answer(answer) => guest.answer(answer),

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use emul_cachesim::Event;
 use emul_emulator::{
-    Ending, ExecPlan, Guest, GuestAddr, GuestControl, HiddenFile, ProcessEvent, SyscallRecord,
+    Ending, ExecPlan, Guest, GuestAddr, GuestControl, HiddenFile, Note, ProcessEvent, SyscallRecord,
 };
-use emul_profile::Unprofiled;
+use emul_profile::{NoteKind, Unprofiled};
 
-use super::{Profiler, open_log};
+use super::{Profiler, Resumed, open_log};
 use crate::checkpoints::Schedule;
 use crate::messages::{Log, Summary, backtrace, banner, fatal_signal, nothing_counted};
 use crate::process_tree::{Counter, Identity};
 use crate::recorder::Trigger;
-use crate::{Dialect, Legacy, LogTarget, Pattern, ToolKind};
+use crate::{Dialect, LogTarget, Pattern, ToolKind};
 
 /// A program other than the one that the user started gets a full summary from this size on.
 const NOTABLE_INSTRUCTIONS: u64 = 10_000_000;
@@ -70,8 +70,20 @@ impl Profiler {
             }
             ProcessEvent::Replacing { is_followed } => self.replacing(is_followed, guest),
             ProcessEvent::Ending(ending) => self.ending(ending, guest),
-            ProcessEvent::Note(note) => self.recorder.notes.add(note),
+            ProcessEvent::Note(note) => self.note(note),
             _ => {}
+        }
+    }
+
+    fn note(&mut self, note: &Note) {
+        let notes = &mut self.recorder.notes;
+        match note {
+            Note::Refusal(text) => notes.add(NoteKind::Refusal, text),
+            Note::Approximation(text) => notes.add(NoteKind::Approximation, text),
+            Note::DependsOn(source) => notes.add(
+                NoteKind::Variation,
+                &["counts may vary between runs: the program depends on ", source].concat(),
+            ),
         }
     }
 
@@ -144,18 +156,17 @@ impl Profiler {
             return ExecPlan::Native;
         }
         let identity = self.recorder.identity;
-        let legacy = Legacy {
+        ExecPlan::follow(&Resumed {
+            origin: self.origin.clone(),
             identity: match self.settings.dialect {
                 Dialect::Emul => Identity { images: identity.images + 1, ..identity },
                 Dialect::Valgrind => Identity { parts: 0, ..identity },
             },
             pid: std::process::id(),
-            counters: self.processes.inherit_across_exec(),
+            processes: self.processes.link(),
             log: self.log.file().map(HiddenFile::inherit_across_exec),
             held: self.recorder.files.inherit_across_exec(),
-        };
-        let legacy = format!("--{}={legacy}", Legacy::OPTION);
-        ExecPlan::Follow(self.options.iter().cloned().chain([legacy.into(), "--".into()]).collect())
+        })
     }
 
     /// Records that the planned program starts, so that readers can tell if it has no profile.
@@ -207,13 +218,10 @@ impl Profiler {
         self.progress.erase(&mut self.log);
         let is_main = self.recorder.identity.is_first_process() && !self.exec.is_followed;
         let mut path = None;
+        let warnings = self.unmatched_patterns(is_main);
         if self.settings.tool != ToolKind::None {
+            warnings.iter().for_each(|it| self.recorder.notes.add(NoteKind::Warning, it));
             self.dump(trigger, guest);
-            self.selection.note_matches(
-                self.settings.graph.filter.as_ref(),
-                &mut self.code,
-                &self.processes,
-            );
             if self.settings.naming.jit_names {
                 self.code.binaries.generated.remove_file();
             }
@@ -233,19 +241,22 @@ impl Profiler {
             let lines = self.summary(path.as_deref(), is_main);
             self.log.inform(&lines);
         }
-        if is_main && self.settings.dialect == Dialect::Emul && self.settings.tracks_calls() {
-            let warnings = self.selection.unmatched(
-                self.settings.graph.filter.as_ref(),
-                &self.code,
-                &self.processes,
-            );
-            warnings.iter().for_each(|warning| self.log.warn(warning));
-        }
+        warnings.iter().for_each(|warning| self.log.warn(warning));
         if is_main
             && self.settings.tool != ToolKind::None
             && self.processes.get(Counter::Instructions) == 0
         {
             self.log.warn(&nothing_counted(&self.settings, guest.is_instrumenting()));
+        }
+    }
+
+    /// Each program tells the others what it has matched, and the main one warns of the rest.
+    fn unmatched_patterns(&mut self, is_main: bool) -> Vec<String> {
+        let (filter, code) = (self.settings.graph.filter.as_ref(), &mut self.code);
+        self.selection.note_matches(filter, code, &self.processes);
+        match is_main && self.settings.dialect == Dialect::Emul && self.settings.tracks_calls() {
+            true => self.selection.unmatched(filter, code, &self.processes),
+            false => Vec::new(),
         }
     }
 

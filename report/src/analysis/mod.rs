@@ -146,7 +146,7 @@ impl<'a> Analysis<'a> {
         if let Some(difference) = &self.loaded.model_difference {
             self.note(format!("The files model different machines: {difference}."));
         }
-        self.loaded.profile.notes.iter().for_each(|note| self.note(note));
+        self.loaded.profile.notes.iter().for_each(|note| self.note(&note.text));
         for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
             if !self.frames.ids().any(|id| pattern.matches(&self.frames.name(id))) {
                 self.note(format!("No function matches `{}`.", pattern.text()));

@@ -38,7 +38,8 @@ pub fn studies(loaded: &Loaded) -> Vec<&Study> {
 impl<'a> ThreadsReport<'a> {
     pub fn new(loaded: &'a Loaded) -> Result<Self, Error> {
         let studies = Some(studies(loaded)).filter(|studies| !studies.is_empty());
-        let notes = loaded.notes.iter().chain(&loaded.profile.notes).cloned().collect();
+        let of_run = loaded.profile.notes.iter().map(|note| &note.text);
+        let notes = loaded.notes.iter().chain(of_run).cloned().collect();
         Ok(Self { studies: studies.ok_or(Error::NotMeasured("--cores=N"))?, notes })
     }
 

@@ -1,5 +1,6 @@
 //! A process that gets SIGKILL keeps its costs.
 
+use std::os::unix::process::ExitStatusExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -58,4 +59,47 @@ fn checkpoints_change_no_count_and_leave_no_file() {
         let [first, second, without] = ["0.005", "0.005", "0"].map(files_with);
         assert!(first == without && second == without, "{option}: {:?}", first.0);
     }
+}
+
+/// The run must be whole, with the costs of `work`.
+fn kill_within(how: &str, state: &str, option: &str) {
+    let dir = Scratch::new();
+    let mut emul = dir.emul();
+    let run =
+        emul.args(["-q", "-o", "out", option]).arg(program("killer.c")).args([how, state]).finish();
+    let expected = if how == "everyone" { (None, Some(9)) } else { (Some(0), None) };
+    assert_eq!((run.status.code(), run.status.signal()), expected, "{run}");
+    let files = dir.files("out");
+    let work = |file: &String| Some(dir.profile(file).functions().get("work")?["Ir"]);
+    assert!(files.iter().filter_map(work).sum::<u64>() > 400_000, "{run}");
+    let notes = notes(&report(&dir, &files));
+    assert!(notes.contains("(SIGKILL)") && !notes.contains("partial"), "{run}{notes}");
+}
+
+#[test]
+fn a_process_keeps_its_costs_however_another_of_the_run_kills_it() {
+    for option in ["--deterministic=no", "--deterministic=yes"] {
+        for how in ["kill", "group", "tgkill", "queue", "pidfd", "everyone", "orphan"] {
+            kill_within(how, "read", option);
+        }
+    }
+}
+
+#[test]
+fn a_process_keeps_its_costs_whatever_it_is_doing_when_it_is_killed() {
+    let waits = ["sigsuspend", "sigwait", "pselect", "futex", "threads"];
+    for option in ["--deterministic=no", "--deterministic=yes", "--cores=2"] {
+        for state in ["busy", "stopped", "newborn", "spawning", "exec"].into_iter().chain(waits) {
+            kill_within("kill", state, option);
+        }
+    }
+}
+
+#[test]
+fn a_program_that_is_terminated_as_it_starts_has_a_profile() {
+    let dir = Scratch::new();
+    let mut emul = dir.emul();
+    emul.args(["-o", "out"]).arg(program("killer.c")).args(["terminate", "spawning"]).succeed();
+    let notes = notes(&report(&dir, &dir.files("out")));
+    assert!(notes.contains("(SIGTERM)") && !notes.contains("partial"), "{notes}");
 }

@@ -181,3 +181,25 @@ fn in_a_read_only_folder_the_old_profile_stays_until_the_new_one_is_whole() {
     assert_eq!(report["totals"]["Ir"], dir.profile("out").totals()["Ir"]);
     assert!(report["command"] == "true" && notes(&report).contains("left out"), "{report}");
 }
+
+#[test]
+fn options_mean_the_same_after_an_exec_in_another_folder_and_environment() {
+    let dir = Scratch::new();
+    dir.write("filter", "SCOREP_REGION_NAMES_BEGIN\nEXCLUDE work\nSCOREP_REGION_NAMES_END\n");
+    dir.write("machine", dir.emul().args(["machines", "default"]).succeed().stdout);
+    let mut emul = dir.emul();
+    emul.env("NAME", "out").args(["-o", "%q{NAME}", "--filter=filter", "--machine=machine"]);
+    emul.args(["env", "-i", "-C", "/"]).arg(program("long.c")).arg("2").succeed();
+    let functions = dir.profile("out").functions();
+    assert!(functions["main"]["Ir"] > 1_000_000 && !functions.contains_key("work"));
+}
+
+#[test]
+fn a_profile_keeps_its_warnings_and_each_note_once() {
+    let dir = Scratch::new();
+    let script = "true < /proc/self/stat; true < /proc/self/stat";
+    run(&dir, &["--deterministic", "--fn-skip=absent"], &["sh", "-c", script]);
+    let notes = notes(&report(&dir, &["out"]));
+    let [varies, warning] = notes.lines().collect::<Vec<_>>()[..] else { panic!("{notes}") };
+    assert!(varies.contains("may vary") && warning.starts_with("--fn-skip=absent"), "{notes}");
+}

@@ -16,7 +16,7 @@ pub(super) use queries::{
     auxiliary_value, clock_time, file_system_type, has_no_new_privileges, limit, monotonic_time,
     pending_signals, segment_size,
 };
-pub(super) use staging::{stage, stage_path};
+pub(super) use staging::{stage, stage_mask, stage_path};
 use syscalls::Errno;
 
 pub(super) fn errno_of(error: impl Into<std::io::Error>) -> Errno {

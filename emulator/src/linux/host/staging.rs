@@ -28,3 +28,10 @@ pub(in crate::linux) fn stage_path(carrier: Carrier, path: &Path) -> GuestAddr {
     copy_to_guest(carrier.staging_area(), &bytes);
     GuestAddr(carrier.staging_area())
 }
+
+/// Takes the place of the path. Gives the mask's address, and that of the pair of that and `size`.
+pub(in crate::linux) fn stage_mask(carrier: Carrier, mask: u64, size: u64) -> [GuestAddr; 2] {
+    let address = carrier.staging_area();
+    copy_to_guest(address, [mask, address, size].as_bytes());
+    [GuestAddr(address), GuestAddr(address + 8)]
+}

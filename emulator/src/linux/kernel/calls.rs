@@ -39,13 +39,17 @@ impl Kernel<'_> {
 
     /// The current thread's call, or a variant of it, for the host kernel.
     pub(in crate::linux) fn host_call(&self, call: &Call) -> HostCall {
+        self.with_host_ids(call).for_host()
+    }
+
+    pub(in crate::linux) fn with_host_ids(&self, call: &Call) -> Call {
         let mut arguments = call.arguments;
         if self.world.ids().are_simulated() {
             for &index in self.threads.current().signature.ids {
                 arguments[index] = i64::from(self.world.ids().to_host(call.int(index))) as u64;
             }
         }
-        Call { arguments, ..*call }.for_host()
+        Call { arguments, ..*call }
     }
 
     /// Passes on a call that does not block, and does not care which of our threads makes it.

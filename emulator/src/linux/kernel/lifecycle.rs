@@ -33,6 +33,7 @@ impl Kernel<'_> {
         self.carriers.after_fork();
         self.scheduler.after_fork();
         self.futexes.after_fork();
+        self.roster.after_fork();
         self.world.after_fork(seed);
         self.memory.after_fork();
     }
@@ -73,14 +74,34 @@ impl Kernel<'_> {
         let carrier = host::current_carrier();
         let _ = signal::set_host_mask(carrier, SignalSet::ALL);
         self.threads.current().process.limits.borrow().lift(carrier);
+        let ending = self.roster.begin_ending(ending);
         self.report_open_waits();
         self.notify(ProcessEvent::Ending(ending));
+        self.roster.leave(ending);
         self.dismiss_vfork_children();
         self.let_parent_catch_up();
         end_as(ending, carrier);
         // Only the first process of a PID namespace outlives a fatal signal of its own.
         if let Ending::Signal(signal) = ending {
             end_as(Ending::Exit(128 + signal as u8), carrier);
+        }
+    }
+
+    /// Ends this process if another of the run is waiting to kill it.
+    pub(in crate::linux) fn die_if_doomed(&mut self) {
+        if self.roster.is_doomed() {
+            self.die_by_sigkill();
+        }
+    }
+
+    /// Ends this process, even if the current thread is a vfork child's or is gone.
+    pub(in crate::linux) fn die_by_sigkill(&mut self) {
+        let current = self.threads.get(self.threads.current_id());
+        let threads = current.into_iter().chain(self.threads.iter());
+        let own = threads.filter(|it| !it.carrier.is_vfork_child()).map(|it| it.id).next();
+        if let Some(id) = own {
+            self.threads.switch_to(id);
+            self.end_own_process(Ending::Signal(libc::SIGKILL));
         }
     }
 

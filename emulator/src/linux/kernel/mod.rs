@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::rc::Rc;
 
-use rustc_hash::FxHashSet;
+use syscalls::Errno;
 
 pub(super) use self::calls::{Outcome, Progress};
 use super::address_space::{AddressSpace, CodeChange};
@@ -23,17 +23,18 @@ use super::carriers::Carriers;
 use super::clock::Clock;
 use super::executor::Executor;
 use super::futex::Futexes;
-use super::handover::Handover;
 use super::hidden::HiddenFile;
 use super::host::{self, Carrier, SysResult};
 use super::limits::Limits;
 use super::loader::Image;
+use super::resume::Resume;
+use super::roster::Roster;
 use super::scheduler::{Cores, Scheduler};
 use super::signal::{Actions, SignalSet, ThreadSignals};
 use super::thread::{Process, Thread, Threads};
 use super::world::{Determinism, Identities, World};
 use super::{Launch, Loaded, own_files};
-use crate::{ProcessEvent, ThreadId};
+use crate::{Note, ProcessEvent, ThreadId};
 
 pub(super) struct Kernel<'a> {
     pub executor: &'a mut dyn Executor,
@@ -48,42 +49,41 @@ pub(super) struct Kernel<'a> {
     /// How many CPUs the guest is shown, if not the host's.
     pub cores: Option<u32>,
     pub carriers: Carriers,
+    pub roster: Roster,
     /// emul's own executable, once its path may have become unreachable.
     pub own_executable: Option<HiddenFile>,
-    notes: FxHashSet<String>,
 }
 
 impl<'a> Kernel<'a> {
     pub(super) fn new(loaded: Loaded, executor: &'a mut dyn Executor) -> SysResult<Self> {
-        let Loaded { launch, handover, cpu, memory, registers, image, random } = loaded;
-        let identities = match (&handover, launch.deterministic_seed) {
-            (Some(handover), _) => handover.identities.map(Identities::adopt).unwrap_or_default(),
+        let Loaded { launch, resume, cpu, memory, registers, image, random } = loaded;
+        let identities = match (&resume, launch.deterministic_seed) {
+            (Some(resume), _) => resume.identities.map(Identities::adopt).unwrap_or_default(),
             (None, Some(seed)) => Identities::new(&launch, seed),
             (None, None) => Identities::default(),
         };
         let limits = launch.deterministic_seed.map(|_| Limits::fixed(launch.stack_size));
-        let handover = handover.unwrap_or_else(|| Handover {
-            limits: limits.unwrap_or_default(),
-            ..Handover::default()
-        });
+        let resume = resume
+            .unwrap_or_else(|| Resume { limits: limits.unwrap_or_default(), ..Resume::default() });
         let pid = identities.to_guest(std::process::id() as i32);
         // The handler needs the carrier's stack, so signals wait until the first thread runs.
-        let signals = ThreadSignals::new(host::swap_mask(SignalSet::ALL));
+        let inherited_mask = host::swap_mask(SignalSet::ALL);
+        let signals = ThreadSignals::new(resume.signal_mask.map_or(inherited_mask, SignalSet));
         let process = Rc::new(Process {
             pid: pid.into(),
             actions: Rc::new(RefCell::new(Actions::take_over_from_host())),
-            limits: handover.limits.into(),
+            limits: resume.limits.into(),
         });
         let mut carriers = Carriers::default();
         let first = Thread::new(Threads::FIRST, carriers.allocate()?, process, registers, signals);
         let default_cores = launch.deterministic_seed.map(|_| Launch::DETERMINISTIC_CORES);
-        let clock = Clock::new(launch.deterministic_seed.is_some(), handover.cycles);
+        let clock = Clock::new(launch.deterministic_seed.is_some(), resume.cycles);
         let simulated_cores = (launch.cores.zip(launch.thread_costs))
             .map(|(count, costs)| Cores::new(count.get(), costs));
         let world = match launch.deterministic_seed {
             Some(_) => {
-                let mut determinism = Determinism::new(identities, random, handover.has_relatives);
-                determinism.timers_mut().set_alarm(handover.alarm, &clock)?;
+                let mut determinism = Determinism::new(identities, random, resume.has_relatives);
+                determinism.timers_mut().set_alarm(resume.alarm, &clock)?;
                 World::Deterministic(Box::new(determinism))
             }
             None => World::Real,
@@ -96,12 +96,12 @@ impl<'a> Kernel<'a> {
             cpu,
             image,
             memory,
-            threads: Threads::new(Thread { tid: pid, filters: handover.filters, ..first }),
+            threads: Threads::new(Thread { tid: pid, filters: resume.filters, ..first }),
             scheduler: Scheduler::new(Threads::FIRST, clock, simulated_cores),
             futexes: Futexes::default(),
             carriers,
+            roster: Roster::join(resume.roster).map_err(|_| Errno::ENOMEM)?,
             own_executable: None,
-            notes: FxHashSet::default(),
         })
     }
 
@@ -150,14 +150,10 @@ impl<'a> Kernel<'a> {
         limits.while_lifted(host::current_carrier(), || self.notify(event));
     }
 
-    /// Says, once, that something was approximated or refused.
-    pub(super) fn note(&mut self, text: &str) {
-        if !self.notes.contains(text) {
-            self.notes.insert(text.to_owned());
-            let thread = self.threads.get(self.threads.current_id()).or(self.threads.iter().next());
-            if let Some(id) = thread.map(|thread| thread.id) {
-                self.notify_of(id, ProcessEvent::Note(text));
-            }
+    pub(super) fn note(&mut self, note: Note) {
+        let thread = self.threads.get(self.threads.current_id()).or(self.threads.iter().next());
+        if let Some(id) = thread.map(|thread| thread.id) {
+            self.notify_of(id, ProcessEvent::Note(&note));
         }
     }
 

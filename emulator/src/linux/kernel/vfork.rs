@@ -8,7 +8,7 @@ use crate::linux::clock::NANOSECONDS;
 use crate::linux::host::RESTART;
 use crate::linux::scheduler::{Cause, State, Wait};
 use crate::linux::thread::Thread;
-use crate::{Ending, GuestAddr, ThreadId};
+use crate::{Ending, GuestAddr, Note, ThreadId};
 
 /// The longest such wait.
 const PATIENCE_IN_SECONDS: u64 = 5;
@@ -59,9 +59,12 @@ impl Kernel<'_> {
 
     pub(super) fn stop_awaiting_vfork_children(&mut self, id: ThreadId, ending: Option<Ending>) {
         if self.carriers.vfork_children().len() > 0 {
-            self.note(&format!(
-                "a child that shared the program's memory was ended, as it was still running \
+            self.note(Note::Approximation(
+                format!(
+                    "a child that shared the program's memory was ended, as it was still running \
                  {PATIENCE_IN_SECONDS} s after the program's exit or exec"
+                )
+                .into(),
             ));
             self.dismiss_vfork_children();
         }

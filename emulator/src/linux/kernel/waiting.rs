@@ -13,6 +13,7 @@ impl Kernel<'_> {
     /// Returns once some thread can run.
     pub(in crate::linux) fn await_runnable_thread(&mut self) {
         loop {
+            self.die_if_doomed();
             self.retry_polls();
             self.collect_news();
             if !self.is_deterministic() {

@@ -18,9 +18,9 @@ pub(super) use sysroot::Sysroot;
 
 use super::address_space::MemoryPlan;
 use super::arch::Cpu;
-use super::handover::Handover;
 use super::host::{self, SysResult};
 use super::random::Random;
+use super::resume::Resume;
 use super::{AddressSpace, HiddenFile, Launch, LaunchError, procfs};
 use crate::GuestAddr;
 use crate::registers::Registers;
@@ -54,23 +54,23 @@ impl Image {
 /// The path that is executed, and what that leads to.
 pub(super) fn find(
     launch: &Launch,
-    handover: Option<&Handover>,
+    resume: Option<&Resume>,
 ) -> Result<(PathBuf, Program), LaunchError> {
-    let Some(handover) = handover else { return search(launch) };
+    let Some(resume) = resume else { return search(launch) };
     let path = PathBuf::from(&launch.program);
-    let program = Program::open(&path, &|asked| handover.locate(&path, asked), launch)?;
+    let program = Program::open(&path, &|asked| resume.locate(&path, asked), launch)?;
     Ok((path, program))
 }
 
 pub(super) fn load(
     launch: &Launch,
-    handover: Option<&Handover>,
+    resume: Option<&Resume>,
     executed_as: PathBuf,
     mut program: Program,
     cpu: &mut Cpu,
     random: &mut Random,
 ) -> Result<(AddressSpace, Registers, Image), LaunchError> {
-    let first_argument = handover.map_or(&launch.program, |handover| &handover.first_argument);
+    let first_argument = resume.map_or(&launch.program, |resume| &resume.first_argument);
     let mut arguments = program.leading_arguments.clone();
     if arguments.is_empty() {
         arguments.push(first_argument.clone());

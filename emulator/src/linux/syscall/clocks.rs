@@ -3,6 +3,7 @@
 use syscalls::Errno;
 
 use super::time::thread_of_clock;
+use crate::Note;
 use crate::linux::call::Call;
 use crate::linux::clock::{CYCLES_PER_NANOSECOND, Clock, NANOSECONDS, to_timespec, to_timeval};
 use crate::linux::host::SysResult;
@@ -31,7 +32,9 @@ pub(super) fn clock_getres(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 /// The calls that set the clock. They would give the host the simulated date.
 pub(super) fn adjust(kernel: &mut Kernel, _: &Call) -> SysResult {
-    kernel.note("setting or adjusting the clock was refused with EPERM, as it is simulated");
+    kernel.note(Note::Refusal(
+        "setting or adjusting the clock was refused with EPERM, as it is simulated".into(),
+    ));
     Err(Errno::EPERM)
 }
 

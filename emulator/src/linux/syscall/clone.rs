@@ -19,7 +19,7 @@ use crate::linux::scheduler::State;
 use crate::linux::signal::SignalSet;
 use crate::linux::thread::{Process, Thread};
 use crate::registers::Registers;
-use crate::{GuestAddr, ProcessEvent};
+use crate::{GuestAddr, Note, ProcessEvent};
 
 const CLEAR_HANDLERS: u64 = 1 << 32;
 /// The flags that are about the guest's state, which the host kernel must not apply to emul's.
@@ -139,7 +139,9 @@ impl Request {
 
 fn start_thread(kernel: &mut Kernel, request: &Request) -> SysResult {
     if kernel.carrier().is_vfork_child() {
-        kernel.note("a child that shares its parent's memory was refused a thread");
+        kernel.note(Note::Refusal(
+            "a child that shares its parent's memory was refused a thread".into(),
+        ));
         return Err(Errno::EAGAIN);
     }
     let carrier = kernel.carriers.allocate().map_err(|_| Errno::EAGAIN)?;
@@ -220,7 +222,8 @@ fn new_thread(
 
 fn fork(kernel: &mut Kernel, request: &Request) -> SysResult {
     let (home, own) = (host::current_carrier(), kernel.carrier());
-    let result = own.fork(request.for_host());
+    kernel.roster.expect_child();
+    let result = own.fork(request.for_host()).inspect_err(|_| kernel.roster.stop_expecting_child());
     if own.is_vfork_child() && result != Ok(0) {
         home.take_over();
     }

@@ -14,16 +14,16 @@ use syscalls::{Errno, Sysno};
 use crate::linux::Launch;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::call::Call;
-use crate::linux::handover::Handover;
 use crate::linux::hidden::HiddenFile;
 use crate::linux::host::{self, HostCall, SysResult, pointer};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::loader::{Obstacle, Program, quoted};
 use crate::linux::own_files::OwnFile;
 use crate::linux::procfs::{self};
+use crate::linux::resume::Resume;
 use crate::linux::seccomp::Filters;
 use crate::linux::signal::{SignalSet, mask_call, set_host_mask};
-use crate::{ExecPlan, GuestAddr, ProcessEvent};
+use crate::{ExecPlan, GuestAddr, Note, ProcessEvent};
 
 /// The kernel's limits on one string, and on all of them.
 const LONGEST_ARGUMENT: usize = 128 << 10;
@@ -57,14 +57,14 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
         return Ok(Progress::Blocked);
     }
     let error = match kernel.executor.plan_exec(&name, &arguments, reason.is_none()) {
-        ExecPlan::Follow(own_arguments) if reason.is_none() => {
-            follow(kernel, &request, name, own_arguments, arguments)
+        ExecPlan::Follow(tool) if reason.is_none() => {
+            follow(kernel, &request, name, tool, arguments)
         }
         plan => {
             if let (ExecPlan::Follow(_), Some(reason)) = (plan, reason) {
-                kernel.note(&format!(
-                    "{} ran natively and was not profiled: it {reason}",
-                    quoted(&name)
+                kernel.note(Note::Approximation(
+                    format!("{} ran natively and was not profiled: it {reason}", quoted(&name))
+                        .into(),
                 ));
             }
             replace_image(kernel, &request.call(0), true)
@@ -72,7 +72,9 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
     };
     if error == Errno::ENOEXEC && kernel.cpu.foreign().is_some() && !kernel.carrier().is_gone() {
         let name = quoted(request.path());
-        kernel.note(&format!("{name} was not followed, and this machine cannot run it by itself"));
+        kernel.note(Note::Refusal(
+            format!("{name} was not followed, and this machine cannot run it by itself").into(),
+        ));
     }
     // A vfork child whose `exec` succeeded has left our memory.
     if kernel.carrier().is_gone() { Ok(Progress::NoReturn) } else { Err(error) }
@@ -221,7 +223,7 @@ fn follow(
     kernel: &mut Kernel,
     request: &Request,
     program: PathBuf,
-    mut own_arguments: Vec<OsString>,
+    tool: Vec<u8>,
     mut arguments: Vec<OsString>,
 ) -> Errno {
     let carrier = kernel.carrier();
@@ -234,9 +236,12 @@ fn follow(
         Err(error) => return error,
     };
     let alarm = kernel.world.determinism().map(|it| it.timers().alarm(kernel.clock()));
-    let handover = Handover {
+    let resume = Resume {
         first_argument: std::mem::replace(&mut arguments[0], program.into()),
         program: copy,
+        signal_mask: Some(kernel.threads.current().signals.mask().0),
+        roster: kernel.roster.link(),
+        tool,
         limits: kernel.threads.current().process.limits.borrow().clone(),
         filters: kernel.threads.current().filters.clone(),
         seed: kernel.world.random(),
@@ -245,7 +250,8 @@ fn follow(
         alarm: alarm.filter(|_| !carrier.is_vfork_child()).unwrap_or_default(),
         identities: kernel.world.ids().inherit_across_exec(),
     };
-    own_arguments.insert(own_arguments.len().min(1), handover.encode());
+    let own_arguments =
+        [kernel.launch.inheritance.own_name.clone(), resume.to_argument(), "--".into()];
     let strings: Vec<_> = own_arguments.into_iter().chain(arguments).map(c_string).collect();
     let vector: Vec<_> = strings.iter().map(|string| pointer(&**string)).chain([0]).collect();
     let (folder, path, flags) = match &kernel.own_executable {
@@ -258,7 +264,13 @@ fn follow(
     let inherited: Vec<_> =
         HiddenFile::all().into_iter().filter(HiddenFile::is_inherited).collect();
     inherited.iter().for_each(|file| _ = fcntl(file.number(), libc::F_SETFD, 0));
+    if carrier.is_vfork_child() {
+        kernel.roster.expect_child();
+    }
     let error = replace_image(kernel, &HostCall::new(Sysno::execveat, call), false);
+    if carrier.is_vfork_child() && !carrier.is_gone() {
+        kernel.roster.stop_expecting_child();
+    }
     inherited.iter().for_each(|file| _ = fcntl(file.number(), libc::F_SETFD, libc::FD_CLOEXEC));
     if let Some(copy) = copy {
         let _ = carrier.call(&HostCall::new(Sysno::close, [copy as u64]));
@@ -279,6 +291,9 @@ fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno
         if let Err(error) = set_host_mask(carrier, SignalSet::ALL) {
             return error;
         }
+        if !kernel.roster.begin_exec() {
+            kernel.die_by_sigkill();
+        }
         kernel.report_open_waits();
         kernel.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
         // What arrived meanwhile goes to the new program. Handling it here and starting again
@@ -291,10 +306,14 @@ fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno
         process.limits.borrow().enforce(carrier);
     }
     process.actions.borrow().prepare_for_exec(reset, carrier);
+    let mask = if is_native { mask } else { SignalSet::ALL };
     let result = (carrier.call_unless_signalled(&mask_call(&mask)))
         .and_then(|_| filters.enforce(carrier))
         .and_then(|()| carrier.call_unless_signalled(call));
 
+    if !carrier.is_vfork_child() {
+        kernel.roster.exec_failed();
+    }
     process.actions.borrow().mirror_again(reset, carrier);
     let _ = carrier.call(&HostCall::new(
         Sysno::rt_sigprocmask,

@@ -8,12 +8,12 @@ use std::mem::offset_of;
 use syscalls::{Errno, Sysno};
 
 use super::spec::Spec;
-use crate::Foreign;
 use crate::linux::arch::foreign::calls::host_flags;
 use crate::linux::call::Call;
 use crate::linux::host;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::SA_RESTORER;
+use crate::{Foreign, Note};
 
 /// Ranges of a struct's bytes: where the host has each, where the guest has it, and its size.
 type Fields = &'static [(usize, usize, usize)];
@@ -109,9 +109,9 @@ pub(super) fn translate(
 }
 
 fn refuse(kernel: &mut Kernel, architecture: Foreign, name: &str) -> Outcome {
-    kernel.note(&format!(
+    kernel.note(Note::Refusal(format!(
         "system call {name} is not translated for {architecture} programs, and failed with ENOSYS"
-    ));
+    ).into()));
     Err(Errno::ENOSYS)
 }
 

@@ -3,13 +3,13 @@
 use libc::*;
 use syscalls::{Errno, Sysno};
 
-use crate::GuestAddr;
 use crate::linux::call::Call;
 use crate::linux::clock::{Instant, from_timespec};
 use crate::linux::futex::{self, ANY_BITS, FutexWait, Requeue};
 use crate::linux::host::SysResult;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::scheduler::{Cause, Restart, Wait};
+use crate::{GuestAddr, Note};
 
 const LOCK_PI2: i32 = 13;
 
@@ -231,7 +231,9 @@ pub(super) fn futex_waitv(kernel: &mut Kernel, call: &Call) -> Outcome {
         return kernel.forward(call);
     }
     if shared > 0 {
-        kernel.note("futex_waitv on both shared and private memory was refused with ENOSYS");
+        kernel.note(Note::Refusal(
+            "futex_waitv on both shared and private memory was refused with ENOSYS".into(),
+        ));
         return Err(Errno::ENOSYS);
     }
     wait(kernel, FutexWait::Vector(addresses), deadline)

@@ -23,6 +23,7 @@ mod tracing;
 use super::arch::x86_64;
 use super::call::Call;
 use super::kernel::{Kernel, Outcome, Progress};
+use crate::Note;
 
 /// Handles a system call instruction. A signal that came before it is delivered first.
 pub(super) fn handle(kernel: &mut Kernel, call: Call) {
@@ -37,7 +38,9 @@ pub(super) fn handle_legacy(kernel: &mut Kernel) {
     match x86_64::pending_legacy_call(kernel.threads.current_mut().registers.x86()) {
         Some(call) => handle(kernel, call),
         None => {
-            kernel.note("a 32-bit system call (int $0x80) was refused with ENOSYS");
+            kernel.note(Note::Refusal(
+                "a 32-bit system call (int $0x80) was refused with ENOSYS".into(),
+            ));
             let refusal = -i64::from(libc::ENOSYS) as u64;
             kernel.threads.current_mut().registers.set_call_result(refusal);
         }

@@ -2,7 +2,8 @@
 
 use syscalls::Errno;
 
-use crate::linux::call::{Call, Signature, Timeout};
+use crate::linux::call::{Call, Mask, Signature, Timeout};
+use crate::linux::host::{self, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::signal::SignalSet;
 
@@ -34,5 +35,21 @@ pub(super) fn wait(kernel: &mut Kernel, call: &Call) -> Outcome {
     if only_looks && mask.is_none() && !blocks_signals {
         return kernel.call_nearby(call).map(Progress::Done);
     }
-    kernel.forward(call)
+    kernel.forward(&with_wakeable_mask(kernel, call, mask)?)
+}
+
+/// Takes SIGBUS out of a call's mask, since that is how the roster wakes a process.
+fn with_wakeable_mask(kernel: &Kernel, call: &Call, mask: Option<SignalSet>) -> SysResult<Call> {
+    let argument = kernel.threads.current().signature.mask;
+    let Some((argument, mask)) = argument.zip(mask.filter(|it| it.contains(libc::SIGBUS))) else {
+        return Ok(*call);
+    };
+    let stage = |size| {
+        host::stage_mask(kernel.carrier(), mask.without(SignalSet::of(&[libc::SIGBUS])).0, size)
+    };
+    let staged = match argument {
+        Mask::Pointer(_) => stage(0)[0],
+        Mask::Indirect(index) => stage(kernel.memory.read_words::<2>(call.address(index))?[1])[1],
+    };
+    Ok(call.with_address(argument.index(), staged))
 }

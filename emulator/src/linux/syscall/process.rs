@@ -53,6 +53,9 @@ pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
         libc::PR_GET_SECCOMP if !kernel.threads.current().filters.is_empty() => {
             Ok(libc::SECCOMP_MODE_FILTER.into())
         }
+        libc::PR_SET_PDEATHSIG if !kernel.carrier().is_vfork_child() => {
+            kernel.call_own(call).inspect(|_| kernel.roster.set_parent_death_signal(call.int(1)))
+        }
         PR_GET_TID_ADDRESS => {
             let address = kernel.threads.current().clear_tid;
             kernel.memory.write_words(call.address(1), [address.0]).map(|()| 0)

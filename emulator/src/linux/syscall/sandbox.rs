@@ -8,7 +8,7 @@ use crate::linux::host::{self, HostCall, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::seccomp::{Filter, Subject};
 use crate::linux::signal::SignalInfo;
-use crate::{Ending, GuestAddr};
+use crate::{Ending, GuestAddr, Note};
 
 const SYS_SECCOMP: i32 = 1;
 const HIGHEST_ERRNO: u32 = 4095;
@@ -87,7 +87,9 @@ fn add_filter(kernel: &mut Kernel, header: GuestAddr, flags: u64) -> SysResult {
         | SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
     if flags & !SUPPORTED != 0 {
         if header.0 != 0 {
-            kernel.note("a seccomp filter with a listener was refused with EINVAL");
+            kernel.note(Note::Refusal(
+                "a seccomp filter with a listener was refused with EINVAL".into(),
+            ));
         }
         return Err(Errno::EINVAL);
     }

@@ -2,10 +2,10 @@
 
 use syscalls::{Errno, Sysno};
 
-use crate::Ending;
 use crate::linux::call::Call;
 use crate::linux::host::{self, SysResult};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
+use crate::linux::roster::{Target, Victims};
 use crate::linux::signal::{Action, AlternateStack, SignalSet};
 use crate::linux::thread::Thread;
 
@@ -68,20 +68,39 @@ pub(super) fn sigreturn(kernel: &mut Kernel, _: &Call) -> Outcome {
 }
 
 pub(super) fn send(kernel: &mut Kernel, call: &Call) -> Outcome {
+    if let Some(target) = target_of_sigkill(kernel, call) {
+        return kill(kernel, call, target);
+    }
     let (tid, signal) = match call.name {
+        Some(Sysno::pidfd_send_signal) => return kernel.call_own(call).map(Progress::Done),
         Some(Sysno::tkill) => (Some(call.int(0)), call.int(1)),
         Some(Sysno::tgkill | Sysno::rt_tgsigqueueinfo) => (Some(call.int(1)), call.int(2)),
         _ => (None, call.int(1)),
     };
-    let own_pid = kernel.threads.current().process.pid.get();
-    if signal == libc::SIGKILL
-        && kernel.recipients(call.int(0), tid).any(|thread| thread.process.pid.get() == own_pid)
-    {
-        // This ending cannot be caught, so the profile is written first.
-        kernel.end_process(Ending::Signal(signal));
-        return Ok(Progress::NoReturn);
-    }
     let result = kernel.call_own(call)?;
     kernel.await_receiver(signal, call.int(0), tid);
     Ok(Progress::Done(result))
+}
+
+fn target_of_sigkill(kernel: &Kernel, call: &Call) -> Option<Target> {
+    if !kernel.carrier().is_vfork_child() {
+        // The thread's own descriptors and credentials decide whom it reaches.
+        kernel.carrier().take_over();
+    } else if call.name == Some(Sysno::pidfd_send_signal) || call.int(0) == 0 {
+        // Its descriptors and its group are not ours.
+        return None;
+    }
+    Target::of(call.name?, kernel.with_host_ids(call).arguments)
+}
+
+/// SIGKILL cannot be caught, so its victims write their profiles before it is sent.
+fn kill(kernel: &mut Kernel, call: &Call, target: Target) -> Outcome {
+    let victims = kernel.roster.prepare_kill(target);
+    if victims == Victims::IncludeSelf {
+        kernel.die_by_sigkill();
+    }
+    match kernel.carrier().call(&kernel.host_call(call)) {
+        Err(Errno::ESRCH) if victims == Victims::Others => Ok(Progress::Done(0)),
+        result => result.map(Progress::Done),
+    }
 }

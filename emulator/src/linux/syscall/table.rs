@@ -103,6 +103,7 @@ pub(super) fn describe(call: &Call) -> Spec {
         sigaltstack => handled(signals::sigaltstack),
         rt_sigreturn => may_block(signals::sigreturn),
         kill | tkill | rt_sigqueueinfo => may_block(signals::send).ids(&[0]),
+        pidfd_send_signal => may_block(signals::send).descriptors(&[0]),
         tgkill | rt_tgsigqueueinfo => may_block(signals::send).ids(&[0, 1]),
 
         // Waiting for signals and descriptors.

@@ -10,7 +10,7 @@ use syscalls::Errno;
 use crate::linux::call::Call;
 use crate::linux::host::SysResult;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
-use crate::{GuestAddr, ThreadId};
+use crate::{GuestAddr, Note, ThreadId};
 
 pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
     let request = call.int(0) as u32;
@@ -23,8 +23,9 @@ pub(super) fn ptrace(kernel: &mut Kernel, call: &Call) -> Outcome {
             Err(Errno::ESRCH)
         }
         None => {
-            kernel
-                .note("the program uses ptrace, which shows emul's registers instead of a guest's");
+            kernel.note(Note::Approximation(
+                "the program uses ptrace, which shows emul's registers instead of a guest's".into(),
+            ));
             kernel.forward(call)
         }
     }

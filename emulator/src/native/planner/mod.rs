@@ -30,7 +30,7 @@ use super::map::{EntryKind, Key, Link};
 use crate::engine::RunContext;
 use crate::meter::Meter;
 use crate::pricing::{Price, Pricer};
-use crate::{GuestAddr, Instruction, JumpKind, Optimisation};
+use crate::{GuestAddr, Instruction, JumpKind, Note, Optimisation};
 
 const BLOCKS_PER_FRAGMENT: usize = 4;
 /// A loop no longer than this is copied whole, so that its rounds need no extra jumps.
@@ -139,9 +139,9 @@ impl Draft<'_, '_> {
             if !is_first {
                 return self.leave(pc, kind);
             }
-            self.context.meter.note(
-                "counts may vary between runs: the program depends on rcpps or its kin, whose results differ between processor vendors".into(),
-            );
+            self.context.meter.note(Note::DependsOn(
+                "rcpps or its kin, whose results differ between processor vendors",
+            ));
         }
         let after = block.code.last().next();
         self.depend_on(pc + (after - pc) / 2);

@@ -20,7 +20,7 @@ use crate::engine::{Budget, Outcome, RunContext};
 use crate::meter::{Log, Transfer};
 use crate::processor::Stop;
 use crate::registers::{Gpr, X86Registers};
-use crate::{BlockId, GuestAddr};
+use crate::{BlockId, GuestAddr, Note};
 
 pub(super) struct Run<'a, 'c> {
     pub arena: &'a mut Arena,
@@ -37,9 +37,9 @@ impl Run<'_, '_> {
         loop {
             if let Some(outcome) = self.serve_exits(budget) {
                 if std::mem::take(&mut self.arena.header().trap_flag_seen) != 0 {
-                    self.context.meter.note(
+                    self.context.meter.note(Note::Approximation(
                         "the program set the trap flag; single-stepping is not emulated".into(),
-                    );
+                    ));
                 }
                 return outcome;
             }
@@ -125,7 +125,7 @@ impl Run<'_, '_> {
                 Err(OutOfRecords) => flushed = true,
             }
             let meter = &mut *self.context.meter;
-            meter.note("the program ran more distinct code than the I1 model can name, so I1 and D1 were emptied".into());
+            meter.note(Note::Approximation("the program ran more distinct code than the I1 model can name, so I1 and D1 were emptied".into()));
             meter.machine_mut().empty_first_levels();
             *self.planner = Planner::new(meter);
         }

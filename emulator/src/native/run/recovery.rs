@@ -8,7 +8,7 @@ use crate::engine::Outcome;
 use crate::native::decode::LONGEST_INSTRUCTION;
 use crate::native::exits::{RecoveryPoint, SavedRegisters};
 use crate::processor::{Fault, Stop};
-use crate::{GuestAddr, InstructionId};
+use crate::{GuestAddr, InstructionId, Note};
 
 /// The kernel shows it set after a fault, so that a breakpoint there does not fire again.
 const RESUME_FLAG: u64 = 1 << 16;
@@ -85,9 +85,9 @@ impl Run<'_, '_> {
     /// For an instruction that emul cannot run.
     pub(super) fn refuse(&mut self, mnemonic: Mnemonic) -> Fault {
         let (pc, name) = (self.registers.rip, format!("{mnemonic:?}").to_lowercase());
-        self.context
-            .meter
-            .note(format!("this form of `{name}`, at {pc:?}, is not supported, and raised SIGILL"));
+        self.context.meter.note(Note::Refusal(
+            format!("this form of `{name}`, at {pc:?}, is not supported, and raised SIGILL").into(),
+        ));
         // Nothing checks that these bytes stay the same.
         self.cache.discard_range(self.arena, self.context.meter, pc..pc + 1);
         Fault {

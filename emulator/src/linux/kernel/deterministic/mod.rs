@@ -7,12 +7,12 @@ mod timers;
 use syscalls::Errno;
 
 use super::Kernel;
-use crate::ThreadId;
 use crate::linux::call::Call;
 use crate::linux::clock::{Instant, from_timespec, to_timespec};
 use crate::linux::host::{self, RESTART, SysResult};
 use crate::linux::thread::Thread;
 use crate::linux::world::{Caller, Determinism, FileSystem};
+use crate::{Note, ThreadId};
 
 impl Kernel<'_> {
     pub(in crate::linux) fn is_deterministic(&self) -> bool {
@@ -20,10 +20,10 @@ impl Kernel<'_> {
     }
 
     /// Says that something that differs from run to run has reached the guest.
-    pub(in crate::linux) fn note_leak(&mut self, source: &str) {
+    pub(in crate::linux) fn note_leak(&mut self, source: &'static str) {
         if let Some(determinism) = self.world.determinism_mut() {
             determinism.allow_variation();
-            self.note(&format!("counts may vary between runs: the program depends on {source}"));
+            self.note(Note::DependsOn(source));
         }
     }
 
