@@ -68,7 +68,7 @@ impl Scale<'_> {
         for cores in cores {
             (self.progress)(cores);
             let folder = self.keep.unwrap_or(temporary.path()).join(format!("cores-{cores}"));
-            let loaded = self.profile(cores, &folder)?;
+            let loaded = self.profile(cores, &folder)?.attributed(&[]);
             let studies = studies(&loaded);
             let study = *studies.first().ok_or(ScaleError::NoStudy(cores))?;
             let processes = (studies.len() > 1).then(|| {

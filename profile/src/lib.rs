@@ -27,6 +27,7 @@ mod read;
 mod round;
 mod stored;
 mod table;
+pub mod text;
 mod write;
 
 pub use atomic::{AtomicFile, PRIVATE_MODE, overwrite};
@@ -46,10 +47,10 @@ pub use load::{
 };
 pub use measurements::Measurements;
 pub use merge::{MergeError, Merger};
-pub use model::{Profile, Profile as Companion};
+pub use model::Profile;
 pub use names::{NameId, Names};
 pub use note::{Note, NoteKind};
-pub use ownership::Ownership;
+pub use ownership::{CodeFacts, Ownership};
 pub use provenance::{
     Ended, FileNames, Job, Ordinal, Provenance, RunId, Unprofiled, describe_signal,
 };

@@ -21,7 +21,6 @@ mod selection;
 mod settings;
 
 pub use analysis::CallPattern;
-pub use messages::printable;
 pub use origin::Origin;
 pub use output::{NameTemplate, TemplateError};
 pub use pattern::Pattern;

@@ -163,7 +163,7 @@ impl Recorder {
             let counts = guest.take_counts(thread);
             let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
-            part.profile.header = Header {
+            part.flat.header = Header {
                 pid: Some(self.pid.into()),
                 command: command.into(),
                 part: Some(number.into()),
@@ -173,14 +173,13 @@ impl Recorder {
             };
             let is_emul = settings.dialect == Dialect::Emul;
             if is_emul {
-                self.provenance(slot, parts, settings, processes)
-                    .record_in(&mut part.profile.header);
+                self.provenance(slot, parts, settings, processes).record_in(&mut part.flat.header);
             }
             // Valgrind's files have no such line, so a usual ending goes without saying there.
             if let Some(ended) =
                 trigger.ending().filter(|it| is_emul || !matches!(it, Ended::Exit(_)))
             {
-                ended.record_in(&mut part.profile.header);
+                ended.record_in(&mut part.flat.header);
             }
             if let Some(companion) = &mut part.companion {
                 let machine = settings.simulation.cycles.as_ref();

@@ -1,9 +1,9 @@
 //! Places in source code, as small ids: a run may ask about millions of addresses.
 
 use std::ops::Index;
-use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 /// A file or function name in a [`Names`]. Dense, counting from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -11,26 +11,17 @@ pub struct NameId(pub u32);
 
 /// Interned names. One table can serve any number of objects.
 #[derive(Debug, Default)]
-pub struct Names {
-    texts: Vec<Arc<str>>,
-    ids: FxHashMap<Arc<str>, NameId>,
-}
+pub struct Names(IndexSet<Box<str>, FxBuildHasher>);
 
 impl Names {
     pub fn intern(&mut self, text: &str) -> NameId {
-        if let Some(&id) = self.ids.get(text) {
-            return id;
-        }
-        let id = NameId(self.texts.len() as u32);
-        let text = Arc::<str>::from(text);
-        self.texts.push(Arc::clone(&text));
-        self.ids.insert(text, id);
-        id
+        let index = self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.into()).0);
+        NameId(index as u32)
     }
 
     /// In the order of their ids.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.texts.iter().map(|text| &**text)
+        self.0.iter().map(|text| &**text)
     }
 }
 
@@ -38,7 +29,7 @@ impl Index<NameId> for Names {
     type Output = str;
 
     fn index(&self, id: NameId) -> &str {
-        &self.texts[id.0 as usize]
+        &self.0[id.0 as usize]
     }
 }
 

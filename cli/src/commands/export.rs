@@ -65,7 +65,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         scaling: None,
     };
     arguments.check_destination(options.format)?;
-    let mut loaded = load(&arguments.files, Detail::Lines, true)?;
+    let mut loaded =
+        load(&arguments.files, Detail::Lines, true)?.attributed(&options.view.my_folders);
     let mut base =
         arguments.base.as_ref().map(|base| load(&[base], Detail::Lines, true)).transpose()?;
     if !arguments.with_arguments {

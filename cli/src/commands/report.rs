@@ -13,6 +13,9 @@ use emul_report::threads::ThreadsReport;
 use super::output::{self, Appearance};
 use super::viewing::ViewArguments;
 
+/// The options of a view other than `--mine`, which measurements know nothing of.
+const BY_STACK: [&str; 4] = ["focus", "ignore", "inlined", "filter"];
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum By {
     Function,
@@ -49,16 +52,16 @@ pub(crate) struct Arguments {
     #[arg(long, group = "kind", conflicts_with = "view")]
     calls: bool,
     /// Show what a run with --io measured
-    #[arg(long, group = "kind", conflicts_with = "view")]
+    #[arg(long, group = "kind", conflicts_with_all = BY_STACK)]
     io: bool,
     /// Show the findings, waits, regions, locks and sharing of a run with --cores
-    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show", "sort"])]
+    #[arg(long, group = "kind", conflicts_with_all = BY_STACK, conflicts_with_all = ["inclusive", "show", "sort"])]
     threads: bool,
     /// Show the misses by object of a run with --data
-    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show"])]
+    #[arg(long, group = "kind", conflicts_with_all = BY_STACK, conflicts_with_all = ["inclusive", "show"])]
     data: bool,
     /// Show what a run with --syscalls counted
-    #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show", "sort"])]
+    #[arg(long, group = "kind", conflicts_with_all = BY_STACK, conflicts_with_all = ["inclusive", "show", "sort"])]
     syscalls: bool,
     /// Rank by inclusive cost, which has that of callees in it
     #[arg(long)]
@@ -101,6 +104,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     };
     let (top, terminal) = (options.top, arguments.appearance.terminal());
     let load = || load(&arguments.files, Detail::Lines, true);
+    let measured = || load().map(|loaded| loaded.attributed(&options.view.my_folders));
     macro_rules! show {
         ($report:expr) => {
             if arguments.json { pretty($report.json()) } else { $report.text(top, terminal) }
@@ -111,13 +115,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     } else if arguments.calls {
         show!(CallsReport::new(&load()?)?)
     } else if arguments.io {
-        show!(IoReport::new(&load()?)?)
+        show!(IoReport::new(&measured()?)?)
     } else if arguments.threads {
-        show!(ThreadsReport::new(&load()?)?)
+        show!(ThreadsReport::new(&measured()?)?)
     } else if arguments.data {
-        show!(DataReport::new(&load()?, arguments.sort.as_deref())?)
+        show!(DataReport::new(&measured()?, arguments.sort.as_deref())?)
     } else if arguments.syscalls {
-        show!(SyscallsReport::new(&load()?)?)
+        show!(SyscallsReport::new(&measured()?)?)
     } else if arguments.json {
         pretty(tables::json(&load()?, &options)?)
     } else {

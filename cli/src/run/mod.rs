@@ -13,7 +13,8 @@ use anyhow::{Result, bail};
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use emul_emulator::{LaunchError, Startup};
-use emul_profiler::{Invocation, Origin, Profiler, Resumed, printable};
+use emul_profile::text::printable;
+use emul_profiler::{Invocation, Origin, Profiler, Resumed};
 
 use options::Options;
 pub(crate) use options::core_count;

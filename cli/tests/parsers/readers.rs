@@ -12,7 +12,7 @@ use emul_profile::diff::{Diff, Summary};
 use emul_profile::flat::{Function, Site};
 use emul_profile::{
     Candidate, Compression, Detail, Filter, FlatProfile, Format, Loaded, NameId, Position, Profile,
-    Reader, Writer, sum_parts,
+    Reader, Stored, Writer, sum_parts,
 };
 use emul_profiler::CallPattern;
 use emul_report::measured::{CallsReport, IoReport};
@@ -120,7 +120,11 @@ fn read_parts(bytes: &[u8]) -> Option<Vec<FlatProfile>> {
 }
 
 fn sum(parts: Vec<FlatProfile>, companion: Option<&Profile>) -> Option<Loaded> {
-    sum_parts(Path::new("input"), parts.into_iter().map(|part| (part, companion.cloned()))).ok()
+    sum_parts(
+        Path::new("input"),
+        parts.into_iter().map(|flat| Stored { flat, companion: companion.cloned() }),
+    )
+    .ok()
 }
 
 fn profile_that_agrees_with(companion: &Profile) -> FlatProfile {

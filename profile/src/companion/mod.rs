@@ -3,6 +3,7 @@
 //! A reader skips sections that it does not know, so adding one needs no new version. Changing
 //! one does.
 
+mod stacks;
 mod validate;
 mod wire;
 
@@ -10,9 +11,8 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-pub use crate::measurements::*;
-pub use crate::model::Stamp;
 use crate::{Checksum, NameId, NoteKind, Profile};
+use stacks::Stacks;
 use validate::is_consistent;
 pub(crate) use wire::bytes_as_numbers;
 use wire::{Section, put, take};
@@ -21,10 +21,11 @@ pub(crate) const MAGIC: &[u8] = b"emul companion\n";
 const VERSION: u64 = 1;
 /// The section that begins a part, and holds its events.
 const PART: &[u8; 4] = b"PART";
-/// The fields of contexts that the first release did not have.
+/// These add fields that the first release did not have to the rows of earlier sections.
 const LEVELS: &[u8; 4] = b"LEVL";
-/// The kinds of the notes, which it did not have either.
 const KINDS: &[u8; 4] = b"KIND";
+const STARTS: &[u8; 4] = b"STRT";
+const STACKS: &[u8; 4] = b"STKS";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
@@ -49,7 +50,9 @@ macro_rules! sections {
             out.write(PART, &part.columns)?;
             $(out.write($tag, &part.$($field).+)?;)*
             out.write(KINDS, &Vec::from_iter(part.notes.iter().map(|note| note.kind as u32)))?;
-            out.write(LEVELS, &levels(part))
+            out.write(LEVELS, &levels(part))?;
+            out.write(STARTS, &Vec::from_iter(part.functions.iter().map(|it| it.start)))?;
+            out.write(STACKS, &Stacks::of(&part.measurements))
         }
 
         fn decode_section(part: &mut Profile, tag: &[u8; 4], mut body: &[u8]) -> Option<()> {
@@ -58,6 +61,8 @@ macro_rules! sections {
                 KINDS => (part.notes.iter_mut().zip(take::<Vec<u32>>(&mut body)?))
                     .for_each(|(note, kind)| note.kind = NoteKind::numbered(kind)),
                 LEVELS => set_levels(part, take(&mut body)?)?,
+                STARTS => set_starts(part, take(&mut body)?)?,
+                STACKS => Stacks::decode(&mut body)?.give_to(&mut part.measurements)?,
                 _ => {}
             }
             Some(())
@@ -101,6 +106,12 @@ fn set_levels(part: &mut Profile, levels: Vec<Level>) -> Option<()> {
         let call = part.calls.key_mut(row);
         call.is_nested = part.contexts.get(call.callee.index())?.recursion > 1;
     }
+    Some(())
+}
+
+fn set_starts(part: &mut Profile, starts: Vec<(u64, u32)>) -> Option<()> {
+    (starts.len() == part.functions.len()).then_some(())?;
+    part.functions.iter_mut().zip(starts).for_each(|(function, start)| function.start = start);
     Some(())
 }
 

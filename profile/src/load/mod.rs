@@ -15,8 +15,8 @@ use std::thread;
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
 use crate::{
-    Checksum, Detail, FlatProfile, Header, MergeError, Merger, Problem, Profile, Provenance, Rank,
-    ReadError, Reader, Stored, add_costs, companion, evaluate,
+    Checksum, Detail, FlatProfile, Header, MergeError, Merger, Ownership, Problem, Profile,
+    Provenance, Rank, ReadError, Reader, Stored, add_costs, companion, evaluate,
 };
 use coverage::Coverage;
 pub use gap::Gap;
@@ -53,6 +53,18 @@ impl Loaded<Stored> {
 }
 
 impl Loaded {
+    /// Charges its measurements to the user's code, which is in `my_folders` if there are any.
+    pub fn attributed(mut self, my_folders: &[String]) -> Self {
+        let ownership = Ownership::of(&self.profile, my_folders);
+        let measurements = &mut self.profile.measurements;
+        if measurements.has_stacks() {
+            measurements.attribute_and_join(&ownership);
+        } else if !my_folders.is_empty() && measurements.has_sites() {
+            self.notes.push("--mine cannot change the sites that an older emul chose.".to_owned());
+        }
+        self
+    }
+
     /// The gaps that make the sum less than what ran.
     pub fn lost(&self) -> impl Iterator<Item = &Gap> {
         self.gaps.iter().filter(|gap| gap.loses_costs())
@@ -174,12 +186,12 @@ impl Inputs {
 /// Sums parts that are in no file yet. `name` stands for one in messages.
 pub fn sum_parts(
     name: &Path,
-    parts: impl IntoIterator<Item = (FlatProfile, Option<Profile>)>,
+    parts: impl IntoIterator<Item = Stored>,
 ) -> Result<Loaded, LoadError> {
     let mut loader = Loader::default();
-    for (profile, companion) in parts {
+    for Stored { flat, companion } in parts {
         loader
-            .add_part(profile, name)
+            .add_part(flat, name)
             .map_err(|cause| LoadError::Merge { path: name.into(), cause })?;
         companion.into_iter().for_each(|part| loader.add_companion_part(part));
     }

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
+use super::Stack;
+
 /// A power of ten: 0 holds only zero, 1 holds 1 to 9, 2 holds 10 to 99, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Decade(u8);
@@ -73,6 +75,8 @@ pub struct Transfers {
     pub user_function: String,
     pub size: Decade,
     pub totals: CallTotals,
+    #[serde(skip)]
+    pub stack: Stack,
 }
 
 impl MeasuredCalls {
@@ -87,14 +91,16 @@ impl MeasuredCalls {
 }
 
 impl Transfers {
+    pub const NO_USER_CODE: &str = "(no user code)";
+
     /// Adds `more` to `rows`, leaving one row of each kind.
     pub(super) fn merge(rows: &mut Vec<Self>, more: &[Self]) {
         merge(rows, more, |a, b| a.kind().cmp(&b.kind()), |row| &mut row.totals);
     }
 
-    fn kind(&self) -> ([&str; 4], bool, Decade) {
+    fn kind(&self) -> ([&str; 4], bool, Decade, &Stack) {
         let Self { file, system_call, library_call, user_function, .. } = self;
-        ([file, system_call, library_call, user_function], self.is_write, self.size)
+        ([file, system_call, library_call, user_function], self.is_write, self.size, &self.stack)
     }
 }
 

@@ -1,10 +1,13 @@
 //! What a run measured besides costs. Each kind has its own type and its own section of the
 //! companion, where a type's fields are stored in the order in which they are declared.
 
+mod attribution;
 mod calls;
+mod stack;
 mod study;
 
 pub use calls::{CallTotals, Decade, MeasuredCalls, Transfers};
+pub use stack::{Stack, StackFrame};
 pub use study::{
     CodeSite, ContendedLock, DataMisses, DataObject, LineUse, ParallelRegion, SharedLine, Sharing,
     SourceFrame, Storage, Study, SystemCalls, ThreadTime, Timeline, TimelineSpan, Track, WaitKind,

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Stack;
+
 /// A line of source, and the function that it is in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SourceFrame {
@@ -19,6 +21,9 @@ pub struct CodeSite {
     pub frames: Vec<SourceFrame>,
     /// The library function that the first one calls, or empty.
     pub callee: String,
+    /// What those were chosen from.
+    #[serde(skip)]
+    pub stack: Stack,
 }
 
 #[derive(
@@ -221,6 +226,13 @@ pub struct SystemCalls {
     pub errors: u64,
     /// Real time.
     pub nanoseconds: u64,
+    #[serde(skip)]
+    pub stack: Stack,
+}
+
+impl SystemCalls {
+    /// The caller where there is none, or it is the dynamic loader.
+    pub const START_UP: &str = "(start-up)";
 }
 
 impl WaitKind {

@@ -99,7 +99,8 @@ impl CompanionMerger {
                 file: name(function.file),
                 ..*function
             };
-            FunctionId(index_for(&mut self.functions, new, &mut self.sum.functions, || new))
+            let key = Function { start: (0, 0), ..new };
+            FunctionId(index_for(&mut self.functions, key, &mut self.sum.functions, || new))
         });
         let functions: Vec<FunctionId> = functions.collect();
 

@@ -127,7 +127,7 @@ pub struct Function {
     pub object: ObjectId,
     /// The file of its first instruction.
     pub file: NameId,
-    /// The address and line of that instruction. Only the projection stores them.
+    /// The address and line of that instruction, or zeros if they are not known.
     #[serde(skip)]
     pub start: (u64, u32),
 }
@@ -240,20 +240,6 @@ pub struct Jump {
     pub to: Position,
     pub taken: u64,
     pub is_conditional: bool,
-}
-
-impl std::ops::Deref for Profile {
-    type Target = Measurements;
-
-    fn deref(&self) -> &Measurements {
-        &self.measurements
-    }
-}
-
-impl std::ops::DerefMut for Profile {
-    fn deref_mut(&mut self) -> &mut Measurements {
-        &mut self.measurements
-    }
 }
 
 impl Profile {

@@ -3,6 +3,7 @@
 use std::fs;
 
 use emul_profile::companion::{self, DecodeError};
+use emul_profile::diff::Summary;
 use emul_profile::model::ContextId;
 use emul_profile::{Compression, Detail, Profile, Stored, load, load_stored, save};
 
@@ -109,4 +110,17 @@ fn notes_keep_their_kinds() {
     let mut bytes = Vec::new();
     companion::write(&mut bytes, std::slice::from_ref(&profile), Checksum::default()).unwrap();
     assert_eq!(companion::decode(&bytes).unwrap().0[0].notes, profile.notes);
+}
+
+/// The sample is recursive, and older than the section that says so.
+#[test]
+fn a_companion_without_recursion_levels_gets_them_from_its_file() {
+    assert!(fib().companion.unwrap().contexts.iter().all(|context| context.recursion == 0));
+    for copies in [1, 3] {
+        let files = vec![sample("fib.callgrind"); copies];
+        let [with, without] =
+            [true, false].map(|it| load(&files, Detail::Lines, it).unwrap().profile);
+        assert!(with.calls.keys().iter().any(|call| call.is_nested));
+        assert_eq!(Summary::of(&with), Summary::of(&without));
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use emul_emulator::{MissCost, Observation, Place, ToolEvent};
-use emul_profile::companion::DataMisses;
+use emul_profile::measurements::DataMisses;
 use rustc_hash::FxHashMap;
 
 use super::objects::{Block, Objects, Owner};
@@ -15,7 +15,6 @@ use crate::convert::Part;
 /// The objects with fewer misses than these are added to the unknown one.
 const NAMED_OBJECTS: usize = 1000;
 const PLACES_PER_OBJECT: usize = 16;
-const SITES_PER_OBJECT: usize = 3;
 /// Past this many pairs of object and place, an object's new places are not told apart.
 const MOST_PLACES: usize = 1 << 20;
 
@@ -55,7 +54,7 @@ impl Analysis for DataMeter {
 
     fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
         if let Some((companion, tree)) = part.companion.as_mut().zip(dump.call_tree) {
-            companion.data_misses = self.take(&mut Namer::new(tree, dump.code));
+            companion.measurements.data_misses = self.take(&mut Namer::new(tree, dump.code));
         }
     }
 }
@@ -96,7 +95,7 @@ impl DataMeter {
             let cycles = emul_cachesim::Cycles::of_hundredths(hundredths).0;
             let bytes =
                 if matches!(owner, Owner::Heap(_) | Owner::Variable(_)) { totals.bytes } else { 0 };
-            let (object, sites) = (namer.object(owner), namer.sites(&places, SITES_PER_OBJECT));
+            let (object, sites) = (namer.object(owner), namer.sites(&places));
             DataMisses { object, bytes, first_level, last_level, coherence, cycles, sites }
         };
         objects.into_iter().map(row).collect()

@@ -192,7 +192,7 @@ impl Analysis for Gperftools {
 }
 
 fn write(path: &Path, parts: &[Part]) -> Result<(), Box<dyn Error>> {
-    let sum = sum_parts(path, parts.iter().cloned().map(|part| (part.profile, part.companion)))?;
+    let sum = sum_parts(path, parts.iter().cloned())?;
     let bytes = export(&sum, None, &Options::new(Format::Pprof))?.bytes;
     let mut file = AtomicFile::create_private(path)?;
     file.write_all(&bytes)?;

@@ -2,18 +2,17 @@
 
 use std::fs;
 
-use emul_callgraph::FunctionId;
 use emul_emulator::{Guest, ProcessEvent, SyscallRecord, ToolEvent};
-use emul_profile::companion::{CallTotals, Decade, Transfers};
+use emul_profile::measurements::{CallTotals, Decade, Transfers};
 use rustc_hash::FxHashMap;
 
-use super::calls::{CallMeter, public_names};
+use super::calls::CallMeter;
+use super::function_stacks::FunctionStacks;
 use super::{Analysis, Dump, Run};
 use crate::Settings;
 use crate::code::Code;
 use crate::convert::Part;
 
-const DEEPEST_LIBRARY: usize = 256;
 /// A server opens files without end; those past this many are counted together.
 const MOST_FILES: usize = 10_000;
 const LIBRARIES: &str = "(libraries being loaded)";
@@ -24,8 +23,7 @@ struct Key {
     file: usize,
     system_call: &'static str,
     is_write: bool,
-    library_call: Option<FunctionId>,
-    user_function: Option<FunctionId>,
+    stack: usize,
     size: Decade,
 }
 
@@ -35,13 +33,14 @@ pub(super) struct IoMeter {
     file_ids: FxHashMap<String, usize>,
     /// Indexes `files`, for the descriptors that have been used since they were opened.
     descriptors: FxHashMap<u32, usize>,
+    stacks: FunctionStacks,
     totals: FxHashMap<Key, CallTotals>,
 }
 
 impl Analysis for IoMeter {
     fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
         if let ToolEvent::Process(ProcessEvent::Syscall(call)) = event {
-            self.syscall_returned(call, run.earlier.get().as_deref(), run.code, run.guest);
+            self.syscall_returned(call, run.code, run.guest);
         }
     }
 
@@ -51,7 +50,7 @@ impl Analysis for IoMeter {
 
     fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
         if let Some(companion) = &mut part.companion {
-            companion.transfers = self.take(dump.earlier.get().as_deref(), dump.code);
+            companion.measurements.transfers = self.take(dump.earlier.get().as_deref(), dump.code);
         }
     }
 }
@@ -61,13 +60,7 @@ impl IoMeter {
         settings.measurements.io.then(Self::default)
     }
 
-    fn syscall_returned(
-        &mut self,
-        call: &SyscallRecord,
-        calls: Option<&CallMeter>,
-        code: &mut Code,
-        guest: &dyn Guest,
-    ) {
+    fn syscall_returned(&mut self, call: &SyscallRecord, code: &Code, guest: &dyn Guest) {
         match call.name {
             "close" => _ = self.descriptors.remove(&(call.arguments[0] as u32)),
             "dup2" | "dup3" | "close_range" => self.descriptors.clear(),
@@ -78,11 +71,7 @@ impl IoMeter {
         if ends == [None; 2] || !guest.is_collecting(guest.thread()) {
             return;
         }
-        let (library_call, user_function) = match calls.and_then(|it| it.outermost(guest.thread()))
-        {
-            Some((function, caller)) if code.is_users(caller) => (Some(function), Some(caller)),
-            _ => cause(code, guest),
-        };
+        let stack = self.stacks.current(code, guest);
         let is_loading = guest.backtrace(1).first().is_some_and(|it| code.is_in_loader(it.0));
         let one = CallTotals::of_one(bytes, 0, call.elapsed.as_nanos() as u64);
         for (argument, is_write) in ends.into_iter().zip([false, true]) {
@@ -92,8 +81,7 @@ impl IoMeter {
                 false => self.file(call.arguments[argument] as u32),
             };
             let size = Decade::of(bytes);
-            let key =
-                Key { file, system_call: call.name, is_write, library_call, user_function, size };
+            let key = Key { file, system_call: call.name, is_write, stack, size };
             self.totals.entry(key).or_default().add(&one);
         }
     }
@@ -120,24 +108,16 @@ impl IoMeter {
     fn take(&mut self, calls: Option<&CallMeter>, code: &mut Code) -> Vec<Transfers> {
         let mut totals: Vec<_> = self.totals.drain().collect();
         totals.sort_unstable_by_key(|&(key, _)| key);
-        let row = |(key, totals): (Key, CallTotals)| {
-            let library_call =
-                key.library_call.map(|function| match calls.and_then(|it| it.name_of(function)) {
-                    Some(name) => name.to_owned(),
-                    None => public_names(code.aliases(function)).swap_remove(0),
-                });
-            Transfers {
-                file: self.files[key.file].clone(),
-                system_call: key.system_call.into(),
-                is_write: key.is_write,
-                library_call: library_call.unwrap_or_else(|| key.system_call.into()),
-                user_function: key
-                    .user_function
-                    .map_or("(no user code)", |it| code.name(it))
-                    .into(),
-                size: key.size,
-                totals,
-            }
+        let stacks = self.stacks.take(code, calls);
+        let row = |(key, totals): (Key, CallTotals)| Transfers {
+            file: self.files[key.file].clone(),
+            system_call: key.system_call.into(),
+            is_write: key.is_write,
+            library_call: key.system_call.into(),
+            user_function: Transfers::NO_USER_CODE.into(),
+            size: key.size,
+            totals,
+            stack: stacks[key.stack].clone(),
         };
         totals.into_iter().map(row).collect()
     }
@@ -156,23 +136,6 @@ fn descriptors_of(system_call: &str) -> [Option<usize>; 2] {
         "copy_file_range" | "splice" => [Some(0), Some(2)],
         _ => [None, None],
     }
-}
-
-/// The innermost function of the user's, and the library function that it called.
-pub(super) fn cause(
-    code: &mut Code,
-    guest: &dyn Guest,
-) -> (Option<FunctionId>, Option<FunctionId>) {
-    let mut library_call = None;
-    for (function, _) in guest.backtrace(DEEPEST_LIBRARY) {
-        if code.functions[function].is_hidden() {
-            continue;
-        } else if code.is_users(function) {
-            return (library_call, Some(function));
-        }
-        library_call = Some(function);
-    }
-    (None, None)
 }
 
 fn file_name(descriptor: u32) -> String {

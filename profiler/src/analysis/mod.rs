@@ -6,6 +6,7 @@
 
 mod calls;
 mod data;
+mod function_stacks;
 mod gperftools;
 mod io;
 mod objects;
@@ -154,6 +155,9 @@ impl Analyses {
         self.each(|analysis, earlier| {
             analysis.add_to(part, &mut Dump { code, call_tree, concludes, earlier })
         });
+        if let Some(companion) = &mut part.companion {
+            companion.measurements.attribute(&code.ownership());
+        }
     }
 
     pub(crate) fn dumped(&mut self, trigger: &Trigger, log: &mut Log) {

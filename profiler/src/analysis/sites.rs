@@ -1,20 +1,21 @@
-//! Names places and data in the user's terms: by the user's own lines, past any library code.
+//! Names places and data. A place keeps its whole stack, from which a reader picks the user's
+//! lines. The default choice is made here too, as it tells what kind of wait or sharing it is.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use emul_callgraph::{ContextId, FunctionId};
 use emul_emulator::{Context, ContextOrigin, Counts, Instruction, Place};
 use emul_profile::Ownership;
-use emul_profile::companion::{CodeSite, DataObject, SourceFrame, Storage, WaitKind};
-use emul_symbols::SourceLine;
+use emul_profile::measurements::{CodeSite, DataObject, Stack, StackFrame, Storage, WaitKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::objects::Owner;
 use super::threads::kind_of_wait;
-use crate::code::{BELOW_MAIN, Code, Location, Source};
+use crate::code::{Code, Location, Source};
 
-/// The most frames of the user's that a site keeps.
-const KEPT_FRAMES: usize = 6;
+/// A reader joins the sites that differ only in library code, so it needs more than it shows.
+const MOST_SITES: usize = 48;
 const DEEPEST_STACK: usize = 128;
 
 /// The calling contexts of a run so far.
@@ -35,18 +36,31 @@ pub(super) struct Named {
     /// What the library functions above the user's code say about a wait there.
     pub wait: Option<WaitKind>,
     pub is_in_openmp: bool,
+    /// Of the thread's own frames, without those of a thread that it works for.
     pub has_user_code: bool,
 }
 
+/// A function that is open, and where in it.
+#[derive(Clone, Copy)]
+struct Open {
+    function: FunctionId,
+    location: Location,
+    /// Whether it is open in the thread that began the OpenMP region which this one works in.
+    is_inherited: bool,
+}
+
+#[derive(Clone)]
 struct Frame {
-    source: SourceFrame,
-    is_users: bool,
+    facts: Arc<StackFrame>,
     is_in_openmp: bool,
+    is_inherited: bool,
 }
 
 pub(super) struct Namer<'a> {
     tree: &'a CallTree,
     pub code: &'a mut Code,
+    ownership: Ownership,
+    frames: FxHashMap<(FunctionId, Location), Vec<Arc<StackFrame>>>,
     named: FxHashMap<Place, Rc<Named>>,
     /// Those that have been looked up, perhaps in vain.
     asked: FxHashSet<Location>,
@@ -54,29 +68,33 @@ pub(super) struct Namer<'a> {
 
 impl<'a> Namer<'a> {
     pub(super) fn new(tree: &'a CallTree, code: &'a mut Code) -> Self {
-        Self { tree, code, named: FxHashMap::default(), asked: FxHashSet::default() }
+        let (ownership, frames) = (code.ownership(), FxHashMap::default());
+        Self {
+            tree,
+            code,
+            ownership,
+            frames,
+            named: FxHashMap::default(),
+            asked: FxHashSet::default(),
+        }
     }
 
     /// Reads the debug information for many places in one pass.
     pub(super) fn prepare(&mut self, places: impl IntoIterator<Item = Place>) {
         let stacks = places.into_iter().flat_map(|place| self.stack(place));
-        let mut locations: Vec<Location> = stacks.map(|(_, location)| location).collect();
+        let mut locations: Vec<Location> = stacks.map(|open| open.location).collect();
         locations.retain(|&it| self.code.sources.known(it).line.is_none() && self.asked.insert(it));
-        locations.sort_unstable();
-        for of_binary in locations.chunk_by(|a, b| a.binary == b.binary) {
-            let addresses: Vec<u64> = of_binary.iter().map(|it| it.address).collect();
-            self.code.sources.look_up(&self.code.binaries, of_binary[0].binary, &addresses);
-        }
+        self.code.sources.look_up_all(&self.code.binaries, locations);
     }
 
     pub(super) fn site(&mut self, place: Place) -> CodeSite {
         self.name(place).site.clone()
     }
 
-    pub(super) fn sites(&mut self, amounts: &[(Place, u64)], most: usize) -> Vec<(CodeSite, u64)> {
+    pub(super) fn sites(&mut self, amounts: &[(Place, u64)]) -> Vec<(CodeSite, u64)> {
         self.prepare(amounts.iter().map(|it| it.0));
         let sites: Vec<_> = amounts.iter().map(|&(place, it)| (self.site(place), it)).collect();
-        super::largest(sites, most)
+        super::largest(sites, MOST_SITES)
     }
 
     /// The place must have been [prepared](Self::prepare).
@@ -84,24 +102,14 @@ impl<'a> Namer<'a> {
         if let Some(named) = self.named.get(&place) {
             return named.clone();
         }
-        let mut frames = Vec::new();
-        for (function, location) in self.stack(place) {
-            self.add_frames(function, location, &mut frames);
-            if frames.iter().filter(|frame| frame.is_users).count() >= KEPT_FRAMES {
-                break;
-            }
-        }
-        let first = frames.iter().position(|frame| frame.is_users);
-        let library = &frames[..first.unwrap_or(frames.len())];
-        let mut kinds = library.iter().filter_map(|frame| kind_of_wait(&frame.source.function));
-        let kept = frames.iter().filter(|frame| frame.is_users || first.is_none());
-        let kept = kept.take(first.map_or(1, |_| KEPT_FRAMES)).map(|frame| frame.source.clone());
-        let callee = library.last().filter(|_| first.is_some());
+        let frames = self.frames_at(place);
+        let own = &frames[..frames.iter().take_while(|frame| !frame.is_inherited).count()];
+        let first = stack_of(own).users(&self.ownership).first().copied();
+        let library = &own[..first.unwrap_or(own.len())];
+        let mut kinds =
+            library.iter().filter_map(|frame| kind_of_wait(&frame.facts.source.function));
         let named = Rc::new(Named {
-            site: CodeSite {
-                frames: kept.collect(),
-                callee: callee.map(|frame| frame.source.function.clone()).unwrap_or_default(),
-            },
+            site: stack_of(&frames).site(&self.ownership),
             // A pool's thread runs under the frames of whatever it waited for before.
             wait: if first.is_some() {
                 kinds.next_back()
@@ -115,17 +123,16 @@ impl<'a> Namer<'a> {
         named
     }
 
-    /// The line at which a function begins.
-    pub(super) fn first_line(&mut self, function: FunctionId) -> Option<SourceFrame> {
-        let start = self.code.functions[function].start;
-        let source =
-            self.code.sources.look_up(&self.code.binaries, start.binary, &[start.address])[0];
-        let mut line = source.line;
-        let mut inlined = source.inlined;
-        while let Some(frame) = inlined.map(|id| self.code.sources.frames[id.0 as usize]) {
-            (line, inlined) = (frame.call_site, frame.caller);
+    /// The site of an OpenMP region, from the place in the runtime that began it.
+    pub(super) fn region(&mut self, place: Place, body: FunctionId) -> CodeSite {
+        let mut frames = self.frames_at(place);
+        frames.drain(..frames.iter().position(|frame| !frame.is_in_openmp).unwrap_or(0));
+        // The call may be put down to any line, but the body begins at the directive.
+        if let Some((frame, first)) = frames.first_mut().zip(self.code.first_line(body)) {
+            let source = &mut Arc::make_mut(&mut frame.facts).source;
+            (source.file, source.line) = (self.code.sources.names[first.file].into(), first.line);
         }
-        line.map(|line| self.source_frame(String::new(), Some(line)))
+        stack_of(&frames).site(&self.ownership)
     }
 
     pub(super) fn object(&mut self, owner: Owner) -> DataObject {
@@ -154,57 +161,67 @@ impl<'a> Namer<'a> {
     /// The functions that are open in a context, outermost first.
     pub(super) fn functions(&self, context: ContextId) -> Vec<FunctionId> {
         let stack = self.stack(Place { context, address: Default::default() });
-        stack.into_iter().rev().map(|(function, _)| function).collect()
+        stack
+            .into_iter()
+            .rev()
+            .filter(|open| !open.is_inherited)
+            .map(|open| open.function)
+            .collect()
     }
 
     /// Innermost first.
-    fn stack(&self, place: Place) -> Vec<(FunctionId, Location)> {
-        let (mut stack, binaries) = (Vec::new(), &self.code.binaries);
-        let mut next = Some((place.context, binaries.locate_now(place.address)));
+    fn stack(&self, place: Place) -> Vec<Open> {
+        let (mut stack, binaries, mut is_inherited) = (Vec::new(), &self.code.binaries, false);
+        let mut next = Some((place.context, Some(binaries.locate_now(place.address))));
         while let Some((context, location)) = next.filter(|_| stack.len() < DEEPEST_STACK) {
             let context = &self.tree.contexts[context.0 as usize];
-            let shown = context.function.filter(|&it| !self.code.functions[it].is_stub());
-            stack.extend(shown.map(|function| (function, location)));
-            next = match context.origin {
-                ContextOrigin::Call { caller, site: Some(site) } => {
-                    let call = &self.tree.instructions[site.0 as usize];
-                    Some((caller, binaries.locate(call.object, call.address)))
-                }
-                _ => None,
-            };
+            if let Some(function) =
+                context.function.filter(|&it| !self.code.functions[it].is_stub())
+            {
+                let location = location.unwrap_or(self.code.functions[function].start);
+                stack.push(Open { function, location, is_inherited });
+            }
+            let ContextOrigin::Call { caller, site } = context.origin else { break };
+            let call = site.map(|site| &self.tree.instructions[site.0 as usize]);
+            is_inherited |= call.is_none();
+            next = Some((caller, call.map(|call| binaries.locate(call.object, call.address))));
         }
         stack
     }
 
-    /// A function's frame, after those of the calls that are inlined at `location`.
-    fn add_frames(&mut self, function: FunctionId, location: Location, frames: &mut Vec<Frame>) {
-        let Source { mut line, mut inlined } = self.code.sources.known(location);
-        let path = self.code.binaries.path(location.binary).map(|it| it.display().to_string());
-        let is_in_openmp = self.code.is_in_openmp(function);
-        loop {
-            let call = inlined.map(|id| self.code.sources.frames[id.0 as usize]);
-            let name = match call {
-                Some(call) => {
-                    self.code.names.readable(&self.code.sources.names[call.function]).into()
-                }
-                None => self.code.name(function).to_owned(),
+    /// Innermost first, with inlined calls.
+    fn frames_at(&mut self, place: Place) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        for Open { function, location, is_inherited } in self.stack(place) {
+            let is_in_openmp = self.code.is_in_openmp(function);
+            let known = self.frames.entry((function, location));
+            let known = known.or_insert_with(|| describe(self.code, function, location));
+            let frame = |facts: &Arc<StackFrame>| Frame {
+                facts: facts.clone(),
+                is_in_openmp,
+                is_inherited,
             };
-            let source = self.source_frame(name, line);
-            let is_users = match line {
-                Some(SourceLine { line: 0, .. }) if call.is_some() => false,
-                Some(_) => {
-                    Ownership { my_folders: &[] }.is_my_source(path.as_deref(), &source.file)
-                }
-                None => source.function != BELOW_MAIN && self.code.is_users(function),
-            };
-            frames.push(Frame { source, is_users, is_in_openmp });
-            let Some(call) = call else { return };
-            (line, inlined) = (call.call_site, call.caller);
+            frames.extend(known.iter().map(frame));
         }
+        frames
     }
+}
 
-    fn source_frame(&self, function: String, line: Option<SourceLine>) -> SourceFrame {
-        let file = line.map(|it| self.code.sources.names[it.file].to_owned()).unwrap_or_default();
-        SourceFrame { function, file, line: line.map_or(0, |it| it.line) }
+fn stack_of(frames: &[Frame]) -> Stack {
+    Stack(frames.iter().take(Stack::DEEPEST).map(|frame| frame.facts.clone()).collect())
+}
+
+/// A function's frame, after those of the calls that are inlined at `location`.
+fn describe(code: &mut Code, function: FunctionId, location: Location) -> Vec<Arc<StackFrame>> {
+    let (Source { mut line, mut inlined }, mut frames) = (code.sources.known(location), Vec::new());
+    while let Some(call) = inlined.map(|id| code.sources.frames[id.0 as usize]) {
+        let name = code.names.readable(&code.sources.names[call.function]).into();
+        // Code that the compiler ties to no line is better named by the call around it.
+        let frame = code.stack_frame(function, name, line.filter(|it| it.line != 0));
+        frames.push(Arc::new(StackFrame { is_linked_in: true, ..frame }));
+        (line, inlined) = (call.call_site, call.caller);
     }
+    let name = code.name(function).to_owned();
+    frames.push(Arc::new(code.stack_frame(function, name, line)));
+    frames
 }

@@ -1,14 +1,13 @@
 //! `--syscalls`: the guest's system calls, by thread and by the function that caused them.
 
-use emul_callgraph::FunctionId;
 use emul_emulator::{Guest, ProcessEvent, SyscallRecord, ThreadId, ToolEvent};
-use emul_profile::companion::SystemCalls;
+use emul_profile::measurements::SystemCalls;
 use rustc_hash::FxHashMap;
 
-use super::io::cause;
+use super::function_stacks::FunctionStacks;
 use super::{Analysis, Dump, Run};
 use crate::Settings;
-use crate::code::{BELOW_MAIN, Code};
+use crate::code::Code;
 use crate::convert::Part;
 
 /// Results from this up to -1 are errors.
@@ -16,7 +15,8 @@ const LAST_ERROR: i64 = -4095;
 
 #[derive(Default)]
 pub(super) struct SyscallMeter {
-    totals: FxHashMap<(ThreadId, &'static str, Option<FunctionId>), SystemCalls>,
+    stacks: FunctionStacks,
+    totals: FxHashMap<(ThreadId, &'static str, usize), SystemCalls>,
 }
 
 impl Analysis for SyscallMeter {
@@ -32,7 +32,7 @@ impl Analysis for SyscallMeter {
 
     fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
         if let Some(companion) = &mut part.companion {
-            companion.system_calls = self.take(dump.code);
+            companion.measurements.system_calls = self.take(dump.code);
         }
     }
 }
@@ -42,17 +42,12 @@ impl SyscallMeter {
         settings.measurements.syscalls.then(Self::default)
     }
 
-    fn returned(&mut self, call: &SyscallRecord, code: &mut Code, guest: &dyn Guest) {
+    fn returned(&mut self, call: &SyscallRecord, code: &Code, guest: &dyn Guest) {
         if !guest.is_collecting(guest.thread()) {
             return;
         }
-        let innermost = guest.backtrace(1).first().map(|frame| frame.0);
-        let caller = match cause(code, guest) {
-            (library_call, Some(user)) if code.name(user) == BELOW_MAIN => library_call,
-            (_, None) => innermost.filter(|&function| !code.is_in_loader(function)),
-            (_, user) => user,
-        };
-        let totals = self.totals.entry((guest.thread(), call.name, caller)).or_default();
+        let stack = self.stacks.current(code, guest);
+        let totals = self.totals.entry((guest.thread(), call.name, stack)).or_default();
         totals.calls += 1;
         totals.errors += u64::from((LAST_ERROR..0).contains(&call.result));
         totals.nanoseconds += call.elapsed.as_nanos() as u64;
@@ -61,10 +56,12 @@ impl SyscallMeter {
     fn take(&mut self, code: &mut Code) -> Vec<SystemCalls> {
         let mut totals: Vec<_> = self.totals.drain().collect();
         totals.sort_unstable_by_key(|&(key, _)| key);
-        let rows = totals.into_iter().map(|((thread, name, caller), totals)| SystemCalls {
+        let stacks = self.stacks.take(code, None);
+        let rows = totals.into_iter().map(|((thread, name, stack), totals)| SystemCalls {
             thread: thread.0,
             name: name.to_owned(),
-            caller: caller.map_or("(start-up)", |caller| code.name(caller)).to_owned(),
+            caller: SystemCalls::START_UP.to_owned(),
+            stack: stacks[stack].clone(),
             ..totals
         });
         rows.collect()

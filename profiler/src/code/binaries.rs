@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use emul_emulator::{CodeMapping, Guest, GuestAddr, ObjectId};
-use emul_profile::companion::Stamp;
+use emul_profile::model::Stamp;
 use emul_symbols::{GeneratedFunction, Object};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;

@@ -10,7 +10,7 @@ mod sources;
 pub(crate) use binaries::{Binaries, BinaryId, Location};
 pub(crate) use functions::Functions;
 use generated::GeneratedCode;
-pub(crate) use names::{BELOW_MAIN, FunctionNames};
+pub(crate) use names::FunctionNames;
 pub(crate) use sources::{Source, Sources};
 
 use std::borrow::Cow;

@@ -1,45 +1,56 @@
-//! Tells the user's functions from those of libraries and runtimes, also when linked statically.
+//! The facts from which a reader tells the user's functions from those of libraries and runtimes.
 
 use emul_callgraph::FunctionId;
-use emul_symbols::Object;
+use emul_profile::Ownership;
+use emul_profile::measurements::{SourceFrame, StackFrame};
+use emul_symbols::{InlineFrameId, Object, SourceLine};
 use rustc_hash::FxHashSet;
 
-use super::Code;
+use super::{BinaryId, Code};
 
-const LIBRARY_FOLDERS: &[&str] = &["/usr", "/lib", "/lib64", "/opt", "/nix"];
-/// How the functions of runtimes begin.
-const RUNTIME_PREFIXES: &[&str] = &[
-    "_",
-    "std::",
-    "core::",
-    "alloc::",
-    "runtime.",
-    "syscall.",
-    "internal/",
-    "os.",
-    "bufio.",
-    "fmt.",
-    "pthread_",
-];
 const OPENMP_PREFIXES: &[&str] = &["GOMP_", "gomp_", "__kmp"];
-const THREAD_STARTS: &[&str] = &["clone", "clone3", "start_thread"];
 
 impl Code {
-    pub(crate) fn is_users(&mut self, function: FunctionId) -> bool {
-        let start = self.functions[function].start;
-        let is_installed = self.binaries.path(start.binary).is_some_and(|path| {
-            let is_shared = path.file_name().is_some_and(|it| it.to_string_lossy().contains(".so"));
-            is_shared && LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
-        });
-        let name = self.name(function).trim_start_matches(['<', '&']);
-        let is_runtime = THREAD_STARTS.contains(&name)
-            || RUNTIME_PREFIXES.iter().chain(OPENMP_PREFIXES).any(|it| name.starts_with(it));
-        if is_installed || is_runtime {
-            return false;
+    /// The rule that a reader applies unless it is told otherwise.
+    pub(crate) fn ownership(&self) -> Ownership {
+        let paths = (0..self.binaries.len() as u32).map(|id| self.object_name(BinaryId(id)));
+        Ownership::new(&[], &paths.collect::<Vec<_>>())
+    }
+
+    /// A frame called `name` in the code of `function`, which differ if it is an inlined call.
+    pub(crate) fn stack_frame(
+        &mut self,
+        function: FunctionId,
+        name: String,
+        line: Option<SourceLine>,
+    ) -> StackFrame {
+        let file = line.map(|it| self.sources.names[it.file].to_owned()).unwrap_or_default();
+        StackFrame {
+            source: SourceFrame { function: name, file, line: line.map_or(0, |it| it.line) },
+            object: self.object_name(self.functions[function].start.binary),
+            is_linked_in: line.is_none() && self.is_linked_in(function),
+            ..StackFrame::default()
         }
+    }
+
+    /// The line at which a function begins, in the function itself and not in a call inlined there.
+    pub(crate) fn first_line(&mut self, function: FunctionId) -> Option<SourceLine> {
+        let start = self.functions[function].start;
+        let source = self.sources.look_up(&self.binaries, start.binary, &[start.address])[0];
+        let frame = |id: Option<InlineFrameId>| id.map(|id| self.sources.frames[id.0 as usize]);
+        let calls = std::iter::successors(frame(source.inlined), |call| frame(call.caller));
+        calls.last().map_or(source.line, |outermost| outermost.call_site)
+    }
+
+    fn object_name(&self, binary: BinaryId) -> String {
+        self.binaries.path(binary).map(|path| path.display().to_string()).unwrap_or_default()
+    }
+
+    fn is_linked_in(&mut self, function: FunctionId) -> bool {
+        let start = self.functions[function].start;
         let object = self.binaries.object(start.binary);
         let linked_in = self.linked_in.entry(start.binary);
-        !linked_in
+        linked_in
             .or_insert_with(|| object.map(linked_in_from).unwrap_or_default())
             .contains(&start.address)
     }

@@ -72,6 +72,16 @@ impl Sources {
         sources
     }
 
+    /// Looks up many places with one pass over each binary.
+    pub(crate) fn look_up_all(&mut self, binaries: &Binaries, mut locations: Vec<Location>) {
+        locations.sort_unstable();
+        locations.dedup();
+        for of_binary in locations.chunk_by(|a, b| a.binary == b.binary) {
+            let addresses: Vec<u64> = of_binary.iter().map(|it| it.address).collect();
+            self.look_up(binaries, of_binary[0].binary, &addresses);
+        }
+    }
+
     /// What an earlier look-up found.
     pub(crate) fn known(&self, location: Location) -> Source {
         let known = self.known.get(&location.binary).map_or(&[][..], Vec::as_slice);

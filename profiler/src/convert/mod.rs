@@ -11,7 +11,7 @@ mod rounding;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::Counts;
-use emul_profile::{FlatProfile, Format, Positions, Profile, evaluate};
+use emul_profile::{Format, Positions, Profile, Stored, evaluate};
 
 use crate::code::Code;
 use crate::messages::Totals;
@@ -20,11 +20,7 @@ use columns::Columns;
 pub(crate) use columns::file_order;
 
 /// The counts between two dumps, with names.
-#[derive(Clone)]
-pub(crate) struct Part {
-    pub profile: FlatProfile,
-    pub companion: Option<Profile>,
-}
+pub(crate) type Part = Stored;
 
 /// What the summary needs to know about all the parts so far.
 #[derive(Default)]
@@ -88,7 +84,7 @@ pub(crate) fn convert(
         profile.stamp_sources();
         profile
     });
-    Part { profile: flat, companion }
+    Part { flat, companion }
 }
 
 fn unpriced_instructions(counts: &Counts) -> u64 {

@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use emul_emulator::HiddenFile;
+use emul_profile::text::printable;
 
 pub(crate) struct Log {
     /// `None` if stderr was closed.
@@ -75,25 +76,5 @@ impl Log {
             // There is nowhere left to report that the log cannot be written.
             _ = file.write_all(text.as_bytes());
         }
-    }
-}
-
-/// Keeps a name or an argument from breaking its line or steering the terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character.is_control() {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
-        }
-    }
-    shown
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn control_characters_are_spelled_out() {
-        assert_eq!(super::printable("é\n\x1b[2J"), "é\\n\\u{1b}[2J");
     }
 }

@@ -6,9 +6,9 @@ mod progress;
 mod statistics;
 mod summary;
 
+pub(crate) use emul_profile::text::grouped;
 pub(crate) use log::Log;
-pub use log::printable;
 pub(crate) use notes::Notes;
 pub(crate) use progress::Progress;
-pub(crate) use statistics::{Totals, grouped, percentage};
+pub(crate) use statistics::{Totals, percentage};
 pub(crate) use summary::{Summary, backtrace, banner, fatal_signal, nothing_counted};

@@ -1,7 +1,7 @@
 //! The table of totals at the end of a run, laid out as Valgrind's is, since scripts read it.
 
 use emul_cachesim::Event::{self, *};
-use indicatif::HumanCount;
+use emul_profile::text::grouped;
 
 use crate::ToolKind;
 
@@ -57,10 +57,6 @@ pub(crate) fn statistics(totals: &Totals, tool: ToolKind) -> Vec<String> {
         table.branches();
     }
     table.lines
-}
-
-pub(crate) fn grouped(count: u64) -> String {
-    HumanCount(count).to_string()
 }
 
 pub(crate) fn percentage(part: u64, whole: u64) -> f64 {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use emul_emulator::{HiddenFile, ThreadId};
 use emul_profile::{
-    AtomicFile, Checksum, Companion, Compression, PRIVATE_MODE, Rank, SaveError, Writer,
+    AtomicFile, Checksum, Compression, PRIVATE_MODE, Profile, Rank, SaveError, Writer,
     checkpoint_beside, companion, overwrite, remove_profile,
 };
 
@@ -49,7 +49,7 @@ struct Growing {
     /// Of the parts so far, if there are any.
     checksum: Option<Checksum>,
     /// `None` once there are too many.
-    companions: Option<Vec<Companion>>,
+    companions: Option<Vec<Profile>>,
 }
 
 pub(crate) struct Files {
@@ -176,7 +176,7 @@ impl Files {
         let earlier = file.checksum;
         let write = |out: &mut dyn Write| {
             let mut writer = Writer::resume(out, self.compression, earlier);
-            writer.write_part(&part.profile)?;
+            writer.write_part(&part.flat)?;
             Ok(writer.finish()?.1)
         };
         let held = |held: &Option<HiddenFile>| held.clone().filter(|_| path == self.base);

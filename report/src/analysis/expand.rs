@@ -53,8 +53,7 @@ struct Expander<'a> {
 
 pub(super) fn expand(graph: &Graph, frames: &Frames, view: &View, grain: Grain) -> Stacks {
     let matches = |pattern: &Option<Pattern>| {
-        let matches =
-            |id| pattern.as_ref().is_some_and(|pattern| pattern.matches(&frames.name(id)));
+        let matches = |id| pattern.as_ref().is_some_and(|pattern| pattern.matches(frames, id));
         frames.ids().map(matches).collect()
     };
     let mut expander = Expander {
@@ -70,6 +69,9 @@ pub(super) fn expand(graph: &Graph, frames: &Frames, view: &View, grain: Grain) 
     };
     let inference = Inference::new(graph);
     for &context in &inference.order {
+        if !inference.is_needed(graph, context) {
+            continue;
+        }
         expander.places[context] = expander.places_of(context, &inference);
         expander.add_costs(context, grain);
     }

@@ -4,10 +4,8 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ops::Index;
 
-use emul_profile::{NameId, Names};
+use emul_profile::{CodeFacts, NameId, Names, Ownership, display_name};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use emul_profile::Ownership;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct FrameId(u32);
@@ -36,7 +34,10 @@ pub(crate) struct Line {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame {
+    /// As views show it.
     pub(crate) name: NameId,
+    /// As the profile has it.
+    symbol: NameId,
     pub(crate) object: NameId,
     /// Where it is written, as well as that can be told.
     pub(crate) file: NameId,
@@ -77,15 +78,16 @@ impl Frames {
         };
         for stand_in in ["(library code)", "(other frames)"] {
             let name = frames.names.intern(stand_in);
-            frames.add([name, NameId::UNKNOWN, NameId::UNKNOWN]);
+            frames.add([name, NameId::UNKNOWN, NameId::UNKNOWN], name);
         }
         frames
     }
 
-    fn add(&mut self, [name, object, file]: [NameId; 3]) -> FrameId {
+    fn add(&mut self, [name, object, file]: [NameId; 3], symbol: NameId) -> FrameId {
         let id = FrameId::at(self.list.len());
         self.list.push(Frame {
             name,
+            symbol,
             object,
             file,
             is_mine: false,
@@ -96,18 +98,27 @@ impl Frames {
         id
     }
 
-    /// Takes the name, the object and the file.
-    pub(super) fn function(&mut self, key: [NameId; 3]) -> FrameId {
+    fn shown_name(&mut self, symbol: NameId, start: Line) -> NameId {
+        let (text, file) = (self.names.text(symbol), self.known(start.file));
+        match display_name(&text, file.as_deref().map(|file| (file, start.number))) {
+            shown if shown == text => symbol,
+            shown => self.names.intern(shown.into_owned()),
+        }
+    }
+
+    pub(super) fn function(&mut self, symbol: NameId, object: NameId, start: Line) -> FrameId {
+        let key = [self.shown_name(symbol, start), object, start.file];
         self.functions.get(&key).copied().unwrap_or_else(|| {
-            let id = self.add(key);
+            let id = self.add(key, symbol);
             self.functions.insert(key, id);
             id
         })
     }
 
-    pub(super) fn inlined(&mut self, name: NameId, object: NameId) -> FrameId {
+    pub(super) fn inlined(&mut self, symbol: NameId, object: NameId, file: NameId) -> FrameId {
+        let name = self.shown_name(symbol, Line { file, number: 0 });
         let namesake = self.namesakes.get(&[name, object]).copied();
-        namesake.unwrap_or_else(|| self.add([name, object, NameId::UNKNOWN]))
+        namesake.unwrap_or_else(|| self.add([name, object, NameId::UNKNOWN], symbol))
     }
 
     /// Takes the frame of each function that a companion tells apart.
@@ -142,11 +153,12 @@ impl Frames {
         for (id, best) in self.ids().zip(best) {
             let Frame { object, file, .. } = self[id];
             let file = best.map_or(file, |(_, _, Reverse(file))| file);
-            // A program built without debug information is still the user's.
-            let is_mine = self.is_my_file(id, file)
-                || file == NameId::UNKNOWN
-                    && !self.is_in_my_object(id)
-                    && self.known(object).is_some_and(|object| ownership.is_my_object(&object));
+            let is_mine = ownership.is_mine(CodeFacts {
+                function: &self.symbol(id),
+                object: self.known(object).as_deref(),
+                file: self.known(file).as_deref(),
+                is_linked_in: self.is_in_my_object(id),
+            });
             self.list[id.index()] = Frame { file, is_mine, ..self[id] };
         }
     }
@@ -169,6 +181,14 @@ impl Frames {
 
     pub(crate) fn name(&self, id: FrameId) -> Cow<'_, str> {
         self.names.text(self[id].name)
+    }
+
+    pub(crate) fn symbol(&self, id: FrameId) -> Cow<'_, str> {
+        self.names.text(self[id].symbol)
+    }
+
+    pub(super) fn file(&self, id: FrameId) -> Option<Cow<'_, str>> {
+        self.known(self[id].file)
     }
 
     /// The text of a name other than `???`.

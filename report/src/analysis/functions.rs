@@ -1,13 +1,14 @@
 //! Costs by function, and of the calls between functions.
 //!
 //! The profile's calls are exact, but they know only real functions and the whole run. Stacks know
-//! inlined functions and the view, but some are sampled or inferred. So each figure is read from
+//! inlined functions, OpenMP's workers and the view, but some are sampled or inferred. So each figure is read from
 //! the calls if they speak of it, and otherwise from the stacks.
 
 use std::collections::BTreeMap;
 
 use emul_profile::{CallGraph, Edge, Sums, Table, add_costs};
 
+use super::graph::Origin;
 use super::stacks::{ROOT, Stacks, has_cost};
 use super::{Analysis, FrameId};
 
@@ -40,7 +41,20 @@ impl Analysis<'_> {
     /// By frame, whether the calls into it count its cost once and in full.
     fn frames_that_calls_cover(&self) -> Vec<bool> {
         let is_covered = |id| !(self.frames[id].is_several && self.has_true_stacks());
-        self.frames.ids().map(is_covered).collect()
+        let mut are_covered: Vec<bool> = self.frames.ids().map(is_covered).collect();
+        // An OpenMP worker is on the stack of the thread that it works for, but in none of its calls.
+        let contexts = &self.graph.contexts;
+        let mut has_workers = vec![false; contexts.len()];
+        for (at, context) in contexts.iter().enumerate().rev() {
+            if let Origin::Call { caller, site } = context.origin {
+                has_workers[at] |= site.is_none() && contexts[caller as usize].frame.is_some();
+                has_workers[caller as usize] |= has_workers[at];
+            }
+            if let Some(frame) = context.frame.filter(|_| has_workers[at]) {
+                are_covered[frame.index()] = false;
+            }
+        }
+        are_covered
     }
 
     fn call_graph(&self) -> CallGraph {

@@ -52,6 +52,12 @@ impl Inference {
         inference
     }
 
+    /// Most contexts whose callers are not known only carry calls, and are on no stack with a cost.
+    pub(super) fn is_needed(&self, graph: &Graph, context: usize) -> bool {
+        graph.contexts[context].origin != Origin::Inferred
+            || !self.weights.is_empty() && self.weights(context).iter().any(|&weight| weight > 0.0)
+    }
+
     pub(super) fn weights(&self, context: usize) -> &[f64] {
         &self.weights[context * self.width..][..self.width]
     }

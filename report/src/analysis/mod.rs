@@ -13,7 +13,7 @@ mod view;
 
 use std::cell::{OnceCell, RefCell};
 
-use emul_profile::{CallGraph, Format, Loaded, Ownership, Sums, Table};
+use emul_profile::{CallGraph, Candidate, Format, Loaded, Ownership, Sums, Table};
 
 use crate::metric::Metrics;
 use crate::text::percent;
@@ -43,7 +43,7 @@ impl<'a> Analysis<'a> {
     /// `grain` is the least that the stacks must have.
     pub(crate) fn new(loaded: &'a Loaded, view: &'a View, metrics: Metrics, grain: Grain) -> Self {
         let (profile, mut frames) = (&loaded.profile, Frames::new());
-        let ownership = Ownership { my_folders: &view.my_folders };
+        let ownership = Ownership::of(profile, &view.my_folders);
         let projection = metrics.projection(&profile.columns);
         let graph = Graph::of(profile, &projection, &mut frames, &ownership, view.inlined);
         let totals = metrics.projection(&profile.events).row(&profile.totals());
@@ -148,9 +148,19 @@ impl<'a> Analysis<'a> {
         }
         self.loaded.profile.notes.iter().for_each(|note| self.note(&note.text));
         for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
-            if !self.frames.ids().any(|id| pattern.matches(&self.frames.name(id))) {
+            if !self.frames.ids().any(|id| pattern.matches(&self.frames, id)) {
                 self.note(format!("No function matches `{}`.", pattern.text()));
             }
+        }
+        if let Some(filter) = &self.view.filter {
+            let names = self.frames.ids().map(|id| (self.frames.symbol(id), self.frames.file(id)));
+            let names: Vec<_> = names.collect();
+            let functions = names.iter().map(|(name, file)| Candidate {
+                name,
+                symbol: None,
+                file: file.as_deref(),
+            });
+            filter.unmatched(functions).into_iter().for_each(|note| self.note(note));
         }
         if self.view.is_mine_only && !self.frames.ids().any(|id| self.frames[id].is_mine) {
             self.note("No code was taken for yours; say where it is with --mine=FOLDER.");
@@ -170,7 +180,7 @@ impl<'a> Analysis<'a> {
             return self.note("Stacks are inferred, as there is no companion file: a function's cost is split among the paths to its callers in proportion.");
         }
         let inferred = self.inferred_cost();
-        if inferred > 0 {
+        if inferred > self.totals[0] / 2000 {
             let (share, event) = (percent(inferred, self.totals[0]), &self.metrics.leading().name);
             self.note(format!("The stacks of {share} of {event} are inferred: the run kept none that deep or that many."));
         }

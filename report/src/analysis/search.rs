@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use emul_profile::{Spellings, is_outlined};
+
 use super::stacks::has_cost;
 use super::{Analysis, FrameId};
 use crate::Error;
@@ -11,20 +13,22 @@ use crate::text::shorten;
 const SUGGESTIONS: usize = 3;
 
 impl Analysis<'_> {
-    /// The costliest function of that name, or failing that with it as its last word, or failing
-    /// that with it anywhere in its name.
+    /// The costliest function of that name, or failing that with it as its last words, as another
+    /// spelling, or anywhere in its name.
     pub(crate) fn find_function(&self, wanted: &str) -> Result<FrameId, Error> {
         let inclusive = &self.functions().inclusive;
         let mut ran: Vec<_> =
             self.frames.ids().filter(|id| has_cost(inclusive.row(id.index()))).collect();
         ran.sort_by_key(|id| Reverse(inclusive.row(id.index())[0]));
-        let tests: [&dyn Fn(&str) -> bool; 3] =
-            [&|name| name == wanted, &|name| ends_a_path(name, wanted), &|name| {
-                name.contains(wanted)
-            }];
+        let name = |id| self.frames.name(id);
+        let tests: [&dyn Fn(FrameId) -> bool; 4] = [
+            &|id| name(id) == wanted,
+            &|id| ends_a_path(&name(id), wanted) && !is_outlined(&self.frames.symbol(id)),
+            &|id| Spellings::of(&self.frames.symbol(id)).iter().any(|it| it == wanted),
+            &|id| name(id).contains(wanted),
+        ];
         for test in tests {
-            let matches: Vec<FrameId> =
-                ran.iter().copied().filter(|&id| test(&self.frames.name(id))).collect();
+            let matches: Vec<FrameId> = ran.iter().copied().filter(|&id| test(id)).collect();
             if let [best, others @ ..] = &matches[..] {
                 if !others.is_empty() {
                     let (count, some) = (matches.len(), self.list(others));

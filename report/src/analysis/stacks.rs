@@ -85,12 +85,6 @@ impl Stacks {
         own
     }
 
-    /// From `node` up to the outermost frame.
-    pub(crate) fn path(&self, node: NodeId) -> impl Iterator<Item = &Node> {
-        let ids = std::iter::successors(Some(node), |&id| Some(self.nodes[id].parent));
-        ids.take_while(|&id| id != ROOT).map(|id| &self.nodes[id])
-    }
-
     /// Depth first through the nodes that `keep` and their parents pass, without the root.
     /// Siblings come in the order of `rank`.
     pub(crate) fn walk<Rank: Ord>(
@@ -161,18 +155,31 @@ impl Stacks {
         })
     }
 
-    /// Also joins each recursive call with the frame that it repeats.
-    pub(crate) fn without_recursion(&self, frames: &Frames) -> Stacks {
+    /// Joins a recursive call with the frame that it repeats, unless that would take a function off
+    /// its stack. A cycle is thus shown twice at most, and every function keeps its inclusive cost.
+    pub(crate) fn without_recursion(&self, frames: &Frames, keeps_lines: bool) -> Stacks {
         let is_outermost = self.outermost(|node| node.frame);
-        self.regroup(false, |new, parent, id| {
-            let frame = self.nodes[id].frame;
-            let ancestors = std::iter::successors(Some(parent), |&id| Some(new.node(id).parent));
+        // By new node, whether its function is nowhere above it.
+        let mut is_first = vec![true];
+        self.regroup(keeps_lines, |new, parent, id| {
+            let Node { frame, site, .. } = self.nodes[id];
             // Inlined helpers repeat along a stack without any recursion.
             let is_recursive = !is_outermost[id] && !frames[frame].is_inlined;
-            let mut ancestors = ancestors.take_while(|&id| is_recursive && id != ROOT);
-            let repeated = ancestors.find(|&id| new.node(id).frame == frame);
-            repeated.unwrap_or_else(|| new.child(parent, frame, Line::default()))
+            let above = |&at: &NodeId| (!is_first[at]).then(|| new.node(at).parent);
+            let mut ancestors = std::iter::successors(is_recursive.then_some(parent), above);
+            let repeated = ancestors.find(|&at| new.node(at).frame == frame);
+            let site = if keeps_lines { site } else { Line::default() };
+            let place = repeated.unwrap_or_else(|| new.child(parent, frame, site));
+            is_first.resize(is_first.len().max(place + 1), is_outermost[id]);
+            place
         })
+    }
+
+    /// By node, how many frames its stack has.
+    pub(crate) fn depths(&self) -> Vec<usize> {
+        let mut depths = vec![0; self.nodes.len()];
+        (1..depths.len()).for_each(|id| depths[id] = depths[self.nodes[id].parent] + 1);
+        depths
     }
 
     /// Which nodes are among about the `count` that matter most to any event. Their parents are too.

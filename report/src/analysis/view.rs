@@ -1,6 +1,6 @@
 //! The user's choices of what counts and whom it is charged to.
 
-use emul_profile::{Candidate, Filter};
+use emul_profile::{Candidate, Filter, Spellings};
 use regex_lite::Regex;
 
 use super::{FrameId, Frames};
@@ -44,9 +44,9 @@ impl View {
     /// Whether a function's cost is shown as its caller's.
     pub(super) fn folds(&self, frames: &Frames, frame: FrameId) -> bool {
         let is_excluded = |filter: &Filter| {
-            let file = frames.known(frames[frame].file);
+            let file = frames.file(frame);
             filter.excludes(Candidate {
-                name: &frames.name(frame),
+                name: &frames.symbol(frame),
                 symbol: None,
                 file: file.as_deref(),
             })
@@ -55,14 +55,15 @@ impl View {
     }
 }
 
-/// A regular expression that may match anywhere in a function's name.
+/// A regular expression that may match anywhere in any of a function's [`Spellings`].
 #[derive(Clone, Debug)]
 pub struct Pattern(Regex);
 
 impl Pattern {
     /// A name copied from a report matches too, whatever its brackets mean in an expression.
-    pub(crate) fn matches(&self, name: &str) -> bool {
-        self.0.is_match(name) || name == self.text()
+    pub(crate) fn matches(&self, frames: &Frames, frame: FrameId) -> bool {
+        let matches = |name: &str| self.0.is_match(name) || name == self.text();
+        matches(&frames.name(frame)) || Spellings::of(&frames.symbol(frame)).iter().any(matches)
     }
 
     pub(crate) fn text(&self) -> &str {

@@ -35,7 +35,7 @@ pub(super) fn bars(analysis: &Analysis, base: Option<&Analysis>, count: usize) -
         let twin = base
             .as_mut()
             .zip(parent)
-            .and_then(|(base, parent)| base.child(parent, &analysis.frames.name(frame)));
+            .and_then(|(base, parent)| base.child(parent, &analysis.frames.symbol(frame)));
         let base = base.as_ref().map(|base| match twin {
             Some(twin) => base.stacks.table().row(twin).to_vec(),
             None => vec![0; costs.len()],
@@ -56,7 +56,7 @@ struct Base {
 impl Base {
     fn new(base: &Analysis) -> Self {
         let mut names = Names::default();
-        let stable = base.frames.ids().map(|id| names.intern(stable_name(&base.frames.name(id))));
+        let stable = base.frames.ids().map(|id| names.intern(stable_name(&base.frames.symbol(id))));
         let stable: Vec<NameId> = stable.collect();
         let (tree, mut stacks) = (base.stacks(), Sums::new(base.metrics.width()));
         let mut rows = vec![stacks.add((usize::MAX, NameId::UNKNOWN), &[])];

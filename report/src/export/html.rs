@@ -189,7 +189,7 @@ impl<'a> Page<'a> {
         };
         let by_name = self.functions.iter().enumerate().rev();
         let by_name: FxHashMap<_, _> =
-            by_name.map(|(at, &id)| (stable_name(&analysis.frames.name(id)), at)).collect();
+            by_name.map(|(at, &id)| (stable_name(&analysis.frames.symbol(id)), at)).collect();
         let changes = costliest(diff.functions.iter().collect(), MAX_CHANGES, size)
             .into_iter()
             .map(|function| {

@@ -15,7 +15,7 @@ use emul_profile::Loaded;
 use crate::analysis::{Analysis, Grain};
 use crate::annotate::Search;
 use crate::metric::Metrics;
-use crate::text::printable;
+use crate::text::escape_markup;
 use crate::threads::Scaling;
 use crate::{Error, View};
 pub use arguments::remove_arguments;
@@ -113,10 +113,4 @@ fn note_differences(analysis: &Analysis, base: &Analysis) {
         analysis.note("Only one side has a companion file, so their stacks may not match.");
     }
     base.loaded.notes.iter().for_each(|note| analysis.note(note));
-}
-
-/// For text and attributes in HTML and SVG.
-fn escape_markup(text: &str) -> String {
-    let text = printable(text).replace('&', "&amp;");
-    text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

@@ -57,7 +57,8 @@ pub(super) fn export(loaded: &Loaded) -> Result<Export, Error> {
     if events.is_empty() {
         return Err(Error::NotMeasured("--timeline=yes"));
     }
-    let trace = json!({ "displayTimeUnit": "ns", "traceEvents": events });
+    let trace =
+        json!({ "displayTimeUnit": "ns", "traceEvents": events, "metadata": { "notes": notes } });
     Ok(Export { bytes: format!("{trace}\n").into(), notes })
 }
 

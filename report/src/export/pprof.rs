@@ -92,7 +92,9 @@ pub(super) fn render(analysis: &Analysis) -> Vec<u8> {
 
 impl Encoder<'_> {
     fn add_samples(&mut self) {
-        let stacks = abridge(self.analysis, self.analysis.stacks(), true);
+        let whole = self.analysis.stacks();
+        let abridged = abridge(self.analysis, whole, true);
+        let stacks = abridged.as_ref().unwrap_or(whole);
         let sites = stacks.nodes.iter().map(|node| match node.parent {
             ROOT => None,
             parent => Some(self.location(stacks.nodes[parent].frame, node.site)),

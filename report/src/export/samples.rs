@@ -6,43 +6,48 @@ use crate::analysis::stacks::{NodeId, ROOT, Stacks, Step, has_cost};
 use crate::analysis::{Analysis, FrameId, Line};
 use crate::text::{grouped, printable};
 
-/// Writing stacks out in full takes their number times their depth, so both are bounded.
-const MAX_NODES: usize = 100_000;
+/// Writing stacks out in full takes their number times their depth. Past this many frames in all,
+/// recursion is folded.
+const MAX_FRAMES: usize = 10_000_000;
+/// Only a chain of as many different functions is still deeper than this.
 const MAX_DEPTH: usize = 1000;
 
-/// Replaces the middle of the cheapest and deepest stacks by one frame. Every function keeps its
-/// own cost.
-pub(super) fn abridge(analysis: &Analysis, stacks: &Stacks, keeps_lines: bool) -> Stacks {
-    let is_costly = stacks.costliest(MAX_NODES);
-    // By node: its depth if it is kept, and where its nearest kept ancestor or itself went.
-    let mut kept = vec![(Some(0), ROOT); stacks.nodes.len()];
+/// Stacks that are small enough to write out, if these are not. Every function keeps its own cost,
+/// and above [`MAX_DEPTH`] its inclusive cost.
+pub(super) fn abridge(analysis: &Analysis, stacks: &Stacks, keeps_lines: bool) -> Option<Stacks> {
+    let depths = stacks.depths();
+    if stacks.samples.keys().iter().map(|&(node, _)| depths[node]).sum::<usize>() <= MAX_FRAMES {
+        return None;
+    }
+    analysis.note(
+        "To bound the file's size, the cycles of a recursion are in each stack twice at most.",
+    );
+    let folded = stacks.without_recursion(&analysis.frames, keeps_lines);
+    let depths = folded.depths();
+    // By node, where its last ancestor within the limit went.
+    let mut last_kept = vec![ROOT; folded.nodes.len()];
     let mut elided = 0u64;
-    let abridged = stacks.regroup(keeps_lines, |new, _, id| {
-        let node = stacks.nodes[id];
-        let (Some(depth), parent) = kept[node.parent] else {
-            (kept[id], elided) = (kept[node.parent], elided + 1);
-            let gap = new.child(kept[id].1, FrameId::ELIDED, Line::default());
-            return new.child(gap, node.frame, Line::default());
-        };
-        let place = new.child(parent, node.frame, node.site);
-        kept[id] = if is_costly[id] && depth < MAX_DEPTH {
-            (Some(depth + 1), place)
-        } else {
-            (None, parent)
-        };
-        place
+    let abridged = folded.regroup(keeps_lines, |new, parent, id| {
+        let node = folded.nodes[id];
+        if depths[id] <= MAX_DEPTH {
+            last_kept[id] = new.child(parent, node.frame, node.site);
+            return last_kept[id];
+        }
+        (last_kept[id], elided) = (last_kept[node.parent], elided + 1);
+        let gap = new.child(last_kept[id], FrameId::ELIDED, Line::default());
+        new.child(gap, node.frame, Line::default())
     });
     if elided > 0 {
         let (count, gap) = (grouped(elided), analysis.frames.name(FrameId::ELIDED));
-        analysis
-            .note(format!("The {count} cheapest or deepest stacks have {gap} for their middle."));
+        analysis.note(format!("The {count} deepest stacks have {gap} for their middle."));
     }
-    abridged
+    Some(abridged)
 }
 
 /// Visits each stack that has a cost, outermost frame first, in an order that depends on names only.
 fn for_each_stack(analysis: &Analysis, mut visit: impl FnMut(&[FrameId], u64)) {
-    let stacks = abridge(analysis, &analysis.stacks().without_sites(), false);
+    let stacks = analysis.stacks().without_sites();
+    let stacks = abridge(analysis, &stacks, false).unwrap_or(stacks);
     let (own, frames, mut path) = (stacks.own(), &analysis.frames, Vec::new());
     let name = |id: NodeId| frames.names.bytes(frames[stacks.nodes[id].frame].name);
     for step in stacks.walk(|id| has_cost(stacks.inclusive.row(id)), name) {
@@ -82,17 +87,20 @@ pub(super) fn speedscope(analysis: &Analysis) -> String {
         None => json!({ "name": frames.name(id) }),
     });
     let guessed = if analysis.has_true_stacks() { "" } else { " (inferred stacks)" };
+    let partial = if analysis.loaded.lost().next().is_some() { " (partial)" } else { "" };
     let command = &analysis.loaded.profile.header.command;
-    let name = json!(format!("{} of {command}{guessed}", analysis.metrics.leading().name));
+    let name = json!(format!("{} of {command}{guessed}{partial}", analysis.metrics.leading().name));
     format!(
         concat!(
             r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"emul","#,
+            r#""notes":{notes},"#,
             r#""name":{name},"shared":{{"frames":{frames}}},"profiles":[{{"type":"sampled","#,
             r#""name":{name},"unit":"none","startValue":0,"endValue":{total},"#,
             r#""weights":{weights},"samples":[{samples}]}}]}}"#,
             "\n"
         ),
         name = name,
+        notes = json!(analysis.notes()),
         frames = described.collect::<Value>(),
         total = analysis.shown_totals()[0],
         weights = json!(weights),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use emul_profile::measurements::{CallTotals, Decade, MeasuredCalls, Transfers};
-use emul_profile::{Loaded, Measurements};
+use emul_profile::{Loaded, Measurements, display_name};
 use serde_json::{Value, json};
 
 use super::{duration, indented, measured, power_of_ten, totals_by};
@@ -156,7 +156,7 @@ impl<'a> Cause<'a> {
             .iter()
             .map(|(&size, it)| format!("{} in {}", grouped(it.calls), power_of_ten(size)));
         vec![
-            (&self.first.user_function).into(),
+            display_name(&self.first.user_function, None).into(),
             (&self.first.library_call).into(),
             (&self.first.system_call).into(),
             grouped(self.totals.calls).into(),

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::Loaded;
 use emul_profile::measurements::SystemCalls;
+use emul_profile::{Loaded, display_name};
 use serde_json::{Value, json};
 
 use super::{duration, measured, more};
@@ -74,7 +74,8 @@ impl<'a> SyscallsReport<'a> {
                 top.map(|top| top + count.min(top)),
             ));
         }
-        let rows = self.totals_by(|row| vec![row.name.clone(), row.caller.clone()]);
+        let rows =
+            self.totals_by(|row| vec![row.name.clone(), display_name(&row.caller, None).into()]);
         sections.push(section(
             "By calling function",
             &[call, Column::function("Function")],

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use emul_profile::model::{Context, FunctionId, Origin};
-use emul_profile::{Profile, evaluate};
+use emul_profile::{Profile, display_name, evaluate};
 
 /// For MPI's code where the call that it serves is not known.
 const INSIDE_MPI: &str = "(inside MPI)";
@@ -136,6 +136,6 @@ fn label(function: &str, object: &str) -> (Kind, String) {
         Some(_) => (Kind::OtherMpi, unprefixed.into()),
         None if is_library && lower_case.contains("progress") => (Kind::Waiting, INSIDE_MPI.into()),
         None if is_library => (Kind::OtherMpi, INSIDE_MPI.into()),
-        None => (Kind::Work, function.into()),
+        None => (Kind::Work, display_name(function, None).into()),
     }
 }

@@ -5,6 +5,7 @@
 mod breakdown;
 mod json;
 mod neighbours;
+mod route;
 mod text;
 mod tree;
 

@@ -1,6 +1,6 @@
 //! A report for the terminal.
 
-use super::{Grouping, Kind, Listing, Options, Row, Subject, tree};
+use super::{Grouping, Kind, Listing, Options, Row, Subject, route, tree};
 use crate::analysis::{Analysis, FrameId};
 use crate::text::{Cell, Column, Style, Terminal, TextTable, compact, grouped, percent, shorten};
 
@@ -146,20 +146,14 @@ fn name_cells(analysis: &Analysis, subject: Subject, branch: String) -> Vec<Cell
 
 /// How the costliest function is reached, where that is known and not guessed.
 fn hottest_stack(analysis: &Analysis, listing: &Listing, terminal: Terminal) -> Option<String> {
-    /// How many of the innermost frames are named.
-    const SHOWN: usize = 8;
     let row = listing.rows.first().filter(|_| analysis.has_true_stacks())?;
     let (Subject::Function(function, _), Some(own)) = (row.subject, &row.exclusive) else {
         return None;
     };
-    let (path, cost) = tree::hottest_stack(analysis, function)?;
-    let frames = &analysis.frames;
-    let from = path.iter().position(|&id| frames[id].is_mine).unwrap_or(0);
-    let from = from.max(path.len().saturating_sub(SHOWN));
-    let name = |&id: &FrameId| shorten(&frames.name(id), 32);
-    let callers: Vec<String> = path[from..path.len() - 1].iter().map(name).collect();
+    let (callers, cost) = route::costliest(analysis, function)?;
+    let name = |&id: &FrameId| shorten(&analysis.frames.name(id), 32);
+    let callers: Vec<String> = callers.iter().map(name).collect();
     let (share, function) = (percent(cost, own[0]), name(&function));
     let text = format!("{share} of {function} is under {}", callers.join(" > "));
-    (!callers.is_empty() && cost > 0)
-        .then(|| format!("\n{}", terminal.paragraph(Style::Plain, &text)))
+    (cost > 0).then(|| format!("\n{}", terminal.paragraph(Style::Plain, &text)))
 }

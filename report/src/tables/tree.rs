@@ -1,13 +1,13 @@
-//! The call tree from the top down, with each recursion folded into its first frames.
+//! The call tree from the top down, with each recursion folded once it has come round.
 
 use std::cmp::Reverse;
 
 use super::{Listing, Row, Subject};
 use crate::analysis::stacks::{NodeId, Step};
-use crate::analysis::{Analysis, FrameId, Line};
+use crate::analysis::{Analysis, Line};
 
 pub(super) fn list(analysis: &Analysis, least_percent: f64, top: Option<usize>) -> Listing {
-    let stacks = analysis.stacks().without_recursion(&analysis.frames);
+    let stacks = analysis.stacks().without_recursion(&analysis.frames, false);
     let (own, cost) = (stacks.own(), |id: NodeId| stacks.inclusive.row(id)[0]);
     let mut least = ((analysis.totals[0] as f64 * least_percent / 100.0) as u64).max(1);
     let mut costs: Vec<u64> = (1..stacks.nodes.len()).map(cost).filter(|&c| c >= least).collect();
@@ -36,16 +36,6 @@ pub(super) fn list(analysis: &Analysis, least_percent: f64, top: Option<usize>) 
     }
     rows.truncate(top.unwrap_or(usize::MAX));
     Listing { about: None, omitted: costs.len() - rows.len(), rows }
-}
-
-/// The stack on which a function has most of its own cost, from the top, and that cost.
-pub(super) fn hottest_stack(analysis: &Analysis, function: FrameId) -> Option<(Vec<FrameId>, u64)> {
-    let stacks = analysis.stacks().without_recursion(&analysis.frames);
-    let samples = stacks.samples.iter().filter(|((id, _), _)| stacks.nodes[*id].frame == function);
-    let (&(node, _), costs) = samples.max_by_key(|(_, costs)| costs[0])?;
-    let mut path: Vec<FrameId> = stacks.path(node).map(|node| node.frame).collect();
-    path.reverse();
-    Some((path, costs[0]))
 }
 
 /// The lines that join each row to its parent. An only child is not indented, so that long chains

@@ -5,10 +5,11 @@ mod shorten;
 mod table;
 mod terminal;
 
-pub use numbers::{compact, counted, grouped, percent, signed, signed_percent};
+pub use emul_profile::text::{escape_markup, grouped, printable};
+pub use numbers::{compact, counted, percent, signed, signed_percent};
 pub use shorten::shorten;
 pub use table::{Cell, Column, TextTable};
-pub use terminal::{Style, Terminal, printable};
+pub use terminal::{Style, Terminal};
 
 pub(crate) fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}\n")).collect()

@@ -1,11 +1,6 @@
 //! Numbers as people read them.
 
-/// `1,234,567`.
-pub fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
-}
+use emul_profile::text::grouped;
 
 /// `1 core` or `2 cores`.
 pub fn counted(number: u64, noun: &str) -> String {

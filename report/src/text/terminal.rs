@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::env;
 use std::io::{IsTerminal, stdout};
 
+use emul_profile::text::printable;
 use unicode_width::UnicodeWidthStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,17 +91,4 @@ impl Terminal {
         let notes: String = notes.collect();
         if notes.is_empty() { notes } else { format!("\n{notes}") }
     }
-}
-
-/// Spells out control characters, those that reorder text, and those that XML forbids.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let spell = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(spell).collect()
 }

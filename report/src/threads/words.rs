@@ -1,7 +1,7 @@
 //! How sites, objects and threads are put into words.
 
 use emul_profile::measurements::{CodeSite, DataObject, Storage};
-use emul_profile::plain_name;
+use emul_profile::{display_name, plain_name};
 use serde_json::{Value, json};
 
 use crate::text::shorten;
@@ -11,6 +11,7 @@ const NAME_WIDTH: usize = 48;
 pub(crate) fn function(name: &str) -> String {
     let name = name.split(" [clone .").next().unwrap_or(name);
     let name = name.split("._omp_fn.").next().unwrap_or(name);
+    let name = &*display_name(name, None);
     // Only a C++ function's name ends in its parameters.
     let has_signature = name.trim_end_matches(" const").ends_with(')');
     shorten(if has_signature { plain_name(name) } else { name }, NAME_WIDTH)

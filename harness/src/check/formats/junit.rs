@@ -1,6 +1,6 @@
 //! For the test page of a CI system: a test case for each benchmark.
 
-use emul_report::text::{Terminal, printable};
+use emul_report::text::{Terminal, escape_markup};
 
 use super::{table, wording};
 use crate::check::comparison::Verdict;
@@ -24,11 +24,12 @@ pub(super) fn render(outcome: &Outcome) -> String {
 
 fn case(bench: &BenchOutcome) -> String {
     let details = table::details(bench, Terminal { width: None, has_colour: false });
-    let details: String = details.trim_start().lines().map(|line| escaped(line) + "\n").collect();
+    let details: String =
+        details.trim_start().lines().map(|line| escape_markup(line) + "\n").collect();
     let regressions: Vec<_> =
         bench.with_verdict(Verdict::Regressed).map(wording::regression).collect();
     let element = |name, message: &str| {
-        format!("      <{name} message=\"{}\">{details}</{name}>\n", escaped(message))
+        format!("      <{name} message=\"{}\">{details}</{name}>\n", escape_markup(message))
     };
     let finding = match &bench.failure {
         Some(failure) => element("error", &failure.cause),
@@ -36,11 +37,6 @@ fn case(bench: &BenchOutcome) -> String {
         None if !details.is_empty() => format!("      <system-out>{details}</system-out>\n"),
         None => String::new(),
     };
-    let name = escaped(&bench.name);
+    let name = escape_markup(&bench.name);
     format!("    <testcase classname=\"emul\" name=\"{name}\">\n{finding}    </testcase>\n")
-}
-
-fn escaped(text: &str) -> String {
-    let text = printable(text).replace('&', "&amp;");
-    text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

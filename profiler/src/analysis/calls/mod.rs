@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{CodeEvent, Guest, ProcessEvent, ThreadId, ToolEvent};
-use emul_profile::companion::{CallTotals, Decade, MeasuredCalls};
+use emul_profile::measurements::{CallTotals, Decade, MeasuredCalls};
 use emul_profile::{Spellings, is_clone, stable_name};
 use rustc_hash::FxHashMap;
 
@@ -128,7 +128,7 @@ impl Analysis for CallMeter {
 
     fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
         if let Some(companion) = &mut part.companion {
-            companion.measured_calls = self.take(dump.code);
+            companion.measurements.measured_calls = self.take(dump.code);
         }
     }
 }
@@ -213,12 +213,6 @@ impl CallMeter {
         if let Some((observer, call)) = probe.observer.zip(call) {
             observer(&call, &mut self.knowledge);
         }
-    }
-
-    /// The outermost measured call that a thread is in, and its caller.
-    pub(super) fn outermost(&self, thread: ThreadId) -> Option<(FunctionId, FunctionId)> {
-        let open = self.threads.get(&thread)?.open.iter();
-        open.filter(|call| call.name.is_some()).find_map(|call| Some((call.function, call.caller?)))
     }
 
     /// The name that a function is measured under.

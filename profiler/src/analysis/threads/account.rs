@@ -2,7 +2,7 @@
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{Activity, Guest, GuestAddr, LockChange, Observation, Place, ThreadId};
-use emul_profile::companion::{Study, ThreadTime};
+use emul_profile::measurements::{Study, ThreadTime};
 use rustc_hash::FxHashMap;
 
 use super::lines::{Lines, Touch};
@@ -23,7 +23,6 @@ const BETWEEN_WAITS: u64 = 1000;
 /// Code is serial if less than one part in this many of it runs beside other threads.
 const BESIDE_OTHERS: u64 = 50;
 const SAMPLED_PLACES: usize = 48;
-const BUSIEST_SITES: usize = 8;
 
 /// What the summary says.
 #[derive(Clone, Copy, Debug)]
@@ -345,7 +344,7 @@ impl Account {
                     lead: thread.lead,
                     is_in_openmp_team: thread.is_in_team,
                     created_at: thread.created_at.map(|place| namer.site(place)),
-                    busiest: namer.sites(&samples, BUSIEST_SITES),
+                    busiest: namer.sites(&samples),
                 })
             });
         Study {
@@ -357,7 +356,7 @@ impl Account {
             locks: self.locks.describe(&explained.at_locks, namer),
             sharing: self.lines.take(namer),
             serial: self.serial.values().sum(),
-            serial_sites: namer.sites(&busiest(&self.serial), BUSIEST_SITES),
+            serial_sites: namer.sites(&busiest(&self.serial)),
             timeline: self
                 .timeline
                 .as_ref()

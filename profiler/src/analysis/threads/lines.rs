@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use emul_emulator::Place;
-use emul_profile::companion::{LineUse, SharedLine, Sharing, WaitKind};
+use emul_profile::measurements::{LineUse, SharedLine, Sharing, WaitKind};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::largest;

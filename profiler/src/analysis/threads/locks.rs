@@ -6,18 +6,17 @@
 use std::collections::BTreeMap;
 
 use emul_emulator::{LockChange, Place};
-use emul_profile::companion::ContendedLock;
+use emul_profile::measurements::{ContendedLock, Stack};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::largest;
-use crate::analysis::objects::Block;
+use crate::analysis::objects::{Block, Owner};
 use crate::analysis::sites::Namer;
 
 /// Further locks are counted only from the first wait for them.
 const MOST_LOCKS: usize = 1 << 18;
 /// A thread that seems to hold more has released some by plain stores.
 const MOST_HELD: usize = 16;
-const SITES_PER_LOCK: usize = 5;
 
 #[derive(Default)]
 struct Lock {
@@ -101,25 +100,28 @@ impl Locks {
             let Some(block) = self.0[&address].block else { continue };
             let places = waits.iter().map(|wait| (wait.place, wait.count));
             let frame = namer.site(largest(places, 1)[0].0).frames.into_iter().next();
-            groups.entry((namer.object(block.owner), frame)).or_default().push((address, waits));
+            let mut object = namer.object(block.owner);
+            object.allocated_at.iter_mut().for_each(|site| site.stack = Stack::default());
+            groups.entry((object, frame)).or_default().push((address, waits));
         }
-        let group = |((object, _), members): (_, Vec<(u64, Vec<&LockWait>)>)| {
+        let group = |(_, members): (_, Vec<(u64, Vec<&LockWait>)>)| {
             let locks = || members.iter().map(|(address, _)| &self.0[address]);
             let waits = || members.iter().flat_map(|(_, waits)| waits);
             let acquisitions = locks().map(|lock| lock.acquisitions).sum();
             let sees_releases = locks().map(|lock| lock.releases).sum::<u64>() * 2 > acquisitions;
             let places: Vec<_> = waits().map(|wait| (wait.place, wait.cycles)).collect();
             let address = members[0].0;
+            let block = self.0[&address].block;
             ContendedLock {
-                object,
-                offset: self.0[&address].block.map_or(0, |block| address - block.start),
+                object: namer.object(block.map_or(Owner::Unknown, |block| block.owner)),
+                offset: block.map_or(0, |block| address - block.start),
                 locks: members.len() as u64,
                 threads: largest(waits().map(|it| (it.thread, 0)), usize::MAX).len() as u32,
                 acquisitions,
                 waits: waits().map(|wait| wait.count).sum(),
                 waiting: waits().map(|wait| wait.cycles).sum(),
                 holding: sees_releases.then(|| locks().map(|lock| lock.holding).sum()),
-                sites: namer.sites(&places, SITES_PER_LOCK),
+                sites: namer.sites(&places),
             }
         };
         let mut locks: Vec<_> = groups.into_iter().map(group).collect();

@@ -90,8 +90,11 @@ impl Analysis for Threads {
         if let (Some(companion), Some(tree), true) =
             (&mut part.companion, dump.call_tree, dump.concludes)
         {
-            let command = &part.profile.header.command;
-            companion.studies.push(self.account.named(command, &mut Namer::new(tree, dump.code)));
+            let command = &part.flat.header.command;
+            companion
+                .measurements
+                .studies
+                .push(self.account.named(command, &mut Namer::new(tree, dump.code)));
         }
     }
 }

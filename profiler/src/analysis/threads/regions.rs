@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use emul_callgraph::FunctionId;
 use emul_emulator::Place;
-use emul_profile::companion::{CodeSite, ParallelRegion};
+use emul_profile::measurements::ParallelRegion;
 
 use crate::analysis::sites::Namer;
 
@@ -129,12 +129,7 @@ impl Regions {
     pub(super) fn describe(&self, namer: &mut Namer) -> Vec<ParallelRegion> {
         namer.prepare(self.all.iter().map(|region| region.place));
         let describe = |region: &Region| {
-            let mut site = CodeSite { callee: String::new(), ..namer.site(region.place) };
-            // The call may be put down to any line, but the body begins at the directive.
-            if let Some((frame, first)) = site.frames.first_mut().zip(namer.first_line(region.body))
-            {
-                (frame.file, frame.line) = (first.file, first.line);
-            }
+            let site = namer.region(region.place, region.body);
             let work = region.work.iter().map(|(&thread, &work)| (thread, work)).collect();
             ParallelRegion { site, work, ..region.totals.clone() }
         };

@@ -1,7 +1,7 @@
 //! The functions of threading runtimes that matter, by their exported names.
 
 use emul_callgraph::FunctionId;
-use emul_profile::companion::WaitKind;
+use emul_profile::measurements::WaitKind;
 
 use crate::analysis::openmp::Fork;
 use crate::code::Code;

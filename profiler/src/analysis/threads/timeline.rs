@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use emul_callgraph::{ContextId, FunctionId};
-use emul_profile::companion::{Timeline, TimelineSpan, Track};
+use emul_profile::measurements::{Timeline, TimelineSpan, Track};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::sites::Namer;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use emul_emulator::{Activity, GuestAddr, Place};
-use emul_profile::companion::{CodeSite, ParallelRegion, WaitKind, Waits};
+use emul_profile::measurements::{CodeSite, ParallelRegion, WaitKind, Waits};
 use rustc_hash::FxHashMap;
 
 use super::locks::{LockWait, Locks};
@@ -111,7 +111,7 @@ impl WaitTable {
                 true => kind.name().to_owned(),
                 false => format!("{} at {}", kind.name(), site.position()),
             });
-            let key = (thread, kind, site.frames.first().cloned());
+            let key = (thread, kind, site.stack.clone());
             let row = rows.entry(key).or_insert(Waits {
                 thread,
                 kind,

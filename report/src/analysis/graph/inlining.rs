@@ -48,7 +48,8 @@ pub(super) fn resolve(
     let line = |file: NameId, number| Line { file: names[file.index()], number };
     let functions = profile.functions.iter().map(|function| {
         let object = profile.objects[function.object.index()].path;
-        frames.function([function.name, object, function.file].map(|name| names[name.index()]))
+        let start = line(function.file, function.start.1);
+        frames.function(names[function.name.index()], names[object.index()], start)
     });
     let functions: Vec<FrameId> = functions.collect();
     frames.mark_repeated(&functions);
@@ -127,7 +128,7 @@ fn frame_of(instance: &Instance, frames: &mut Frames) -> FrameId {
         }
         _ => instance.callee,
     };
-    frames.inlined(name, frames[enclosing].object)
+    frames.inlined(name, frames[enclosing].object, instance.site.file)
 }
 
 fn decide(

@@ -82,19 +82,16 @@ fn every_view_adds_up_and_nothing_exceeds_the_total() {
 }
 
 #[test]
-fn recursive_functions_appear_once() {
+fn recursive_functions_appear_once_in_a_table_and_twice_at_most_in_a_tree() {
     let dir = profiled_expr();
-    for words in ["report out --mine", "report out --mine --tree --focus big_input"] {
+    // The last function of the cycle is not repeated: by then its stack has them all.
+    let tree = "report out --mine --tree --focus big_input";
+    for (words, counts) in [("report out --mine", [1, 1, 1]), (tree, [2, 2, 1])] {
         let report = json(&dir, words);
         let names: Vec<_> =
             rows(&report).iter().filter_map(|row| row["function"].as_str()).collect();
-        for name in ["sum", "product", "factor"] {
-            assert_eq!(
-                names.iter().filter(|it| it.contains(name)).count(),
-                1,
-                "{words}: {names:?}"
-            );
-        }
+        let count = |name| names.iter().filter(|it| it.contains(name)).count();
+        assert_eq!(["sum", "product", "factor"].map(count), counts, "{words}: {names:?}");
     }
 }
 

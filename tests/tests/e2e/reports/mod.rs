@@ -5,7 +5,9 @@ mod compare;
 mod diagnosis;
 mod exports;
 mod other_tools;
+mod ownership;
 mod page;
+mod stacks;
 mod threads;
 mod valgrind_files;
 
