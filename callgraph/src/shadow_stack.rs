@@ -166,6 +166,16 @@ impl ShadowStack {
         self.top().return_slot()
     }
 
+    /// Has generated code leave the top frame's return to the slow path, as it does a hooked one's.
+    /// A frame that a tail call opens on top of it inherits that.
+    pub fn watch_return(&mut self) {
+        self.frames[self.depth].stack_pointer |= HOOKED;
+    }
+
+    pub fn is_return_watched(&self) -> bool {
+        self.top().stack_pointer & HOOKED != 0
+    }
+
     /// Whether a return from the top frame leaves any.
     #[inline]
     pub fn has_caller(&self) -> bool {

@@ -52,6 +52,10 @@ impl CodeOracle for WithAllocators<'_> {
         self.tool.traits(function)
     }
 
+    fn inlined_copy_at(&mut self, address: GuestAddr) -> crate::CopySpan {
+        self.tool.inlined_copy_at(address)
+    }
+
     fn function_name(&mut self, address: GuestAddr) -> String {
         self.tool.function_name(address)
     }

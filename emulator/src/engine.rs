@@ -52,7 +52,8 @@ pub(crate) enum Outcome {
     Stop(Stop),
     /// The guest has made a transfer that the call graph has not yet followed.
     Transfer(Transfer),
-    /// The call graph has followed a transfer that closed hooked frames, or opened this one.
+    /// The call graph has followed a transfer that closed hooked frames, or opened this one. Or
+    /// control may have crossed the edge of an inlined copy.
     #[cfg(feature = "unicorn")]
     Hooked(Option<crate::CodeEvent>),
     /// The program counter is past the request.

@@ -7,6 +7,7 @@ mod architecture;
 mod counts;
 mod engine;
 mod host_cpu;
+mod inlined;
 #[cfg(test)]
 mod layers;
 mod linux;
@@ -40,5 +41,6 @@ pub use plan::{CallPlan, Optimisation, Plan};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use session::run;
 pub use tool::{
-    CodeEvent, CodeOracle, ExecPlan, Guest, GuestControl, JumpKind, ObjectId, Tool, ToolEvent,
+    CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest, GuestControl, JumpKind, ObjectId,
+    Tool, ToolEvent,
 };

@@ -39,6 +39,8 @@ pub struct CallPlan {
     pub stacks: bool,
     /// Recursion deeper than this is folded, where that loses no call.
     pub depth_limit: Option<u32>,
+    /// Follow threads through the code that [`crate::CodeOracle::inlined_copy_at`] marks.
+    pub inlined_copies: bool,
 }
 
 /// A step that makes a run faster and changes no count. Tests turn each off and compare.
@@ -81,6 +83,10 @@ impl Optimisation {
 impl Plan {
     pub(crate) fn uses(&self, optimisation: Optimisation) -> bool {
         !self.disabled.contains(&optimisation)
+    }
+
+    pub(crate) fn watches_inlined_copies(&self) -> bool {
+        self.calls.is_some_and(|calls| calls.inlined_copies)
     }
 
     /// The events that are constants of a block, Ir first, and then those that vary.

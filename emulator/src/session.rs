@@ -10,6 +10,7 @@ use emul_callgraph::{FunctionId, Site};
 
 use crate::allocators::WithAllocators;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::inlined::InlinedCopies;
 use crate::linux::{self, AddressSpace, Executor};
 use crate::meter::{Meter, Position, Transfer};
 use crate::native::NativeEngine;
@@ -32,6 +33,7 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
     let oracle = WithAllocators::new(tool);
     let mut session = Session {
         engine,
+        copies: InlinedCopies::default(),
         meter,
         oracle,
         observations: Vec::new(),
@@ -59,6 +61,7 @@ fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, 
 struct Session<'t> {
     engine: Box<dyn Engine>,
     meter: Meter,
+    copies: InlinedCopies,
     oracle: WithAllocators<'t>,
     /// An empty buffer, to swap for the meter's.
     observations: Vec<Observation>,
@@ -137,12 +140,16 @@ impl Executor for Session<'_> {
                     position(registers),
                     &mut self.oracle,
                 );
+                self.copies.interrupted(&self.meter);
             }
             ProcessEvent::SignalReturned if self.meter.tracks_calls() => {
                 self.meter.leave_handler(position(registers), memory);
             }
             ProcessEvent::ThreadEnded => self.meter.calls_mut().close_frames(),
-            ProcessEvent::Forked => self.meter.end_other_threads(),
+            ProcessEvent::Forked => {
+                self.meter.end_other_threads();
+                self.copies.retain(|id| id == thread);
+            }
             ProcessEvent::Ending(_) | ProcessEvent::Replacing { .. } => {
                 self.meter.finish_line_use()
             }
@@ -156,6 +163,7 @@ impl Executor for Session<'_> {
         self.report_hooks(entered, registers, memory);
         if matches!(event, ProcessEvent::ThreadEnded) {
             self.meter.end_thread();
+            self.copies.retain(|id| id != thread);
         }
     }
 
@@ -174,6 +182,12 @@ impl Session<'_> {
         loop {
             if self.meter.tracks_calls() {
                 self.meter.ensure_frame(position(registers), &mut self.oracle);
+            }
+            if self.meter.plan().watches_inlined_copies() {
+                let pc = registers.program_counter();
+                if let Some(event) = self.copies.update(pc, &mut self.meter, &mut self.oracle) {
+                    self.tell(ToolEvent::Code(event), registers, memory);
+                }
             }
             let until = self.meter.next_sample().map_or(budget.until, |it| it.min(budget.until));
             let mut context = RunContext { meter: &mut self.meter, tool: &mut self.oracle, memory };

@@ -30,6 +30,11 @@ pub trait CodeOracle {
     /// The name of the function that holds an instruction, for a message.
     fn function_name(&mut self, address: GuestAddr) -> String;
 
+    /// Whether `address` is in an inlined copy of a function that the tool watches.
+    fn inlined_copy_at(&mut self, _address: GuestAddr) -> CopySpan {
+        CopySpan { mark: CopyMark::NONE, length: u64::MAX }
+    }
+
     /// Where `address` is in `function`, if that is an allocator whose calls are to be observed: one
     /// that takes a size, and returns the block.
     fn allocator_part(
@@ -39,6 +44,21 @@ pub trait CodeOracle {
     ) -> Option<AllocatorPart> {
         None
     }
+}
+
+/// The tool's own number for the watched functions that some inlined code is part of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CopyMark(pub u32);
+
+impl CopyMark {
+    pub const NONE: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CopySpan {
+    pub mark: CopyMark,
+    /// For how many bytes the mark stays the same.
+    pub length: u64,
 }
 
 pub trait Tool: CodeOracle {
@@ -77,6 +97,11 @@ pub enum CodeEvent {
     Entered { function: FunctionId, outermost: bool },
     /// Its frame has closed: by a return, or else by unwinding.
     Left { function: FunctionId, outermost: bool, returned: bool },
+    /// The thread is about to run inlined code with this mark. `outermost` says that it was inside no
+    /// copy before. The mark is `NONE` if it is back in a call that a copy has made.
+    EnteredCopy { mark: CopyMark, outermost: bool },
+    /// It is inside no copy any more, nor in any call that one has made.
+    LeftCopies,
 }
 
 pub enum ExecPlan {

@@ -1,6 +1,7 @@
 //! Which functions the user's patterns pick out, and for what.
 
 use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_emulator::CopyMark;
 use emul_profile::{Filter, Spellings};
 use emul_symbols::SectionKind;
 use rustc_hash::FxHashMap;
@@ -170,6 +171,23 @@ impl Selection {
         }
     }
 
+    /// Each `--region` rule with the bit that marks its inlined copies. Any after the 32nd share one.
+    fn regions(&self) -> impl Iterator<Item = (usize, CopyMark)> {
+        let rules = (0..self.rules.len()).filter(|&rule| self.rules[rule].effect == Effect::Region);
+        rules.zip((0..).map(|number: u32| CopyMark(1 << number.min(u32::BITS - 1))))
+    }
+
+    /// The mark of an inlined function of this name.
+    pub(crate) fn copy_mark(&self, name: &str) -> CopyMark {
+        let matching = self.regions().filter(|&(rule, _)| self.rules[rule].matches(name));
+        CopyMark(matching.fold(0, |bits, (_, mark)| bits | mark.0))
+    }
+
+    pub(crate) fn note_entered_copy(&self, entered: CopyMark, processes: &ProcessTree) {
+        let matching = self.regions().filter(|(_, mark)| mark.0 & entered.0 != 0);
+        matching.for_each(|(rule, _)| processes.mark_matched(rule));
+    }
+
     pub(crate) fn has(&self, function: FunctionId, effect: Effect) -> bool {
         self.hooks_of(function).iter().any(|&rule| self.rules[rule].effect == effect)
     }
@@ -188,10 +206,16 @@ impl Selection {
         let rules =
             self.rules.iter().enumerate().filter(|&(index, _)| !processes.has_matched(index));
         let unmatched: Vec<_> =
-            rules.filter_map(|(_, it)| Some((it, it.effect.option()?))).collect();
+            rules.filter_map(|(index, it)| Some((index, it, it.effect.option()?))).collect();
         let names = if unmatched.is_empty() { Vec::new() } else { code.all_function_names() };
-        let warning = |(rule, option): (&Rule, String)| {
-            format!("{option}={} {}", rule.pattern, explain_no_match(rule, &names, code))
+        let warning = |(index, rule, option): (usize, &Rule, String)| {
+            let is_inlined =
+                self.regions().any(|(it, mark)| it == index && code.has_inlined_copy(mark));
+            format!(
+                "{option}={} {}",
+                rule.pattern,
+                explain_no_match(rule, is_inlined, &names, code)
+            )
         };
         let has_matched = |rule| processes.has_matched(self.rules.len() + rule);
         let of_filter = filter.into_iter().flat_map(|filter| filter.complaints(has_matched));
@@ -199,7 +223,10 @@ impl Selection {
     }
 }
 
-fn explain_no_match(rule: &Rule, names: &[String], code: &Code) -> String {
+fn explain_no_match(rule: &Rule, is_inlined: bool, names: &[String], code: &Code) -> String {
+    if is_inlined {
+        return "matches an inlined function, but that never ran".into();
+    }
     if let Some(late) =
         code.binaries.generated.names().functions().iter().find(|it| rule.matches(&it.name))
     {
@@ -214,6 +241,9 @@ fn explain_no_match(rule: &Rule, names: &[String], code: &Code) -> String {
         );
     }
     match &rule.pattern.nearest(names.iter().map(String::as_str))[..] {
+        [] if rule.effect == Effect::Region => {
+            "matched no function; an inlined one needs debug information".into()
+        }
         [] => "matched no function; an inlined one cannot be matched".into(),
         nearest => format!("matched no function; the nearest names are: {}", nearest.join("; ")),
     }

@@ -217,6 +217,7 @@ impl Settings {
             separate_threads: graph.separate_threads,
             stacks: self.dialect == Dialect::Emul,
             depth_limit: graph.depth_limit,
+            inlined_copies: !collection.regions.is_empty(),
         };
         Plan {
             instrument_at_start: collection.instrument_at_start && self.tool != ToolKind::None,

@@ -233,6 +233,15 @@ impl Object {
         }
     }
 
+    /// The code of every inlined call for whose function `choose` gives a value. It is given a
+    /// linkage name where there is one. This reads all of `.debug_info`.
+    pub fn inlined_copies<T: Copy>(
+        &self,
+        mut choose: impl FnMut(&str) -> Option<T>,
+    ) -> Vec<(Range<u64>, T)> {
+        self.any_debug_info().map_or_else(Vec::new, |info| info.inlined_copies(&mut choose))
+    }
+
     /// Those of `addresses`, which must ascend, that are in no compilation unit. This reads no
     /// line table.
     pub fn without_debug_info(&self, addresses: &[u64]) -> Vec<u64> {
@@ -246,7 +255,11 @@ impl Object {
 
     fn debug_info(&self, addresses: &[u64]) -> Option<DebugInfo<'_>> {
         debug_assert!(addresses.is_sorted());
-        if addresses.is_empty() || self.was_overwritten() {
+        if addresses.is_empty() { None } else { self.any_debug_info() }
+    }
+
+    fn any_debug_info(&self) -> Option<DebugInfo<'_>> {
+        if self.was_overwritten() {
             return None;
         }
         let image = self.files().debug.unwrap_or(&self.image);

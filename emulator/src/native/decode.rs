@@ -103,6 +103,8 @@ pub(super) enum End {
 #[derive(Default)]
 pub(super) struct BasicBlock {
     pub instructions: Vec<GuestInstruction>,
+    /// Those that follow, if it has been cut at the edge of an inlined copy. They bear on its price.
+    pub cut_off: Vec<GuestInstruction>,
     pub bytes: Vec<u8>,
     /// Whether its bytes can change without notice.
     pub volatile: bool,
@@ -111,6 +113,13 @@ pub(super) struct BasicBlock {
 impl BasicBlock {
     pub(super) fn last(&self) -> &GuestInstruction {
         self.instructions.last().expect("a block is never empty")
+    }
+
+    /// Keeps the instructions that start in the first `length` bytes, and gives how it then ends.
+    pub(super) fn cut(&mut self, length: u64, end: End) -> End {
+        let kept = self.instructions.partition_point(|it| u64::from(it.offset) < length);
+        self.cut_off.extend(self.instructions.drain(kept..));
+        if self.cut_off.is_empty() { end } else { End::Falls }
     }
 
     pub(super) fn bytes_of(&self, instruction: &GuestInstruction) -> &[u8] {
@@ -148,6 +157,7 @@ impl BlockDecoder {
         block: &mut BasicBlock,
     ) -> Result<End, Reason> {
         block.instructions.clear();
+        block.cut_off.clear();
         block.bytes.clear();
         block.volatile = false;
         let mut offset = 0;

@@ -80,6 +80,8 @@ pub(super) struct Header {
     pub map: u64,
     pub map_mask: u32,
     pub stop_at_pause: u32,
+    /// The mark of the inlined copy that an indirect jump is leaving. Zero at all other times.
+    pub jump_mark: u32,
     /// The offset of each way in a set of D1 and of I1, because `cmov` takes no constant.
     pub way_offsets: [[u32; 32]; 2],
 

@@ -19,6 +19,8 @@ pub(super) enum CacheMode {
 pub(super) struct Mode {
     pub counts: bool,
     pub calls: bool,
+    /// Stop at the edges of the inlined copies that the tool watches.
+    pub inlined_copies: bool,
     pub caches: CacheMode,
     /// Accesses are cut to this many bytes.
     pub longest_access: u32,
@@ -45,6 +47,7 @@ impl Mode {
         Self {
             counts: on,
             calls: meter.tracks_calls(),
+            inlined_copies: on && plan.watches_inlined_copies(),
             caches: match plan.caches.filter(|_| on) {
                 None => CacheMode::None,
                 Some(_) => {

@@ -65,10 +65,13 @@ impl Run<'_, '_> {
         self.settle_totals();
         self.context.meter.sample_before(transfer);
         let at = Position { pc: GuestAddr(to), stack_pointer: slot, has_link_register };
+        let was_watched = self.context.meter.calls().is_return_watched();
         let unusual = self.follow_if_usual(transfer, at, top);
         let RunContext { meter, tool, memory } = self.context;
         let entered = unusual.and_then(|transfer| meter.follow(transfer, at, *tool, memory));
-        if entered.is_some() || meter.calls().has_left() {
+        let may_leave_copy =
+            meter.plan().watches_inlined_copies() && (was_watched || unusual.is_some());
+        if entered.is_some() || meter.calls().has_left() || may_leave_copy {
             return self.halt(to, Halt::Outcome(Outcome::Hooked(entered)));
         }
         meter.ensure_frame(at, *tool);

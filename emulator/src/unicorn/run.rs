@@ -16,6 +16,7 @@ use super::pages::Pages;
 use super::recent::RecentLines;
 use super::state::{RegisterFile, x86_count};
 use super::stretch::{Stretch, Stretches};
+use crate::CopyMark;
 use crate::engine::{Budget, Outcome, RunContext};
 use crate::meter::MOST_FIXED_EVENTS;
 use crate::processor::{Fault, Stop};
@@ -47,6 +48,8 @@ pub(super) struct Run<'a, 'c> {
     budget: Budget,
     /// The stretch that is running.
     pub current: Option<Rc<Stretch>>,
+    /// That of the first stretch. The run ends at one that has another.
+    mark: Option<CopyMark>,
     /// Where the translation that is running ends.
     translation_end: u64,
     /// Those of the current stretch's data accesses so far; `None` for one that it did not make.
@@ -88,6 +91,7 @@ impl<'a, 'c> Run<'a, 'c> {
             context,
             budget,
             current: None,
+            mark: None,
             translation_end: 0,
             addresses: Vec::new(),
             old_stack_pointer: 0,
@@ -123,6 +127,9 @@ impl<'a, 'c> Run<'a, 'c> {
         else {
             return;
         };
+        if *self.mark.get_or_insert(stretch.mark) != stretch.mark {
+            return self.halt(pc, Halt::Outcome(Outcome::Hooked(None)));
+        }
         if stretch.loads_stack_pointer {
             self.old_stack_pointer = self.cpu.read(self.file.stack_pointer);
         }

@@ -16,7 +16,9 @@ use crate::engine::RunContext;
 use crate::linux::AddressSpace;
 use crate::meter::{MOST_FIXED_EVENTS, Meter};
 use crate::pricing::Price;
-use crate::{Architecture, BlockId, GuestAddr, Instruction, InstructionId, Note, ObjectId, Plan};
+use crate::{
+    Architecture, BlockId, CopyMark, GuestAddr, Instruction, InstructionId, Note, ObjectId, Plan,
+};
 
 /// Room for the longest instructions, and for a client request at the end.
 const MOST_BYTES: usize = LONGEST_STRETCH * 15 + 20;
@@ -47,6 +49,8 @@ pub(super) struct Stretch {
     /// The address of the instruction that makes each data access.
     pub accessors: Vec<u64>,
     pub loads_stack_pointer: bool,
+    /// That of the inlined copy which it is in.
+    pub mark: CopyMark,
     /// By address. Empty until the process has shared memory.
     pub atomics: Vec<(u64, Atomic)>,
     /// Its bytes, if they can change without notice.
@@ -127,8 +131,12 @@ impl Stretches {
     pub(super) fn decode(&mut self, pc: u64, context: &mut RunContext) -> Result<Rc<Stretch>, u64> {
         let memory = context.memory;
         let bytes = fetch(pc, memory);
-        let (steps, prices, whole) = self.decoder.stretch(&bytes, pc, memory);
-        let steps = Vec::from_iter(steps.into_iter().zip(prices.iter().copied()));
+        let (steps, prices, mut whole) = self.decoder.stretch(&bytes, pc, memory);
+        let mut steps = Vec::from_iter(steps.into_iter().zip(prices.iter().copied()));
+        let watches_copies = context.meter.plan().watches_inlined_copies();
+        let copy = watches_copies.then(|| context.tool.inlined_copy_at(GuestAddr(pc)));
+        steps.retain(|(step, _)| copy.is_none_or(|copy| step.address - pc < copy.length));
+        whole.penalty.take_if(|_| steps.len() < prices.len());
         let last = steps.last().ok_or(pc + bytes.len() as u64)?.0;
         let code = pc..last.address + u64::from(last.length);
         let is_volatile = |at| memory.code_region(GuestAddr(at)).is_some_and(|it| it.volatile);
@@ -183,6 +191,7 @@ impl Stretches {
                 .unwrap_or_default(),
             accessors: accessors.collect(),
             loads_stack_pointer: steps.iter().any(|(step, _)| step.loads_stack_pointer),
+            mark: copy.map_or(CopyMark::NONE, |copy| copy.mark),
             atomics,
             volatile,
             counter: Cell::default(),

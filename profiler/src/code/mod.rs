@@ -1,6 +1,7 @@
 //! What the guest's code addresses stand for: binaries, functions and source lines.
 
 mod binaries;
+mod copies;
 mod functions;
 mod generated;
 mod names;
@@ -41,6 +42,7 @@ pub(crate) struct Code {
     pub functions: Functions,
     pub names: FunctionNames,
     pub sources: Sources,
+    copies: copies::CopyTables,
     /// Where the functions of each binary's static libraries start.
     linked_in: FxHashMap<BinaryId, FxHashSet<u64>>,
 }
@@ -50,6 +52,7 @@ impl Code {
         Self {
             binaries: Binaries::new(naming.debug_folder.clone()),
             functions: Functions::new(dialect == Dialect::Emul),
+            copies: copies::CopyTables::default(),
             sources: Sources::new(naming.inlined_calls),
             names: FunctionNames::new(naming),
             linked_in: FxHashMap::default(),

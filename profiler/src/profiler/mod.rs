@@ -289,6 +289,15 @@ impl Tool for Profiler {
             ToolEvent::Code(CodeEvent::Left { function, outermost: true, .. }) => {
                 self.left(function, guest)
             }
+            ToolEvent::Code(CodeEvent::EnteredCopy { mark, outermost }) => {
+                self.selection.note_entered_copy(mark, &self.processes);
+                if outermost {
+                    self.collecting.enter_region(&self.processes, guest);
+                }
+            }
+            ToolEvent::Code(CodeEvent::LeftCopies) => {
+                self.collecting.leave_region(&self.processes, guest)
+            }
             ToolEvent::Progress => self.slice_ended(guest),
             ToolEvent::ClientRequest(words) => self.client_request(words, guest),
             ToolEvent::Code(_) | ToolEvent::Observed(_) => {}

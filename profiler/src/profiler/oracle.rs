@@ -2,7 +2,7 @@
 //! but what [`crate::code::Code`] remembers of those.
 
 use emul_callgraph::{FunctionId, FunctionTraits};
-use emul_emulator::{AllocatorPart, CodeOracle, GuestAddr, JumpKind, ObjectId};
+use emul_emulator::{AllocatorPart, CodeOracle, CopySpan, GuestAddr, JumpKind, ObjectId};
 
 use super::Profiler;
 
@@ -31,6 +31,10 @@ impl CodeOracle for Profiler {
     fn function_name(&mut self, address: GuestAddr) -> String {
         let function = self.code.function_called_at(address);
         self.code.name(function).to_owned()
+    }
+
+    fn inlined_copy_at(&mut self, address: GuestAddr) -> CopySpan {
+        self.code.inlined_copy_at(address, |name| self.selection.copy_mark(name))
     }
 
     fn allocator_part(

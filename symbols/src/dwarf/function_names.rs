@@ -1,11 +1,13 @@
 //! Follows an inlined call to the entry that names its function, which may be in another unit
 //! (link-time optimisation) or another file (`dwz`).
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use gimli::{DebugInfoOffset, UnitOffset};
 use rustc_hash::FxHashMap;
 
+use super::scopes::Scopes;
 use super::{Dwarf, Slice, Unit, Value};
 use crate::{NameId, Names};
 
@@ -25,6 +27,8 @@ pub(super) struct FunctionNames<'d, 'a> {
     /// The offsets of all units, of the file and of its supplement, read when first needed.
     unit_starts: [Option<Vec<usize>>; 2],
     units: FxHashMap<EntryId, Rc<Unit<'a>>>,
+    /// By unit. `None` if a name that is no linkage name is to stay as it is.
+    scopes: Option<FxHashMap<EntryId, Scopes>>,
     /// Whether a reference led outside the part of `.debug_info` that is loaded.
     pub(super) has_dangling_reference: bool,
 }
@@ -44,8 +48,14 @@ impl<'d, 'a> FunctionNames<'d, 'a> {
             known: FxHashMap::default(),
             unit_starts: [None, None],
             units: FxHashMap::default(),
+            scopes: None,
             has_dangling_reference: false,
         }
+    }
+
+    /// Gives a C++ function without a linkage name its namespaces and classes.
+    pub(super) fn qualified(dwarf: &'d Dwarf<'a>) -> Self {
+        Self { scopes: Some(FxHashMap::default()), ..Self::new(dwarf) }
     }
 
     /// The name of the function that `origin`, an attribute in `home`, refers to.
@@ -59,22 +69,34 @@ impl<'d, 'a> FunctionNames<'d, 'a> {
         if let Some(&name) = self.known.get(&id) {
             return name;
         }
-        let name = self.follow(home, id).map(|name| names.intern(&name.to_string_lossy()));
+        let name = self.follow(home, id).map(|name| names.intern(&name));
         self.known.insert(id, name);
         name
     }
 
-    fn follow(&mut self, home: &Unit<'a>, start: EntryId) -> Option<Slice<'a>> {
-        let (mut next, mut plain_name) = (Some(start), None);
+    fn follow(&mut self, home: &Unit<'a>, start: EntryId) -> Option<Cow<'a, str>> {
+        let (mut next, mut plain_name, mut declaration) = (Some(start), None, start);
         for _ in 0..LONGEST_CHAIN {
-            let Some(naming) = next.and_then(|id| self.read(home, id)) else { break };
-            if naming.linkage_name.is_some() {
-                return naming.linkage_name;
+            let Some((id, naming)) = next.and_then(|id| Some((id, self.read(home, id)?))) else {
+                break;
+            };
+            if let Some(name) = naming.linkage_name {
+                return Some(name.to_string_lossy());
             }
-            plain_name = plain_name.or(naming.name);
-            next = naming.origin;
+            (next, plain_name, declaration) = (naming.origin, plain_name.or(naming.name), id);
         }
-        plain_name
+        let name = plain_name?.to_string_lossy();
+        Some(self.prefix(home, declaration).map_or(name.clone(), |prefix| (prefix + &name).into()))
+    }
+
+    fn prefix(&mut self, home: &Unit<'a>, id: EntryId) -> Option<String> {
+        self.scopes.as_ref()?;
+        let is_at_home = !id.in_supplement && offset_in(home, id).is_some();
+        let other = if is_at_home { None } else { Some(self.unit_around(id)?) };
+        let (dwarf, unit) = (self.file(id)?, other.as_deref().unwrap_or(home));
+        let key = EntryId { offset: unit.header.offset().0, ..id };
+        let scopes = self.scopes.as_mut()?.entry(key).or_insert_with(|| Scopes::read(dwarf, unit));
+        Some(scopes.prefix(offset_in(unit, id)?))
     }
 
     fn read(&mut self, home: &Unit<'a>, id: EntryId) -> Option<Naming<'a>> {

@@ -36,11 +36,11 @@ enum Scope {
 
 /// The attributes of a function or an inlined call.
 #[derive(Default)]
-struct CodeEntry<'a> {
+pub(super) struct CodeEntry<'a> {
     low: Option<u64>,
     high: Option<Value<'a>>,
     ranges: Option<Value<'a>>,
-    origin: Option<Value<'a>>,
+    pub origin: Option<Value<'a>>,
     call_file: Option<u64>,
     call_line: u32,
 }
@@ -148,7 +148,7 @@ impl<'q> InlineFinder<'q> {
 }
 
 impl<'a> CodeEntry<'a> {
-    fn read(
+    pub(super) fn read(
         entries: &mut EntriesRaw<'_, Slice<'a>>,
         abbreviation: &Abbreviation,
         dwarf: &Dwarf<'a>,
@@ -176,6 +176,15 @@ impl<'a> CodeEntry<'a> {
 
     /// The positions of the addresses in this entry's code.
     fn held(&self, dwarf: &Dwarf<'a>, unit: &Unit<'a>, query: Query<'_>) -> Vec<Range<usize>> {
+        let positions = self.ranges(dwarf, unit).map(|range| query.within(range));
+        positions.filter(|held| !held.is_empty()).collect()
+    }
+
+    pub(super) fn ranges(
+        &self,
+        dwarf: &Dwarf<'a>,
+        unit: &Unit<'a>,
+    ) -> impl Iterator<Item = gimli::Range> {
         let single = self.low.zip(self.high).and_then(|(begin, high)| {
             let end = match high {
                 Value::Udata(size) => begin.checked_add(size)?,
@@ -184,7 +193,6 @@ impl<'a> CodeEntry<'a> {
             Some(gimli::Range { begin, end })
         });
         let list = self.ranges.and_then(|value| dwarf.attr_ranges(unit, value).ok()?);
-        let ranges = list.into_iter().flatten().map_while(Result::ok).chain(single);
-        ranges.map(|range| query.within(range)).filter(|held| !held.is_empty()).collect()
+        list.into_iter().flatten().map_while(Result::ok).chain(single)
     }
 }

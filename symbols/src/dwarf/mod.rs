@@ -5,9 +5,11 @@
 //! are read. A unit that is damaged gives what it had up to that point, and the others go on.
 
 mod aranges;
+mod copies;
 mod function_names;
 mod inlines;
 mod lines;
+mod scopes;
 mod sections;
 mod split;
 mod streamed_lines;
@@ -19,6 +21,7 @@ use std::path::{Path, PathBuf};
 use crate::elf::{Image, find_supplement};
 use crate::{CodeSection, InlineFrames, Names, SectionKind, SourceLine};
 use aranges::Coverage;
+use copies::CopyFinder;
 use inlines::InlineFinder;
 use lines::LineFinder;
 use sections::Sections;
@@ -116,6 +119,19 @@ impl DebugInfo<'_> {
             }
         }
         outside.into_iter().flatten().copied().collect()
+    }
+
+    pub(crate) fn inlined_copies<T: Copy>(
+        &self,
+        choose: &mut dyn FnMut(&str) -> Option<T>,
+    ) -> Vec<(Range<u64>, T)> {
+        let supplement = find_supplement(self.image, self.debug_folders);
+        let shared = supplement.as_ref().map(|image| Sections::load(image, usize::MAX));
+        let sections = Sections::load(self.image, usize::MAX);
+        let dwarf = sections.dwarf(shared.as_ref());
+        let split_files = SplitFiles::new(self.object_path, self.image.path());
+        let finder = CopyFinder::new(Query { addresses: &[], code: self.code }, choose);
+        finder.read_units(&dwarf, units::all(&dwarf, self.image), &split_files)
     }
 
     pub(crate) fn inline_frames(&self, addresses: &[u64], names: &mut Names) -> InlineFrames {

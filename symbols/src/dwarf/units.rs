@@ -23,12 +23,25 @@ pub(super) fn holding<'a>(
     let headers = listed.map(Some).chain(all.into_iter().flatten().map(|header| {
         Some(header).filter(|it| may_hold_code(it) && !coverage.lists(it.offset().0))
     }));
+    read_each(dwarf, image, headers)
+        .filter(move |unit| coverage.lists(unit.header.offset().0) || holds_any(dwarf, unit, query))
+}
+
+pub(super) fn all<'a>(dwarf: &Dwarf<'a>, image: &Image) -> impl Iterator<Item = Unit<'a>> {
+    read_each(dwarf, image, dwarf.units().map_while(Result::ok).filter(may_hold_code).map(Some))
+}
+
+/// A unit that is passed over is given as `None`, since its header has been looked at.
+fn read_each<'a>(
+    dwarf: &Dwarf<'a>,
+    image: &Image,
+    headers: impl Iterator<Item = Option<UnitHeader<Slice<'a>>>>,
+) -> impl Iterator<Item = Unit<'a>> {
     headers.enumerate().filter_map(move |(count, header)| {
         if (count + 1) % UNITS_BETWEEN_RELEASES == 0 {
             image.release_pages();
         }
-        let unit = dwarf.unit(header?).ok()?;
-        (coverage.lists(unit.header.offset().0) || holds_any(dwarf, &unit, query)).then_some(unit)
+        dwarf.unit(header?).ok()
     })
 }
 

@@ -22,6 +22,7 @@ mod options;
 mod output_files;
 mod parts;
 mod platform;
+mod regions;
 mod reports;
 mod requests;
 mod runs;

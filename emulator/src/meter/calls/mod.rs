@@ -116,6 +116,11 @@ impl Calls {
         self.graph.backtrace(self.stacks.current())
     }
 
+    /// Has the engine stop when the top frame returns.
+    pub(crate) fn watch_return(&mut self) {
+        self.stacks.current_mut().watch_return();
+    }
+
     /// The hooked frames that have closed since the last time.
     pub(crate) fn take_left(&mut self) -> Vec<Left> {
         self.graph.take_left()
@@ -353,6 +358,10 @@ impl Calls {
         return_slot == stack.return_slot()
             && stack.has_caller()
             && self.graph.return_from(stack, return_slot)
+    }
+
+    pub(crate) fn is_return_watched(&self) -> bool {
+        self.stacks.current().is_return_watched()
     }
 
     /// Whether [`Self::take_left`] has anything to give.

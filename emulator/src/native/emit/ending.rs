@@ -15,7 +15,7 @@ use crate::native::flags::ALL_FLAGS;
 use crate::native::header::{T0, T1, slot};
 use crate::native::map::{Link, Lookup};
 use crate::native::masm::Masm;
-use crate::native::planner::{CallSite, Edge, Ending, HostCall};
+use crate::native::planner::{CallSite, Edge, Ending, HostCall, Onward};
 use crate::registers::Gpr::{Rax, Rsp};
 
 impl BlockEmitter<'_, '_> {
@@ -56,8 +56,9 @@ impl BlockEmitter<'_, '_> {
                 let entry = self.masm.find_entry(Lookup::Call, None);
                 self.call(host_call, |masm| masm.asm().call_through(entry));
             }
-            Ending::IndirectJump { site, is_expected } => {
+            Ending::IndirectJump { site, mark, is_expected } => {
                 self.load_target(instruction, site);
+                self.masm.note_jump_from(mark);
                 self.indirect_jump(is_expected);
             }
             Ending::Return { popped } => {
@@ -109,8 +110,10 @@ impl BlockEmitter<'_, '_> {
             masm.stop_if_open(edge.to, function);
             masm.leave_block(edge.live);
         }
-        if let Some(link) = edge.link {
-            masm.jump_to(link);
+        match edge.onward {
+            Onward::Follows => {}
+            Onward::Link(link) => masm.jump_to(link),
+            Onward::ByEngine => masm.stop(edge.to, Reason::Jumped),
         }
     }
 
@@ -134,8 +137,8 @@ impl BlockEmitter<'_, '_> {
         let decoded = &instruction.decoded;
         let condition =
             decoded.is_jcc_short_or_near().then(|| Condition(decoded.condition_code() as u8 - 1));
-        let if_not_taken = match (condition, taken.link) {
-            (Some(condition), Some(link)) if !taken.has_own_code() => {
+        let if_not_taken = match (condition, taken.onward) {
+            (Some(condition), Onward::Link(link)) if !taken.has_own_code() => {
                 let branch = self.masm.asm().skip_if(condition);
                 self.masm.link(branch, link);
                 return self.follow(not_taken);

@@ -7,7 +7,7 @@ use crate::native::masm::Masm;
 use crate::native::planner::{Entry, FrameChange};
 use crate::registers::Gpr::Rsp;
 
-pub(super) fn emit(&Entry { key, live, frame }: &Entry, masm: &mut Masm<'_>) {
+pub(super) fn emit(&Entry { key, live, expected_mark, frame }: &Entry, masm: &mut Masm<'_>) {
     let (pc, owner) = (key.pc, key.owner());
     masm.entry(key);
     match key.kind() {
@@ -30,6 +30,9 @@ pub(super) fn emit(&Entry { key, live, frame }: &Entry, masm: &mut Masm<'_>) {
         }
     }
     masm.free_flags_recoverably(live);
+    if let Some(mark) = expected_mark {
+        masm.stop_unless_jumped_from(mark, pc);
+    }
     match frame {
         FrameChange::None => {}
         FrameChange::Open(frame) => return masm.open_frame(pc, frame),

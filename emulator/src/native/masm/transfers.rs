@@ -4,11 +4,12 @@
 use emul_callgraph::FunctionId;
 
 use super::Masm;
-use crate::GuestAddr;
 use crate::native::asm::{Alu, Condition, Mem, Size};
-use crate::native::header::{T0, T1};
+use crate::native::exits::Reason;
+use crate::native::header::{T0, T1, slot};
 use crate::native::map::{self, Lookup};
 use crate::native::routines;
+use crate::{CopyMark, GuestAddr};
 
 impl Masm<'_> {
     /// Gives the table's entry for the target in `T0`, based on `T1`. Needs the flags.
@@ -41,6 +42,23 @@ impl Masm<'_> {
         asm.jump_if(Condition::NOT_EQUAL, elsewhere);
         if let Some(owner) = owner {
             self.leave_unless_in(owner, elsewhere);
+        }
+    }
+
+    /// Tells an indirect jump's target which inlined copy the jump was in.
+    pub(in crate::native) fn note_jump_from(&mut self, mark: CopyMark) {
+        if mark != CopyMark::NONE {
+            self.code.hot.store_constant(Size::Dword, slot!(jump_mark), mark.0 as i32);
+        }
+    }
+
+    /// Has the engine follow an indirect jump to `pc` that crosses the edge of a copy. Needs the flags.
+    pub(in crate::native) fn stop_unless_jumped_from(&mut self, mark: CopyMark, pc: GuestAddr) {
+        let (crossed, hot) = (self.stop_stub(pc, Reason::Jumped), &mut self.code.hot);
+        hot.alu_constant(Alu::Cmp, Size::Dword, slot!(jump_mark), mark.0 as i32);
+        hot.jump_if(Condition::NOT_EQUAL, crossed);
+        if mark != CopyMark::NONE {
+            hot.store_constant(Size::Dword, slot!(jump_mark), 0);
         }
     }
 

@@ -14,7 +14,9 @@ impl Draft<'_, '_> {
     /// Gives the block its ids.
     pub(super) fn describe(&mut self, block: &mut BlockPlan, end: End) {
         let code = &block.code;
-        let whole = self.price(code);
+        let mut whole = self.price(code);
+        // A block that has been cut has lost its branch.
+        whole.penalty.take_if(|_| !code.cut_off.is_empty());
         let object = self.context.tool.object_at(code.instructions[0].address());
         let modify_counts_as = self.cache.mode.modify_counts_as;
         let Planner { costs, prices, .. } = &mut *self.planner;
@@ -82,7 +84,12 @@ impl Draft<'_, '_> {
         match pricer.as_mut().filter(|_| self.cache.mode.cycles) {
             Some(pricer) => {
                 decoded.clear();
-                decoded.extend(code.instructions.iter().map(|instruction| instruction.decoded));
+                decoded.extend(
+                    code.instructions
+                        .iter()
+                        .chain(&code.cut_off)
+                        .map(|instruction| instruction.decoded),
+                );
                 let memory = self.context.memory;
                 pricer.price(
                     decoded,

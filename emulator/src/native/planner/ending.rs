@@ -1,7 +1,7 @@
 //! Plans a block's last instruction: what each way out does, and whether the fragment follows it.
 
 use super::liveness::LiveOut;
-use super::{BlockPlan, CallSite, Draft, Edge, Ending, HostCall, Next};
+use super::{BlockPlan, CallSite, Draft, Edge, Ending, HostCall, Next, Onward};
 use crate::native::bulk::BulkKind;
 use crate::native::decode::{End, GuestInstruction};
 use crate::native::exits::Reason;
@@ -47,7 +47,11 @@ impl Draft<'_, '_> {
                 let site = self.call_site(block.id);
                 let (calls, tool) = (self.context.meter.calls_mut(), &mut *self.context.tool);
                 let leaves = self.owner.is_some_and(|it| calls.traits(it, tool).leaves_by_jump);
-                Ending::IndirectJump { site, is_expected: !leaves }
+                Ending::IndirectJump {
+                    site,
+                    mark: self.copy_mark(last.address()),
+                    is_expected: !leaves,
+                }
             }
             End::Return { popped } => Ending::Return { popped },
             End::Syscall => {
@@ -75,7 +79,9 @@ impl Draft<'_, '_> {
             Ending::Repeat(Some(repeat)) => Some(&repeat.next),
             _ => None,
         };
-        let next = onward.filter(|edge| edge.link.is_none()).map(|it| (it.to, EntryKind::Plain));
+        let next = onward
+            .filter(|edge| matches!(edge.onward, Onward::Follows))
+            .map(|it| (it.to, EntryKind::Plain));
         (ending, next)
     }
 
@@ -102,6 +108,7 @@ impl Draft<'_, '_> {
             && !is_backward
             && !matches!(way, Way::Taken | Way::Abort)
             && (self.loop_body.contains(&to) || !self.is_translated(link.key));
+        let crosses = self.copy_mark(from) != self.copy_mark(to);
         let mode = &self.cache.mode;
         Edge {
             to,
@@ -109,12 +116,16 @@ impl Draft<'_, '_> {
             predicted: (matches!(way, Way::Taken | Way::NotTaken) && mode.predicts())
                 .then_some(is_taken),
             is_logged: is_taken && is_within && mode.jumps,
-            site: (!is_within).then(|| self.call_site(block.id)),
+            site: (crosses || !is_within).then(|| self.call_site(block.id)),
             rejoins: match kind {
                 JumpKind::Rejoins(function) => Some(self.declared(function)),
                 _ => None,
             },
-            link: (!goes_on).then_some(link),
+            onward: match goes_on {
+                _ if crosses => Onward::ByEngine,
+                true => Onward::Follows,
+                false => Onward::Link(link),
+            },
         }
     }
 

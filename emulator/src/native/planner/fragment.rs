@@ -12,7 +12,7 @@ use crate::native::bulk::BulkKind;
 use crate::native::decode::BasicBlock;
 use crate::native::exits::Reason;
 use crate::native::map::{Key, Link};
-use crate::{BlockId, GuestAddr, InstructionId};
+use crate::{BlockId, CopyMark, GuestAddr, InstructionId};
 
 /// It is used again for each translation, so that planning seldom allocates.
 #[derive(Default)]
@@ -46,6 +46,8 @@ pub(in crate::native) enum Step {
 pub(in crate::native) struct Entry {
     pub key: Key,
     pub live: u8,
+    /// The engine takes over unless an indirect jump came from code with this mark.
+    pub expected_mark: Option<CopyMark>,
     pub frame: FrameChange,
 }
 
@@ -186,6 +188,7 @@ pub(in crate::native) enum Ending {
     /// `is_expected` is false in a function that leaves by a jump, which the engine has to follow.
     IndirectJump {
         site: CallSite,
+        mark: CopyMark,
         is_expected: bool,
     },
     Return {
@@ -208,11 +211,19 @@ pub(in crate::native) struct Edge {
     pub predicted: Option<bool>,
     /// Whether it is logged as a jump.
     pub is_logged: bool,
-    /// Set if it leaves its function.
+    /// Set if it leaves its function or an inlined copy.
     pub site: Option<CallSite>,
     pub rejoins: Option<FunctionId>,
-    /// `None` if the target is the fragment's next step.
-    pub link: Option<Link>,
+    pub onward: Onward,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::native) enum Onward {
+    /// The target is the fragment's next step.
+    Follows,
+    Link(Link),
+    /// It crosses the edge of an inlined copy, and the engine follows it as a jump.
+    ByEngine,
 }
 
 impl Edge {

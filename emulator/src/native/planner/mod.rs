@@ -19,7 +19,7 @@ use emul_callgraph::FunctionId;
 
 pub(super) use self::fragment::{
     BlockPlan, CallSite, Count, Counter, DataProbe, Edge, Ending, Entry, FetchProbe, FragmentPlan,
-    FrameChange, HostCall, InlineRepeat, InstructionPlan, NewFrame, RoundCounts, Step,
+    FrameChange, HostCall, InlineRepeat, InstructionPlan, NewFrame, Onward, RoundCounts, Step,
 };
 use super::bulk::BulkKind;
 use super::cache::CodeCache;
@@ -30,7 +30,7 @@ use super::map::{EntryKind, Key, Link};
 use crate::engine::RunContext;
 use crate::meter::Meter;
 use crate::pricing::{Price, Pricer};
-use crate::{GuestAddr, Instruction, JumpKind, Note, Optimisation};
+use crate::{CopyMark, GuestAddr, Instruction, JumpKind, Note, Optimisation};
 
 const BLOCKS_PER_FRAGMENT: usize = 4;
 /// A loop no longer than this is copied whole, so that its rounds need no extra jumps.
@@ -129,11 +129,14 @@ impl Draft<'_, '_> {
         let Some(block) = blocks.get_mut(self.blocks).filter(|_| may_grow) else {
             return self.leave(pc, kind);
         };
-        let end = match self.planner.decoder.decode(pc, self.context.memory, &mut block.code) {
+        let mut end = match self.planner.decoder.decode(pc, self.context.memory, &mut block.code) {
             Ok(end) => end,
             Err(_) if !is_first => return self.leave(pc, kind),
             Err(reason) => return self.unrunnable(pc, kind, reason),
         };
+        if self.cache.mode.inlined_copies {
+            end = block.code.cut(self.context.tool.inlined_copy_at(pc).length, end);
+        }
         if self.cache.mode.virtual_machine_state && decode::depends_on_vendor(&block.code) {
             // Only a fragment's first block is known to run.
             if !is_first {
@@ -185,10 +188,16 @@ impl Draft<'_, '_> {
         let frame = match kind {
             EntryKind::Plain | EntryKind::CallInstruction | EntryKind::Loop => FrameChange::None,
             _ if !self.cache.mode.calls => FrameChange::None,
+            // The call that this returns to was the last instruction before an edge of a copy.
+            EntryKind::Return if self.copy_mark(pc - 1) != self.copy_mark(pc) => {
+                FrameChange::ByEngine(Reason::Jumped)
+            }
             _ => self.frame_change(pc, kind),
         };
         self.planner.entries.push(key);
-        self.push(Step::Enter(Entry { key, live, frame }));
+        let checks_mark = kind == EntryKind::Jump && self.cache.mode.inlined_copies;
+        let expected_mark = checks_mark.then(|| self.copy_mark(pc));
+        self.push(Step::Enter(Entry { key, live, expected_mark, frame }));
         !matches!(frame, FrameChange::ByEngine(_))
     }
 
@@ -209,7 +218,8 @@ impl Draft<'_, '_> {
         self.owner = Some(function);
         let traits = meter.calls_mut().traits(function, *tool);
         let frame = NewFrame { function, levels: traits.recursion_levels.max(1).into(), by_jump };
-        if traits.hooked { FrameChange::ByEngine(frame.reason()) } else { FrameChange::Open(frame) }
+        let stops = traits.hooked || self.copy_mark(pc) != CopyMark::NONE;
+        if stops { FrameChange::ByEngine(frame.reason()) } else { FrameChange::Open(frame) }
     }
 
     /// Has the call graph count the function's open frames, so that generated code can ask.
@@ -258,6 +268,13 @@ impl Draft<'_, '_> {
             _ => block.instructions.iter().rposition(|instruction| instruction.live_before == 0),
         }
         .filter(|_| self.cache.mode.counts)
+    }
+
+    fn copy_mark(&mut self, address: GuestAddr) -> CopyMark {
+        match self.cache.mode.inlined_copies {
+            true => self.context.tool.inlined_copy_at(address).mark,
+            false => CopyMark::NONE,
+        }
     }
 
     fn key(&self, pc: GuestAddr, kind: EntryKind) -> Key {

@@ -54,6 +54,7 @@ impl Run<'_, '_> {
         [header.history, header.path] = meter.machine().histories();
         header.lookup_tables = tables;
         header.limit = meter.clock().ticks_at(budget.until);
+        header.jump_mark = 0;
         header.stop_at_pause = budget.stop_at_pause.into();
         header.clock_origin = meter.clock().ticks().wrapping_sub(meter.calls_mut().ticks());
         header.totals = meter.calls_mut().fixed_totals();

@@ -164,7 +164,11 @@ impl Run<'_, '_> {
             Reason::Jumped => return Some(Outcome::Transfer(Transfer::Jump { site })),
             Reason::Bulk(block) => {
                 self.account_bulk(block, false);
-                return None;
+                let RunContext { meter, tool, .. } = self.context;
+                let crosses = self.cache.mode.inlined_copies
+                    && tool.inlined_copy_at(pc - 1).mark != tool.inlined_copy_at(pc).mark;
+                let site = Site(meter.blocks().block(block).first.0);
+                return crosses.then_some(Outcome::Transfer(Transfer::Jump { site }));
             }
             Reason::Unfetchable(fetched) => Stop::Fault(self.fetch_fault(pc + fetched.into())),
             Reason::Refused(mnemonic) => Stop::Fault(self.refuse(mnemonic)),
