@@ -37,7 +37,7 @@ pub use linux::{
 };
 pub use note::Note;
 pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation, Place};
-pub use plan::{CallPlan, Optimisation, Plan};
+pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};
 pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use session::run;
 pub use tool::{

@@ -1,19 +1,43 @@
 //! What a run measures. Each mode pays only for its own events.
 
-use emul_cachesim::{AccessKind, Caches, Event, Machine};
+use std::ops::Deref;
 
+use emul_cachesim::{AccessKind, Caches, Event, Machine, TableLayout};
+
+/// Options that go together. They can be read, and not changed.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct Plan(PlanOptions);
+
+/// Why some options make no plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlanError {
+    #[error("cycles cannot be estimated without caches")]
+    CyclesNeedCaches,
+    #[error("data misses cannot be observed without caches")]
+    DataMissesNeedCaches,
+    #[error("cores cannot be simulated without cycles")]
+    CoresNeedCycles,
+    #[error("cores cannot be simulated without the optimisation inline-caches")]
+    CoresNeedInlineCaches,
+    #[error("cores cannot be simulated with caches of this shape")]
+    CoresNeedSuitableCaches,
+    #[error("cores, data misses and turning collection off all need call tracking")]
+    NeedsCalls,
+}
+
+/// What a tool asks for. [`Plan::new`] has the rules.
+#[derive(Clone, Debug)]
+pub struct PlanOptions {
     /// With `false`, only each thread's instruction total is kept until a tool asks for more.
     pub instrument_at_start: bool,
-    /// Whether a new thread's costs are kept. Needs `calls` to be `false`.
+    /// Whether a new thread's costs are kept.
     pub collect_at_start: bool,
     pub caches: Option<Caches>,
     /// Where a read-modify-write is booked: Cachegrind says `Read`, Callgrind `Write`.
     pub modify_counts_as: AccessKind,
     /// Cachegrind's predictors.
     pub branches: bool,
-    /// The machine that `CyExec`, `CyMem` and `CyBranch` are estimated for. Needs `caches`.
+    /// The machine that `CyExec`, `CyMem` and `CyBranch` are estimated for.
     pub cycles: Option<Machine>,
     /// `Ge`.
     pub bus_events: bool,
@@ -24,11 +48,32 @@ pub struct Plan {
     /// Count taken jumps by source and target.
     pub jumps: bool,
     /// Give each of the launch's cores its own caches and predictors, and make observations about
-    /// threads. Needs `cycles`, `calls` and caches that can be simulated inline.
+    /// threads.
     pub cores: bool,
-    /// Observe every data miss. Needs `caches` and `calls`.
+    /// Observe every data miss.
     pub data_misses: bool,
     pub disabled: Vec<Optimisation>,
+}
+
+/// Counts instructions, and nothing else.
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self {
+            instrument_at_start: true,
+            collect_at_start: true,
+            caches: None,
+            modify_counts_as: AccessKind::Read,
+            branches: false,
+            cycles: None,
+            bus_events: false,
+            tool_events: Vec::new(),
+            calls: None,
+            jumps: false,
+            cores: false,
+            data_misses: false,
+            disabled: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,7 +125,36 @@ impl Optimisation {
     ];
 }
 
+impl Deref for Plan {
+    type Target = PlanOptions;
+
+    fn deref(&self) -> &PlanOptions {
+        &self.0
+    }
+}
+
 impl Plan {
+    pub fn new(options: PlanOptions) -> Result<Self, PlanError> {
+        use PlanError::*;
+        let plan = Self(options);
+        let PlanOptions { caches, calls, cores, data_misses, collect_at_start, .. } = *plan;
+        let broken = [
+            (plan.cycles.is_some() && caches.is_none(), CyclesNeedCaches),
+            (data_misses && caches.is_none(), DataMissesNeedCaches),
+            (cores && plan.cycles.is_none(), CoresNeedCycles),
+            (cores && !plan.uses(Optimisation::InlineCaches), CoresNeedInlineCaches),
+            (cores && !caches.as_ref().is_some_and(TableLayout::suits), CoresNeedSuitableCaches),
+            ((cores || data_misses || !collect_at_start) && calls.is_none(), NeedsCalls),
+        ];
+        broken.into_iter().find(|rule| rule.0).map_or(Ok(plan), |(_, error)| Err(error))
+    }
+
+    #[cfg(feature = "unicorn")]
+    pub(crate) fn without(mut self, optimisation: Optimisation) -> Result<Self, PlanError> {
+        self.0.disabled.push(optimisation);
+        Self::new(self.0)
+    }
+
     pub(crate) fn uses(&self, optimisation: Optimisation) -> bool {
         !self.disabled.contains(&optimisation)
     }
@@ -109,5 +183,40 @@ impl Plan {
             counted().flat_map(|group| group.1).copied().collect(),
             counted().flat_map(|group| group.2).copied().collect(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_that_do_not_go_together_make_no_plan() {
+        use PlanError::*;
+        let with = |change: fn(&mut PlanOptions)| {
+            let mut options = PlanOptions {
+                caches: Some(Caches::default()),
+                cycles: Some(Machine::default()),
+                calls: Some(CallPlan::default()),
+                cores: true,
+                data_misses: true,
+                ..PlanOptions::default()
+            };
+            change(&mut options);
+            Plan::new(options).err()
+        };
+        assert_eq!(with(|_| {}), None);
+        assert_eq!(with(|it| *it = PlanOptions::default()), None);
+        assert_eq!(with(|it| it.caches = None), Some(CyclesNeedCaches));
+        assert_eq!(with(|it| (it.caches, it.cycles) = (None, None)), Some(DataMissesNeedCaches));
+        assert_eq!(with(|it| it.cycles = None), Some(CoresNeedCycles));
+        assert_eq!(
+            with(|it| it.disabled.push(Optimisation::InlineCaches)),
+            Some(CoresNeedInlineCaches)
+        );
+        let write_back =
+            |it: &mut PlanOptions| it.caches.as_mut().unwrap().extras.write_back = true;
+        assert_eq!(with(write_back), Some(CoresNeedSuitableCaches));
+        assert_eq!(with(|it| it.calls = None), Some(NeedsCalls));
     }
 }

@@ -46,12 +46,11 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
 fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, Meter), String> {
     #[cfg(feature = "unicorn")]
     if let Some(architecture) = loaded.architecture_for_unicorn() {
-        if plan.cores {
-            return Err(
-                "--cores and --timeline need the native engine, and so an x86-64 program".into()
-            );
-        }
-        let meter = Meter::new(crate::unicorn::adapt(plan));
+        // The inline caches are for generated code, and only cores cannot do without them.
+        let plan = plan.without(crate::Optimisation::InlineCaches).map_err(
+            |_| "--cores and --timeline need the native engine, and so an x86-64 program",
+        )?;
+        let meter = Meter::new(plan);
         return Ok((Box::new(crate::unicorn::UnicornEngine::new(architecture, &meter)?), meter));
     }
     let meter = Meter::new(plan);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use emul_cachesim::{AccessKind, Caches, Event, Machine};
-use emul_emulator::{CallPlan, CpuLevel, Optimisation, Plan};
+use emul_emulator::{CallPlan, CpuLevel, Optimisation, Plan, PlanError, PlanOptions};
 
 use emul_profile::Filter;
 
@@ -211,7 +211,7 @@ pub struct Children {
 }
 
 impl Settings {
-    pub fn plan(&self) -> Plan {
+    pub fn plan(&self) -> Result<Plan, PlanError> {
         let Self { simulation, collection, graph, .. } = self;
         let calls = CallPlan {
             separate_threads: graph.separate_threads,
@@ -219,9 +219,9 @@ impl Settings {
             depth_limit: graph.depth_limit,
             inlined_copies: !collection.regions.is_empty(),
         };
-        Plan {
+        Plan::new(PlanOptions {
             instrument_at_start: collection.instrument_at_start && self.tool != ToolKind::None,
-            collect_at_start: collection.collect_at_start,
+            collect_at_start: collection.collect_at_start || self.tool == ToolKind::None,
             caches: simulation.caches,
             modify_counts_as: match self.tool {
                 ToolKind::Callgrind => AccessKind::Write,
@@ -242,7 +242,7 @@ impl Settings {
             cores: simulation.cores.is_some(),
             data_misses: self.measurements.data,
             disabled: simulation.disabled.clone(),
-        }
+        })
     }
 
     pub fn times_system_calls(&self) -> bool {

@@ -71,7 +71,7 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
         Given { options, matches, parser: &parser, origin: &origin, personality, architecture };
     let settings = given.settings()?;
     let launch = given.launch(&settings, &command, inheritance)?;
-    let plan = settings.plan();
+    let plan = settings.plan()?;
     let mut profiler = Profiler::new(settings, Invocation { command, origin, resumed })?;
     match emul_emulator::run(launch, plan, &mut profiler)? {}
 }

@@ -6,10 +6,8 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
-use emul_cachesim::{CacheExtras, Caches, Coherence, TableLayout};
-use emul_emulator::{
-    Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch, Optimisation,
-};
+use emul_cachesim::{CacheExtras, Caches, Coherence};
+use emul_emulator::{Architecture, CpuLevel, EngineKind, Foreign, Inheritance, Launch, PlanError};
 use emul_profiler::{
     Checkpoints, Children, Collection, Dialect, Graph, LogTarget, Logging, Measurements,
     NameTemplate, Naming, Origin, Output, PerFunction, Settings, Simulation, TimeUnit, ToolKind,
@@ -361,20 +359,19 @@ fn check_observations(settings: &Settings) -> Result<()> {
             "{option} needs a companion file, which only the name `emul` writes"
         );
     }
-    ensure!(!measurements.data || simulation.caches.is_some(), "--data needs --cache-sim=yes");
-    if simulation.cores.is_some() {
-        ensure!(simulation.cycles.is_some(), "{cores} needs --cache-sim=yes and --cycles=yes");
-        ensure!(
-            !simulation.disabled.contains(&Optimisation::InlineCaches),
-            "{cores} cannot be used with --disable-optimisation=inline-caches"
-        );
-        ensure!(
-            simulation.caches.as_ref().is_some_and(TableLayout::suits),
+    match settings.plan() {
+        Ok(_) => Ok(()),
+        Err(PlanError::DataMissesNeedCaches) => bail!("--data needs --cache-sim=yes"),
+        Err(PlanError::CoresNeedCycles) => bail!("{cores} needs --cache-sim=yes and --cycles=yes"),
+        Err(PlanError::CoresNeedInlineCaches) => {
+            bail!("{cores} cannot be used with --disable-optimisation=inline-caches")
+        }
+        Err(PlanError::CoresNeedSuitableCaches) => bail!(
             "{cores} cannot be used with --simulate-wb or --cacheuse, and needs an I1 and a D1 with \
              a power of two of sets, at most 32 ways and at most 2,048 lines"
-        );
+        ),
+        Err(error) => Err(error.into()),
     }
-    Ok(())
 }
 
 pub(super) fn tool_named(name: &str) -> Result<ToolKind> {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use capstone::prelude::*;
-use emul_cachesim::{AccessKind, Caches};
+use emul_cachesim::Caches;
 use emul_callgraph::{FunctionId, FunctionTraits};
 
 use super::arena::{Arena, Host};
@@ -112,21 +112,13 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
         field(settings, "code:").map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
     let (memory, range) = AddressSpace::with_code(start, &code, has("writable"));
     let arena = arena.get_or_insert_with(|| Arena::map(range.clone()).unwrap());
-    let mut meter = Meter::new(Plan {
-        cores: false,
-        data_misses: false,
-        instrument_at_start: true,
-        collect_at_start: true,
+    let options = PlanOptions {
         caches: has("caches").then(Caches::default),
-        modify_counts_as: AccessKind::Read,
         branches: has("branches"),
-        cycles: None,
-        bus_events: false,
-        tool_events: Vec::new(),
         calls: has("calls").then(CallPlan::default),
-        jumps: false,
-        disabled: Vec::new(),
-    });
+        ..PlanOptions::default()
+    };
+    let mut meter = Meter::new(Plan::new(options).unwrap());
     let host = Host { xcr0: 0xe7, fsgsbase: true, bmi2: true, fs_base: 0 };
     let setup = EngineSetup { arena: range.clone(), xcr0: host.xcr0, virtual_machine_state: false };
     let region = super::share(true, true);

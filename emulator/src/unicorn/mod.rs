@@ -32,13 +32,7 @@ use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::meter::Meter;
 use crate::processor::Stop;
 use crate::registers::{Gpr, Registers};
-use crate::{Architecture, GuestAddr, Optimisation, Plan};
-
-/// The inline caches are for generated code.
-pub(crate) fn adapt(mut plan: Plan) -> Plan {
-    plan.disabled.push(Optimisation::InlineCaches);
-    plan
-}
+use crate::{Architecture, GuestAddr};
 
 pub(crate) struct UnicornEngine {
     machine: Machine,

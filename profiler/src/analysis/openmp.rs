@@ -76,7 +76,7 @@ pub(super) struct Teams {
 
 impl Teams {
     pub(super) fn new(settings: &Settings) -> Option<Self> {
-        settings.plan().calls.is_some_and(|calls| calls.stacks).then(Self::default)
+        settings.plan().ok()?.calls.is_some_and(|calls| calls.stacks).then(Self::default)
     }
 
     fn role(&mut self, function: FunctionId, code: &Code) -> Option<Role> {

@@ -47,7 +47,7 @@ impl Calls {
         let (events, fixed_events) = (columns.events().len(), columns.fixed().len());
         let mut graph = CallGraph::new(events, fixed_events, limits);
         let new_threads = NewThreads {
-            collect: plan.collect_at_start || plan.calls.is_none(),
+            collect: plan.collect_at_start,
             are_separate: plan.calls.is_some_and(|calls| calls.separate_threads),
         };
         let stacks = PerThread::new(graph.new_stack(new_threads.mode(ThreadId(1))));
