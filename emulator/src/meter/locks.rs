@@ -73,3 +73,46 @@ impl LockDetector {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FAILS: Exchange = Exchange { was_zero: false, is_zero: false, hoped_for_zero: true };
+
+    fn attempt(word: u64, instructions: u64) -> Attempt {
+        let (word, time) = (GuestAddr(word), Cycles(2 * instructions));
+        Attempt { word, instructions: Instructions(instructions), time }
+    }
+
+    #[test]
+    fn only_a_change_from_or_to_zero_moves_a_lock() {
+        let mut locks = LockDetector::default();
+        let found = [(true, false), (false, true), (true, true), (false, false)].map(
+            |(was_zero, is_zero)| {
+                locks
+                    .exchanged(attempt(8, 1), Exchange { was_zero, is_zero, hoped_for_zero: false })
+            },
+        );
+        let [taken, released] = [LockChange::Taken, LockChange::Released].map(LockEvent::Changed);
+        assert_eq!(found, [Some(taken), Some(released), None, None]);
+        assert!(!locks.end_slice());
+    }
+
+    #[test]
+    fn a_spin_is_two_quick_failures_on_one_word_in_one_slice() {
+        let mut locks = LockDetector::default();
+        let mut fail = |word, instructions, slice_start| {
+            locks.begin_slice(Cycles(slice_start));
+            match locks.exchanged(attempt(word, instructions), FAILS) {
+                Some(LockEvent::Refused { spinning_since }) if locks.end_slice() => spinning_since,
+                other => panic!("{other:?}"),
+            }
+        };
+        assert_eq!(fail(8, 100, 0), None);
+        assert_eq!(fail(8, 110, 0), Some(Cycles(200)));
+        assert_eq!(fail(16, 120, 0), None);
+        assert_eq!(fail(16, 200, 0), None);
+        assert_eq!(fail(16, 210, 410), None);
+    }
+}

@@ -27,6 +27,8 @@ mod machine;
 mod record;
 mod sharing;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use emul_cachesim::{Event, Instructions, PER_CYCLE, Ticks};

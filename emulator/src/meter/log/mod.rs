@@ -6,6 +6,8 @@
 
 mod replay;
 mod sharing;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
