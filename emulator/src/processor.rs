@@ -100,6 +100,9 @@ pub(crate) struct Fault {
     pub error_code: u64,
 }
 
+/// The address space that the Linux layer keeps free for generated code.
+pub(crate) const ARENA_SIZE: u32 = 512 << 20;
+
 /// What an engine needs to know about the process before it runs anything.
 #[derive(Clone, Debug)]
 pub(crate) struct EngineSetup {

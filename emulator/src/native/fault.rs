@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering;
 
 use emul_carrier::SignalInfo;
 
-use super::arena::{ARENA_SIZE, ARENA_START};
+use super::arena::ARENA_START;
 use super::exits::ExitId;
 use super::header::Header;
 use super::routines::EXIT_ROUTINE;
 use crate::GuestAddr;
-use crate::processor::Fault;
+use crate::processor::{ARENA_SIZE, Fault};
 
 const TRAP_FLAG: i64 = 0x100;
 const ALIGNMENT_CHECK_FLAG: i64 = 0x4_0000;

@@ -34,7 +34,7 @@ use std::ops::Range;
 use emul_cachesim::TableLayout;
 use emul_callgraph::layout::HASH_MULTIPLIER;
 
-use self::arena::{ARENA_SIZE, Arena, Host};
+use self::arena::{Arena, Host};
 use self::asm::{Asm, CodeAddr};
 use self::cache::{CodeCache, Share};
 pub(crate) use self::fault::intercept_fault;
@@ -44,7 +44,7 @@ use self::run::Run;
 use crate::GuestAddr;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::meter::{Log, Meter};
-use crate::processor::EngineSetup;
+use crate::processor::{ARENA_SIZE, EngineSetup};
 use crate::registers::Registers;
 
 const MIB: u32 = 1 << 20;
