@@ -1,7 +1,7 @@
 //! `CyBranch`: a branch predictor that generated code runs in about 20 instructions, and that
 //! knows nothing of where code lies. This is its layout and its plain version.
 //!
-//! Each stretch that ends in a branch is a *site*, with state of its own. All sites share the
+//! Each block that ends in a branch is a *site*, with state of its own. All sites share the
 //! *path*, a hash of the last 16 branches, and two *memos* of what happened on each path. A site's
 //! place in those comes from its signature, never from its address.
 //!

@@ -1,4 +1,4 @@
-//! `CyExec`: the cycles that a stretch of code takes when every access hits and every branch is
+//! `CyExec`: the cycles that a block of code takes when every access hits and every branch is
 //! predicted.
 //!
 //! Code takes as long as its tightest [`Limit`]. The time goes to the operations in proportion to
@@ -13,11 +13,11 @@ use super::forwarding::Forwarding;
 use super::memory::Dependence;
 use super::{BranchSite, Class, Machine, MemoryHint, Operation, PER_CYCLE, Transfer};
 
-/// A stretch much longer than this is most likely an unrolled loop, or part of a round too long to
+/// A block much longer than this is most likely an unrolled loop, or part of a round too long to
 /// follow, so a chain that it would carry if it repeated is taken to be carried.
-const LONG_STRETCH: u64 = 96;
+const LONG_BLOCK: u64 = 96;
 /// One this short is not even tested for that.
-const SHORT_STRETCH: u64 = 24;
+const SHORT_BLOCK: u64 = 24;
 /// After this many operations, a store has reached the cache.
 const STORE_LIFE: usize = 64;
 
@@ -27,7 +27,7 @@ const STORE_LIFE: usize = 64;
 const BRANCH_GAP: u64 = 30;
 const CALL_GAP: u64 = 90;
 const INDIRECT_GAP: u64 = 175;
-/// A queue of this length for one unit half drains while the next stretch issues.
+/// A queue of this length for one unit half drains while the next block issues.
 const SHORT_QUEUE: u64 = 200;
 /// What an indirect branch adds to a misprediction.
 const LATE_TARGET: u32 = 400;
@@ -97,7 +97,7 @@ impl Core {
     /// With `repeats`, they are one round of a loop. `branch` is the one whose penalty is wanted.
     pub fn analyse(&mut self, operations: &[Operation], branch: usize, repeats: bool) -> Analysis {
         let count = operations.len() as u64;
-        let may_repeat = repeats || count > SHORT_STRETCH;
+        let may_repeat = repeats || count > SHORT_BLOCK;
         self.forwarding.find(operations, may_repeat);
         self.dataflow.build(&self.machine, operations, &self.forwarding.found);
         let busy = self.add_demands(operations, repeats);
@@ -112,7 +112,7 @@ impl Core {
         self.weights.resize(operations.len(), 0);
         let on_chain = |index: usize, cycles| self.weights[index] = u64::from(cycles);
         let carried = if may_repeat { self.dataflow.carried_chain(on_chain).into() } else { 0 };
-        let doubt = if repeats { 0 } else { LONG_STRETCH.pow(2) };
+        let doubt = if repeats { 0 } else { LONG_BLOCK.pow(2) };
         let carried = carried * count.pow(2) / (count.pow(2) + doubt);
 
         let front_end = front_end(operations, &busy);
@@ -144,7 +144,7 @@ impl Core {
     }
 
     /// Divides `total` among the operations, and gives the shares of some. Rounding the running sum
-    /// keeps the shares of a loop's stretches adding up.
+    /// keeps the shares of a loop's blocks adding up.
     pub fn shares(&self, total: u64, wanted: Range<usize>) -> impl Iterator<Item = u32> {
         let whole = self.weights.iter().sum::<u64>().max(1);
         let mut so_far: u64 = self.weights[..wanted.start].iter().sum();

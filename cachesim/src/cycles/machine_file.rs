@@ -13,7 +13,7 @@ use crate::Geometry;
 const TOP_KEYS: [&str; 8] =
     ["base", "name", "description", "core", "caches", "memory", "threads", "instructions"];
 const CACHE_KEYS: [&str; 4] = ["i1", "d1", "l2", "ll"];
-/// Keeps the cost of any one stretch within 31 bits.
+/// Keeps the cost of any one block within 31 bits.
 const MOST_CYCLES: u32 = 2000;
 const LONGEST_NAME: usize = 64;
 

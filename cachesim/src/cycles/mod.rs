@@ -1,6 +1,6 @@
 //! The estimate of cycles, in three parts that add up.
 //!
-//! - `CyExec` is a constant of each stretch of code, worked out by [`Core`] as if every access hit
+//! - `CyExec` is a constant of each block of code, worked out by [`Core`] as if every access hit
 //!   and every branch were predicted.
 //! - `CyMem` is what [`MemoryTiming`] adds for each first-level miss.
 //! - `CyBranch` is a constant of each branch, for each time that the predictor of `branch` is wrong.

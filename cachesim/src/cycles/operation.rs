@@ -117,7 +117,7 @@ impl Operation {
     }
 }
 
-/// Tells a stretch of code from others by what it does, and so stays the same wherever it lies.
+/// Tells a block of code from others by what it does, and so stays the same wherever it lies.
 /// It leaves out constants, which may be addresses, and the no-ops that align code.
 pub fn signature(operations: &[Operation]) -> u64 {
     let acts = |it: &&Operation| it.class.is_some() || it.memory.is_some() || it.outputs.0 != 0;

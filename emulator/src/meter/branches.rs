@@ -8,7 +8,7 @@ use emul_cachesim::{BranchSite, Event};
 
 use super::Blocks;
 use crate::counts::Role;
-use crate::pricing::{Price, StretchPrice};
+use crate::pricing::{BlockPrice, Price};
 use crate::{BlockId, Executions, Extra, Instruction, InstructionId};
 
 /// The last instruction of a block, as the cycle model sees it. `Cost` is a block or its counter.
@@ -25,7 +25,7 @@ impl Blocks {
     pub(crate) fn intern_branch(
         &mut self,
         block: BlockId,
-        whole: StretchPrice,
+        whole: BlockPrice,
         prices: &[Price],
     ) -> Option<Branch> {
         let last = *self.instructions_of(block).last()?;

@@ -1,6 +1,6 @@
-//! Finds the loop that a stretch lies on, by following direct branches until they come back.
+//! Finds the loop that a block lies on, by following direct branches until they come back.
 //!
-//! Which way a branch goes is not known, so the round of fewest stretches stands for all. The
+//! Which way a branch goes is not known, so the round of fewest blocks stands for all. The
 //! search gives up at calls, returns and indirect jumps. It is bounded by the code that it has
 //! read, never by distance, which would move with the layout.
 
@@ -23,8 +23,8 @@ struct Run {
 }
 
 impl Run {
-    fn of<Set: InstructionSet>(stretch: &[Set::Instruction]) -> Option<Self> {
-        let (start, last) = (Set::extent(stretch.first()?).start, stretch.last()?);
+    fn of<Set: InstructionSet>(block: &[Set::Instruction]) -> Option<Self> {
+        let (start, last) = (Set::extent(block.first()?).start, block.last()?);
         let end = Set::extent(last).end;
         Some(Self { start, end, flow: Set::flow(last).unwrap_or(Flow::Jump(end)) })
     }
@@ -47,7 +47,7 @@ impl Run {
 }
 
 pub(super) struct LoopFinder<Set: InstructionSet> {
-    /// Neighbouring stretches search the same runs. The bytes tell when the code has changed.
+    /// Neighbouring blocks search the same runs. The bytes tell when the code has changed.
     remembered: Vec<(Run, Vec<u8>)>,
     /// What the search has reached, each with the visit that it came from.
     visits: Vec<(Run, Option<usize>)>,
@@ -56,7 +56,7 @@ pub(super) struct LoopFinder<Set: InstructionSet> {
     round: Vec<Set::Instruction>,
 }
 
-/// The instructions of one round, and where a stretch begins among them.
+/// The instructions of one round, and where a block begins among them.
 pub(super) type Round<'a, Set> = (&'a [<Set as InstructionSet>::Instruction], usize);
 
 impl<Set: InstructionSet> LoopFinder<Set> {
@@ -70,58 +70,58 @@ impl<Set: InstructionSet> LoopFinder<Set> {
         }
     }
 
-    /// The round starts at its lowest address, so that all its stretches see the same one.
+    /// The round starts at its lowest address, so that all its blocks see the same one.
     pub(super) fn round_through(
         &mut self,
         set: &mut Set,
-        stretch: &[Set::Instruction],
+        block: &[Set::Instruction],
         code: CodeReader,
     ) -> Option<Round<'_, Set>> {
-        let home = self.begin(stretch)?;
+        let home = self.begin(block)?;
         if !home.leads_to(home.start) {
             self.search(set, code, home.successors(), MOST_RUNS, |run| run.leads_to(home.start))?;
         }
         let lowest = (0..self.path.len()).min_by_key(|&step| self.path[step].start)?;
         self.path.rotate_left(lowest);
-        self.decode(set, stretch, code)
+        self.decode(set, block, code)
     }
 
-    /// For a stretch that calls a short function, the round through that. It starts at the stretch.
+    /// For a block that calls a short function, the round through that. It starts at the block.
     pub(super) fn round_through_call(
         &mut self,
         set: &mut Set,
-        stretch: &[Set::Instruction],
+        block: &[Set::Instruction],
         code: CodeReader,
     ) -> Option<Round<'_, Set>> {
-        let home = self.begin(stretch)?;
+        let home = self.begin(block)?;
         let Flow::Call(callee) = home.flow else { return None };
         self.search(set, code, [Some(callee), None], MOST_CALLED_RUNS, |it| {
             it.flow == Flow::Return
         })?;
         self.search(set, code, [Some(home.end), None], MOST_RUNS, |it| it.leads_to(home.start))?;
-        self.decode(set, stretch, code)
+        self.decode(set, block, code)
     }
 
-    /// For a stretch that is a loop by itself, the round of the loop around it.
+    /// For a block that is a loop by itself, the round of the loop around it.
     pub(super) fn outer_round(
         &mut self,
         set: &mut Set,
-        stretch: &[Set::Instruction],
+        block: &[Set::Instruction],
         code: CodeReader,
     ) -> Option<Round<'_, Set>> {
-        let home = self.begin(stretch)?;
+        let home = self.begin(block)?;
         self.search(set, code, [Some(home.end), None], MOST_RUNS, |it| it.leads_to(home.start))?;
-        // A run that falls into the loop has the stretch in it already.
+        // A run that falls into the loop has the block in it already.
         self.path
             .last_mut()
             .filter(|it| it.end == home.end)
             .into_iter()
             .for_each(|it| it.end = home.start);
-        self.decode(set, stretch, code)
+        self.decode(set, block, code)
     }
 
-    fn begin(&mut self, stretch: &[Set::Instruction]) -> Option<Run> {
-        let home = Run::of::<Set>(stretch)?;
+    fn begin(&mut self, block: &[Set::Instruction]) -> Option<Run> {
+        let home = Run::of::<Set>(block)?;
         self.path.clear();
         self.path.push(home);
         Some(home)
@@ -165,18 +165,18 @@ impl<Set: InstructionSet> LoopFinder<Set> {
     fn decode(
         &mut self,
         set: &mut Set,
-        stretch: &[Set::Instruction],
+        block: &[Set::Instruction],
         code: CodeReader,
     ) -> Option<Round<'_, Set>> {
         if self.path.iter().map(|run| run.length()).sum::<usize>() > LONGEST_ROUND_BYTES {
             return None;
         }
         self.round.clear();
-        let (home, mut start) = (Set::extent(&stretch[0]).start, None);
+        let (home, mut start) = (Set::extent(&block[0]).start, None);
         for run in &self.path {
             if run.start == home && start.is_none() {
                 start = Some(self.round.len());
-                self.round.extend_from_slice(stretch);
+                self.round.extend_from_slice(block);
             } else {
                 let length = code(run.start, &mut self.buffer[..run.length()]);
                 self.round.extend(set.decode(&self.buffer[..length], run.start));

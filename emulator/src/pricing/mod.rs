@@ -1,6 +1,6 @@
 //! The execution cycles of guest code, worked out when it is translated.
 //!
-//! A stretch runs from a branch target to the next control transfer. Its price depends on guest
+//! A block runs from a branch target to the next control transfer. Its price depends on guest
 //! code alone: on its own instructions and, when it lies on a short loop, on that loop's. Costs
 //! are in hundredths of a cycle.
 
@@ -23,16 +23,16 @@ pub(crate) type CodeReader<'a> = &'a dyn Fn(u64, &mut [u8]) -> usize;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Price {
     pub(crate) cycles: u32,
-    /// What it adds in each round after [`StretchPrice::rounds_ahead`].
+    /// What it adds in each round after [`BlockPrice::rounds_ahead`].
     pub(crate) stall: u32,
     pub(crate) hint: MemoryHint,
     /// The instruction is not in the tables, and was priced as an ordinary one of its kind.
     pub(crate) estimated: bool,
 }
 
-/// What goes for a whole stretch.
+/// What goes for a whole block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct StretchPrice {
+pub(crate) struct BlockPrice {
     /// Its identity in the branch predictor.
     pub(crate) signature: u64,
     /// What a misprediction of its last instruction loses, if that can be mispredicted.
@@ -103,18 +103,18 @@ impl<Set: InstructionSet> Pricer<Set> {
         }
     }
 
-    /// Replaces the contents of `prices` with one for each instruction of `stretch`.
+    /// Replaces the contents of `prices` with one for each instruction of `block`.
     pub(crate) fn price(
         &mut self,
-        stretch: &[Set::Instruction],
+        block: &[Set::Instruction],
         code: CodeReader,
         prices: &mut Vec<Price>,
-    ) -> StretchPrice {
-        let last = stretch.last().expect("a stretch is never empty");
-        let waits_for_callee = self.chain_through_call(stretch, code);
-        let round = self.loops.round_through(&mut self.lowering, stretch, code);
-        let ((instructions, first), repeats) = (round.unwrap_or((stretch, 0)), round.is_some());
-        let own = first..first + stretch.len();
+    ) -> BlockPrice {
+        let last = block.last().expect("a block is never empty");
+        let waits_for_callee = self.chain_through_call(block, code);
+        let round = self.loops.round_through(&mut self.lowering, block, code);
+        let ((instructions, first), repeats) = (round.unwrap_or((block, 0)), round.is_some());
+        let own = first..first + block.len();
         lower(&mut self.lowering, instructions, repeats, &mut self.operations);
         let analysis = self.core.analyse(&self.operations, own.end - 1, repeats);
         let signature = signature(&self.operations[own.clone()]);
@@ -122,11 +122,11 @@ impl<Set: InstructionSet> Pricer<Set> {
         for (index, cycles) in self.core.shares(analysis.total, own).enumerate() {
             let key = (signature as u8).wrapping_add(index as u8);
             let hint = self.core.hint(&self.operations, first + index, key);
-            let estimated = !self.lowering.knows(&stretch[index]);
+            let estimated = !self.lowering.knows(&block[index]);
             prices.push(Price { cycles, stall: 0, hint, estimated });
         }
-        let mut whole = StretchPrice { signature, ..StretchPrice::default() };
-        let last_price = &mut prices[stretch.len() - 1].cycles;
+        let mut whole = BlockPrice { signature, ..BlockPrice::default() };
+        let last_price = &mut prices[block.len() - 1].cycles;
         if let Some(round) = Set::string_round(last, self.core.machine()) {
             (*last_price, whole.start) = (round, self.core.machine().string_start());
         }
@@ -136,8 +136,8 @@ impl<Set: InstructionSet> Pricer<Set> {
             Some(Flow::Branch(target)) => {
                 whole.penalty = Some(analysis.penalty);
                 whole.closes_loop = target <= Set::extent(last).start;
-                if target == Set::extent(&stretch[0]).start {
-                    whole.rounds_ahead = self.split_off_stalls(analysis, stretch, code, prices);
+                if target == Set::extent(&block[0]).start {
+                    whole.rounds_ahead = self.split_off_stalls(analysis, block, code, prices);
                 }
             }
             _ => {}
@@ -145,18 +145,18 @@ impl<Set: InstructionSet> Pricer<Set> {
         whole
     }
 
-    /// For a stretch that is a loop by itself, and has just been analysed. If its first rounds can
+    /// For a block that is a loop by itself, and has just been analysed. If its first rounds can
     /// overlap the code around it, gives their number, and the prices become theirs.
     fn split_off_stalls(
         &mut self,
         analysis: Analysis,
-        stretch: &[Set::Instruction],
+        block: &[Set::Instruction],
         code: CodeReader,
         prices: &mut [Price],
     ) -> Option<u8> {
         let rounds_ahead = analysis.rounds_ahead?;
-        let early = Vec::from_iter(self.core.shares(analysis.unchained, 0..stretch.len()));
-        if self.outer_chain(stretch, code) >= analysis.carried {
+        let early = Vec::from_iter(self.core.shares(analysis.unchained, 0..block.len()));
+        if self.outer_chain(block, code) >= analysis.carried {
             return None;
         }
         for (price, early) in prices.iter_mut().zip(early) {
@@ -167,8 +167,8 @@ impl<Set: InstructionSet> Pricer<Set> {
     }
 
     /// What the loop around a loop carries. If that includes the inner chain, nothing overlaps.
-    fn outer_chain(&mut self, stretch: &[Set::Instruction], code: CodeReader) -> u64 {
-        let Some((round, _)) = self.loops.outer_round(&mut self.lowering, stretch, code) else {
+    fn outer_chain(&mut self, block: &[Set::Instruction], code: CodeReader) -> u64 {
+        let Some((round, _)) = self.loops.outer_round(&mut self.lowering, block, code) else {
             return 0;
         };
         lower(&mut self.lowering, round, true, &mut self.operations);
@@ -176,9 +176,9 @@ impl<Set: InstructionSet> Pricer<Set> {
     }
 
     /// A function is priced without regard to its callers. So where a loop's chain runs through one,
-    /// the call gets what the round takes beyond its stretches' own prices.
-    fn chain_through_call(&mut self, stretch: &[Set::Instruction], code: CodeReader) -> u32 {
-        let Some((round, _)) = self.loops.round_through_call(&mut self.lowering, stretch, code)
+    /// the call gets what the round takes beyond its blocks' own prices.
+    fn chain_through_call(&mut self, block: &[Set::Instruction], code: CodeReader) -> u32 {
+        let Some((round, _)) = self.loops.round_through_call(&mut self.lowering, block, code)
         else {
             return 0;
         };

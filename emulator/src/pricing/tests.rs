@@ -37,8 +37,8 @@ fn looping(body: &[&[u8]]) -> Vec<u8> {
     bytes
 }
 
-/// Prices each stretch of `bytes` from `start` on.
-fn stretch_prices(bytes: &[u8], start: usize) -> Vec<(Vec<Price>, StretchPrice)> {
+/// Prices each block of `bytes` from `start` on.
+fn block_prices(bytes: &[u8], start: usize) -> Vec<(Vec<Price>, BlockPrice)> {
     let code = |address: u64, buffer: &mut [u8]| {
         let rest = bytes.get(address.wrapping_sub(ORIGIN) as usize..).unwrap_or_default();
         let length = rest.len().min(buffer.len());
@@ -48,17 +48,17 @@ fn stretch_prices(bytes: &[u8], start: usize) -> Vec<(Vec<Price>, StretchPrice)>
     let decoder =
         Decoder::with_ip(64, &bytes[start..], ORIGIN + start as u64, DecoderOptions::NONE);
     let (instructions, mut pricer) = (Vec::from_iter(decoder), Pricer::new(&Machine::default()));
-    let stretches = instructions.split_inclusive(|it| it.flow_control() != FlowControl::Next);
-    let price = |stretch| {
+    let blocks = instructions.split_inclusive(|it| it.flow_control() != FlowControl::Next);
+    let price = |block| {
         let mut prices = Vec::new();
-        let whole = pricer.price(stretch, &code, &mut prices);
+        let whole = pricer.price(block, &code, &mut prices);
         (prices, whole)
     };
-    stretches.map(price).collect()
+    blocks.map(price).collect()
 }
 
 fn prices(bytes: &[u8]) -> Vec<Price> {
-    stretch_prices(bytes, 0).into_iter().flat_map(|stretch| stretch.0).collect()
+    block_prices(bytes, 0).into_iter().flat_map(|block| block.0).collect()
 }
 
 fn loop_prices(body: &[&[u8]]) -> Vec<Price> {
@@ -85,7 +85,7 @@ fn a_round_takes_as_long_as_its_tightest_limit() {
         ("a long way round beside a short one", &[IMUL_RAX_RCX_5, ADD_RCX_RAX], 4),
         ("a pointer chase", &[LOAD_RAX_AT_RAX], 4),
         ("a sum waits for the add, not the load", &[ADDSD_XMM0_AT_RSI, ADD_RSI_8], 3),
-        ("a chain through two stretches", &[IMUL_RAX_RCX, JS_NEXT, IMUL_RAX_RCX], 6),
+        ("a chain through two blocks", &[IMUL_RAX_RCX, JS_NEXT, IMUL_RAX_RCX], 6),
     ];
     for (name, body, cycles) in cases {
         assert_eq!(round_cycles(body), f64::from(cycles), "{name}");
@@ -127,14 +127,14 @@ fn a_chain_through_a_function_is_charged_to_the_call() {
 fn the_first_rounds_of_a_loop_overlap_the_last_loop_unless_its_chain_goes_on() {
     let inner = looping(&[IMUL_RAX_RCX, IMUL_RAX_RCX]);
     let rounds_ahead =
-        |first: &[u8]| stretch_prices(&looping(&[first, &inner]), first.len())[0].1.rounds_ahead;
+        |first: &[u8]| block_prices(&looping(&[first, &inner]), first.len())[0].1.rounds_ahead;
     assert_eq!([XOR_EAX_EAX, XOR_EDX_EDX].map(rounds_ahead), [Some(8), None]);
 }
 
 #[test]
 fn a_misprediction_costs_more_the_later_its_condition_is_known() {
     let penalty = |chain: &[&[u8]]| {
-        stretch_prices(&[&chain.concat(), ADD_RCX_RAX, JS_NEXT].concat(), 0)[0].1.penalty
+        block_prices(&[&chain.concat(), ADD_RCX_RAX, JS_NEXT].concat(), 0)[0].1.penalty
     };
     let penalties = [0, 1, 2].map(|loads| penalty(&vec![LOAD_RAX_AT_RAX; loads]));
     assert_eq!(penalties, [1600, 2000, 2400].map(Some));
@@ -143,7 +143,7 @@ fn a_misprediction_costs_more_the_later_its_condition_is_known() {
 #[test]
 fn a_signature_ignores_place_and_alignment() {
     let signature = |before: &[&[u8]], start| {
-        stretch_prices(&[&before.concat(), ADD_RCX_RAX, JS_NEXT].concat(), start)[0].1.signature
+        block_prices(&[&before.concat(), ADD_RCX_RAX, JS_NEXT].concat(), start)[0].1.signature
     };
     assert_eq!(signature(&[NOP; 40], 33), signature(&[], 0));
     assert_ne!(signature(&[ADD_RSI_8], 0), signature(&[], 0));
@@ -174,7 +174,7 @@ fn an_unknown_instruction_is_marked() {
 #[test]
 fn a_block_copy_is_cheaper_than_a_scan() {
     let [rep_movsb, repne_scasb] = [[0xf3, 0xa4], [0xf2, 0xae]].map(|bytes| {
-        let (prices, whole) = &stretch_prices(&bytes, 0)[0];
+        let (prices, whole) = &block_prices(&bytes, 0)[0];
         (whole.start, prices[0].cycles)
     });
     assert_eq!([rep_movsb, repne_scasb], [(2500, 3), (2500, 300)]);

@@ -5,9 +5,9 @@
 
 use emul_callgraph::{FunctionId, Site};
 
+use super::blocks::BasicBlock;
 use super::decode::End;
 use super::run::{Halt, Run};
-use super::stretch::Stretch;
 use crate::abi::RETURN_SLOT;
 use crate::engine::{Outcome, RunContext};
 use crate::meter::{Position, Transfer};
@@ -19,26 +19,26 @@ const NESTING: u64 = 2;
 
 impl Run<'_, '_> {
     #[inline(always)]
-    pub(super) fn follow(&mut self, stretch: &Stretch, taken: bool, to: u64) {
+    pub(super) fn follow(&mut self, block: &BasicBlock, taken: bool, to: u64) {
         let Some(owner) = self.owner else { return };
-        if stretch.stays_within[usize::from(taken)].get() != Some(owner) {
-            self.follow_closely(stretch, owner, taken, to);
+        if block.stays_within[usize::from(taken)].get() != Some(owner) {
+            self.follow_closely(block, owner, taken, to);
         }
     }
 
-    fn follow_closely(&mut self, stretch: &Stretch, owner: FunctionId, taken: bool, to: u64) {
+    fn follow_closely(&mut self, block: &BasicBlock, owner: FunctionId, taken: bool, to: u64) {
         let has_link_register = self.file.architecture != Architecture::X86_64;
         let stack_pointer = self.cpu.read(self.file.stack_pointer);
-        if stretch.loads_stack_pointer {
-            self.watch_stack_switch(stretch, stack_pointer, has_link_register);
+        if block.loads_stack_pointer {
+            self.watch_stack_switch(block, stack_pointer, has_link_register);
         }
         let (site, top) =
-            (Site(stretch.last_instruction().0), self.context.meter.calls().return_slot());
+            (Site(block.last_instruction().0), self.context.meter.calls().return_slot());
         // The graph keeps a flag in a slot's lowest bit.
         let mut slot =
             stack_pointer.wrapping_sub(if has_link_register { RETURN_SLOT } else { 0 }) & !1;
         let is_at_top = has_link_register && slot.wrapping_sub(top) < RETURN_SLOT;
-        let transfer = match stretch.end {
+        let transfer = match block.end {
             End::Call(_) | End::IndirectCall => {
                 if is_at_top && slot - top + NESTING < RETURN_SLOT {
                     slot = top - NESTING;
@@ -50,7 +50,7 @@ impl Run<'_, '_> {
                 Transfer::Return { site, return_slot: slot.wrapping_sub(popped.into()) }
             }
             End::Jump(_) | End::Branch(_) | End::IndirectJump => {
-                if self.jump_stays(stretch, owner, taken, to, is_at_top || slot <= top) {
+                if self.jump_stays(block, owner, taken, to, is_at_top || slot <= top) {
                     return;
                 }
                 // A jump out of the top frame, as in `longjmp`, has left the frame that was called
@@ -81,21 +81,21 @@ impl Run<'_, '_> {
     /// Counts a jump if that is wanted, and says whether it leaves the frames as they are.
     fn jump_stays(
         &mut self,
-        stretch: &Stretch,
+        block: &BasicBlock,
         owner: FunctionId,
         taken: bool,
         to: u64,
         is_in_frame: bool,
     ) -> bool {
         let (is_direct, is_inner) =
-            (!matches!(stretch.end, End::IndirectJump), self.is_inner(owner, to));
+            (!matches!(block.end, End::IndirectJump), self.is_inner(owner, to));
         let RunContext { meter, tool, .. } = self.context;
         let is_counted = meter.plan().jumps && taken && (is_inner || !is_direct);
         if is_counted {
-            let at = meter.now(stretch.last_instruction());
+            let at = meter.now(block.last_instruction());
             meter.jumped(at, GuestAddr(to), 1);
-        } else if is_direct && is_inner && !stretch.loads_stack_pointer {
-            stretch.stays_within[usize::from(taken)].set(Some(owner));
+        } else if is_direct && is_inner && !block.loads_stack_pointer {
+            block.stays_within[usize::from(taken)].set(Some(owner));
         }
         is_inner
             && (is_direct || is_in_frame && !meter.calls_mut().traits(owner, *tool).leaves_by_jump)
@@ -103,7 +103,7 @@ impl Run<'_, '_> {
 
     #[inline]
     fn is_inner(&mut self, owner: FunctionId, to: u64) -> bool {
-        let known = &mut self.stretches.inner_targets;
+        let known = &mut self.blocks.inner_targets;
         known.contains(&(owner, to))
             || self.context.tool.classify_jump(owner, GuestAddr(to)) == JumpKind::Within
                 && known.insert((owner, to))
@@ -115,10 +115,10 @@ impl Run<'_, '_> {
         let RunContext { meter, tool, .. } = self.context;
         match transfer {
             Transfer::Call { site } if at.stack_pointer < top => {
-                let Some(&callee) = self.stretches.callees.get(&at.pc.0) else {
+                let Some(&callee) = self.blocks.callees.get(&at.pc.0) else {
                     let callee = meter.calls_mut().function_at(at.pc, *tool);
                     if !meter.calls_mut().traits(callee, *tool).hooked {
-                        self.stretches.callees.insert(at.pc.0, callee);
+                        self.blocks.callees.insert(at.pc.0, callee);
                     }
                     return Some(transfer);
                 };
@@ -138,11 +138,11 @@ impl Run<'_, '_> {
     /// Unless loading the stack pointer only freed part of the top frame, the graph is told.
     fn watch_stack_switch(
         &mut self,
-        stretch: &Stretch,
+        block: &BasicBlock,
         stack_pointer: u64,
         has_link_register: bool,
     ) {
-        let (old, new) = match stretch.end {
+        let (old, new) = match block.end {
             _ if has_link_register => (
                 self.old_stack_pointer.wrapping_sub(RETURN_SLOT),
                 stack_pointer.wrapping_sub(RETURN_SLOT),

@@ -3,10 +3,10 @@
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
 use unicorn_engine_sys::uc_error;
 
+use super::blocks::fetch;
 use super::decode::End;
-use super::machine::Hooks;
 use super::run::Run;
-use super::stretch::fetch;
+use super::vm::Hooks;
 use crate::processor::{Fault, Stop};
 use crate::{Architecture, Foreign, GuestAddr, Note};
 
@@ -72,7 +72,7 @@ impl Run<'_, '_> {
 
     pub(super) fn refuse(&mut self, pc: u64) {
         let bytes = fetch(pc, self.context.memory);
-        if let Some(what) = self.stretches.decoder.describe_unsupported(&bytes, pc) {
+        if let Some(what) = self.blocks.decoder.describe_unsupported(&bytes, pc) {
             let function = self.context.tool.function_name(GuestAddr(pc));
             self.context.meter.note(Note::Refusal(format!(
                 "{what}, at {pc:#x} in {function}, is not supported by the Unicorn engine, and raised SIGILL"
@@ -119,7 +119,7 @@ impl Run<'_, '_> {
                 // Unicorn names only the page.
                 fault.address = fault.address.max(GuestAddr(pc));
                 match &self.current {
-                    Some(stretch) if stretch.code.contains(&pc) => self.cut_short(pc),
+                    Some(block) if block.code.contains(&pc) => self.cut_short(pc),
                     _ => self.leave(pc),
                 }
                 self.halt(pc, Stop::Fault(fault));

@@ -2,8 +2,8 @@
 //!
 //! Unicorn only executes. It says when it enters one of its own translations and when memory is
 //! touched, and everything else comes from decoding the guest's code here, into the same
-//! *stretches* that the native engine counts. Unicorn's translations end where it likes, so one
-//! may be part of a stretch or run on past its end. Where the engine must get control in the
+//! basic blocks that the native engine counts. Unicorn's translations end where it likes, so one
+//! may be part of a block or run on past its end. Where the engine must get control in the
 //! middle of one, it puts a *checkpoint*: a hook on that one address.
 //!
 //! Unicorn sees all of the host's address space as one region, and the guest's permissions are
@@ -11,23 +11,23 @@
 
 mod account;
 mod atomics;
+mod blocks;
 mod calls;
 mod decode;
 mod faults;
-mod machine;
 mod pages;
 mod recent;
 mod run;
 mod state;
-mod stretch;
+mod vm;
 
 use std::ops::Range;
 
-use self::machine::Machine;
+use self::blocks::BlockCache;
 use self::pages::Pages;
 use self::run::{Halt, Run};
 use self::state::RegisterFile;
-use self::stretch::Stretches;
+use self::vm::Vm;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::meter::Meter;
 use crate::processor::Stop;
@@ -35,18 +35,18 @@ use crate::registers::{Gpr, Registers};
 use crate::{Architecture, GuestAddr};
 
 pub(crate) struct UnicornEngine {
-    machine: Machine,
+    vm: Vm,
     file: RegisterFile,
-    stretches: Stretches,
+    blocks: BlockCache,
     pages: Pages,
 }
 
 impl UnicornEngine {
     pub(crate) fn new(architecture: Architecture, meter: &Meter) -> Result<Self, String> {
         Ok(Self {
-            machine: Machine::new(architecture, meter.plan().caches.is_some())?,
+            vm: Vm::new(architecture, meter.plan().caches.is_some())?,
             file: RegisterFile::of(architecture),
-            stretches: Stretches::new(architecture, meter.plan())?,
+            blocks: BlockCache::new(architecture, meter.plan())?,
             pages: Pages::new(),
         })
     }
@@ -59,26 +59,26 @@ impl Engine for UnicornEngine {
         budget: Budget,
         context: &mut RunContext<'_>,
     ) -> Outcome {
-        let Self { machine, file, stretches, pages } = self;
+        let Self { vm, file, blocks, pages } = self;
         if pages.refresh(context.memory) {
-            machine.forget_pages();
+            vm.forget_pages();
         }
         if context.memory.has_shared_memory() {
-            stretches.watch_atomics(context.meter);
-            stretches.prepare(machine);
+            blocks.watch_atomics(context.meter);
+            blocks.prepare(vm);
         }
-        let cpu = machine.cpu();
+        let cpu = vm.cpu();
         file.load(cpu, registers);
-        let mut run = Run::new(cpu, file, stretches, pages, budget, context);
+        let mut run = Run::new(cpu, file, blocks, pages, budget, context);
         let mut pc = registers.program_counter().0;
         let outcome = loop {
-            let result = machine.start(pc, &mut run);
+            let result = vm.start(pc, &mut run);
             let halt;
             (pc, halt) = run.halted(result);
             match halt {
                 Halt::Outcome(outcome) => break outcome,
                 Halt::Resume => {}
-                Halt::Prepare => run.stretches.prepare(machine),
+                Halt::Prepare => run.blocks.prepare(vm),
             }
         };
         run.settle_totals();
@@ -89,8 +89,8 @@ impl Engine for UnicornEngine {
                 registers[Gpr::R11] = registers.rflags;
             }
             (Outcome::Stop(Stop::Fault(_)), _) => {
-                machine.forget_pages();
-                machine.forget_exception();
+                vm.forget_pages();
+                vm.forget_exception();
             }
             _ => {}
         }
@@ -98,8 +98,8 @@ impl Engine for UnicornEngine {
     }
 
     fn code_changed(&mut self, range: Range<GuestAddr>, _: &mut Meter) {
-        self.stretches.discard(range.start.0..range.end.0);
-        self.stretches.prepare(&mut self.machine);
+        self.blocks.discard(range.start.0..range.end.0);
+        self.blocks.prepare(&mut self.vm);
     }
 
     fn flush_counts(&mut self, _: &mut Meter) {}

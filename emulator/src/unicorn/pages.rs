@@ -1,6 +1,6 @@
 //! Remembers the guest's rights to pages. Unicorn's own TLB is small, and asks again and again.
 
-use super::machine::USER_SPACE_END;
+use super::vm::USER_SPACE_END;
 use crate::GuestAddr;
 use crate::address::PAGE_SIZE;
 use crate::linux::AddressSpace;

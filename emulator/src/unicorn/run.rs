@@ -1,6 +1,6 @@
-//! One run of one thread: follows Unicorn from stretch to stretch, and decides when to stop it.
+//! One run of one thread: follows Unicorn from block to block, and decides when to stop it.
 //!
-//! A stretch is counted when it is over. Only then is it known where its branch went, and whether
+//! A block is counted when it is over. Only then is it known where its branch went, and whether
 //! a fault cut it short.
 
 use std::ops::Range;
@@ -10,12 +10,12 @@ use emul_callgraph::FunctionId;
 use unicorn_engine_sys::uc_error;
 
 use super::atomics::Place;
+use super::blocks::{BasicBlock, BlockCache};
 use super::decode::{Emulation, End};
-use super::machine::{Cpu, Hooks};
 use super::pages::Pages;
 use super::recent::RecentLines;
 use super::state::{RegisterFile, x86_count};
-use super::stretch::{Stretch, Stretches};
+use super::vm::{Cpu, Hooks};
 use crate::CopyMark;
 use crate::engine::{Budget, Outcome, RunContext};
 use crate::meter::MOST_FIXED_EVENTS;
@@ -42,19 +42,19 @@ impl From<Stop> for Halt {
 pub(super) struct Run<'a, 'c> {
     pub cpu: Cpu,
     pub file: &'a RegisterFile,
-    pub stretches: &'a mut Stretches,
+    pub blocks: &'a mut BlockCache,
     pub pages: &'a mut Pages,
     pub context: &'a mut RunContext<'c>,
     budget: Budget,
-    /// The stretch that is running.
-    pub current: Option<Rc<Stretch>>,
-    /// That of the first stretch. The run ends at one that has another.
+    /// The block that is running.
+    pub current: Option<Rc<BasicBlock>>,
+    /// That of the first block. The run ends at one that has another.
     mark: Option<CopyMark>,
     /// Where the translation that is running ends.
     translation_end: u64,
-    /// Those of the current stretch's data accesses so far; `None` for one that it did not make.
+    /// Those of the current block's data accesses so far; `None` for one that it did not make.
     pub addresses: Vec<Option<u64>>,
-    /// When the stretch began, if it loads the stack pointer.
+    /// When the block began, if it loads the stack pointer.
     pub old_stack_pointer: u64,
     pub recent: RecentLines,
     /// The function with the top frame, if calls are tracked.
@@ -75,7 +75,7 @@ impl<'a, 'c> Run<'a, 'c> {
     pub(super) fn new(
         cpu: Cpu,
         file: &'a RegisterFile,
-        stretches: &'a mut Stretches,
+        blocks: &'a mut BlockCache,
         pages: &'a mut Pages,
         budget: Budget,
         context: &'a mut RunContext<'c>,
@@ -86,7 +86,7 @@ impl<'a, 'c> Run<'a, 'c> {
             unsettled: [0; _],
             cpu,
             file,
-            stretches,
+            blocks,
             pages,
             context,
             budget,
@@ -115,66 +115,65 @@ impl<'a, 'c> Run<'a, 'c> {
         self.cpu.stop();
     }
 
-    /// Ends the current stretch, if any, and begins the one at `pc`.
+    /// Ends the current block, if any, and begins the one at `pc`.
     #[inline(always)]
     fn arrive(&mut self, pc: u64) {
         self.leave(pc);
         if self.halt.is_some() {
             return;
         }
-        let Some(stretch) =
-            self.stretches.known(pc, self.context.memory).or_else(|| self.decode(pc))
+        let Some(block) = self.blocks.known(pc, self.context.memory).or_else(|| self.decode(pc))
         else {
             return;
         };
-        if *self.mark.get_or_insert(stretch.mark) != stretch.mark {
+        if *self.mark.get_or_insert(block.mark) != block.mark {
             return self.halt(pc, Halt::Outcome(Outcome::Hooked(None)));
         }
-        if stretch.loads_stack_pointer {
+        if block.loads_stack_pointer {
             self.old_stack_pointer = self.cpu.read(self.file.stack_pointer);
         }
-        if stretch.last_round.is_some() {
+        if block.last_round.is_some() {
             self.had_element = x86_count(self.cpu) != 0;
         }
         self.addresses.clear();
-        self.current = Some(stretch);
+        self.current = Some(block);
     }
 
     #[cold]
-    fn decode(&mut self, pc: u64) -> Option<Rc<Stretch>> {
-        match self.stretches.decode(pc, self.context) {
-            Ok(stretch) if !self.stretches.needs_preparing() => return Some(stretch),
+    fn decode(&mut self, pc: u64) -> Option<Rc<BasicBlock>> {
+        match self.blocks.decode(pc, self.context) {
+            Ok(block) if !self.blocks.needs_preparing() => return Some(block),
             Ok(_) => self.halt(pc, Halt::Prepare),
             Err(address) => self.halt(pc, Stop::Fault(self.page_fault(address, libc::PROT_EXEC))),
         }
         None
     }
 
-    /// The current stretch, if any, has run to its end, and control has gone to `to`.
+    /// The current block, if any, has run to its end, and control has gone to `to`.
     #[inline(always)]
     pub(super) fn leave(&mut self, to: u64) {
-        let Some(stretch) = self.current.take() else { return };
-        if let End::Repeat { goes_on_while } = stretch.end {
-            return self.account_round(&stretch, goes_on_while, to);
+        let Some(block) = self.current.take() else { return };
+        if let End::Repeat { goes_on_while } = block.end {
+            return self.account_round(&block, goes_on_while, to);
         }
-        if stretch.volatile.is_some() && self.has_overwritten_itself(&stretch, to) {
-            return self.account_part(&stretch, to);
+        if block.volatile.is_some() && self.has_overwritten_itself(&block, to) {
+            return self.account_part(&block, to);
         }
-        self.account(&stretch, &stretch.block);
-        let taken = match stretch.end {
+        self.account(&block, &block.counted);
+        let taken = match block.end {
             End::Branch(target) => {
                 to == target
-                    && (target != stretch.code.end
-                        || self.stretches.decoder.is_taken(self.cpu, &stretch, self.context.memory))
+                    && (target != block.code.end
+                        || self.blocks.decoder.is_taken(self.cpu, &block, self.context.memory))
             }
             End::Falls | End::Syscall | End::Emulated(_) => false,
             _ => true,
         };
         if self.context.meter.is_instrumenting() {
-            self.predict(&stretch, taken, to);
-            self.follow(&stretch, taken, to);
+            self.predict(&block, taken, to);
+            self.follow(&block, taken, to);
         }
-        let is_forward = matches!(stretch.end, End::Jump(_) | End::Branch(_)) && to > stretch.last;
+        let is_forward = matches!(block.end, End::Jump(_) | End::Branch(_)) && to > block.last;
         if taken && !is_forward && self.context.meter.clock().instructions() >= self.budget.until {
             self.halt(to, Stop::SliceOver);
         }
@@ -183,19 +182,19 @@ impl<'a, 'c> Run<'a, 'c> {
     /// On x86-64, Unicorn abandons a translation that stores into itself, and starts again at the
     /// store.
     #[cold]
-    fn has_overwritten_itself(&self, stretch: &Stretch, to: u64) -> bool {
-        let is_exit = match stretch.end {
+    fn has_overwritten_itself(&self, block: &BasicBlock, to: u64) -> bool {
+        let is_exit = match block.end {
             End::Jump(target) | End::Branch(target) | End::Call(target) => to == target,
             _ => false,
         };
-        !is_exit && stretch.accessors.contains(&to) && to != stretch.code.start
+        !is_exit && block.accessors.contains(&to) && to != block.code.start
     }
 
     /// Only the first piece of an access matters: the decoder knows its size.
     #[inline(always)]
     fn record_access(&mut self, pc: u64, address: u64) {
-        let Some(stretch) = &self.current else { return };
-        let accessors = &stretch.accessors;
+        let Some(block) = &self.current else { return };
+        let accessors = &block.accessors;
         while accessors.get(self.addresses.len()).is_some_and(|&accessor| accessor < pc) {
             self.addresses.push(None);
         }
@@ -204,16 +203,16 @@ impl<'a, 'c> Run<'a, 'c> {
         }
     }
 
-    fn emulate(&mut self, stretch: &Stretch, emulation: Emulation) {
+    fn emulate(&mut self, block: &BasicBlock, emulation: Emulation) {
         let halt = match emulation {
-            Emulation::Illegal => return self.refuse(stretch.last),
-            Emulation::Fault(fault) => return self.fault(stretch.last, fault),
+            Emulation::Illegal => return self.refuse(block.last),
+            Emulation::Fault(fault) => return self.fault(block.last, fault),
             Emulation::Stop(Stop::Pause) if !self.budget.stop_at_pause => Halt::Resume,
             Emulation::Stop(stop) => stop.into(),
             Emulation::ClientRequest => Halt::Outcome(Outcome::ClientRequest),
         };
-        self.leave(stretch.code.end);
-        self.halt(stretch.code.end, halt);
+        self.leave(block.code.end);
+        self.halt(block.code.end, halt);
     }
 }
 
@@ -221,8 +220,8 @@ impl Hooks for Run<'_, '_> {
     fn translation(&mut self, code: Range<u64>) {
         let previous_end = std::mem::replace(&mut self.translation_end, code.end);
         match &self.current {
-            Some(stretch) if previous_end < stretch.code.end && previous_end == code.start => {
-                if stretch.has_changed(self.context.memory) {
+            Some(block) if previous_end < block.code.end && previous_end == code.start => {
+                if block.has_changed(self.context.memory) {
                     self.cut_short(code.start);
                     self.arrive(code.start);
                 }
@@ -239,10 +238,10 @@ impl Hooks for Run<'_, '_> {
         {
             self.arrive(address);
         }
-        let Some(stretch) = self.current.clone() else { return };
-        if let (End::Emulated(emulation), true) = (stretch.end, stretch.last == address) {
-            self.emulate(&stretch, emulation);
-        } else if let Some(&(_, atomic)) = stretch.atomics.iter().find(|it| it.0 == address)
+        let Some(block) = self.current.clone() else { return };
+        if let (End::Emulated(emulation), true) = (block.end, block.last == address) {
+            self.emulate(&block, emulation);
+        } else if let Some(&(_, atomic)) = block.atomics.iter().find(|it| it.0 == address)
             && let Some(touched) = self.run_on_shared_memory(atomic)
         {
             self.record_access(address, touched);
@@ -260,10 +259,10 @@ impl Hooks for Run<'_, '_> {
     }
 
     fn system_call(&mut self) {
-        if let Some(stretch) = self.current.clone() {
-            self.context.meter.enter_syscall(stretch.last_instruction());
-            self.leave(stretch.code.end);
-            self.halt(stretch.code.end, Stop::Syscall);
+        if let Some(block) = self.current.clone() {
+            self.context.meter.enter_syscall(block.last_instruction());
+            self.leave(block.code.end);
+            self.halt(block.code.end, Stop::Syscall);
         }
     }
 

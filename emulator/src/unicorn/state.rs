@@ -2,7 +2,7 @@
 
 use unicorn_engine_sys::{RegisterARM64 as Arm, RegisterRISCV as Riscv, RegisterX86 as X86};
 
-use super::machine::Cpu;
+use super::vm::Cpu;
 use crate::registers::{ForeignRegisters, Registers, X86Registers, XsaveArea};
 use crate::{Architecture, Foreign, GuestAddr};
 

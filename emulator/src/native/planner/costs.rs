@@ -7,7 +7,7 @@ use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::accesses;
 use crate::native::bulk::{Bulk, BulkKind, Round};
 use crate::native::decode::{BasicBlock, End};
-use crate::pricing::{Price, StretchPrice};
+use crate::pricing::{BlockPrice, Price};
 use crate::{BlockId, GuestAddr, Instruction};
 
 impl Draft<'_, '_> {
@@ -78,7 +78,7 @@ impl Draft<'_, '_> {
         self.cache.bulk.insert(block, Bulk { kind, decoded, block, round });
     }
 
-    fn price(&mut self, code: &BasicBlock) -> StretchPrice {
+    fn price(&mut self, code: &BasicBlock) -> BlockPrice {
         let Planner { pricer, prices, decoded, .. } = &mut *self.planner;
         prices.clear();
         match pricer.as_mut().filter(|_| self.cache.mode.cycles) {
@@ -99,7 +99,7 @@ impl Draft<'_, '_> {
             }
             None => {
                 prices.resize(code.instructions.len(), Price::default());
-                StretchPrice::default()
+                BlockPrice::default()
             }
         }
     }

@@ -9,7 +9,7 @@ use capstone::{Arch, Capstone, ExtraMode, Mode};
 use emul_cachesim::{Class, Machine, MemoryOperand, Operation, Registers, Sum, Transfer};
 use rustc_hash::FxHashMap;
 
-use super::{Decoder, Direction, Emulation, End, LONGEST_STRETCH, Operand, Step, aarch64, riscv64};
+use super::{Decoder, Direction, Emulation, End, LONGEST_BLOCK, Operand, Step, aarch64, riscv64};
 use crate::linux::AddressSpace;
 use crate::pricing::{Flow, InstructionSet, Pricer};
 use crate::processor::Fault;
@@ -160,16 +160,16 @@ impl ForeignDecoder {
 }
 
 impl Decoder for ForeignDecoder {
-    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> super::Decoded {
-        let mut stretch = Vec::new();
-        for instruction in self.reader.decode(bytes, address).take(LONGEST_STRETCH) {
-            stretch.push(instruction);
+    fn block(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> super::Decoded {
+        let mut block = Vec::new();
+        for instruction in self.reader.decode(bytes, address).take(LONGEST_BLOCK) {
+            block.push(instruction);
             if instruction.step.end.is_some() {
                 break;
             }
         }
-        let steps = stretch.iter().map(|instruction| instruction.step).collect();
-        super::with_prices(steps, self.pricer.as_mut(), &stretch, memory)
+        let steps = block.iter().map(|instruction| instruction.step).collect();
+        super::with_prices(steps, self.pricer.as_mut(), &block, memory)
     }
 
     fn describe_unsupported(&mut self, bytes: &[u8], _: u64) -> Option<String> {

@@ -8,15 +8,15 @@ mod x86_64;
 
 use emul_cachesim::Machine;
 
-use super::machine::Cpu;
-use super::stretch::Stretch;
+use super::blocks::BasicBlock;
+use super::vm::Cpu;
 use crate::linux::AddressSpace;
-use crate::pricing::{InstructionSet, Price, Pricer, StretchPrice};
+use crate::pricing::{BlockPrice, InstructionSet, Price, Pricer};
 use crate::processor::{Fault, Stop};
 use crate::{Architecture, GuestAddr};
 
 /// In instructions, as in the native engine.
-pub(super) const LONGEST_STRETCH: usize = 200;
+pub(super) const LONGEST_BLOCK: usize = 200;
 /// The distance between the pieces of an [`Operand`].
 pub(super) const PIECE: u8 = 64;
 
@@ -32,10 +32,10 @@ pub(super) struct Step {
     pub loads_stack_pointer: bool,
 }
 
-/// How an instruction ends its stretch.
+/// How an instruction ends its block.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum End {
-    /// The stretch just stops here.
+    /// The block just stops here.
     Falls,
     Jump(u64),
     Branch(u64),
@@ -90,18 +90,18 @@ impl Operand {
     }
 }
 
-/// Each instruction of a stretch with its price, and the price of the whole.
-pub(super) type Decoded = (Vec<Step>, Vec<Price>, StretchPrice);
+/// Each instruction of a block with its price, and the price of the whole.
+pub(super) type Decoded = (Vec<Step>, Vec<Price>, BlockPrice);
 
 pub(super) trait Decoder {
-    /// The stretch at the start of `bytes`. It is empty if they end within its first instruction.
-    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Decoded;
+    /// The block at the start of `bytes`. It is empty if they end within its first instruction.
+    fn block(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> Decoded;
 
     /// Names an instruction that has raised `SIGILL`, unless it would on any processor.
     fn describe_unsupported(&mut self, bytes: &[u8], address: u64) -> Option<String>;
 
     /// Decides about a conditional branch whose two ways lead to the same place.
-    fn is_taken(&self, _: Cpu, _: &Stretch, _: &AddressSpace) -> bool {
+    fn is_taken(&self, _: Cpu, _: &BasicBlock, _: &AddressSpace) -> bool {
         false
     }
 }
@@ -122,12 +122,12 @@ pub(super) fn for_architecture(
 fn with_prices<Set: InstructionSet>(
     steps: Vec<Step>,
     pricer: Option<&mut Pricer<Set>>,
-    stretch: &[Set::Instruction],
+    block: &[Set::Instruction],
     memory: &AddressSpace,
 ) -> Decoded {
-    let mut prices = vec![Price::default(); stretch.len()];
+    let mut prices = vec![Price::default(); block.len()];
     let code = |address, bytes: &mut [u8]| memory.read_prefix(GuestAddr(address), bytes);
-    let pricer = pricer.filter(|_| !stretch.is_empty());
-    let whole = pricer.map(|pricer| pricer.price(stretch, &code, &mut prices));
+    let pricer = pricer.filter(|_| !block.is_empty());
+    let whole = pricer.map(|pricer| pricer.price(block, &code, &mut prices));
     (steps, prices, whole.unwrap_or_default())
 }

@@ -6,14 +6,14 @@ use iced_x86::{
     InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::{Decoder, Direction, Emulation, End, LONGEST_STRETCH, Operand, PIECE, Step};
+use super::{Decoder, Direction, Emulation, End, LONGEST_BLOCK, Operand, PIECE, Step};
 use crate::GuestAddr;
 use crate::linux::AddressSpace;
 use crate::pricing::Pricer;
 use crate::processor::{Fault, Query, Stop};
-use crate::unicorn::machine::Cpu;
+use crate::unicorn::blocks::BasicBlock;
 use crate::unicorn::state::{x86_count, x86_flags};
-use crate::unicorn::stretch::Stretch;
+use crate::unicorn::vm::Cpu;
 
 const CLIENT_REQUEST: &[u8] =
     b"\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33\x48\x87\xdb";
@@ -61,10 +61,10 @@ impl X86Decoder {
 }
 
 impl Decoder for X86Decoder {
-    fn stretch(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> super::Decoded {
+    fn block(&mut self, bytes: &[u8], address: u64, memory: &AddressSpace) -> super::Decoded {
         let mut decoder = iced_x86::Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
         let (mut steps, mut instructions) = (Vec::<Step>::new(), Vec::new());
-        while steps.len() < LONGEST_STRETCH && steps.last().is_none_or(|last| last.end.is_none()) {
+        while steps.len() < LONGEST_BLOCK && steps.last().is_none_or(|last| last.end.is_none()) {
             let is_request = bytes[decoder.position()..].starts_with(CLIENT_REQUEST);
             let instruction = decoder.decode();
             let end = if is_request {
@@ -72,7 +72,7 @@ impl Decoder for X86Decoder {
             } else {
                 end(&instruction)
             };
-            // Such an instruction is a stretch by itself.
+            // Such an instruction is a block by itself.
             let stands_alone = matches!(end, Some(End::Repeat { .. } | End::Falls));
             if decoder.last_error() == DecoderError::NoMoreBytes
                 || stands_alone && !steps.is_empty()
@@ -103,8 +103,8 @@ impl Decoder for X86Decoder {
             .then(|| format!("the {feature:?} instruction `{name}`"))
     }
 
-    fn is_taken(&self, cpu: Cpu, stretch: &Stretch, memory: &AddressSpace) -> bool {
-        let branch = instruction_at(stretch.last, memory);
+    fn is_taken(&self, cpu: Cpu, block: &BasicBlock, memory: &AddressSpace) -> bool {
+        let branch = instruction_at(block.last, memory);
         let [carry, parity, zero, sign, overflow] =
             [0, 2, 6, 7, 11].map(|bit| x86_flags(cpu) >> bit & 1 != 0);
         let less = sign != overflow;

@@ -37,7 +37,7 @@ pub(super) trait Hooks {
     fn system_call(&mut self);
 
     /// Where a page is, and its `PROT_*` bits. `None` stops the guest, and is to be followed by
-    /// [`Machine::forget_pages`].
+    /// [`Vm::forget_pages`].
     fn page(&mut self, address: u64, wanted: i32) -> Option<(u64, i32)>;
 
     /// How far into the page that was denied a data access was.
@@ -48,13 +48,13 @@ pub(super) trait Hooks {
 type Listener = Cell<Option<NonNull<dyn Hooks>>>;
 
 /// Lives as long as the process.
-pub(super) struct Machine {
+pub(super) struct Vm {
     cpu: Cpu,
     listener: &'static Listener,
     initial_state: *mut sys::uc_context,
 }
 
-/// The part of a [`Machine`] that hooks may use.
+/// The part of a [`Vm`] that hooks may use.
 #[derive(Clone, Copy)]
 pub(super) struct Cpu(*mut uc_engine);
 
@@ -95,7 +95,7 @@ fn check(status: uc_error) -> Result<(), String> {
     Result::from(status).map_err(|error| format!("cannot start Unicorn: {error}"))
 }
 
-impl Machine {
+impl Vm {
     pub(super) fn new(architecture: Architecture, reports_accesses: bool) -> Result<Self, String> {
         use sys::{Arch, Mode};
         let (arch, mode, model) = match architecture {
@@ -129,22 +129,22 @@ impl Machine {
             check(sys::uc_context_alloc(handle, &mut initial_state))?;
             check(sys::uc_context_save(handle, initial_state))?;
         }
-        let machine = Self { cpu: Cpu(handle), listener: Box::leak(Box::default()), initial_state };
-        machine.hook(HookType::BLOCK, on_translation as _, EVERYWHERE)?;
-        machine.hook(HookType::INTR, on_exception as _, EVERYWHERE)?;
-        machine.hook(HookType::TLB_FILL, on_page as _, EVERYWHERE)?;
-        machine.hook(
+        let vm = Self { cpu: Cpu(handle), listener: Box::leak(Box::default()), initial_state };
+        vm.hook(HookType::BLOCK, on_translation as _, EVERYWHERE)?;
+        vm.hook(HookType::INTR, on_exception as _, EVERYWHERE)?;
+        vm.hook(HookType::TLB_FILL, on_page as _, EVERYWHERE)?;
+        vm.hook(
             HookType::MEM_READ_UNMAPPED | HookType::MEM_WRITE_UNMAPPED,
             on_unmapped as _,
             EVERYWHERE,
         )?;
         if reports_accesses {
-            machine.hook(HookType::MEM_READ | HookType::MEM_WRITE, on_access as _, EVERYWHERE)?;
+            vm.hook(HookType::MEM_READ | HookType::MEM_WRITE, on_access as _, EVERYWHERE)?;
         }
         if architecture == Architecture::X86_64 {
-            machine.hook(HookType::INSN, on_system_call as _, EVERYWHERE)?;
+            vm.hook(HookType::INSN, on_system_call as _, EVERYWHERE)?;
         }
-        Ok(machine)
+        Ok(vm)
     }
 
     fn hook(
@@ -207,12 +207,12 @@ impl Machine {
 
     /// Otherwise x86's next exception would be a double fault. The registers are lost.
     pub(super) fn forget_exception(&mut self) {
-        // SAFETY: the context is this machine's.
+        // SAFETY: the context is this VM's.
         unsafe { sys::uc_context_restore(self.cpu.0, self.initial_state) };
     }
 }
 
-/// Gives `None` outside [`Machine::start`].
+/// Gives `None` outside [`Vm::start`].
 #[inline(always)]
 fn notify<T>(listener: &Listener, call: impl FnOnce(&mut dyn Hooks) -> T) -> Option<T> {
     // SAFETY: `start` holds the only other reference, and no hook does what would call another.

@@ -1,4 +1,4 @@
-//! The stretches that have been decoded, each ready to be counted.
+//! The blocks that have been decoded, each ready to be counted.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -10,8 +10,8 @@ use emul_callgraph::FunctionId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::decode::atomic::Atomic;
-use super::decode::{self, Decoder, Direction, End, LONGEST_STRETCH, Operand, Step};
-use super::machine::Machine;
+use super::decode::{self, Decoder, Direction, End, LONGEST_BLOCK, Operand, Step};
+use super::vm::Vm;
 use crate::engine::RunContext;
 use crate::linux::AddressSpace;
 use crate::meter::{MOST_FIXED_EVENTS, Meter};
@@ -21,11 +21,11 @@ use crate::{
 };
 
 /// Room for the longest instructions, and for a client request at the end.
-const MOST_BYTES: usize = LONGEST_STRETCH * 15 + 20;
+const MOST_BYTES: usize = LONGEST_BLOCK * 15 + 20;
 
 /// Instructions that run together, and what they always cost.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct Counted {
     pub id: BlockId,
     pub first: InstructionId,
     pub length: u32,
@@ -33,17 +33,17 @@ pub(super) struct Block {
     pub totals: [u64; MOST_FIXED_EVENTS],
 }
 
-pub(super) struct Stretch {
+pub(super) struct BasicBlock {
     pub code: Range<u64>,
     /// The address of its last instruction.
     pub last: u64,
     pub end: End,
     /// For a repeat, a round that handles an element.
-    pub block: Block,
+    pub counted: Counted,
     /// Set if the cycle model predicts its last instruction.
     pub branch: Option<crate::meter::Branch>,
     /// A repeat's round that finds the count at zero.
-    pub last_round: Option<Block>,
+    pub last_round: Option<Counted>,
     /// The fetches that may change a cache, and the data accesses, in program order.
     pub probes: Vec<Probe>,
     /// The address of the instruction that makes each data access.
@@ -63,7 +63,7 @@ pub(super) struct Stretch {
 
 #[derive(Clone, Copy)]
 pub(super) struct Probe {
-    /// The instruction's place in the stretch.
+    /// The instruction's place in the block.
     pub index: u32,
     pub kind: AccessKind,
     pub size: u32,
@@ -73,9 +73,9 @@ pub(super) struct Probe {
     pub pieces: u8,
 }
 
-impl Stretch {
+impl BasicBlock {
     pub(super) fn last_instruction(&self) -> InstructionId {
-        InstructionId(self.block.first.0 + self.block.length - 1)
+        InstructionId(self.counted.first.0 + self.counted.length - 1)
     }
 
     #[inline]
@@ -90,7 +90,7 @@ fn differ(address: u64, bytes: &[u8], memory: &AddressSpace) -> bool {
     memory.read(GuestAddr(address), &mut now).is_err() || now != bytes
 }
 
-pub(super) struct Stretches {
+pub(super) struct BlockCache {
     pub decoder: Box<dyn Decoder>,
     /// The tool's answers: the function that a call enters, if it is not hooked, and the targets
     /// of jumps and returns that stay within a function.
@@ -98,7 +98,7 @@ pub(super) struct Stretches {
     pub inner_targets: FxHashSet<(FunctionId, u64)>,
     architecture: Architecture,
     watches_atomics: bool,
-    by_start: FxHashMap<u64, Rc<Stretch>>,
+    by_start: FxHashMap<u64, Rc<BasicBlock>>,
     starts: BTreeSet<u64>,
     checkpoints: FxHashSet<u64>,
     /// What Unicorn has yet to be told, which it can only be while it is stopped.
@@ -106,7 +106,7 @@ pub(super) struct Stretches {
     stale: Vec<Range<u64>>,
 }
 
-impl Stretches {
+impl BlockCache {
     pub(super) fn new(architecture: Architecture, plan: &Plan) -> Result<Self, String> {
         Ok(Self {
             decoder: decode::for_architecture(architecture, plan.cycles.as_ref())?,
@@ -123,15 +123,19 @@ impl Stretches {
     }
 
     #[inline]
-    pub(super) fn known(&self, pc: u64, memory: &AddressSpace) -> Option<Rc<Stretch>> {
-        self.by_start.get(&pc).filter(|stretch| !stretch.has_changed(memory)).cloned()
+    pub(super) fn known(&self, pc: u64, memory: &AddressSpace) -> Option<Rc<BasicBlock>> {
+        self.by_start.get(&pc).filter(|block| !block.has_changed(memory)).cloned()
     }
 
     /// Fails with the first address that cannot be fetched.
-    pub(super) fn decode(&mut self, pc: u64, context: &mut RunContext) -> Result<Rc<Stretch>, u64> {
+    pub(super) fn decode(
+        &mut self,
+        pc: u64,
+        context: &mut RunContext,
+    ) -> Result<Rc<BasicBlock>, u64> {
         let memory = context.memory;
         let bytes = fetch(pc, memory);
-        let (steps, prices, mut whole) = self.decoder.stretch(&bytes, pc, memory);
+        let (steps, prices, mut whole) = self.decoder.block(&bytes, pc, memory);
         let mut steps = Vec::from_iter(steps.into_iter().zip(prices.iter().copied()));
         let watches_copies = context.meter.plan().watches_inlined_copies();
         let copy = watches_copies.then(|| context.tool.inlined_copy_at(GuestAddr(pc)));
@@ -176,13 +180,13 @@ impl Stretches {
         });
         let accessors =
             steps.iter().flat_map(|(step, _)| step.operands.iter().flatten().map(|_| step.address));
-        let block = intern(&costs, meter);
-        let stretch = Rc::new(Stretch {
+        let counted = intern(&costs, meter);
+        let block = Rc::new(BasicBlock {
             code,
             last: last.address,
             end,
-            block,
-            branch: meter.blocks_mut().intern_branch(block.id, whole, &prices),
+            counted,
+            branch: meter.blocks_mut().intern_branch(counted.id, whole, &prices),
             last_round,
             probes: meter
                 .plan()
@@ -198,8 +202,8 @@ impl Stretches {
             stays_within: Default::default(),
         });
         self.starts.insert(pc);
-        self.by_start.insert(pc, stretch.clone());
-        Ok(stretch)
+        self.by_start.insert(pc, block.clone());
+        Ok(block)
     }
 
     fn atomics(&self, steps: &[(Step, Price)], bytes: &[u8]) -> Vec<(u64, Atomic)> {
@@ -241,16 +245,16 @@ impl Stretches {
         !self.stale.is_empty()
     }
 
-    pub(super) fn prepare(&mut self, machine: &mut Machine) {
+    pub(super) fn prepare(&mut self, vm: &mut Vm) {
         if self.needs_preparing() {
-            self.new_checkpoints.drain(..).for_each(|address| machine.add_checkpoint(address));
-            self.stale.drain(..).for_each(|code| machine.forget_code(code));
-            machine.forget_pages();
+            self.new_checkpoints.drain(..).for_each(|address| vm.add_checkpoint(address));
+            self.stale.drain(..).for_each(|code| vm.forget_code(code));
+            vm.forget_pages();
         }
     }
 }
 
-/// As many of the bytes from `pc` on as the guest may execute and a stretch may need.
+/// As many of the bytes from `pc` on as the guest may execute and a block may need.
 pub(super) fn fetch(pc: u64, memory: &AddressSpace) -> Vec<u8> {
     let mut end = GuestAddr(pc);
     while let Some(region) = memory.code_region(end).filter(|_| end.0 - pc < MOST_BYTES as u64) {
@@ -300,13 +304,13 @@ fn cost(
     }
 }
 
-fn intern(costs: &[Instruction], meter: &mut Meter) -> Block {
+fn intern(costs: &[Instruction], meter: &mut Meter) -> Counted {
     let id = meter.blocks_mut().intern(costs);
     let mut totals = [0; MOST_FIXED_EVENTS];
     for (total, &event) in totals.iter_mut().zip(meter.fixed_events()) {
         *total = meter.blocks().fixed_cost(id, event);
     }
-    Block { id, first: meter.blocks().block(id).first, length: costs.len() as u32, totals }
+    Counted { id, first: meter.blocks().block(id).first, length: costs.len() as u32, totals }
 }
 
 /// A fetch from the line that has just been fetched changes nothing, unless its use is measured.
