@@ -3,9 +3,11 @@
 //! This emul runs their code, so they cannot outlive it. A process that is about to end or to call
 //! `exec` therefore first waits for them to exit or call `exec` themselves, as they usually soon do.
 
+use syscalls::Sysno;
+
 use super::Kernel;
 use crate::linux::clock::NANOSECONDS;
-use crate::linux::host::RESTART;
+use crate::linux::host::{HostCall, RESTART};
 use crate::linux::scheduler::{Cause, State, Wait};
 use crate::linux::thread::Thread;
 use crate::{Ending, GuestAddr, Note, ThreadId};
@@ -79,6 +81,13 @@ impl Kernel<'_> {
 
     pub(super) fn dismiss_vfork_children(&mut self) {
         for id in self.carriers.vfork_children().collect::<Vec<_>>() {
+            let Thread { carrier, tid, .. } = self.threads[id];
+            let has_started = !matches!(self.scheduler.state(id), State::Starting { .. });
+            // A dismissed carrier would finish its call first, and then exit as if all were well.
+            if has_started && !carrier.is_gone() {
+                let arguments = [self.world.ids().to_host(tid) as u64, libc::SIGKILL as u64];
+                let _ = HostCall::new(Sysno::tkill, arguments).run();
+            }
             self.remove_thread(id);
         }
     }
