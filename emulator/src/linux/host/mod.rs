@@ -22,3 +22,9 @@ use syscalls::Errno;
 pub(super) fn errno_of(error: impl Into<std::io::Error>) -> Errno {
     error.into().raw_os_error().map_or(Errno::EINVAL, Errno::new)
 }
+
+#[test]
+#[should_panic(expected = "may write to memory")]
+fn safe_code_cannot_have_the_kernel_write_to_an_address() {
+    HostCall::new(syscalls::Sysno::rt_sigprocmask, [0, 0, 0x1000, 8]);
+}

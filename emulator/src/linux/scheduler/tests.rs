@@ -31,17 +31,22 @@ fn begin(scheduler: &mut Scheduler) -> ThreadId {
     }
 }
 
-/// The running thread executes up to `most` instructions, at one cycle each.
-fn execute(scheduler: &mut Scheduler, most: u64) {
-    let instructions = scheduler.next_slice().instructions.min(most);
-    scheduler.end_slice(&Executed {
+/// So many instructions, at one cycle each.
+fn slice(instructions: u64) -> Executed {
+    Executed {
         work: Work { instructions, cycles: instructions },
         stop: Stop::SliceOver,
         call: None,
         report: SliceReport::default(),
         program_counter: GuestAddr(0),
         fingerprint: None,
-    });
+    }
+}
+
+/// The running thread executes up to `most` instructions.
+fn execute(scheduler: &mut Scheduler, most: u64) {
+    let instructions = scheduler.next_slice().instructions.min(most);
+    scheduler.end_slice(&slice(instructions));
 }
 
 /// A turn of `instructions`, after which the thread may wait.
@@ -155,6 +160,43 @@ fn spans_cover_a_wait_and_the_work_around_it() {
     let activities: Vec<_> = spans.iter().map(|span| span.activity).collect();
     assert_eq!(activities, [Activity::Working, Activity::AtFutex(GuestAddr(8)), Activity::Working]);
     assert!(spans.windows(2).all(|pair| pair[0].times[1] == pair[1].times[0]));
+}
+
+#[test]
+fn a_spinning_thread_sleeps_until_the_write_that_it_waits_for() {
+    let mut scheduler = scheduler(2, Some(2));
+    assert_eq!(begin(&mut scheduler), A);
+    while !scheduler.must_give_way() {
+        let report = SliceReport { has_read: true, ..SliceReport::default() };
+        scheduler.end_slice(&Executed { stop: Stop::Pause, report, ..slice(5) });
+    }
+    scheduler.end_turn();
+    assert_eq!(begin(&mut scheduler), B);
+    let report = SliceReport { disturbed: vec![(0, 400)], ..SliceReport::default() };
+    scheduler.end_slice(&Executed { report, ..slice(500) });
+    scheduler.end_turn();
+    assert_eq!(begin(&mut scheduler), A);
+    assert_eq!(scheduler.next_slice().placement.map(|placement| placement.clock), Some(400));
+}
+
+#[test]
+fn a_signal_ends_a_sleep_that_is_only_over_in_real_time() {
+    let cores = Cores::new(2, ThreadCosts::default());
+    let mut scheduler = Scheduler::new(A, Clock::new(false, 0), Some(cores));
+    scheduler.add(B, State::Runnable);
+    scheduler.wake(B);
+    let deadline = Some(scheduler.clock().after(u64::MAX / 8));
+    turn(
+        &mut scheduler,
+        1,
+        Some(Wait { cause: Cause::Sleep { remaining: GuestAddr(0) }, deadline }),
+    );
+    scheduler.expire(A);
+    scheduler.take_timed_out().unwrap();
+    scheduler.wake(A);
+    assert!((0..10).all(|_| turn(&mut scheduler, 1000, None) == B));
+    scheduler.signalled(A);
+    assert!((0..2).any(|_| turn(&mut scheduler, 1000, None) == A));
 }
 
 /// Threads compute, poll, yield, wait and wake each other at random.

@@ -183,3 +183,42 @@ impl Timers {
         self.set(key, setting, false, clock)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::linux::clock::CYCLES_PER_NANOSECOND;
+
+    const KEY: Key = Key::Posix(3);
+
+    fn at(nanoseconds: u64) -> Clock {
+        Clock::new(true, nanoseconds * CYCLES_PER_NANOSECOND)
+    }
+
+    /// It expires after 100 ns, and then every 10.
+    fn periodic() -> Timers {
+        let mut timers = Timers::default();
+        let notice = Notice::Signal { signal: libc::SIGALRM, value: 0, thread: None };
+        timers.create(KEY, libc::CLOCK_MONOTONIC, notice);
+        timers.set(KEY, [10, 100], false, &at(0)).unwrap();
+        timers
+    }
+
+    #[test]
+    fn a_late_timer_expires_once_and_keeps_its_phase() {
+        let mut timers = periodic();
+        assert!(timers.take_expiry(&at(99), |_, _| false).is_none());
+        assert_eq!(timers.take_expiry(&at(125), |_, _| false).map(|it| it.count), Some(3));
+        assert!(timers.take_expiry(&at(125), |_, _| false).is_none());
+        assert_eq!(timers.setting(KEY, &at(125)), Ok([10, 5]));
+    }
+
+    #[test]
+    fn expiries_while_the_signal_is_pending_are_overruns() {
+        let mut timers = periodic();
+        let notices =
+            [100, 120].map(|now| timers.take_expiry(&at(now), |_, _| true).unwrap().notice);
+        assert!(matches!(notices, [Notice::Signal { .. }, Notice::None]));
+        assert_eq!(timers.signal_taken(3), 2);
+    }
+}
