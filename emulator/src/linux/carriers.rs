@@ -54,13 +54,15 @@ impl Carriers {
         emul_carrier::take_attention(drop);
     }
 
+    pub(super) fn have_news(&self) -> bool {
+        emul_carrier::needs_attention()
+    }
+
     /// The carriers that have finished a call or caught a signal since the last time, oldest first.
     pub(super) fn take_news(&mut self) -> Vec<Carrier> {
         let mut carriers = Vec::new();
-        if emul_carrier::needs_attention() {
-            emul_carrier::take_attention(|carrier| carriers.push(carrier));
-            carriers.reverse();
-        }
+        emul_carrier::take_attention(|carrier| carriers.push(carrier));
+        carriers.reverse();
         carriers
     }
 

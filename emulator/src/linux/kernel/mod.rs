@@ -122,7 +122,7 @@ impl<'a> Kernel<'a> {
 
     /// Tells the executor how threads have spent their time, where cores are simulated.
     pub(super) fn report_spans(&mut self) {
-        for span in self.scheduler.take_spans() {
+        while let Some(span) = self.scheduler.take_span() {
             let registers = &self.threads[span.thread].registers;
             self.executor.spent(span.thread, registers, &self.memory, span.times, span.activity);
         }
@@ -194,9 +194,9 @@ impl<'a> Kernel<'a> {
 
     /// The id under which `/proc` shows the current thread's descriptors and directories, if they
     /// may differ from those of the carrier that is running.
-    pub(super) fn foreign_view(&self) -> Option<i32> {
-        let is_foreign = self.nearest_carrier() != host::current_carrier();
-        is_foreign.then(|| self.world.ids().to_host(self.threads.current().tid))
+    pub(super) fn separate_view(&self) -> Option<i32> {
+        let is_separate = self.nearest_carrier() != host::current_carrier();
+        is_separate.then(|| self.world.ids().to_host(self.threads.current().tid))
     }
 
     /// Keeps `exec` followable after a change of root or credentials.

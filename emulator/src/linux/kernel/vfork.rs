@@ -63,8 +63,8 @@ impl Kernel<'_> {
         if self.carriers.vfork_children().len() > 0 {
             self.note(Note::Approximation(
                 format!(
-                    "a child that shared the program's memory was ended, as it was still running \
-                 {PATIENCE_IN_SECONDS} s after the program's exit or exec"
+                    "a child that shared the program's memory was killed, as it was still running \
+                     {PATIENCE_IN_SECONDS} s after the program's exit or exec"
                 )
                 .into(),
             ));

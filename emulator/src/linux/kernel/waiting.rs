@@ -39,7 +39,7 @@ impl Kernel<'_> {
 
     /// Acts on finished calls, signals to waiting threads, and timeouts.
     pub(in crate::linux) fn collect_news(&mut self) {
-        self.carriers.take_news().into_iter().for_each(|carrier| self.attend(carrier));
+        self.attend_to_carriers();
         while let Some(gone) = self.carriers.gone_vfork_child() {
             self.release_futexes(gone);
             self.remove_thread(gone);
@@ -55,8 +55,14 @@ impl Kernel<'_> {
         self.fire_timers();
     }
 
+    pub(super) fn attend_to_carriers(&mut self) {
+        if self.carriers.have_news() {
+            self.carriers.take_news().into_iter().for_each(|carrier| self.attend(carrier));
+        }
+    }
+
     /// Acts on whatever has happened to a carrier.
-    pub(in crate::linux) fn attend(&mut self, carrier: Carrier) {
+    pub(super) fn attend(&mut self, carrier: Carrier) {
         let id = ThreadId(carrier.owner());
         if self.threads.get(id).is_none_or(|thread| thread.carrier != carrier) {
             return;

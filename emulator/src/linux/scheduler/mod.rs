@@ -140,9 +140,9 @@ impl Scheduler {
         }
     }
 
-    /// How threads have spent their time since the last call, where cores are simulated.
-    pub(super) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
-        self.cores.iter_mut().flat_map(Cores::take_spans)
+    /// The oldest account of a thread's time that has not been taken, where cores are simulated.
+    pub(super) fn take_span(&mut self) -> Option<Span> {
+        self.cores.as_mut()?.take_span()
     }
 
     /// Gives spans to the waits that the end of the program cuts short.

@@ -156,7 +156,8 @@ fn spans_cover_a_wait_and_the_work_around_it() {
     turn(&mut scheduler, 5000, None);
     scheduler.wake(A);
     while turn(&mut scheduler, 100, None) != A {}
-    let spans: Vec<_> = scheduler.take_spans().filter(|span| span.thread == A).collect();
+    let spans: Vec<_> =
+        std::iter::from_fn(|| scheduler.take_span()).filter(|span| span.thread == A).collect();
     let activities: Vec<_> = spans.iter().map(|span| span.activity).collect();
     assert_eq!(activities, [Activity::Working, Activity::AtFutex(GuestAddr(8)), Activity::Working]);
     assert!(spans.windows(2).all(|pair| pair[0].times[1] == pair[1].times[0]));
@@ -215,7 +216,7 @@ fn no_runnable_thread_waits_long_for_its_turn() {
                 act(&mut scheduler, id, habits[id.0 as usize], &mut random);
             }
             scheduler.end_turn();
-            scheduler.take_spans().for_each(drop);
+            while scheduler.take_span().is_some() {}
             let now = scheduler.clock().cpu_time();
             for other in (1..=THREADS).map(ThreadId) {
                 if other == id || !scheduler.can_run(other) {

@@ -79,7 +79,7 @@ pub(super) fn ioctl(kernel: &mut Kernel, call: &Call) -> Outcome {
 /// Reads and writes. Handing one to the thread's own carrier costs far more than finding out that
 /// it cannot block.
 pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
-    if kernel.may_block_in_place() || kernel.foreign_view().is_some() {
+    if kernel.may_block_in_place() || kernel.separate_view().is_some() {
         return kernel.forward(call);
     }
     if kernel.world.determinism().is_some_and(|it| it.completes_in_place(call)) {
@@ -110,7 +110,7 @@ fn is_on_virtual_file_system(descriptor: RawFd) -> bool {
 
 /// Leaves the hidden files out of a listing of `/proc/self/fd`.
 pub(super) fn getdents64(kernel: &mut Kernel, call: &Call) -> SysResult {
-    let view = kernel.foreign_view();
+    let view = kernel.separate_view();
     let lists_descriptors = (view.is_some() || is_on_virtual_file_system(call.int(0)))
         && procfs::lists_own_descriptors(view, call.int(0));
     loop {
@@ -132,7 +132,7 @@ pub(super) fn getdents64(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 /// The descriptor is a memory file that holds the listing.
 fn list_simulated_folder(kernel: &Kernel, call: &Call) -> SysResult {
-    let link = procfs::base_folder(kernel.foreign_view(), call.int(0));
+    let link = procfs::base_folder(kernel.separate_view(), call.int(0));
     Simulated::behind(&link).filter(|it| it.is_folder).ok_or(Errno::ENOTDIR)?;
     let read = kernel.call_nearby(&Call { name: Some(Sysno::read), ..*call })?;
     let mut entries = vec![0; read as usize];

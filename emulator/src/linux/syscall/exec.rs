@@ -50,7 +50,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
     if arguments.is_empty() {
         arguments.push(OsString::new());
     }
-    let view = kernel.foreign_view();
+    let view = kernel.separate_view();
     let name = request.name(view);
     let reason = request.reason_to_run_natively(view, &name, &kernel.launch)?;
     if kernel.await_vfork_children(None) {

@@ -37,7 +37,7 @@ pub(super) fn mmap(kernel: &mut Kernel, call: &Call) -> SysResult {
     };
     if flags & libc::MAP_ANONYMOUS == 0 {
         request.carrier = Some(kernel.nearest_carrier());
-        let view = kernel.foreign_view();
+        let view = kernel.separate_view();
         let path = procfs::descriptor_path(view, descriptor);
         request.path = Some(path.unwrap_or_else(|| procfs::base_folder(view, descriptor)).into());
     }

@@ -59,7 +59,7 @@ impl PathArgument {
 
     /// emul's way to the same file.
     fn reachable(&self, kernel: &Kernel) -> PathBuf {
-        procfs::base_folder(kernel.foreign_view(), self.folder).join(&self.path)
+        procfs::base_folder(kernel.separate_view(), self.folder).join(&self.path)
     }
 
     /// What the simulated machine has at this path, if it is not the host's to say.
@@ -67,7 +67,7 @@ impl PathArgument {
         let (Some(cores), false) = (kernel.cores, self.path.as_os_str().is_empty()) else {
             return Ok(None);
         };
-        let view = kernel.foreign_view();
+        let view = kernel.separate_view();
         let base = match self.folder {
             _ if self.path.is_absolute() => None,
             libc::AT_FDCWD if view.is_none() => std::env::current_dir().ok(),
@@ -173,7 +173,7 @@ pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
     }
     if !argument.is_translated
         && (kernel.may_block_in_place()
-            || kernel.foreign_view().is_some()
+            || kernel.separate_view().is_some()
             || argument.may_block(kernel))
     {
         return kernel.forward(call);
@@ -254,7 +254,7 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
     };
     let mut status = read(kernel)?;
     if argument.is_none() && status.is_unlinked() {
-        simulated = Simulated::behind(&procfs::base_folder(kernel.foreign_view(), call.int(0)));
+        simulated = Simulated::behind(&procfs::base_folder(kernel.separate_view(), call.int(0)));
         if let Some(file) = &simulated {
             let path = host::stage_path(kernel.carrier(), file.stand_in());
             kernel.call_nearby(&match call.name {

@@ -24,7 +24,7 @@ pub(in crate::linux) struct Caller<'a> {
     pub now: Instant,
     pub pid: i32,
     /// Its id, if its descriptors and directories may differ from the running carrier's.
-    pub own_view: Option<i32>,
+    pub separate_view: Option<i32>,
     /// It is the only thread.
     pub is_alone: bool,
 }
@@ -59,7 +59,8 @@ impl Determinism {
         random: Random,
         has_relatives: bool,
     ) -> Self {
-        Self { identities, random, has_relatives, ..Self::default() }
+        let waiting_since = host::monotonic_time();
+        Self { identities, random, has_relatives, waiting_since, ..Self::default() }
     }
 
     /// The child has its own random numbers, and no timers.
@@ -84,7 +85,7 @@ impl Determinism {
     ) {
         let Some(table) = self.identities.files() else { return };
         let Caller { memory, now, pid, .. } = *caller;
-        let view = caller.own_view.map(|tid| self.identities.to_host(tid));
+        let view = caller.separate_view.map(|tid| self.identities.to_host(tid));
         let mut files = FileSystem { table, history: &mut self.files, memory, view, now, pid };
         files.start();
         action(&mut files);
@@ -120,7 +121,9 @@ impl Determinism {
 
     /// The process has just been busy.
     pub(super) fn restart_wait(&mut self) {
-        self.waiting_since = host::monotonic_time();
+        if self.has_relatives {
+            self.waiting_since = host::monotonic_time();
+        }
     }
 
     /// The clock has jumped to a deadline.

@@ -11,7 +11,7 @@ use rustix::process::{Pid, test_kill_process};
 use syscalls::Sysno;
 
 use super::files::{Change, EPOCH, Field, FileTable, Slot};
-use super::polling::PathWatch;
+use super::path_watch::PathWatch;
 use super::status::GuestStatus;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::call::Call;

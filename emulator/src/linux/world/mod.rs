@@ -9,7 +9,7 @@ mod determinism;
 mod file_system;
 mod files;
 mod identities;
-mod polling;
+mod path_watch;
 mod results;
 pub(super) mod status;
 mod stored_ids;

@@ -34,12 +34,12 @@ impl Kernel<'_> {
         action: impl FnOnce(&mut Determinism, &Caller) -> T,
     ) -> Option<T> {
         let (determinism, thread) = (self.world.determinism_mut()?, &self.threads[id]);
-        let has_own_view = !self.carriers.is_interchangeable(thread.carrier);
+        let has_separate_view = !self.carriers.is_interchangeable(thread.carrier);
         let caller = Caller {
             memory: &self.memory,
             now: self.scheduler.clock().now(),
             pid: thread.process.pid.get(),
-            own_view: has_own_view.then_some(thread.tid),
+            separate_view: has_separate_view.then_some(thread.tid),
             is_alone: self.threads.count() == 1,
         };
         let result = action(determinism, &caller);

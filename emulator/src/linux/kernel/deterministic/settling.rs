@@ -72,7 +72,7 @@ impl Kernel<'_> {
         loop {
             spare.set_alarm(end);
             host::park();
-            self.carriers.take_news().into_iter().for_each(|carrier| self.attend(carrier));
+            self.attend_to_carriers();
             if let Some(result) = own.take_result() {
                 return result.map(Progress::Done);
             }

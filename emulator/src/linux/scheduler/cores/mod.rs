@@ -7,6 +7,8 @@
 mod assignment;
 mod spinning;
 
+use std::collections::VecDeque;
+
 use emul_cachesim::ThreadCosts;
 
 use self::assignment::Assignment;
@@ -43,7 +45,7 @@ pub(in crate::linux) struct Cores {
     /// Varies the turns, so that they keep no step with the program's loops.
     jitter: u32,
     before_call: BeforeCall,
-    spans: Vec<Span>,
+    spans: VecDeque<Span>,
 }
 
 /// A thread's part of the state.
@@ -89,7 +91,7 @@ impl Cores {
             turn_length: LONGEST_TURN,
             jitter: 0,
             before_call: BeforeCall::default(),
-            spans: Vec::new(),
+            spans: VecDeque::new(),
         }
     }
 
@@ -115,8 +117,8 @@ impl Cores {
         self.assignment.core_of(id)
     }
 
-    pub(super) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
-        self.spans.drain(..)
+    pub(super) fn take_span(&mut self) -> Option<Span> {
+        self.spans.pop_front()
     }
 
     pub(super) fn close_spans(&mut self, last: ThreadId, queue: &RunQueue) {
@@ -125,7 +127,7 @@ impl Cores {
         for (thread, account) in self.accounts.iter_mut() {
             if let Some((activity, from)) = account.stopped.as_mut().filter(|it| it.1 < end) {
                 let times = [std::mem::replace(from, end), end];
-                self.spans.push(Span { thread, times, activity: *activity });
+                self.spans.push_back(Span { thread, times, activity: *activity });
             }
         }
     }
@@ -133,7 +135,7 @@ impl Cores {
     /// Reports a thread's time from `from` until now.
     fn add_span(&mut self, thread: ThreadId, from: u64, activity: Activity, queue: &RunQueue) {
         if queue[thread].time > from {
-            self.spans.push(Span { thread, times: [from, queue[thread].time], activity });
+            self.spans.push_back(Span { thread, times: [from, queue[thread].time], activity });
         }
     }
 
