@@ -93,6 +93,8 @@ fn node_names_its_functions_when_asked_and_leaves_nothing_behind() {
         named.stderr.contains(" JS:churn ") && !named.stderr.contains("--jit-names"),
         "{named}"
     );
+    let mine = dir.emul().args(["report", "--mine", "--top=0", "out"]).succeed().stdout;
+    assert!(mine.contains("JS:churn hot.js:1") && !mine.contains("v8::"), "{mine}");
     let pid = named.stdout.split(' ').next().unwrap();
     assert!(
         !std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap()

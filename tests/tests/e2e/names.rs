@@ -48,5 +48,7 @@ fn fortran_procedures_go_by_their_own_names() {
         let run =
             dir.emul().args(["-o", "out", &format!("--region={name}")]).arg(&program).succeed();
         assert!(dir.profile("out").totals()["Ir"] > 5000 && run.stderr.contains(" edge "), "{run}");
+        let report = dir.emul().args(["report", "--inclusive", "out"]).succeed().stdout;
+        assert!(report.contains(" edge ") && !report.contains("_MOD_"), "{report}");
     }
 }
