@@ -9,13 +9,19 @@ pub(crate) struct Log {
     /// `None` if stderr was closed.
     file: Option<HiddenFile>,
     quiet: bool,
+    /// Of the guest's process, also in a hidden copy of it.
+    pid: u32,
     /// Whether the guest's last message ended in mid-line.
     guest_line_open: bool,
 }
 
 impl Log {
     pub(crate) fn new(file: Option<HiddenFile>, quiet: bool) -> Self {
-        Self { file, quiet, guest_line_open: false }
+        Self { file, quiet, pid: std::process::id(), guest_line_open: false }
+    }
+
+    pub(crate) fn after_fork(&mut self) {
+        self.pid = std::process::id();
     }
 
     pub(crate) fn file(&self) -> Option<&HiddenFile> {
@@ -54,7 +60,7 @@ impl Log {
         let mut output = String::new();
         for line in text.split_inclusive('\n') {
             if !self.guest_line_open {
-                output += &format!("**{}** ", std::process::id());
+                output += &format!("**{}** ", self.pid);
             }
             output += line;
             self.guest_line_open = !line.ends_with('\n');
@@ -64,7 +70,7 @@ impl Log {
 
     /// In one write, so that processes do not mix their lines.
     pub(crate) fn write_lines(&mut self, lines: &[String]) {
-        let pid = std::process::id();
+        let pid = self.pid;
         let mut output = String::from(if self.guest_line_open { "\n" } else { "" });
         output.extend(lines.iter().map(|line| format!("=={pid}== {}\n", printable(line))));
         self.guest_line_open = false;

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use emul_cachesim::Event;
 use emul_emulator::{
-    Ending, ExecPlan, Guest, GuestAddr, GuestControl, HiddenFile, Note, ProcessEvent, SyscallRecord,
+    Ending, ExecPlan, Guest, GuestAddr, GuestControl, HiddenFile, Note, ProcessEvent,
+    SyscallRecord, in_hidden_copy,
 };
 use emul_profile::{NoteKind, Unprofiled};
 
@@ -18,6 +19,8 @@ use crate::{Dialect, LogTarget, Pattern, ToolKind};
 
 /// A program other than the one that the user started gets a full summary from this size on.
 const NOTABLE_INSTRUCTIONS: u64 = 10_000_000;
+
+const SIGTERM: i32 = 15;
 
 /// How far an `exec` has got.
 #[derive(Default)]
@@ -101,6 +104,7 @@ impl Profiler {
 
     fn forked(&mut self, guest: &mut dyn GuestControl) {
         self.recorder = self.recorder.of_child(&self.settings, &self.processes);
+        self.log.after_fork();
         self.checkpoints = Schedule::new(self.settings.output.checkpoints);
         self.collecting.forked(&self.processes, guest);
         if self.settings.dialect == Dialect::Emul {
@@ -210,7 +214,14 @@ impl Profiler {
             let frames = backtrace(guest, &mut self.code);
             self.log.inform(&[vec![String::new(), fatal_signal(signal)], frames].concat());
         }
-        self.conclude(&Trigger::Termination(ending), guest);
+        // Launchers follow SIGTERM or a rank's failure with a SIGKILL to the process group, Open
+        // MPI's after a second. A large profile takes longer, so it is written outside the group.
+        let is_failed_rank = self.recorder.rank.is_some() && ending != Ending::Exit(0);
+        let is_pressed = is_failed_rank || ending == Ending::Signal(SIGTERM);
+        let mut conclude = || self.conclude(&Trigger::Termination(ending), guest);
+        if !(is_pressed && in_hidden_copy(&mut conclude)) {
+            conclude();
+        }
     }
 
     /// Writes this program's last part and its summary.

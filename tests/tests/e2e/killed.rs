@@ -1,10 +1,13 @@
 //! A process that gets SIGKILL keeps its costs.
 
-use std::os::unix::process::ExitStatusExt;
+use std::io::Read;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use emul_tests::{Run, Scratch};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::call_graph::program;
 use crate::runs::{notes, report};
@@ -102,4 +105,21 @@ fn a_program_that_is_terminated_as_it_starts_has_a_profile() {
     emul.args(["-o", "out"]).arg(program("killer.c")).args(["terminate", "spawning"]).succeed();
     let notes = notes(&report(&dir, &dir.files("out")));
     assert!(notes.contains("(SIGTERM)") && !notes.contains("partial"), "{notes}");
+}
+
+#[test]
+fn a_sigkill_that_follows_sigterm_does_not_cut_the_profile_short() {
+    const PIPE_SIZE: usize = 64 << 10;
+    let dir = Scratch::new();
+    let mut emul = dir.emul();
+    emul.args(["-q", "-o", "/dev/stdout", "--dump-instr=yes", "sh", "-c", "kill $$"]);
+    let mut child = emul.process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+    // The pipe keeps the writing from finishing before the kill.
+    let (mut pipe, mut profile) = (child.stdout.take().unwrap(), vec![0]);
+    pipe.read_exact(&mut profile).unwrap();
+    kill_process_group(Pid::from_child(&child), Signal::KILL).unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(9));
+    assert!(pipe.read_to_end(&mut profile).unwrap() > 2 * PIPE_SIZE);
+    dir.write("out", profile);
+    assert!(notes(&report(&dir, &["out"])).contains("(SIGTERM)"));
 }

@@ -27,6 +27,7 @@ pub(super) fn wait(kernel: &mut Kernel, call: &Call) -> Outcome {
         return Err(Errno::EINTR);
     }
     let blocks_signals = !signals.mask().is_empty();
+    let call = &with_wakeable_mask(kernel, call, mask)?;
     if kernel.is_deterministic() && timeout.is_some() {
         return kernel.poll(call);
     }
@@ -35,7 +36,7 @@ pub(super) fn wait(kernel: &mut Kernel, call: &Call) -> Outcome {
     if only_looks && mask.is_none() && !blocks_signals {
         return kernel.call_nearby(call).map(Progress::Done);
     }
-    kernel.forward(&with_wakeable_mask(kernel, call, mask)?)
+    kernel.forward(call)
 }
 
 /// Takes SIGBUS out of a call's mask, since that is how the roster wakes a process.
