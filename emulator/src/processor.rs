@@ -173,6 +173,10 @@ pub enum ProcessEvent<'a> {
     },
     /// Sent when the call has its result, so never for `exit` or a successful `exec`.
     Syscall(&'a SyscallRecord),
+    /// In a deterministic run, `rdtsc` or else `rdtscp` has been answered.
+    TimeStampRead {
+        is_ordered: bool,
+    },
     /// Sent in the child, where this is the only thread left.
     Forked,
     /// The last chance to open files: credentials, root or sandbox are about to change.

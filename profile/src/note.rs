@@ -28,6 +28,8 @@ pub enum NoteKind {
     Variation,
     /// An option did not have the effect that the user must have meant.
     Warning,
+    /// The program could tell the time. Only `emul check` asks for this.
+    ClockUse,
 }
 
 impl Note {
@@ -38,8 +40,14 @@ impl Note {
 
 impl NoteKind {
     pub(crate) fn numbered(number: u32) -> Self {
-        let known =
-            [Self::Refusal, Self::Approximation, Self::Stacks, Self::Variation, Self::Warning];
+        let known = [
+            Self::Refusal,
+            Self::Approximation,
+            Self::Stacks,
+            Self::Variation,
+            Self::Warning,
+            Self::ClockUse,
+        ];
         known.into_iter().find(|&kind| kind as u32 == number).unwrap_or_default()
     }
 }

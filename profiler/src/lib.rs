@@ -20,7 +20,7 @@ mod recorder;
 mod selection;
 mod settings;
 
-pub use analysis::CallPattern;
+pub use analysis::{CallPattern, WantedRound};
 pub use origin::Origin;
 pub use output::{NameTemplate, TemplateError};
 pub use pattern::Pattern;

@@ -99,6 +99,8 @@ pub struct Collection {
     pub dump_after: Vec<Pattern>,
     pub zero_before: Vec<Pattern>,
     pub dump_every_blocks: Option<u64>,
+    /// Count only what a benchmark harness times. Needs both switches to be off at the start.
+    pub round: Option<crate::WantedRound>,
 }
 
 /// The shape of the call graph.
@@ -121,6 +123,8 @@ pub struct Measurements {
     pub calls: Vec<CallPattern>,
     pub io: bool,
     pub syscalls: bool,
+    /// Note whether the program can tell the time.
+    pub clock_use: bool,
     /// Misses by object. Needs caches.
     pub data: bool,
     /// Needs cores.

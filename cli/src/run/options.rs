@@ -145,6 +145,9 @@ pub(super) struct ProcessOptions {
     /// The source of a deterministic run's randomness [0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    /// For `emul check`: let simulated time pass this many times as fast, and note its use.
+    #[arg(long, hide = true)]
+    pub clock_speed: Option<NonZeroU32>,
     /// The size of its main stack [as `ulimit -s` says]
     #[arg(long, value_name = "BYTES", value_parser = stack_size)]
     pub main_stacksize: Option<u64>,
@@ -264,6 +267,9 @@ pub(super) struct CallgrindOptions {
     /// Answer ProfilerStart and CPUPROFILE with exact pprof profiles [no]
     #[arg(long)]
     pub gperftools: Option<bool>,
+    /// For `emul check`: count only the last round of a benchmark harness.
+    #[arg(long, hide = true)]
+    pub round: Option<emul_profiler::WantedRound>,
     /// Fold recursion in call stacks past this depth [512]
     #[arg(long, value_name = "N")]
     pub callpath_depth: Option<NonZeroU32>,

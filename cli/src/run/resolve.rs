@@ -98,6 +98,10 @@ impl Given<'_> {
             clone3: defaults.clone3,
             time_syscalls: settings.times_system_calls(),
             deterministic_seed: is_deterministic.then(|| process.seed.unwrap_or(0)),
+            clock_speed: process
+                .clock_speed
+                .filter(|_| is_deterministic)
+                .map_or(1, |it| it.get().into()),
             cores: settings.simulation.cores,
             thread_costs: (settings.simulation.cores.and(settings.simulation.cycles.as_ref()))
                 .map(|machine| machine.threads),
@@ -210,6 +214,7 @@ impl Given<'_> {
             dump_before: callgrind.dump_before.clone(),
             dump_after: callgrind.dump_after.clone(),
             zero_before: callgrind.zero_before.clone(),
+            round: callgrind.round,
             dump_every_blocks: callgrind.dump_every_bb.filter(|&blocks| blocks > 0),
         }
     }
@@ -254,6 +259,7 @@ impl Given<'_> {
             calls: libraries.calls.clone(),
             io,
             syscalls: libraries.syscalls.unwrap_or(false),
+            clock_use: self.options.process.clock_speed.is_some(),
             data: parallel.data.unwrap_or(false),
             timeline: parallel.timeline.unwrap_or(false),
             gperftools,

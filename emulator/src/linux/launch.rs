@@ -32,6 +32,8 @@ pub struct Launch {
     pub time_syscalls: bool,
     /// Makes the run repeatable: clocks are simulated, and randomness comes from this seed.
     pub deterministic_seed: Option<u64>,
+    /// How many cycles of simulated time each cycle of work takes. It must be 1 with `thread_costs`.
+    pub clock_speed: u64,
     /// How many CPUs the guest is shown. The default is the host's, or a fixed number in a
     /// deterministic run.
     pub cores: Option<NonZeroU32>,
@@ -61,6 +63,7 @@ impl Launch {
             clone3: true,
             time_syscalls: false,
             deterministic_seed: None,
+            clock_speed: 1,
             cores: None,
             thread_costs: None,
         }

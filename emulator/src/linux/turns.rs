@@ -15,9 +15,9 @@ use super::kernel::Kernel;
 use super::scheduler::{CallKind, Executed};
 use super::thread::Thread;
 use super::{host, syscall};
-use crate::ThreadId;
 use crate::processor::{Query, SliceReport, Stop, Work};
 use crate::registers::{Registers, XsaveArea};
+use crate::{ProcessEvent, ThreadId};
 
 pub(super) fn run(kernel: &mut Kernel) -> ! {
     kernel.boot();
@@ -76,6 +76,7 @@ fn run_slice(kernel: &mut Kernel) -> Executed {
         let started = (has_company && slice.placement.is_none()).then(host::monotonic_time);
         stop = kernel.executor.run(slice, &mut thread.registers, &kernel.memory);
         thread.work = kernel.executor.work(thread.id);
+        thread.work.cycles = thread.work.cycles.saturating_mul(kernel.launch.clock_speed);
         if slice.placement.is_some() {
             report = kernel.executor.take_report();
         }
@@ -124,6 +125,9 @@ fn answer(kernel: &mut Kernel, query: Query) {
         random: &mut || kernel.world.random(),
     };
     kernel.cpu.answer(query, &mut thread.registers, state);
+    if matches!(query, Query::Rdtsc | Query::Rdtscp) {
+        kernel.notify(ProcessEvent::TimeStampRead { is_ordered: query == Query::Rdtscp });
+    }
 }
 
 fn system_call(kernel: &mut Kernel, kind: CallKind) {

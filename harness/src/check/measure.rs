@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use emul_profile::{Detail, Header, Loaded, NoteKind, Round};
+use emul_profile::{Detail, Header, Loaded, Note, NoteKind, Profile, Round};
 use emul_report::threads::studies;
 
 use super::Trial;
@@ -11,6 +11,7 @@ use super::config::Bench;
 use super::measurement::Measurement;
 use super::runner::{Failure, Runner};
 use super::suite::Case;
+use super::timed::refuse_if_timed;
 
 /// CodSpeed's libraries say which they are by dumping a part with this label.
 const LABEL_OF_METADATA: &str = "Metadata: ";
@@ -82,7 +83,7 @@ impl Measured {
                 return Err("its harness chose another number of iterations".to_owned());
             }
             self.notes.extend(round.has_set_up.then(|| {
-                "it reads a clock itself, so any set-up of its iterations is counted too".to_owned()
+                "its timing could not be followed, so any set-up of its iterations is counted too".to_owned()
             }));
         }
         self.measurement.add_profile(&loaded.profile);
@@ -90,8 +91,8 @@ impl Measured {
         let elapsed =
             studies(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
         elapsed.into_iter().for_each(|cycles| self.measurement.add_elapsed(cycles));
-        // A check does not use call stacks.
-        let notes = loaded.profile.notes.into_iter().filter(|note| note.kind != NoteKind::Stacks);
+        let matters = |note: &Note| !matches!(note.kind, NoteKind::Stacks | NoteKind::ClockUse);
+        let notes = loaded.profile.notes.into_iter().filter(matters);
         self.notes.extend(notes.map(|note| note.text));
         Ok(())
     }
@@ -106,6 +107,9 @@ struct Run<'a> {
 impl Run<'_> {
     fn program(&self, bench: &Bench) -> Result<Parts, String> {
         let whole = self.whole(bench)?;
+        if self.seed == 0 {
+            refuse_if_timed(bench, &whole.profile, |bench| self.discarded(bench))?;
+        }
         let mut files: BTreeMap<Option<String>, Vec<PathBuf>> = BTreeMap::new();
         for file in &whole.files {
             let label = is_dump(file).then(|| header_of(file)).transpose()?.and_then(label_in);
@@ -169,6 +173,12 @@ impl Run<'_> {
                 Err("several processes ran a timing loop, where one case was asked for".to_owned())
             }
         }
+    }
+
+    /// A run whose files are not kept.
+    fn discarded(&self, bench: &Bench) -> Result<Profile, String> {
+        let folder = tempfile::tempdir_in(self.folder).map_err(|error| error.to_string())?;
+        Ok(Run { folder: folder.path(), ..*self }.whole(bench)?.profile)
     }
 
     fn whole(&self, bench: &Bench) -> Result<Loaded, String> {

@@ -14,6 +14,7 @@ mod store;
 mod suite;
 #[cfg(test)]
 mod testing;
+mod timed;
 mod workers;
 
 use std::collections::BTreeSet;

@@ -79,7 +79,7 @@ impl Runner<'_> {
         let mut command = supervisor::supervised(self.emul, self.emul, stdout.as_deref());
         command
             .args(["run", "--tool=callgrind", "--deterministic", "--collect-systime=yes", "-q"])
-            .arg("--branch-sim=yes")
+            .args(["--branch-sim=yes", "--clock-speed=1"])
             .arg(format!("--seed={seed}"))
             .arg(per_process_file("--callgrind-out-file=", &output.join(PROFILE_PREFIX)))
             .arg(per_process_file("--log-file=", &output.join(LOG_PREFIX)))

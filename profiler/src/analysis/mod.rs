@@ -5,12 +5,14 @@
 //! bounded memory. Names come when a part is written.
 
 mod calls;
+mod clock_use;
 mod data;
 mod function_stacks;
 mod gperftools;
 mod io;
 mod objects;
 mod openmp;
+mod rounds;
 mod sites;
 mod syscalls;
 mod system_time;
@@ -28,6 +30,7 @@ use crate::messages::Log;
 use crate::process_tree::ProcessTree;
 use crate::recorder::{Recorder, Trigger};
 pub use calls::CallPattern;
+pub use rounds::WantedRound;
 pub(crate) use sites::CallTree;
 pub(crate) use threads::Prediction;
 
@@ -100,6 +103,8 @@ impl Analyses {
             boxed(io::IoMeter::new(settings)),
             boxed(syscalls::SyscallMeter::new(settings)),
             boxed(system_time::SystemTime::new(settings)),
+            boxed(clock_use::ClockUse::new(settings)),
+            boxed(rounds::Rounds::new(settings)),
             // It copies each part, so it comes after all that add to one.
             boxed(gperftools::Gperftools::new(settings)),
         ];

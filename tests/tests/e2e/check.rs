@@ -160,6 +160,38 @@ fn a_loss_of_parallelism_is_a_regression() {
 }
 
 #[test]
+fn work_that_follows_a_clock_is_refused() {
+    let source = r#"
+        #include <signal.h>
+        #include <sys/time.h>
+        #include <time.h>
+        #include <x86intrin.h>
+        static volatile sig_atomic_t is_over;
+        static void end(int signal) { is_over = 1; }
+        __attribute__((noipa)) void work(void) { for (volatile int i = 0; i < 10000; i++) {} }
+        int main(int argc, char **argv) {
+            unsigned long long start = __rdtsc();
+            switch (argv[1][0]) {
+            case 'c': for (clock_t first = clock(); clock() - first < 3000;) work(); break;
+            case 't': while (__rdtsc() - start < 9000000) work(); break;
+            case 's':
+                signal(SIGALRM, end);
+                setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 3000}, 0);
+                while (!is_over) work();
+                break;
+            default: for (int i = 0; i < 100; i++) clock(), work();
+            }
+        }"#;
+    let dir = Scratch::new();
+    link(&dir, Source::text("timed.c", source).build());
+    for kind in ["clock", "time-stamp", "signal"] {
+        let refused = check(&dir, &bench("t", &format!("./timed {kind}"))).arg("--update").finish();
+        expect(&refused, 2, &["follows the clock", "`work`"]);
+    }
+    update(&dir, &bench("t", "./timed fixed"));
+}
+
+#[test]
 fn a_cap_holds_whatever_the_baseline_says() {
     let dir = project();
     let config = |cap| bench("w", "./worker 100000") + &format!("limits.Ir = {{ cap = '{cap}' }}");

@@ -10,8 +10,9 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any
 
 ROUND_BEGINS, ROUND_ENDS = b"/emul/round-begins", b"/emul/round-ends"
 TIMER_STARTS, TIMER_STOPS = b"/emul/timer-starts", b"/emul/timer-stops"

@@ -171,7 +171,8 @@ impl Case {
             }
         };
         bench.arguments.extend(options);
-        bench.options.push(format!("--round={}:{iterations}", Suite::Program(self.harness)));
+        let round = format!("--round={}:{iterations}", Suite::Program(self.harness));
+        bench.options.extend(words(&["--instr-atstart=no", "--collect-atstart=no", &round]));
         bench
     }
 }
