@@ -11,9 +11,9 @@ const RUN_PER_CHECKPOINT: u32 = 70;
 /// A checkpoint is made by a fork, after which the first write to each page faults.
 const FAULT: Duration = Duration::from_micros(1);
 /// What a first checkpoint is expected to take, for each page that the process has in memory.
-const WRITING: Duration = Duration::from_micros(8);
+const WRITING: Duration = Duration::from_micros(20);
 /// Memory beyond that is mostly data, which takes no time to write about.
-const LONGEST_GUESS: Duration = Duration::from_secs(1);
+const LONGEST_GUESS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Schedule {
     wanted: Checkpoints,
