@@ -111,12 +111,11 @@ impl<Set: InstructionSet> LoopFinder<Set> {
     ) -> Option<Round<'_, Set>> {
         let home = self.begin(block)?;
         self.search(set, code, [Some(home.end), None], MOST_RUNS, |it| it.leads_to(home.start))?;
-        // A run that falls into the loop has the block in it already.
-        self.path
-            .last_mut()
-            .filter(|it| it.end == home.end)
-            .into_iter()
-            .for_each(|it| it.end = home.start);
+        // A run that falls into the loop has all of the block in it already.
+        let entry = self.path.last_mut()?;
+        if entry.end == home.end && entry.start < home.start {
+            entry.end = home.start;
+        }
         self.decode(set, block, code)
     }
 

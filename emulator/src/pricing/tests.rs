@@ -132,6 +132,33 @@ fn the_first_rounds_of_a_loop_overlap_the_last_loop_unless_its_chain_goes_on() {
 }
 
 #[test]
+fn a_loop_that_is_entered_in_its_middle_carries_its_chain_on() {
+    let bytes = looping(&[&[0xeb, 4], &looping(&[IMUL_RAX_RCX, IMUL_RAX_RCX])]);
+    let (prices, whole) = &block_prices(&bytes, 2)[0];
+    assert_eq!((cycles(prices), whole.rounds_ahead), (6.0, None));
+}
+
+#[test]
+fn any_bytes_can_be_priced() {
+    let mut state = 1_u64;
+    let mut random = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 40) as usize
+    };
+    let pieces = [IMUL_RAX_RCX, LOAD_RAX_AT_RDI, STORE_ECX_AT_RDI, ADD_RDI_8, XOR_EAX_EAX, RET];
+    for _ in 0..100 {
+        let mut piece = || match (random() % 10, (random() % 32) as u8) {
+            (6 | 7, offset) => vec![0x49, 0xff, 0xc8, 0x75, offset.wrapping_sub(24)],
+            (8, offset) => vec![0xeb, offset.wrapping_sub(16)],
+            (9, offset) => vec![0xe8, offset, 0, 0, 0],
+            (index, _) => pieces[index].to_vec(),
+        };
+        let bytes = Vec::from_iter((0..100).flat_map(|_| piece()));
+        assert!(cycles(&prices(&bytes)) > 0.0);
+    }
+}
+
+#[test]
 fn a_misprediction_costs_more_the_later_its_condition_is_known() {
     let penalty = |chain: &[&[u8]]| {
         block_prices(&[&chain.concat(), ADD_RCX_RAX, JS_NEXT].concat(), 0)[0].1.penalty
