@@ -53,6 +53,13 @@ impl Loaded<Stored> {
 }
 
 impl Loaded {
+    /// The profile's, without another pass over its rows.
+    pub fn totals(&self) -> Vec<u64> {
+        let mut totals = vec![0; self.profile.events.columns.len()];
+        self.threads.iter().for_each(|thread| add_costs(&mut totals, &thread.totals));
+        totals
+    }
+
     /// Charges its measurements to the user's code, which is in `my_folders` if there are any.
     pub fn attributed(mut self, my_folders: &[String]) -> Self {
         let ownership = Ownership::of(&self.profile, my_folders);

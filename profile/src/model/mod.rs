@@ -318,11 +318,20 @@ impl Profile {
             starts.push(pieces.len());
         }
         let mut sums = Table::zeroed(rows, self.width());
+        // A piece nearly always goes to the same row, so its counts are added up before its costs.
+        let mut pending = vec![(0, 0u64); pieces.len()];
         for &Executions { context, block, count } in &self.executions {
-            for piece in starts[block.index()]..starts[block.index() + 1] {
-                let sum = sums.row_mut(row_of(context, pieces.keys()[piece]));
-                add_multiple(sum, pieces.row(piece), count);
+            let range = starts[block.index()]..starts[block.index() + 1];
+            for (piece, (row, times)) in range.clone().zip(&mut pending[range]) {
+                let new_row = row_of(context, pieces.keys()[piece]);
+                if *row != new_row && *times != 0 {
+                    add_multiple(sums.row_mut(*row), pieces.row(piece), std::mem::take(times));
+                }
+                (*row, *times) = (new_row, times.saturating_add(count));
             }
+        }
+        for ((row, times), (_, costs)) in pending.into_iter().zip(pieces.iter()) {
+            add_multiple(sums.row_mut(row), costs, times);
         }
         for extra in &self.extras {
             let function = self.instructions.keys()[extra.instruction.index()].function;
@@ -349,7 +358,8 @@ impl Profile {
         let mut totals = vec![0u64; self.width()];
         for (block, &count) in self.blocks.iter().zip(&counts).filter(|&(_, &count)| count != 0) {
             for row in block.rows() {
-                for (total, cost) in totals.iter_mut().zip(self.instructions.row(row)) {
+                let costs = totals.iter_mut().zip(self.instructions.row(row));
+                for (total, cost) in costs.filter(|&(_, &cost)| cost != 0) {
                     *total = total.checked_add(cost.checked_mul(count)?)?;
                 }
             }

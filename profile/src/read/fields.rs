@@ -54,6 +54,11 @@ impl<'a> Fields<'a> {
         for (column, cost) in costs.iter_mut().enumerate() {
             *cost = match self.0 {
                 [] => 0,
+                // Most counts are one digit, and most of those zero.
+                [digit @ b'0'..=b'9', b' ', b'0'..=b'9', ..] => {
+                    self.0 = &self.0[2..];
+                    u64::from(digit - b'0')
+                }
                 [b'.'] | [b'.', b' ' | b'\t', ..] => self.advance(&self.0[1..], 0)?,
                 [b'-', b'0'..=b'9', ..] => {
                     self.0 = &self.0[1..];

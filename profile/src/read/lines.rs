@@ -52,7 +52,7 @@ impl<'a> Lines<'a> {
     }
 
     /// The next line, without the blanks around it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<&[u8]>, Problem> {
         let mut searched = 0;
         let length = loop {

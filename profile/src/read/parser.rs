@@ -62,7 +62,7 @@ impl Parser {
     }
 
     /// Gives the part that this line ends, if any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn line(&mut self, line: &[u8]) -> Result<Option<Box<FlatProfile>>, Problem> {
         match (line, &mut self.body) {
             ([b'0'..=b'9' | b'+' | b'-' | b'*', ..], Some(body)) => body.cost_line(line)?,

@@ -46,7 +46,7 @@ impl<'a> Analysis<'a> {
         let ownership = Ownership::of(profile, &view.my_folders);
         let projection = metrics.projection(&profile.columns);
         let graph = Graph::of(profile, &projection, &mut frames, &ownership, view.inlined);
-        let totals = metrics.projection(&profile.events).row(&profile.totals());
+        let totals = metrics.projection(&profile.events).row(&loaded.totals());
         let analysis = Analysis {
             loaded,
             view,
