@@ -165,7 +165,9 @@ impl Ownership {
             Some(object) => self.is_my_object(object),
             None => self.is_guessing() && !file.starts_with("./"),
         };
-        self.is_in_my_folders(file) || is_my_object && !self.is_library(file)
+        // A library's `./malloc/malloc.c` is relative to where it was built, not to `--mine=.`.
+        let is_elsewhere = !file.starts_with('/') && object.is_some_and(|it| self.is_library(it));
+        self.is_in_my_folders(file) && !is_elsewhere || is_my_object && !self.is_library(file)
     }
 
     fn is_my_object(&self, object: &str) -> bool {
@@ -265,6 +267,9 @@ mod tests {
         let told = Ownership::new(&["/usr/include/mine".to_owned()], &[PROGRAM]);
         assert!(told.is_my_source(None, "/usr/include/mine/a.h"));
         assert!(!told.is_my_source(Some("/home/a/app"), "/home/a/main.c"));
+        let here = Ownership::new(&[".".to_owned()], &[PROGRAM]);
+        assert!(here.is_my_source(Some(PROGRAM), "./main.c"));
+        assert!(!here.is_my_source(Some("/usr/lib/libc.so.6"), "./malloc/malloc.c"));
     }
 
     #[test]
