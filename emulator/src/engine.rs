@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use emul_cachesim::Instructions;
 
+use crate::execution::Stop;
 use crate::linux::AddressSpace;
 use crate::meter::{Meter, Transfer};
-use crate::processor::Stop;
 use crate::registers::Registers;
 use crate::{CodeOracle, GuestAddr};
 

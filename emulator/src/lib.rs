@@ -6,6 +6,7 @@ mod allocators;
 mod architecture;
 mod counts;
 mod engine;
+mod execution;
 mod host_cpu;
 mod inlined;
 #[cfg(test)]
@@ -17,7 +18,6 @@ mod note;
 mod observation;
 mod plan;
 mod pricing;
-mod processor;
 mod registers;
 mod session;
 mod tool;
@@ -30,6 +30,7 @@ pub use counts::{
     Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, Extra, Instruction,
     InstructionId, JumpCounts,
 };
+pub use execution::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use host_cpu::{Generation, HostCpu};
 pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
@@ -38,7 +39,6 @@ pub use linux::{
 pub use note::Note;
 pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};
-pub use processor::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use session::run;
 pub use tool::{
     CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest, GuestControl, JumpKind, ObjectId,

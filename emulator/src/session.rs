@@ -10,11 +10,11 @@ use emul_callgraph::{FunctionId, Site};
 
 use crate::allocators::WithAllocators;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::execution::{Slice, SliceReport, Stop, Work};
 use crate::inlined::InlinedCopies;
 use crate::linux::{self, AddressSpace, Executor};
 use crate::meter::{Meter, Position, Transfer};
 use crate::native::NativeEngine;
-use crate::processor::{Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
 use crate::{
     Activity, CodeEvent, Counts, ExecPlan, Guest, GuestAddr, GuestControl, InstructionId, Launch,
@@ -29,7 +29,6 @@ const PROGRESS_INTERVAL: Instructions = Instructions(100_000);
 pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible, LaunchError> {
     let loaded = linux::load(launch)?;
     let (engine, meter) = start_engine(&loaded, plan).map_err(LaunchError::Setup)?;
-    let last_slice = (ThreadId(1), SliceReport::default());
     let oracle = WithAllocators::new(tool);
     let mut session = Session {
         engine,
@@ -38,7 +37,7 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
         oracle,
         observations: Vec::new(),
         next_progress: PROGRESS_INTERVAL,
-        last_slice,
+        last_on_core: ThreadId(1),
     };
     loaded.run(&mut session, crate::native::intercept_fault)
 }
@@ -65,12 +64,17 @@ struct Session<'t> {
     /// An empty buffer, to swap for the meter's.
     observations: Vec<Observation>,
     next_progress: Instructions,
-    /// The thread that the current core's models last ran, and what that slice showed.
-    last_slice: (ThreadId, SliceReport),
+    /// The thread that the current core's models last ran.
+    last_on_core: ThreadId,
 }
 
 impl Executor for Session<'_> {
-    fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop {
+    fn run(
+        &mut self,
+        slice: Slice,
+        registers: &mut Registers,
+        memory: &AddressSpace,
+    ) -> (Stop, SliceReport) {
         self.meter.switch_to(slice.thread);
         self.meter.prevent_overflow();
         let length = Instructions(slice.instructions);
@@ -83,8 +87,9 @@ impl Executor for Session<'_> {
             registers,
             memory,
         );
+        let mut report = SliceReport::default();
         if slice.placement.is_some() {
-            self.last_slice = (slice.thread, self.meter.end_on_core());
+            (self.last_on_core, report) = (slice.thread, self.meter.end_on_core());
         }
         self.hand_over_observations(registers, memory);
         for note in self.meter.take_notes() {
@@ -94,15 +99,11 @@ impl Executor for Session<'_> {
             self.next_progress = self.meter.clock().instructions() + PROGRESS_INTERVAL;
             self.tell(ToolEvent::Progress, registers, memory);
         }
-        stop
+        (stop, report)
     }
 
     fn work(&self, thread: ThreadId) -> Work {
         self.meter.work(thread)
-    }
-
-    fn take_report(&mut self) -> SliceReport {
-        std::mem::take(&mut self.last_slice.1)
     }
 
     fn spent(
@@ -114,7 +115,7 @@ impl Executor for Session<'_> {
         activity: Activity,
     ) {
         self.meter.switch_to(thread);
-        self.meter.spent(span, activity, registers.program_counter(), self.last_slice.0 == thread);
+        self.meter.spent(span, activity, registers.program_counter(), self.last_on_core == thread);
         self.hand_over_observations(registers, memory);
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use emul_cachesim::Event;
 use emul_callgraph::{FunctionId, FunctionTraits};
 
-pub use crate::processor::ObjectId;
+pub use crate::execution::ObjectId;
 use crate::{
     AllocatorPart, Architecture, Counts, GuestAddr, Observation, Place, ProcessEvent, ThreadId,
 };

@@ -4,19 +4,22 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::address_space::AddressSpace;
-use crate::processor::{Slice, SliceReport, Stop, Work};
+use crate::execution::{Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
 use crate::{Activity, ExecPlan, GuestAddr, ProcessEvent, ThreadId};
 
 pub(crate) trait Executor {
-    /// Runs a thread until it needs the Linux layer or its slice is over.
-    fn run(&mut self, slice: Slice, registers: &mut Registers, memory: &AddressSpace) -> Stop;
+    /// Runs a thread until it needs the Linux layer or its slice is over. The report is empty
+    /// unless cores are simulated.
+    fn run(
+        &mut self,
+        slice: Slice,
+        registers: &mut Registers,
+        memory: &AddressSpace,
+    ) -> (Stop, SliceReport);
 
     /// All that a thread has executed so far.
     fn work(&self, thread: ThreadId) -> Work;
-
-    /// What the last slice on a simulated core showed.
-    fn take_report(&mut self) -> SliceReport;
 
     /// A thread has spent the time from the start of `span` to its end.
     fn spent(

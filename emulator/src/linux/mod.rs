@@ -59,7 +59,7 @@ use self::loader::Image;
 use self::random::Random;
 use self::resume::Resume;
 use crate::architecture::{Architecture, HAS_UNICORN};
-use crate::processor::EngineSetup;
+use crate::execution::EngineSetup;
 use crate::registers::Registers;
 
 /// A program that is in memory and has not run yet.

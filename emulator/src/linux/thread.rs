@@ -11,7 +11,7 @@ use super::limits::Limits;
 use super::seccomp::Filters;
 use super::signal::{Actions, ThreadSignals};
 use super::thread_map::ThreadMap;
-use crate::processor::Work;
+use crate::execution::Work;
 use crate::registers::Registers;
 use crate::{GuestAddr, ThreadId};
 

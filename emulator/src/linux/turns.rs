@@ -15,7 +15,7 @@ use super::kernel::Kernel;
 use super::scheduler::{CallKind, Executed};
 use super::thread::Thread;
 use super::{host, syscall};
-use crate::processor::{Query, SliceReport, Stop, Work};
+use crate::execution::{Query, SliceReport, Stop, Work};
 use crate::registers::{Registers, XsaveArea};
 use crate::{ProcessEvent, ThreadId};
 
@@ -74,12 +74,9 @@ fn run_slice(kernel: &mut Kernel) -> Executed {
     if !thread.skip_to_restarted_call() {
         let slice = kernel.scheduler.next_slice();
         let started = (has_company && slice.placement.is_none()).then(host::monotonic_time);
-        stop = kernel.executor.run(slice, &mut thread.registers, &kernel.memory);
+        (stop, report) = kernel.executor.run(slice, &mut thread.registers, &kernel.memory);
         thread.work = kernel.executor.work(thread.id);
         thread.work.cycles = thread.work.cycles.saturating_mul(kernel.launch.clock_speed);
-        if slice.placement.is_some() {
-            report = kernel.executor.take_report();
-        }
         thread.cpu_time += match started {
             Some(started) => host::monotonic_time() - started,
             None if has_company => work_since(before, thread).cycles / CYCLES_PER_NANOSECOND,

@@ -46,8 +46,8 @@ pub(crate) use self::log::{Log, Sharing};
 pub(crate) use self::machine::SimulatedMachine;
 pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD};
 use self::threads::{PerThread, Thread};
+use crate::execution::Work;
 use crate::linux::AddressSpace;
-use crate::processor::Work;
 use crate::{
     BlockId, CodeEvent, CodeOracle, GuestAddr, InstructionId, Note, Observation, Plan, ThreadId,
 };

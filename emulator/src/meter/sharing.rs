@@ -14,7 +14,7 @@ use super::locks::{Attempt, Exchange, LockEvent};
 use super::machine::{CoherenceMiss, Now, Site};
 use super::record::{Cost, Group};
 use super::threads::Thread;
-use crate::processor::{Placement, SliceReport};
+use crate::execution::{Placement, SliceReport};
 use crate::{Activity, GuestAddr, MissCost, Observation, Place};
 
 /// More than this in one charge could overflow the ledger's sums.

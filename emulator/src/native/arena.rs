@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::asm::CodeAddr;
 use super::header::Header;
-use crate::processor::ARENA_SIZE;
+use crate::execution::ARENA_SIZE;
 
 /// For the fault handler, which has no other way to find it. Zero until there is an arena.
 pub(super) static ARENA_START: AtomicU64 = AtomicU64::new(0);

@@ -12,8 +12,8 @@ use super::bulk::BulkKind;
 use super::exits::Reason;
 use super::flags::FlagEffects;
 use crate::GuestAddr;
+use crate::execution::Query;
 use crate::linux::{AddressSpace, CodeRegion};
-use crate::processor::Query;
 use crate::registers::Gpr;
 
 const LONGEST_BLOCK: usize = 200;

@@ -5,7 +5,7 @@ use emul_cachesim::Ticks;
 use super::asm::{Branch, CodeAddr};
 use super::header::{CLOCK, Header};
 use super::map::{Link, Lookup};
-use crate::processor::Query;
+use crate::execution::Query;
 use crate::registers::{Gpr, X86Registers};
 use crate::{BlockId, GuestAddr, InstructionId};
 

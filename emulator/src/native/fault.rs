@@ -12,7 +12,7 @@ use super::exits::ExitId;
 use super::header::Header;
 use super::routines::EXIT_ROUTINE;
 use crate::GuestAddr;
-use crate::processor::{ARENA_SIZE, Fault};
+use crate::execution::{ARENA_SIZE, Fault};
 
 const TRAP_FLAG: i64 = 0x100;
 const ALIGNMENT_CHECK_FLAG: i64 = 0x4_0000;

@@ -3,8 +3,8 @@
 
 use emul_cachesim::Ticks;
 
+use crate::execution::Fault;
 use crate::meter::{MOST_FIXED_EVENTS, Probe};
-use crate::processor::Fault;
 use crate::registers::Gpr;
 
 /// The first scratch register. It carries the target of a return or an indirect jump.

@@ -18,9 +18,9 @@ use super::map::{EntryKind, Key, Link};
 use super::mode::Mode;
 use super::planner::Planner;
 use crate::engine::RunContext;
+use crate::execution::EngineSetup;
 use crate::linux::AddressSpace;
 use crate::meter::Meter;
-use crate::processor::EngineSetup;
 use crate::*;
 
 const GENERATED: &str = "\n# Guest\n";

@@ -43,8 +43,8 @@ use self::planner::Planner;
 use self::run::Run;
 use crate::GuestAddr;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::execution::{ARENA_SIZE, EngineSetup};
 use crate::meter::{Log, Meter};
-use crate::processor::{ARENA_SIZE, EngineSetup};
 use crate::registers::Registers;
 
 const MIB: u32 = 1 << 20;

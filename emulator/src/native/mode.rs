@@ -3,8 +3,8 @@
 use emul_cachesim::{AccessKind, Event, TableLayout};
 
 use super::arena::Host;
+use crate::execution::EngineSetup;
 use crate::meter::Meter;
-use crate::processor::EngineSetup;
 use crate::{Optimisation, Plan};
 
 #[derive(Clone, Copy, Debug)]

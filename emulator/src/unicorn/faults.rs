@@ -7,7 +7,7 @@ use super::blocks::fetch;
 use super::decode::End;
 use super::run::Run;
 use super::vm::Hooks;
-use crate::processor::{Fault, Stop};
+use crate::execution::{Fault, Stop};
 use crate::{Architecture, Foreign, GuestAddr, Note};
 
 const SEGV_MAPERR: i32 = 1;

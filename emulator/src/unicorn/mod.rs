@@ -29,8 +29,8 @@ use self::run::{Halt, Run};
 use self::state::RegisterFile;
 use self::vm::Vm;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::execution::Stop;
 use crate::meter::Meter;
-use crate::processor::Stop;
 use crate::registers::{Gpr, Registers};
 use crate::{Architecture, GuestAddr};
 

@@ -18,8 +18,8 @@ use super::state::{RegisterFile, x86_count};
 use super::vm::{Cpu, Hooks};
 use crate::CopyMark;
 use crate::engine::{Budget, Outcome, RunContext};
+use crate::execution::{Fault, Stop};
 use crate::meter::MOST_FIXED_EVENTS;
-use crate::processor::{Fault, Stop};
 
 const ATOMIC_LENGTH: u64 = 4;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Layout;
 use crate::address::PAGE_SIZE;
 
-const ARENA_SIZE: u64 = crate::processor::ARENA_SIZE as u64;
+const ARENA_SIZE: u64 = crate::execution::ARENA_SIZE as u64;
 /// The kernel puts emul and its memory above this.
 const TOP: u64 = 0x7000_0000_0000;
 

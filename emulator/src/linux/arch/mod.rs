@@ -11,7 +11,7 @@ use super::call::Call;
 use super::clock::Clock;
 use super::host::SysResult;
 use super::signal::{HandlerEntry, SavedSignalState};
-use crate::processor::Query;
+use crate::execution::Query;
 use crate::registers::{Gpr, Registers};
 use crate::{Architecture, CpuLevel, EngineKind, Foreign, GuestAddr, HostCpu, Launch, LaunchError};
 

@@ -1,10 +1,10 @@
 //! Takes the current thread into and out of its signal handlers.
 
 use super::Kernel;
+use crate::execution::Fault;
 use crate::linux::host::{RESTART, SysResult};
 use crate::linux::signal::{Action, SignalInfo, SignalSet, set_host_mask};
 use crate::linux::thread::Thread;
-use crate::processor::Fault;
 use crate::{Ending, GuestAddr, ProcessEvent};
 
 impl Kernel<'_> {

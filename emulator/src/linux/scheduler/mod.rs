@@ -25,7 +25,7 @@ pub(super) use self::wait::{Cause, Restart, State, Wait};
 use super::clock::{Clock, Instant};
 use super::random::Random;
 use crate::ThreadId;
-use crate::processor::{Placement, Slice};
+use crate::execution::{Placement, Slice};
 
 /// What a system call adds to its thread's time.
 const CYCLES_PER_CALL: u64 = 300;

@@ -3,7 +3,7 @@
 use emul_cachesim::ThreadCosts;
 
 use super::*;
-use crate::processor::{SliceReport, Stop, Work};
+use crate::execution::{SliceReport, Stop, Work};
 use crate::{Activity, GuestAddr};
 
 const A: ThreadId = ThreadId(1);

@@ -1,7 +1,7 @@
 //! A turn: the slices and system calls that one thread gets before the next is chosen.
 
+use crate::execution::{SliceReport, Stop, Work};
 use crate::linux::random::Random;
-use crate::processor::{SliceReport, Stop, Work};
 use crate::{GuestAddr, ThreadId};
 
 /// The most instructions in a turn.

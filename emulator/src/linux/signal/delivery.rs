@@ -6,8 +6,8 @@ use super::{
     Action, AlternateStack, HandlerEntry, SA_RESTORER, SavedSignalState, SignalInfo, SignalSet,
 };
 use crate::GuestAddr;
+use crate::execution::Fault;
 use crate::linux::host::SysResult;
-use crate::processor::Fault;
 
 /// The kernel's `MINSIGSTKSZ`.
 const SMALLEST_ALTERNATE_STACK: u64 = 2048;

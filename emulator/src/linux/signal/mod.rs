@@ -19,7 +19,7 @@ use syscalls::Sysno;
 
 use super::host::{Carrier, HostCall, SysResult, pointer};
 use crate::GuestAddr;
-use crate::processor::Fault;
+use crate::execution::Fault;
 
 /// The kernel's `stack_t`, as it was set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use emul_cachesim::{
 
 use super::{SimulatedMachine, Site};
 use crate::Plan;
-use crate::processor::{Placement, SliceReport};
+use crate::execution::{Placement, SliceReport};
 
 /// One access to a watched line is sampled for so many instructions, within these bounds.
 const INSTRUCTIONS_PER_SAMPLE: u64 = 96;

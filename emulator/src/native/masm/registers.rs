@@ -8,12 +8,12 @@
 //! Nothing here changes the processor's flags, except to restore the guest's.
 
 use super::{Masm, Spilled, with_spilled};
+use crate::execution::ARENA_SIZE;
 use crate::native::accesses::{Address, Segment};
 use crate::native::asm::{Asm, Branch, Mem, Size};
 use crate::native::decode::{GprSet, GuestInstruction};
 use crate::native::exits::{BORROWED, SavedRegisters};
 use crate::native::header::{CLOCK, T0, T1, slot};
-use crate::processor::ARENA_SIZE;
 use crate::registers::Gpr;
 
 /// Where the guest's value is.

@@ -17,8 +17,8 @@ use super::header::T0;
 use super::map::{Key, Link, Lookup};
 use super::planner::{OutOfRecords, Planner};
 use crate::engine::{Budget, Outcome, RunContext};
+use crate::execution::Stop;
 use crate::meter::{Log, Transfer};
-use crate::processor::Stop;
 use crate::registers::{Gpr, X86Registers};
 use crate::{BlockId, GuestAddr, Note};
 

@@ -5,9 +5,9 @@ use iced_x86::Mnemonic;
 
 use super::Run;
 use crate::engine::Outcome;
+use crate::execution::{Fault, Stop};
 use crate::native::decode::LONGEST_INSTRUCTION;
 use crate::native::exits::{RecoveryPoint, SavedRegisters};
-use crate::processor::{Fault, Stop};
 use crate::{GuestAddr, InstructionId, Note};
 
 /// The kernel shows it set after a fault, so that a breakpoint there does not fire again.

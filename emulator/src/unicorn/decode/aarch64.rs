@@ -5,7 +5,7 @@ use emul_cachesim::{Operation, Registers};
 
 use super::foreign::{Dialect, Effects, breakpoint, class_by, is_among, memory_operand, relative};
 use super::{Direction, Emulation, End, Operand};
-use crate::processor::{Query, Stop};
+use crate::execution::{Query, Stop};
 
 pub(super) const DIALECT: Dialect = Dialect {
     client_request: [0x93cc_0d8c, 0x93cc_358c, 0x93cc_cd8c, 0x93cc_f58c, 0xaa0a_014a],

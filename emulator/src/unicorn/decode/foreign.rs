@@ -10,9 +10,9 @@ use emul_cachesim::{Class, Machine, MemoryOperand, Operation, Registers, Sum, Tr
 use rustc_hash::FxHashMap;
 
 use super::{Decoder, Direction, Emulation, End, LONGEST_BLOCK, Operand, Step, aarch64, riscv64};
+use crate::execution::Fault;
 use crate::linux::AddressSpace;
 use crate::pricing::{Flow, InstructionSet, Pricer};
-use crate::processor::Fault;
 use crate::{Foreign, GuestAddr};
 
 /// What an instruction does, wherever it is.

@@ -10,9 +10,9 @@ use emul_cachesim::Machine;
 
 use super::blocks::BasicBlock;
 use super::vm::Cpu;
+use crate::execution::{Fault, Stop};
 use crate::linux::AddressSpace;
 use crate::pricing::{BlockPrice, InstructionSet, Price, Pricer};
-use crate::processor::{Fault, Stop};
 use crate::{Architecture, GuestAddr};
 
 /// In instructions, as in the native engine.

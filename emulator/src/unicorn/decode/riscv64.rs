@@ -5,7 +5,7 @@ use emul_cachesim::{Operation, Registers};
 
 use super::foreign::{Dialect, Effects, breakpoint, class_by, is_among, memory_operand, relative};
 use super::{Direction, Emulation, End, Operand};
-use crate::processor::{Query, Stop};
+use crate::execution::{Query, Stop};
 
 pub(super) const DIALECT: Dialect = Dialect {
     client_request: [0x0030_5013, 0x00d0_5013, 0x0330_5013, 0x03d0_5013, 0x00a5_6533],

@@ -8,9 +8,9 @@ use iced_x86::{
 
 use super::{Decoder, Direction, Emulation, End, LONGEST_BLOCK, Operand, PIECE, Step};
 use crate::GuestAddr;
+use crate::execution::{Fault, Query, Stop};
 use crate::linux::AddressSpace;
 use crate::pricing::Pricer;
-use crate::processor::{Fault, Query, Stop};
 use crate::unicorn::blocks::BasicBlock;
 use crate::unicorn::state::{x86_count, x86_flags};
 use crate::unicorn::vm::Cpu;

@@ -9,10 +9,10 @@ use syscalls::{Errno, Sysno};
 
 use super::MachineState;
 use crate::GuestAddr;
+use crate::execution::Query;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::call::Call;
 use crate::linux::host::SysResult;
-use crate::processor::Query;
 use crate::registers::{Gpr, Registers, X86Registers, XsaveArea};
 pub(in crate::linux) use cpuid::{X86Cpu, fixed_caches};
 pub(super) use signal_frame::{push_signal_frame, read_signal_frame};

@@ -8,8 +8,8 @@
 use rustc_hash::FxHashSet;
 
 use crate::GuestAddr;
+use crate::execution::Stop;
 use crate::linux::scheduler::turn::{CallKind, Executed};
-use crate::processor::Stop;
 
 /// The most instructions in a round. One that writes nothing new, or ends in a yield, may be a
 /// search of every thread's queue of tasks, and has more for each core.
