@@ -115,7 +115,7 @@ impl Record {
     /// A new frame has none, and gives the first.
     #[inline(always)]
     pub(super) fn instruction(&self) -> InstructionId {
-        let is_new_frame = self.is(ProbeKind::NewFrame);
+        let is_new_frame = self.is_new_frame();
         InstructionId(std::hint::select_unpredictable(is_new_frame, 0, self.probe.instruction))
     }
 
@@ -127,14 +127,17 @@ impl Record {
         Access { address: self.value, size: self.size(), kind }
     }
 
+    /// Kinds come in no order that the host could predict, so this must have no branch.
     #[inline(always)]
     pub(super) fn group(&self) -> Group {
-        match self.kind_number() {
-            0 => Group::Fetch,
-            1 => Group::Read,
-            2 => Group::Write,
-            _ => Group::Branch,
-        }
+        Group::ALL[self.kind_number().min(Group::Branch as usize)]
+    }
+
+    /// This tests the whole description, which keeps the compiler from joining it with
+    /// [`Self::group`] into one jump table.
+    #[inline(always)]
+    pub(super) fn is_new_frame(&self) -> bool {
+        self.probe.description == Description::new(ProbeKind::NewFrame, 0, 0, 0)
     }
 
     /// The part of its cost that needs no model.

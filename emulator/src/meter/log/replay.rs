@@ -94,7 +94,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     #[inline(always)]
     fn charge(&mut self, record: &Record, cost: Cost) {
         let at = self.occurrence(record);
-        if CALLS && record.is(ProbeKind::NewFrame) {
+        if CALLS && record.is_new_frame() {
             self.meter.calls.announce(at.depth, record.probe.instruction);
         } else {
             self.meter.charge_group(at, record.group(), cost);
