@@ -69,8 +69,9 @@ impl Run<'_, '_> {
         let unusual = self.follow_if_usual(transfer, at, top);
         let RunContext { meter, tool, memory } = self.context;
         let entered = unusual.and_then(|transfer| meter.follow(transfer, at, *tool, memory));
-        let may_leave_copy =
-            meter.plan().watches_inlined_copies() && (was_watched || unusual.is_some());
+        // A frame that has run an inlined copy is watched. Control may be leaving one, or returning to one.
+        let may_leave_copy = meter.plan().watches_inlined_copies()
+            && (was_watched || unusual.is_some() || meter.calls().is_return_watched());
         if entered.is_some() || meter.calls().has_left() || may_leave_copy {
             return self.halt(to, Halt::Outcome(Outcome::Hooked(entered)));
         }
