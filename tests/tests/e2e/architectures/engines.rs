@@ -22,7 +22,8 @@ pub(crate) fn compare_engines(program: &Path, tool: &str, options: &[&str]) {
     assert!(native.totals()["Ir"] > 0 && native.events().contains(&"CyMem"));
     assert_eq!(unicorn.totals(), native.totals(), "{program:?} {options:?}");
     let [native, unicorn] = [&native, &unicorn].map(|profile| {
-        let mut lines = Vec::from_iter(profile.text().lines().filter(|it| !it.starts_with("pid:")));
+        let names_the_run = |line: &str| line.starts_with("pid:") || line.starts_with("desc: Run:");
+        let mut lines = Vec::from_iter(profile.text().lines().filter(|it| !names_the_run(it)));
         lines.sort_unstable();
         lines
     });
