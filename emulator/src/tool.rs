@@ -192,3 +192,33 @@ pub trait GuestControl: Guest {
     /// Adds one of the plan's `tool_events` to this thread's last system call instruction.
     fn charge(&mut self, event: Event, amount: u64);
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// One object, whose functions have no names and no traits, and never jump to each other.
+    pub(crate) struct PlainCode(pub fn(GuestAddr) -> FunctionId);
+
+    impl CodeOracle for PlainCode {
+        fn object_at(&mut self, _: GuestAddr) -> ObjectId {
+            ObjectId(0)
+        }
+
+        fn function_at(&mut self, target: GuestAddr) -> FunctionId {
+            self.0(target)
+        }
+
+        fn classify_jump(&mut self, _: FunctionId, _: GuestAddr) -> JumpKind {
+            JumpKind::Within
+        }
+
+        fn traits(&mut self, _: FunctionId) -> FunctionTraits {
+            FunctionTraits::default()
+        }
+
+        fn function_name(&mut self, _: GuestAddr) -> String {
+            String::new()
+        }
+    }
+}

@@ -1,37 +1,20 @@
 //! The meter, driven as an engine would drive it, with no guest.
 
 use emul_cachesim::{Access, AccessKind, Caches, Event, Instructions};
-use emul_callgraph::{FunctionId, FunctionTraits, GuestStack, Site};
+use emul_callgraph::{FunctionId, GuestStack, Site};
 
 use super::{Meter, Position, Transfer};
+use crate::tool::tests::PlainCode;
 use crate::*;
 
 /// Each function has a page of code to itself.
-struct Pages;
-
-impl CodeOracle for Pages {
-    fn object_at(&mut self, _: GuestAddr) -> ObjectId {
-        ObjectId(0)
-    }
-
-    fn function_at(&mut self, target: GuestAddr) -> FunctionId {
-        FunctionId((target.0 >> 12) as u32)
-    }
-
-    fn classify_jump(&mut self, _: FunctionId, _: GuestAddr) -> JumpKind {
-        JumpKind::Within
-    }
-
-    fn traits(&mut self, _: FunctionId) -> FunctionTraits {
-        FunctionTraits::default()
-    }
-
-    fn function_name(&mut self, _: GuestAddr) -> String {
-        String::new()
-    }
+fn pages() -> PlainCode {
+    PlainCode(|address| FunctionId((address.0 >> 12) as u32))
 }
 
-impl GuestStack for Pages {
+struct EmptyStack;
+
+impl GuestStack for EmptyStack {
     fn returns_to(&self, _: u64, _: Site) -> bool {
         false
     }
@@ -122,13 +105,13 @@ fn a_call_includes_what_happened_while_it_was_open() {
     let mut meter = meter_with_calls();
     let [(caller, site), (callee, load)] = [0x1000, 0x2000].map(|pc| block(&mut meter, pc, 3));
     let site = Site(site.0);
-    meter.ensure_frame(at(0x1000, 0x9000), &mut Pages);
+    meter.ensure_frame(at(0x1000, 0x9000), &mut pages());
     run(&mut meter, caller, 1);
-    meter.calls.follow(Transfer::Call { site }, at(0x2000, 0x8ff0), &mut Pages, &Pages);
+    meter.calls.follow(Transfer::Call { site }, at(0x2000, 0x8ff0), &mut pages(), &EmptyStack);
     run(&mut meter, callee, 4);
     read(&mut meter, load, 0x5_0000);
     let back = Transfer::Return { site: Site(load.0), return_slot: 0x8ff0 };
-    meter.calls.follow(back, at(0x1004, 0x8ff8), &mut Pages, &Pages);
+    meter.calls.follow(back, at(0x1004, 0x8ff8), &mut pages(), &EmptyStack);
     run(&mut meter, caller, 1);
     read(&mut meter, InstructionId(site.0), 0x6_0000);
 
@@ -146,7 +129,7 @@ fn a_thread_has_its_own_work_and_its_own_collection() {
     let (id, _) = block(&mut meter, 0x1000, 2);
     for (thread, times) in [(1, 1), (3, 10), (1, 100)] {
         meter.switch_to(ThreadId(thread));
-        meter.ensure_frame(at(0x1000, 0x9000), &mut Pages);
+        meter.ensure_frame(at(0x1000, 0x9000), &mut pages());
         run(&mut meter, id, times);
         meter.calls_mut().set_collecting(ThreadId(1), false, false);
     }
@@ -159,7 +142,7 @@ fn a_thread_has_its_own_work_and_its_own_collection() {
 fn a_thread_with_the_number_of_an_ended_one_starts_afresh() {
     let mut meter = meter_with_calls();
     meter.switch_to(ThreadId(2));
-    meter.ensure_frame(at(0x1000, 0x9000), &mut Pages);
+    meter.ensure_frame(at(0x1000, 0x9000), &mut pages());
     meter.advance(Instructions(7));
     meter.end_thread();
     assert_eq!(meter.threads(), [ThreadId(1)]);

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use capstone::prelude::*;
 use emul_cachesim::Caches;
-use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_callgraph::FunctionId;
 
 use super::arena::{Arena, Host};
 use super::asm::CodeAddr;
@@ -21,34 +21,10 @@ use crate::engine::RunContext;
 use crate::execution::EngineSetup;
 use crate::linux::AddressSpace;
 use crate::meter::Meter;
+use crate::tool::tests::PlainCode;
 use crate::*;
 
 const GENERATED: &str = "\n# Guest\n";
-
-/// One function and one object.
-struct Nameless;
-
-impl CodeOracle for Nameless {
-    fn object_at(&mut self, _: GuestAddr) -> ObjectId {
-        ObjectId(0)
-    }
-
-    fn function_at(&mut self, _: GuestAddr) -> FunctionId {
-        FunctionId(0)
-    }
-
-    fn classify_jump(&mut self, _: FunctionId, _: GuestAddr) -> JumpKind {
-        JumpKind::Within
-    }
-
-    fn traits(&mut self, _: FunctionId) -> FunctionTraits {
-        FunctionTraits::default()
-    }
-
-    fn function_name(&mut self, _: GuestAddr) -> String {
-        String::new()
-    }
-}
 
 fn field<'a>(text: &'a str, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let lines: Vec<_> = text.lines().filter_map(|line| line.strip_prefix(name)).collect();
@@ -124,7 +100,8 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     let region = super::share(true, true);
     let mut cache = CodeCache::new(Mode::new(&meter, &setup, host), region.clone(), arena);
     let key = Key::new(start, if has("calls") { EntryKind::Call } else { EntryKind::Plain }, None);
-    let mut context = RunContext { meter: &mut meter, tool: &mut Nameless, memory: &memory };
+    let mut context =
+        RunContext { meter: &mut meter, tool: &mut PlainCode(|_| FunctionId(0)), memory: &memory };
     let mut planner = Planner::new(context.meter);
     let plan = planner.plan(Link::to(key), &mut cache, &mut context).unwrap();
     let Range { start: entry, end } = cache.add(plan, arena, &mut meter);
