@@ -10,7 +10,7 @@ use std::ops::Range;
 
 /// The rounds are as many as it takes to bring every function within this share of the run...
 const GOOD_ENOUGH: f64 = 0.001;
-/// ...but within these bounds. The first ones are for the many small totals.
+/// ...but within these bounds. The many small totals take part only in the first ones.
 const ROUNDS: Range<usize> = 3..30;
 /// A total is left alone if it is this near, both as a share of the run and as a share of itself.
 const NEAR_OF_RUN: f64 = 0.0002;
@@ -39,44 +39,47 @@ pub(crate) struct Targets {
 
 impl Design {
     pub(crate) fn rake(&self, weights: &mut [f64], targets: &Targets) {
+        let mut totals: Vec<_> = self.covered.chunk_by(|a, b| a.0 == b.0).collect();
         let mut before = vec![0.0; weights.len() + 1];
         let (mut last, mut last_error) = (weights.to_vec(), f64::INFINITY);
-        for round in 0..=ROUNDS.end {
-            self.scale_strata(weights, &targets.own);
+        self.scale_strata(weights, &targets.own);
+        for round in 0..ROUNDS.end {
             for (index, weight) in weights.iter().enumerate() {
                 before[index + 1] = before[index] + weight;
             }
+            let (is_early, near) = (round < ROUNDS.start, targets.run * NEAR_OF_RUN);
             let (mut wrong, mut worst, mut squares) = (Vec::new(), 0.0_f64, 0.0);
-            for ranges in self.covered.chunk_by(|a, b| a.0 == b.0) {
+            totals.retain(|&ranges| {
                 let (total, target) = (ranges[0].0, targets.inclusive[ranges[0].0 as usize]);
                 let sum = |(_, it): &(u32, Range<u32>)| {
                     before[it.end as usize] - before[it.start as usize]
                 };
-                let error = (ranges.iter().map(sum).sum::<f64>() - target).abs();
-                let is_function = total >= self.first_function;
+                let sum: f64 = ranges.iter().map(sum).sum();
+                let (error, is_function) = ((sum - target).abs(), total >= self.first_function);
                 if is_function {
                     (worst, squares) = (worst.max(error), squares + error * error);
                 }
-                let mut near = targets.run * NEAR_OF_RUN;
-                if round < ROUNDS.start {
-                    near = near.min(target * NEAR_OF_ITSELF).max(0.5);
-                }
-                // Calls can ask for more than the samples allow, so functions have the last word.
-                if error > near && (is_function || round < ROUNDS.end / 2) {
+                let allowed = if is_early { near.min(target * NEAR_OF_ITSELF) } else { near };
+                if error > allowed.max(0.5) {
                     wrong.push((ranges, target));
                 }
-            }
-            let is_done = round >= ROUNDS.start && worst <= targets.run * GOOD_ENOUGH;
-            if is_done || round == ROUNDS.end || wrong.is_empty() {
+                // Calls can ask for more than the samples allow, so functions have the last word.
+                let is_heeded = is_function || round < ROUNDS.end / 2;
+                is_heeded && (round + 1 < ROUNDS.start || sum.max(target) > near / 2.0)
+            });
+            if wrong.is_empty() || !is_early && worst <= targets.run * GOOD_ENOUGH {
                 return;
             }
             wrong.into_iter().for_each(|(ranges, target)| scale(weights, ranges, target));
             self.scale_strata(weights, &targets.own);
-            let has_momentum =
-                squares < std::mem::replace(&mut last_error, squares) && round >= ROUNDS.start;
-            for (weight, last) in weights.iter_mut().zip(&mut last) {
-                let step = *weight / std::mem::replace(last, *weight);
-                *weight *= if has_momentum { step.clamp(0.5, 2.0) } else { 1.0 };
+            let is_nearer = squares < std::mem::replace(&mut last_error, squares);
+            if is_nearer && !is_early && round + 1 < ROUNDS.end {
+                for (weight, last) in weights.iter_mut().zip(&mut last) {
+                    *weight *= (*weight / std::mem::replace(last, *weight)).clamp(0.5, 2.0);
+                }
+                self.scale_strata(weights, &targets.own);
+            } else {
+                last.copy_from_slice(weights);
             }
         }
     }

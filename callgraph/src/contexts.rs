@@ -108,6 +108,9 @@ impl Contexts {
     }
 
     pub(crate) fn of_path(&mut self, path: PathId) -> ContextId {
+        if let Some(context) = self.paths.get(path).context() {
+            return context;
+        }
         let ancestors = std::iter::successors(Some(path), |&path| self.paths.get(path).parent());
         let missing: Vec<_> =
             ancestors.take_while(|&it| self.paths.get(it).context().is_none()).collect();
@@ -119,7 +122,7 @@ impl Contexts {
             let context = self.add(node.entry, Some(path), is_recursive);
             self.paths.nodes[path.index()].set_context(context);
         }
-        self.paths.get(path).context().expect("it had one, or has been given one")
+        self.paths.get(path).context().expect("it has just been given one")
     }
 
     pub(crate) fn shared(&self, entry: EntryId) -> Option<ContextId> {

@@ -44,7 +44,7 @@ pub fn callee_salt(function: FunctionId) -> i32 {
 }
 
 /// An edge's byte offset in `words`. Edge 0 matches nothing and ends every chain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(crate) struct EdgeId(pub u32);
 

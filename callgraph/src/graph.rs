@@ -4,6 +4,7 @@ use crate::contexts::Contexts;
 use crate::edges::{BY_ENTRY, EdgeId, EdgeKey, Edges};
 use crate::entries::Mode;
 use crate::pages::Slot;
+use crate::places::Places;
 use crate::shadow_stack::{BOTTOM, Frame, HOOKED, SavedFrame, ShadowStack};
 use crate::stacks::{Limits, Stacks};
 use crate::switching::Suspended;
@@ -43,6 +44,7 @@ pub struct CallGraph {
     pub(crate) eager_events: usize,
     pub(crate) events: usize,
     pub(crate) stacks: Stacks,
+    pub(crate) places: Places,
     left: Vec<Left>,
 }
 
@@ -57,6 +59,7 @@ impl CallGraph {
             eager_events,
             events,
             stacks: Stacks::new(limits.unwrap_or_default(), events + 1),
+            places: Places::default(),
             left: Vec::new(),
         }
     }

@@ -96,13 +96,17 @@ impl Sampler {
         let (mut count, mut weight) = (0, 0);
         while interval.due <= now {
             (count, weight) = (count + 1, weight + interval.length);
-            self.intervals += 1;
-            if self.intervals >= self.limits.samples {
-                self.double_interval();
-            }
+            self.count_as_intervals(1);
             *interval = self.interval_from(interval.end);
         }
         (count, weight)
+    }
+
+    pub(crate) fn count_as_intervals(&mut self, count: usize) {
+        self.intervals += count.min(self.limits.samples / 16);
+        if self.intervals >= self.limits.samples {
+            self.double_interval();
+        }
     }
 
     pub(crate) fn add_to_series(&mut self, event: usize, path: PathId) {

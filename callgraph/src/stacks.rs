@@ -1,5 +1,5 @@
-//! From a thread's shadow stack to its path: for a sample, a witness, a hot path that is to get
-//! counters of its own, a place that a tool asks about, and a worker that runs for another thread.
+//! From a thread's shadow stack to its path: for a sample, for a witness, and for a hot path that
+//! is to get counters of its own.
 
 use crate::edges::EdgeId;
 use crate::paths::PathId;
@@ -15,10 +15,9 @@ const MOST_BUDGETS: usize = 4;
 /// The most frames that one sample gives counters, and the most that it moves to do so.
 const PROMOTED_PER_SAMPLE: usize = 32;
 const MOVED_PER_SAMPLE: usize = 4096;
-/// The innermost frames that a place keeps when there is no room for whole paths. Each time that
-/// as many contexts again are taken up it keeps half as many, down to the least.
-const FRAMES_OF_PLACE: usize = 16;
-const LEAST_FRAMES_OF_PLACE: usize = 4;
+/// A sample that has to follow this many new frames counts as one more, so that sampling stays
+/// cheap where stacks are deep and change fast.
+const FRAMES_PER_SAMPLE: usize = 64;
 
 /// What may be spent on call paths.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +33,7 @@ pub struct Limits {
     pub first_interval: u64,
     /// The nodes of the tree that samples may keep in a small program.
     pub nodes: usize,
-    /// The contexts that places may add to keep their whole stacks.
+    /// The contexts that places of one kind may add to keep their whole stacks.
     pub places: usize,
 }
 
@@ -46,7 +45,7 @@ impl Default for Limits {
             samples: 1 << 14,
             first_interval: 4096,
             nodes: 1 << 15,
-            places: 1 << 17,
+            places: 1 << 15,
         }
     }
 }
@@ -58,21 +57,13 @@ pub(crate) struct Stacks {
     is_sampling: bool,
     /// The memory that hot paths may still take.
     credit: isize,
-    /// The contexts that were made for places.
-    places: usize,
-    limits: Limits,
+    pub limits: Limits,
 }
 
 impl Stacks {
     pub(crate) fn new(limits: Limits, events: usize) -> Self {
         let credit = (limits.bytes / BUDGET_PER_DOUBLING) as isize;
-        Self {
-            sampler: Sampler::new(limits, events),
-            is_sampling: false,
-            credit,
-            places: 0,
-            limits,
-        }
+        Self { sampler: Sampler::new(limits, events), is_sampling: false, credit, limits }
     }
 }
 
@@ -108,6 +99,8 @@ impl CallGraph {
             return;
         }
         stack.announce_open_frames();
+        let new_frames = stack.depth.saturating_sub(stack.paths.len().min(stack.unchanged_paths));
+        self.stacks.sampler.count_as_intervals(new_frames / FRAMES_PER_SAMPLE);
         let path = self.path(stack, stack.depth);
         self.stacks.sampler.samples.push(Sample { path, address, weight });
         let hits = &mut self.contexts.paths.nodes[path.index()].hits;
@@ -170,61 +163,8 @@ impl CallGraph {
         self.stacks.is_sampling = true;
     }
 
-    /// A context that names the thread's stack now, and for the rest of the run.
-    pub fn place(&mut self, stack: &mut ShadowStack) -> ContextId {
-        stack.announce_open_frames();
-        self.place_at(stack, stack.depth, self.context(stack))
-    }
-
-    /// [`Self::place`] for a lazy event, which happened at `depth` in `context`.
-    #[inline]
-    pub fn place_at(
-        &mut self,
-        stack: &mut ShadowStack,
-        depth: usize,
-        context: ContextId,
-    ) -> ContextId {
-        if !self.contexts.is_sampled(context) {
-            return context;
-        }
-        let path = self.path(stack, depth);
-        self.contexts.paths.get(path).context().unwrap_or_else(|| self.new_place(path))
-    }
-
-    #[inline(never)]
-    fn new_place(&mut self, mut path: PathId) -> ContextId {
-        let (paths, before) = (&mut self.contexts.paths, self.contexts.all.len());
-        if let Some(halvings) = (self.stacks.places / self.stacks.limits.places).checked_sub(1) {
-            let kept = FRAMES_OF_PLACE.unbounded_shr(halvings as u32).max(LEAST_FRAMES_OF_PLACE);
-            let innermost: Vec<_> =
-                paths.frames(path).map(|(_, &node)| node).take(kept + 1).collect();
-            if innermost.len() > kept {
-                let root = paths.root(None, innermost[kept - 1].entry);
-                let callees = innermost[..kept - 1].iter().rev();
-                path = callees.fold(root, |path, node| paths.child(path, node.site, node.entry));
-            }
-        }
-        let context = self.contexts.of_path(path);
-        self.stacks.places += self.contexts.all.len() - before;
-        context
-    }
-
-    /// From now on the thread's paths hang from a [place](Self::place) in another thread, for which
-    /// it works, or with `None` from nothing. The calls and their inclusive costs are not affected.
-    /// `count_top` moves the top frame's call too.
-    pub fn set_parent(
-        &mut self,
-        stack: &mut ShadowStack,
-        parent: Option<ContextId>,
-        count_top: bool,
-    ) {
-        if std::mem::replace(&mut stack.parent, parent) != parent {
-            self.change_root(stack, count_top);
-        }
-    }
-
     /// The path to the announced frame at `depth`. Only the frames that are new cost any time.
-    fn path(&mut self, stack: &mut ShadowStack, depth: usize) -> PathId {
+    pub(crate) fn path(&mut self, stack: &mut ShadowStack, depth: usize) -> PathId {
         self.stacks.sampler.make_room(&mut self.contexts);
         let generation = self.contexts.paths.generation;
         let is_current = std::mem::replace(&mut stack.generation, generation) == generation;

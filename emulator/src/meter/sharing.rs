@@ -4,6 +4,7 @@
 use emul_cachesim::{
     Access, AccessKind, Cycles, Event, Instructions, Misses, Moment, PER_CYCLE, Transfers, Use,
 };
+use emul_callgraph::PlaceKind;
 
 use super::Meter;
 use super::calls::Calls;
@@ -219,14 +220,18 @@ impl Meter {
 
     fn observe_miss(&mut self, at: Occurrence, access: Access, cost: MissCost) {
         if self.plan.data_misses && self.calls.is_collecting(self.thread()) {
-            let (address, place) = (GuestAddr(access.address), self.place(at));
+            let (address, place) = (GuestAddr(access.address), self.place_of(at, PlaceKind::Miss));
             self.observations.push(Observation::Missed { address, cost, place });
         }
     }
 
     fn place(&mut self, at: Occurrence) -> Place {
+        self.place_of(at, PlaceKind::Other)
+    }
+
+    fn place_of(&mut self, at: Occurrence, kind: PlaceKind) -> Place {
         Place {
-            context: self.calls.place_at(at.depth, at.context),
+            context: self.calls.place_at(at.depth, at.context, kind),
             address: self.blocks.instruction(at.instruction).address,
         }
     }

@@ -9,7 +9,7 @@ use emul_cachesim::Ticks;
 use emul_callgraph::layout::Bases;
 use emul_callgraph::{
     CallGraph, ContextId, ContextInfo, EdgeCosts, FunctionId, FunctionTraits, Left, Limits, Mode,
-    ShadowStack, Shares, Site,
+    PlaceKind, ShadowStack, Shares, Site,
 };
 
 pub(crate) use self::follow::{Position, Transfer};
@@ -267,8 +267,13 @@ impl Calls {
 
     /// [`Self::place`] for an event that is being replayed.
     #[inline]
-    pub(super) fn place_at(&mut self, depth: u32, context: ContextId) -> ContextId {
-        self.graph.place_at(self.stacks.current_mut(), depth as usize, context)
+    pub(super) fn place_at(
+        &mut self,
+        depth: u32,
+        context: ContextId,
+        kind: PlaceKind,
+    ) -> ContextId {
+        self.graph.place_at(self.stacks.current_mut(), depth as usize, context, kind)
     }
 
     /// See [`CallGraph::set_parent`], and [`Self::set_collecting`] for `just_entered`.

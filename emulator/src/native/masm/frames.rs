@@ -83,7 +83,7 @@ impl Masm<'_> {
     /// Finds the edge for the site in the header and opens a frame on it. Anything unusual is left
     /// to the engine: a new edge, a full shadow stack, frames that were abandoned.
     pub(in crate::native) fn open_frame(&mut self, pc: GuestAddr, frame: NewFrame) {
-        let NewFrame { function, levels, by_jump } = frame;
+        let NewFrame { function, most_already_open, by_jump } = frame;
         let unusual = self.stop_stub(pc, frame.reason());
         let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
         leave_at_limit(hot, unusual);
@@ -98,7 +98,7 @@ impl Masm<'_> {
 
         let (already_open, edge, open) = (T0, T1, open_frames(T1, function));
         hot.mov(T1, slot!(open_frames));
-        hot.constant(already_open, u64::from(levels.max(2) - 1));
+        hot.constant(already_open, most_already_open.into());
         hot.alu(Alu::Cmp, Size::Dword, already_open, open);
         hot.move_if(Condition::NOT_BELOW, Size::Dword, already_open, open);
         hot.increment(Size::Dword, open);

@@ -65,8 +65,8 @@ pub(in crate::native) enum FrameChange {
 #[derive(Clone, Copy)]
 pub(in crate::native) struct NewFrame {
     pub function: FunctionId,
-    /// How many levels of recursion are told apart.
-    pub levels: u32,
+    /// How many of the function's open frames its edges tell apart.
+    pub most_already_open: u32,
     pub by_jump: bool,
 }
 

@@ -217,7 +217,7 @@ impl Draft<'_, '_> {
         };
         self.owner = Some(function);
         let traits = meter.calls_mut().traits(function, *tool);
-        let frame = NewFrame { function, levels: traits.recursion_levels.max(1).into(), by_jump };
+        let frame = NewFrame { function, most_already_open: traits.most_already_open(), by_jump };
         let stops = traits.hooked || self.copy_mark(pc) != CopyMark::NONE;
         if stops { FrameChange::ByEngine(frame.reason()) } else { FrameChange::Open(frame) }
     }
