@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use emul_profile::{Detail, Gap, LoadError, Loaded};
-use emul_report::threads::{Scaling, studies};
+use emul_report::threads::{Scaling, thread_profiles};
 
 use crate::files::{PROFILE_PREFIX, files_in, per_process_file, remove_profiles};
 use crate::supervisor::{self, Ending};
@@ -46,7 +46,7 @@ pub enum ScaleError {
     #[error("the run with --cores={0} failed ({1})")]
     Failed(NonZeroU32, ExitStatus),
     #[error("the run with --cores={0} left no record of its threads")]
-    NoStudy(NonZeroU32),
+    NoThreadProfile(NonZeroU32),
     #[error("the run with --cores={0} lost some of its costs. {1}")]
     Lost(NonZeroU32, Gap),
     #[error("no number of cores was given")]
@@ -69,9 +69,10 @@ impl Scale<'_> {
             (self.progress)(cores);
             let folder = self.keep.unwrap_or(temporary.path()).join(format!("cores-{cores}"));
             let loaded = self.profile(cores, &folder)?.attributed(&[]);
-            let studies = studies(&loaded);
-            let study = *studies.first().ok_or(ScaleError::NoStudy(cores))?;
-            let processes = (studies.len() > 1).then(|| {
+            let thread_profiles = thread_profiles(&loaded);
+            let thread_profile =
+                *thread_profiles.first().ok_or(ScaleError::NoThreadProfile(cores))?;
+            let processes = (thread_profiles.len() > 1).then(|| {
                 "several processes ran; the figures are for the longest that has threads".to_owned()
             });
             let of_run = loaded.profile.notes.iter().map(|note| note.text.clone());
@@ -80,7 +81,7 @@ impl Scale<'_> {
                     notes.push(note);
                 }
             }
-            runs.push(study.clone());
+            runs.push(thread_profile.clone());
             last = Some(loaded);
         }
         let (scaling, last) = Scaling::new(runs).zip(last).ok_or(ScaleError::NoCores)?;
@@ -109,7 +110,7 @@ impl Scale<'_> {
             _ => return Err(ScaleError::Interrupted),
         }
         let loaded = match &files_in(folder, PROFILE_PREFIX)[..] {
-            [] => return Err(ScaleError::NoStudy(cores)),
+            [] => return Err(ScaleError::NoThreadProfile(cores)),
             files => emul_profile::load(files, Detail::Lines, true)?,
         };
         let lost = loaded.lost().next().cloned();

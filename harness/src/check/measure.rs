@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use emul_profile::{Detail, Header, Loaded, Note, NoteKind, Profile, Round};
-use emul_report::threads::studies;
+use emul_report::threads::thread_profiles;
 
 use super::Trial;
 use super::config::Bench;
@@ -89,7 +89,7 @@ impl Measured {
         self.measurement.add_profile(&loaded.profile);
         // That of a case would be its whole program's.
         let elapsed =
-            studies(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
+            thread_profiles(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
         elapsed.into_iter().for_each(|cycles| self.measurement.add_elapsed(cycles));
         let matters = |note: &Note| !matches!(note.kind, NoteKind::Stacks | NoteKind::ClockUse);
         let notes = loaded.profile.notes.into_iter().filter(matters);

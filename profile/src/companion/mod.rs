@@ -86,7 +86,7 @@ sections! {
     b"CALL" calls,
     b"MEAS" measurements.measured_calls,
     b"XFER" measurements.transfers,
-    b"THRD" measurements.studies,
+    b"THRD" measurements.thread_profiles,
     b"DATA" measurements.data_misses,
     b"SYSC" measurements.system_calls,
 }

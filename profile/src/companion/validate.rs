@@ -1,6 +1,6 @@
 //! Checks a decoded companion, so that those who use it can index and add without checking.
 
-use crate::measurements::Study;
+use crate::measurements::ThreadProfile;
 use crate::model::{ContextId, FunctionId, InstructionId, Origin};
 use crate::{Events, NameId, Profile};
 
@@ -12,7 +12,7 @@ pub(super) fn is_consistent(companion: &Profile) -> bool {
     has_consistent_events(companion)
         && has_consistent_code(companion)
         && has_consistent_counts(companion)
-        && companion.measurements.studies.iter().all(Study::is_consistent)
+        && companion.measurements.thread_profiles.iter().all(ThreadProfile::is_consistent)
         && companion.checked_totals().is_some()
 }
 

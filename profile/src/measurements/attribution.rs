@@ -40,50 +40,50 @@ impl Measurements {
         self.attribute(ownership);
         self.stacks_mut().into_iter().for_each(|stack| *stack = Stack::default());
         self.data_misses.iter_mut().for_each(|row| join_sites(&mut row.sites));
-        for study in &mut self.studies {
-            study.threads.iter_mut().for_each(|thread| join_sites(&mut thread.busiest));
-            study.locks.iter_mut().for_each(|lock| join_sites(&mut lock.sites));
-            join_sites(&mut study.serial_sites);
-            join_waits(&mut study.waits);
+        for thread_profile in &mut self.thread_profiles {
+            thread_profile.threads.iter_mut().for_each(|thread| join_sites(&mut thread.busiest));
+            thread_profile.locks.iter_mut().for_each(|lock| join_sites(&mut lock.sites));
+            join_sites(&mut thread_profile.serial_sites);
+            join_waits(&mut thread_profile.waits);
         }
     }
 
     /// The companion stores them in this order, so it must not change.
     pub(crate) fn stacks_mut(&mut self) -> Vec<&mut Stack> {
-        let Self { studies, data_misses, transfers, system_calls, .. } = self;
-        (sites_in(studies, data_misses).into_iter().map(|site| &mut site.stack))
+        let Self { thread_profiles, data_misses, transfers, system_calls, .. } = self;
+        (sites_in(thread_profiles, data_misses).into_iter().map(|site| &mut site.stack))
             .chain(transfers.iter_mut().map(|row| &mut row.stack))
             .chain(system_calls.iter_mut().map(|row| &mut row.stack))
             .collect()
     }
 
     fn sites_mut(&mut self) -> Vec<&mut CodeSite> {
-        sites_in(&mut self.studies, &mut self.data_misses)
+        sites_in(&mut self.thread_profiles, &mut self.data_misses)
     }
 }
 
 /// In the order of the fields.
 fn sites_in<'a>(
-    studies: &'a mut [super::Study],
+    thread_profiles: &'a mut [super::ThreadProfile],
     data_misses: &'a mut [super::DataMisses],
 ) -> Vec<&'a mut CodeSite> {
     let listed = |sites: &'a mut Vec<(CodeSite, u64)>| sites.iter_mut().map(|(site, _)| site);
     let allocation = |object: &'a mut DataObject| object.allocated_at.iter_mut();
     let mut sites = Vec::new();
-    for study in studies {
-        for thread in &mut study.threads {
+    for thread_profile in thread_profiles {
+        for thread in &mut thread_profile.threads {
             sites.extend(thread.created_at.iter_mut().chain(listed(&mut thread.busiest)));
         }
-        sites.extend(study.waits.iter_mut().map(|wait| &mut wait.site));
-        sites.extend(study.regions.iter_mut().map(|region| &mut region.site));
-        for lock in &mut study.locks {
+        sites.extend(thread_profile.waits.iter_mut().map(|wait| &mut wait.site));
+        sites.extend(thread_profile.regions.iter_mut().map(|region| &mut region.site));
+        for lock in &mut thread_profile.locks {
             sites.extend(allocation(&mut lock.object).chain(listed(&mut lock.sites)));
         }
-        let lines = study.sharing.iter_mut().flat_map(|sharing| &mut sharing.examples);
+        let lines = thread_profile.sharing.iter_mut().flat_map(|sharing| &mut sharing.examples);
         for usage in lines.flat_map(|line| &mut line.uses) {
             sites.extend(allocation(&mut usage.object).chain([&mut usage.site]));
         }
-        sites.extend(listed(&mut study.serial_sites));
+        sites.extend(listed(&mut thread_profile.serial_sites));
     }
     for row in data_misses {
         sites.extend(allocation(&mut row.object).chain(listed(&mut row.sites)));

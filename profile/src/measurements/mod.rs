@@ -4,14 +4,14 @@
 mod attribution;
 mod calls;
 mod stack;
-mod study;
+mod threads;
 
 pub use calls::{CallTotals, Decade, MeasuredCalls, Transfers};
 pub use stack::{Stack, StackFrame};
-pub use study::{
+pub use threads::{
     CodeSite, ContendedLock, DataMisses, DataObject, LineUse, ParallelRegion, SharedLine, Sharing,
-    SourceFrame, Storage, Study, SystemCalls, ThreadTime, Timeline, TimelineSpan, Track, WaitKind,
-    Waits,
+    SourceFrame, Storage, SystemCalls, ThreadProfile, ThreadTime, Timeline, TimelineSpan, Track,
+    WaitKind, Waits,
 };
 
 /// Rows may repeat; they add up.
@@ -22,7 +22,7 @@ pub struct Measurements {
     /// From `--io`.
     pub transfers: Vec<Transfers>,
     /// From `--cores`: one for each process.
-    pub studies: Vec<Study>,
+    pub thread_profiles: Vec<ThreadProfile>,
     /// From `--data`.
     pub data_misses: Vec<DataMisses>,
     /// From `--syscalls`.
@@ -33,7 +33,7 @@ impl Measurements {
     pub(crate) fn add(&mut self, other: &Self) {
         MeasuredCalls::merge(&mut self.measured_calls, &other.measured_calls);
         Transfers::merge(&mut self.transfers, &other.transfers);
-        self.studies.extend_from_slice(&other.studies);
+        self.thread_profiles.extend_from_slice(&other.thread_profiles);
         self.data_misses.extend_from_slice(&other.data_misses);
         self.system_calls.extend_from_slice(&other.system_calls);
     }

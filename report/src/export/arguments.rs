@@ -11,9 +11,13 @@ use super::Options;
 pub fn remove_arguments(loaded: &mut Loaded, options: &mut Options) {
     let Loaded { profile, notes, .. } = loaded;
     let binaries: Vec<_> = profile.objects.iter().map(|it| profile.names.path(it.path)).collect();
-    let studies = profile.measurements.studies.iter_mut();
-    let studies = studies.chain(options.scaling.iter_mut().flat_map(|it| &mut it.runs));
-    for command in studies.map(|study| &mut study.command).chain([&mut profile.header.command]) {
+    let thread_profiles = profile.measurements.thread_profiles.iter_mut();
+    let thread_profiles =
+        thread_profiles.chain(options.scaling.iter_mut().flat_map(|it| &mut it.runs));
+    for command in thread_profiles
+        .map(|thread_profile| &mut thread_profile.command)
+        .chain([&mut profile.header.command])
+    {
         let program = program_of(command, &binaries).to_owned();
         if program != *command {
             notes.iter_mut().for_each(|note| *note = note.replace(&**command, &program));

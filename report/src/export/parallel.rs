@@ -1,43 +1,45 @@
 //! The page's data about threads: findings, the timeline and the scaling plot.
 
-use emul_profile::measurements::{Study, Timeline, Track};
+use emul_profile::measurements::{ThreadProfile, Timeline, Track};
 use serde_json::{Value, json};
 
 use super::perfetto::resolution_note;
 use crate::analysis::Analysis;
 use crate::text::{printable, shorten};
-use crate::threads::{Scaling, findings_json, headline, serial_remark, studies};
+use crate::threads::{Scaling, findings_json, headline, serial_remark, thread_profiles};
 
 const MOST_THREADS: usize = 256;
 const LABEL_WIDTH: usize = 90;
 
 /// `null` for a run without simulated cores.
 pub(super) fn data(analysis: &Analysis, scaling: Option<&Scaling>) -> Value {
-    let studies = studies(analysis.loaded);
-    let Some(&study) = studies.first() else { return Value::Null };
-    if studies.len() > 1 {
-        analysis.note(format!("The threads shown are those of `{}` alone.", study.command));
+    let thread_profiles = thread_profiles(analysis.loaded);
+    let Some(&thread_profile) = thread_profiles.first() else { return Value::Null };
+    if thread_profiles.len() > 1 {
+        analysis
+            .note(format!("The threads shown are those of `{}` alone.", thread_profile.command));
     }
-    if study.threads.len() > MOST_THREADS {
+    if thread_profile.threads.len() > MOST_THREADS {
         analysis.note(format!("Only the first {MOST_THREADS} threads are shown."));
     }
-    let threads = study.threads.iter().take(MOST_THREADS).map(|thread| {
+    let threads = thread_profile.threads.iter().take(MOST_THREADS).map(|thread| {
         json!({ "number": thread.number, "start": thread.start, "end": thread.end, "work": thread.work })
     });
     json!({
-        "headline": headline(study),
-        "serial": serial_remark(study),
-        "elapsed": study.elapsed,
-        "findings": findings_json(study),
+        "headline": headline(thread_profile),
+        "serial": serial_remark(thread_profile),
+        "elapsed": thread_profile.elapsed,
+        "findings": findings_json(thread_profile),
         "threads": threads.collect::<Value>(),
-        "timeline": study.timeline.as_ref().map(|it| timeline(study, it, analysis)),
+        "timeline": thread_profile.timeline.as_ref().map(|it| timeline(thread_profile, it, analysis)),
         "scaling": scaling.map(Scaling::json),
     })
 }
 
-fn timeline(study: &Study, timeline: &Timeline, analysis: &Analysis) -> Value {
+fn timeline(thread_profile: &ThreadProfile, timeline: &Timeline, analysis: &Analysis) -> Value {
     resolution_note(timeline.resolution).into_iter().for_each(|note| analysis.note(note));
-    let last = study.threads.iter().take(MOST_THREADS).next_back().map_or(0, |it| it.number);
+    let last =
+        thread_profile.threads.iter().take(MOST_THREADS).next_back().map_or(0, |it| it.number);
     let spans = |track: Track| -> Value {
         let spans = timeline.spans.iter().filter(|span| span.track == track && span.thread <= last);
         spans.map(|span| json!([span.thread, span.start, span.length, span.label])).collect()

@@ -10,17 +10,18 @@ use serde_json::{Value, json};
 use super::Export;
 use crate::Error;
 use crate::text::grouped;
-use crate::threads::studies;
+use crate::threads::thread_profiles;
 
 /// The format counts microseconds, and the simulated machine runs at 3 GHz.
 const CYCLES_PER_NANOSECOND: u64 = 3;
 
 pub(super) fn export(loaded: &Loaded) -> Result<Export, Error> {
     let (mut events, mut notes) = (Vec::<Value>::new(), loaded.notes.clone());
-    let timelines = studies(loaded).into_iter().filter_map(|it| Some((it, it.timeline.as_ref()?)));
-    for ((study, timeline), pid) in timelines.zip(1..) {
+    let timelines =
+        thread_profiles(loaded).into_iter().filter_map(|it| Some((it, it.timeline.as_ref()?)));
+    for ((thread_profile, timeline), pid) in timelines.zip(1..) {
         let metadata = |name, tid, value: String| json!({ "ph": "M", "name": name, "pid": pid, "tid": tid, "args": { "name": value } });
-        events.push(metadata("process_name", 0, study.command.clone()));
+        events.push(metadata("process_name", 0, thread_profile.command.clone()));
         let mut named = std::collections::BTreeSet::new();
         for span in &timeline.spans {
             let (lane, category) = match span.track {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use emul_profile::measurements::{
     CodeSite, ContendedLock, DataObject, LineUse, ParallelRegion, SharedLine, Sharing, Storage,
-    Study, WaitKind,
+    ThreadProfile, WaitKind,
 };
 
 use super::{sum, teams, words};
@@ -53,29 +53,37 @@ pub(crate) struct Finding {
 }
 
 /// The costliest first.
-pub(crate) fn findings(study: &Study) -> Vec<Finding> {
-    let visible = || study.sharing.iter().filter(|it| !it.is_internal && !it.examples.is_empty());
-    let guard_of = |sharing| study.locks.iter().position(|lock| guards(lock, sharing));
-    let locks = study.locks.iter().enumerate().filter(|it| !is_only_for_results(it.1, study));
+pub(crate) fn findings(thread_profile: &ThreadProfile) -> Vec<Finding> {
+    let visible =
+        || thread_profile.sharing.iter().filter(|it| !it.is_internal && !it.examples.is_empty());
+    let guard_of = |sharing| thread_profile.locks.iter().position(|lock| guards(lock, sharing));
+    let locks = thread_profile
+        .locks
+        .iter()
+        .enumerate()
+        .filter(|it| !is_only_for_results(it.1, thread_profile));
     let locks = locks.map(|(index, lock)| {
         let guarded: Vec<_> = visible().filter(|it| guard_of(it) == Some(index)).collect();
-        at_lock(study, lock, &guarded)
+        at_lock(thread_profile, lock, &guarded)
     });
-    let lines = visible().filter(|it| guard_of(it).is_none()).map(|it| in_line(study, it));
-    let regions = study.regions.iter().filter_map(in_region);
-    let overheads = study.regions.iter().filter_map(|region| overhead(study, region));
+    let lines = visible().filter(|it| guard_of(it).is_none()).map(|it| in_line(thread_profile, it));
+    let regions = thread_profile.regions.iter().filter_map(in_region);
+    let overheads =
+        thread_profile.regions.iter().filter_map(|region| overhead(thread_profile, region));
     let mut findings: Vec<_> = locks.chain(lines).chain(regions).chain(overheads).collect();
-    let teams = teams::imbalances(study);
+    let teams = teams::imbalances(thread_profile);
     let uneven = sum(teams.iter().map(|finding| finding.cycles));
-    findings.extend(at_barriers(study).filter(|finding| finding.cycles / 2 > uneven));
+    findings.extend(at_barriers(thread_profile).filter(|finding| finding.cycles / 2 > uneven));
     findings.extend(teams);
-    findings.retain(|it| it.cycles >= LEAST_COST.max(study.elapsed / 100 * it.fault.threshold()));
+    findings.retain(|it| {
+        it.cycles >= LEAST_COST.max(thread_profile.elapsed / 100 * it.fault.threshold())
+    });
     findings.sort_by_key(|finding| Reverse(finding.cycles));
     findings
 }
 
-fn at_once(study: &Study, threads: usize) -> u64 {
-    (threads as u64).max(2).min(study.cores.into())
+fn at_once(thread_profile: &ThreadProfile, threads: usize) -> u64 {
+    (threads as u64).max(2).min(thread_profile.cores.into())
 }
 
 fn uses(sharing: &Sharing) -> impl Iterator<Item = &LineUse> {
@@ -90,9 +98,9 @@ pub(super) fn main_uses(line: &SharedLine) -> impl Iterator<Item = &LineUse> {
 
 /// Threads that finish together, and each hold a lock for a moment to hand in a result, cannot help
 /// meeting there.
-fn is_only_for_results(lock: &ContendedLock, study: &Study) -> bool {
+fn is_only_for_results(lock: &ContendedLock, thread_profile: &ThreadProfile) -> bool {
     let is_brief = lock.holding.is_some_and(|holding| holding < lock.waiting / 64);
-    is_brief && lock.acquisitions <= 2 * study.threads.len() as u64
+    is_brief && lock.acquisitions <= 2 * thread_profile.threads.len() as u64
 }
 
 /// Whether the line is truly shared by a function that takes the lock.
@@ -143,7 +151,7 @@ fn objects<'a>(uses: impl Iterator<Item = &'a LineUse>) -> Vec<String> {
     names
 }
 
-fn at_lock(study: &Study, lock: &ContendedLock, guarded: &[&Sharing]) -> Finding {
+fn at_lock(thread_profile: &ThreadProfile, lock: &ContendedLock, guarded: &[&Sharing]) -> Finding {
     let site = lock.sites.first().map(|(site, _)| site.clone()).unwrap_or_default();
     let moving = sum(guarded.iter().map(|sharing| sharing.cycles));
     let name = match lock_name(lock) {
@@ -176,7 +184,8 @@ fn at_lock(study: &Study, lock: &ContendedLock, guarded: &[&Sharing]) -> Finding
     }
     Finding {
         fault: Fault::Lock,
-        cycles: lock.waiting.saturating_add(moving) / at_once(study, lock.threads as usize),
+        cycles: lock.waiting.saturating_add(moving)
+            / at_once(thread_profile, lock.threads as usize),
         title: format!("{name} serialises the threads, at {}", words::site(&site)),
         site,
         explanation,
@@ -185,7 +194,7 @@ fn at_lock(study: &Study, lock: &ContendedLock, guarded: &[&Sharing]) -> Finding
     }
 }
 
-fn in_line(study: &Study, sharing: &Sharing) -> Finding {
+fn in_line(thread_profile: &ThreadProfile, sharing: &Sharing) -> Finding {
     let line = &sharing.examples[0];
     let main_uses: Vec<_> = main_uses(line).collect();
     let blamed = main_uses.iter().find(|usage| usage.writes).or(main_uses.first());
@@ -229,7 +238,7 @@ fn in_line(study: &Study, sharing: &Sharing) -> Finding {
     };
     Finding {
         fault,
-        cycles: sharing.cycles / at_once(study, sharing.threads as usize),
+        cycles: sharing.cycles / at_once(thread_profile, sharing.threads as usize),
         title: format!("{} sharing of {objects}, at {}", what[0], words::site(&site)),
         explanation: format!(
             "Threads use {} {lines}: {}{}. That caused {} coherence misses.",
@@ -259,9 +268,10 @@ fn in_region(region: &ParallelRegion) -> Option<Finding> {
 }
 
 /// What a region takes beyond its work and its other faults.
-fn overhead(study: &Study, region: &ParallelRegion) -> Option<Finding> {
+fn overhead(thread_profile: &ThreadProfile, region: &ParallelRegion) -> Option<Finding> {
     let busy = sum(region.work.iter().map(|it| it.1).chain([region.lock_waiting, region.sharing]));
-    let explained = (busy / at_once(study, region.work.len())).saturating_add(region.imbalance);
+    let explained =
+        (busy / at_once(thread_profile, region.work.len())).saturating_add(region.imbalance);
     let cycles = region.elapsed.saturating_sub(explained);
     (cycles > region.elapsed / 2 && region.visits >= MANY_VISITS).then(|| Finding {
         fault: Fault::Overhead,
@@ -279,11 +289,13 @@ fn overhead(study: &Study, region: &ParallelRegion) -> Option<Finding> {
 }
 
 /// Those outside OpenMP regions, whose own imbalance is known.
-fn at_barriers(study: &Study) -> impl Iterator<Item = Finding> {
-    let in_team =
-        |number| study.threads.iter().any(|it| it.number == number && it.is_in_openmp_team);
+fn at_barriers(thread_profile: &ThreadProfile) -> impl Iterator<Item = Finding> {
+    let in_team = |number| {
+        thread_profile.threads.iter().any(|it| it.number == number && it.is_in_openmp_team)
+    };
     let mut by_site = BTreeMap::<_, Vec<_>>::new();
-    for wait in study.waits.iter().filter(|it| it.kind == WaitKind::Barrier && !in_team(it.thread))
+    for wait in
+        thread_profile.waits.iter().filter(|it| it.kind == WaitKind::Barrier && !in_team(it.thread))
     {
         by_site.entry(wait.site.frames.first()).or_default().push(wait);
     }
@@ -292,7 +304,7 @@ fn at_barriers(study: &Study) -> impl Iterator<Item = Finding> {
             (sum(waits.iter().map(|it| it.cycles)), sum(waits.iter().map(|it| it.count)));
         Finding {
             fault: Fault::Barrier,
-            cycles: cycles / at_once(study, waits.len()),
+            cycles: cycles / at_once(thread_profile, waits.len()),
             site: waits[0].site.clone(),
             title: format!("Threads lose time at the barrier at {}", words::site(&waits[0].site)),
             explanation: format!(

@@ -1,14 +1,14 @@
-//! A study as JSON.
+//! A thread profile as JSON.
 
-use emul_profile::measurements::{CodeSite, SharedLine, Study};
+use emul_profile::measurements::{CodeSite, SharedLine, ThreadProfile};
 use serde_json::{Value, json};
 
 use super::findings::{findings, lock_name};
 use super::sum;
 use super::words::{object_json, site_json};
 
-pub(crate) fn findings_json(study: &Study) -> Value {
-    let findings = findings(study).into_iter().map(|finding| {
+pub(crate) fn findings_json(thread_profile: &ThreadProfile) -> Value {
+    let findings = findings(thread_profile).into_iter().map(|finding| {
         json!({
             "kind": finding.fault.name(),
             "cycles": finding.cycles,
@@ -43,9 +43,9 @@ fn line(line: &SharedLine) -> Value {
     json!({ "address": line.address, "misses": line.misses, "cycles": line.cycles, "uses": uses.collect::<Value>() })
 }
 
-pub(super) fn study(study: &Study) -> Value {
-    let threads = study.threads.iter().map(|thread| {
-        let waits = || study.waits.iter().filter(|wait| wait.thread == thread.number);
+pub(super) fn thread_profile(thread_profile: &ThreadProfile) -> Value {
+    let threads = thread_profile.threads.iter().map(|thread| {
+        let waits = || thread_profile.waits.iter().filter(|wait| wait.thread == thread.number);
         let wait = |wait: &emul_profile::measurements::Waits| {
             json!({
                 "kind": wait.kind.name(),
@@ -66,7 +66,7 @@ pub(super) fn study(study: &Study) -> Value {
             "busiest": sites(&thread.busiest),
         })
     });
-    let regions = study.regions.iter().map(|region| {
+    let regions = thread_profile.regions.iter().map(|region| {
         let work = region
             .work
             .iter()
@@ -81,7 +81,7 @@ pub(super) fn study(study: &Study) -> Value {
             "sharing": region.sharing,
         })
     });
-    let locks = study.locks.iter().map(|lock| {
+    let locks = thread_profile.locks.iter().map(|lock| {
         json!({
             "name": lock_name(lock),
             "object": object_json(&lock.object),
@@ -93,7 +93,7 @@ pub(super) fn study(study: &Study) -> Value {
             "sites": sites(&lock.sites),
         })
     });
-    let sharing = study.sharing.iter().map(|sharing| {
+    let sharing = thread_profile.sharing.iter().map(|sharing| {
         json!({
             "kind": if sharing.is_false { "false" } else { "true" },
             "internal": sharing.is_internal,
@@ -105,14 +105,14 @@ pub(super) fn study(study: &Study) -> Value {
         })
     });
     json!({
-        "command": study.command,
-        "cores": study.cores,
-        "elapsed": study.elapsed,
-        "work": study.work(),
-        "efficiency": study.efficiency(),
-        "serial": study.serial,
-        "serial_sites": sites(&study.serial_sites),
-        "findings": findings_json(study),
+        "command": thread_profile.command,
+        "cores": thread_profile.cores,
+        "elapsed": thread_profile.elapsed,
+        "work": thread_profile.work(),
+        "efficiency": thread_profile.efficiency(),
+        "serial": thread_profile.serial,
+        "serial_sites": sites(&thread_profile.serial_sites),
+        "findings": findings_json(thread_profile),
         "threads": threads.collect::<Value>(),
         "regions": regions.collect::<Value>(),
         "locks": locks.collect::<Value>(),

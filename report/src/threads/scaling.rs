@@ -1,6 +1,6 @@
 //! `emul scale`: one program on several numbers of cores.
 
-use emul_profile::measurements::{ParallelRegion, Study};
+use emul_profile::measurements::{ParallelRegion, ThreadProfile};
 use serde_json::{Value, json};
 
 use super::findings::findings;
@@ -16,7 +16,7 @@ const NOTICEABLE: u64 = 200;
 #[derive(Clone, Debug)]
 pub struct Scaling {
     /// By number of cores. Speed-ups are over the first.
-    pub(crate) runs: Vec<Study>,
+    pub(crate) runs: Vec<ThreadProfile>,
 }
 
 /// The program or one of its regions.
@@ -35,8 +35,8 @@ struct Point {
 
 impl Scaling {
     /// `None` without any run.
-    pub fn new(mut runs: Vec<Study>) -> Option<Self> {
-        runs.sort_by_key(|study| study.cores);
+    pub fn new(mut runs: Vec<ThreadProfile>) -> Option<Self> {
+        runs.sort_by_key(|thread_profile| thread_profile.cores);
         (!runs.is_empty()).then_some(Self { runs })
     }
 
@@ -136,7 +136,7 @@ fn limit(mut causes: Vec<(u64, String)>, rest: &str, elapsed: u64, ideal: u64) -
         .unwrap_or_default()
 }
 
-fn program_limit(run: &Study, first: &Study) -> String {
+fn program_limit(run: &ThreadProfile, first: &ThreadProfile) -> String {
     let cores = u64::from(run.cores);
     if cores == 1 {
         return String::new();

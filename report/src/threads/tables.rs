@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::measurements::{Sharing, Study, WaitKind, Waits};
+use emul_profile::measurements::{Sharing, ThreadProfile, WaitKind, Waits};
 
 use super::findings::{lock_name, main_uses};
 use super::{sum, words};
@@ -14,7 +14,7 @@ const NOTICEABLE: u64 = 10_000;
 const USES_SHOWN: usize = 8;
 
 pub(super) struct Tables<'a> {
-    pub study: &'a Study,
+    pub thread_profile: &'a ThreadProfile,
     pub top: Option<usize>,
 }
 
@@ -27,7 +27,10 @@ impl Tables<'_> {
     ) -> TextTable {
         let (mut table, mut shown, mut left_out) = (TextTable::new(columns), 0, 0);
         for (cost, lines) in rows {
-            if self.top.is_some_and(|top| shown == top || cost < self.study.elapsed / NOTICEABLE) {
+            if self
+                .top
+                .is_some_and(|top| shown == top || cost < self.thread_profile.elapsed / NOTICEABLE)
+            {
                 left_out += 1;
             } else {
                 shown += 1;
@@ -42,11 +45,11 @@ impl Tables<'_> {
 
     pub(super) fn threads(&self) -> TextTable {
         let mut waiting = BTreeMap::<u32, [u64; WaitKind::ALL.len()]>::new();
-        for wait in &self.study.waits {
+        for wait in &self.thread_profile.waits {
             let cycles = &mut waiting.entry(wait.thread).or_default()[wait.kind as usize];
             *cycles = cycles.saturating_add(wait.cycles);
         }
-        let rows = self.study.threads.iter().map(|thread| {
+        let rows = self.thread_profile.threads.iter().map(|thread| {
             let (life, kinds) = (thread.end - thread.start, waiting.get(&thread.number));
             let kinds = kinds.copied().unwrap_or_default();
             let mut row: Vec<Cell> = vec![
@@ -73,7 +76,7 @@ impl Tables<'_> {
 
     pub(super) fn waits(&self) -> TextTable {
         let mut by_site = BTreeMap::<_, Vec<&Waits>>::new();
-        for wait in &self.study.waits {
+        for wait in &self.thread_profile.waits {
             by_site.entry((wait.kind, wait.site.frames.first())).or_default().push(wait);
         }
         let rows = by_site.into_values().map(|waits| {
@@ -101,10 +104,10 @@ impl Tables<'_> {
     }
 
     pub(super) fn regions(&self) -> TextTable {
-        let rows = self.study.regions.iter().map(|region| {
+        let rows = self.thread_profile.regions.iter().map(|region| {
             let row = [
                 grouped(region.elapsed),
-                percent(region.elapsed, self.study.elapsed),
+                percent(region.elapsed, self.thread_profile.elapsed),
                 grouped(region.visits),
                 grouped(region.elapsed / region.visits.max(1)),
                 region.work.len().to_string(),
@@ -119,7 +122,7 @@ impl Tables<'_> {
     }
 
     pub(super) fn locks(&self) -> TextTable {
-        let rows = self.study.locks.iter().map(|lock| {
+        let rows = self.thread_profile.locks.iter().map(|lock| {
             let row = [
                 grouped(lock.waiting),
                 lock.holding.map_or("unknown".to_owned(), grouped),
@@ -136,7 +139,8 @@ impl Tables<'_> {
     }
 
     pub(super) fn lines(&self) -> TextTable {
-        let shown = self.study.sharing.iter().filter(|it| self.top.is_none() || !it.is_internal);
+        let shown =
+            self.thread_profile.sharing.iter().filter(|it| self.top.is_none() || !it.is_internal);
         let rows = shown.map(|sharing| (sharing.cycles, self.sharing_rows(sharing)));
         let columns = vec![
             Column::number("Cycles"),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use emul_profile::measurements::{CodeSite, Study, ThreadTime, WaitKind, Waits};
+use emul_profile::measurements::{CodeSite, ThreadProfile, ThreadTime, WaitKind, Waits};
 
 use super::findings::{Fault, Finding};
 use super::{sum, words};
@@ -47,9 +47,10 @@ fn are_alike(a: &ThreadTime, b: &ThreadTime) -> bool {
 }
 
 /// Teams that follow each other from one site make one finding.
-pub(super) fn imbalances(study: &Study) -> Vec<Finding> {
+pub(super) fn imbalances(thread_profile: &ThreadProfile) -> Vec<Finding> {
     let mut teams: Vec<(Vec<&ThreadTime>, u64)> = Vec::new();
-    for thread in study.threads.iter().filter(|it| it.created_at.is_some() && !it.is_in_openmp_team)
+    for thread in
+        thread_profile.threads.iter().filter(|it| it.created_at.is_some() && !it.is_in_openmp_team)
     {
         let is_its = |(team, end): &&mut (Vec<&ThreadTime>, u64)| {
             thread.start <= *end && are_alike(team[0], thread)
@@ -66,29 +67,30 @@ pub(super) fn imbalances(study: &Study) -> Vec<Finding> {
     teams
         .iter()
         .for_each(|(team, _)| by_site.entry(&team[0].created_at).or_default().push(&team[..]));
-    by_site.values().filter_map(|teams| imbalance(study, teams)).collect()
+    by_site.values().filter_map(|teams| imbalance(thread_profile, teams)).collect()
 }
 
-fn imbalance(study: &Study, teams: &[&[&ThreadTime]]) -> Option<Finding> {
+fn imbalance(thread_profile: &ThreadProfile, teams: &[&[&ThreadTime]]) -> Option<Finding> {
     let slowest = teams.iter().copied().flatten().max_by_key(|thread| thread.work)?;
     let site = busiest(slowest)?;
     let function =
         |(site, _): &'_ (CodeSite, u64)| site.frames.first().map(|it| it.function.clone());
     let main_parts = slowest.busiest.iter().filter(|it| it.1 > slowest.work / 100);
     let functions: Vec<_> = main_parts.map(function).collect();
-    let first = study.threads.first().filter(|first| first.created_at.is_none())?;
+    let first = thread_profile.threads.first().filter(|first| first.created_at.is_none())?;
     let in_function = |samples: &[(CodeSite, u64)]| {
         sum(samples.iter().filter(|it| functions.contains(&function(it))).map(|it| it.1))
     };
-    let help = in_function(&first.busiest).saturating_sub(in_function(&study.serial_sites));
+    let help =
+        in_function(&first.busiest).saturating_sub(in_function(&thread_profile.serial_sites));
     let help = help / teams.len() as u64;
     let (mut time, mut lost, mut worst) = (0_u64, 0_u64, (0, Vec::new()));
     for team in teams {
         let mut work: Vec<_> = team.iter().map(|thread| (thread.number, thread.work)).collect();
         work.extend((help > slowest.work / 100).then_some((first.number, help)));
-        let at_once = (work.len() as u64).min(study.cores.into());
+        let at_once = (work.len() as u64).min(thread_profile.cores.into());
         let is_member = |number| work.iter().any(|it| it.0 == number);
-        let waits = || study.waits.iter().filter(|wait| is_member(wait.thread));
+        let waits = || thread_profile.waits.iter().filter(|wait| is_member(wait.thread));
         // Locks and lines are unfair, and make some threads finish early too.
         let at_locks = sum(waits().filter(|it| it.kind == WaitKind::Lock).map(|it| it.cycles));
         let stalled = sum(team.iter().map(|thread| thread.stalled));
@@ -107,7 +109,7 @@ fn imbalance(study: &Study, teams: &[&[&ThreadTime]]) -> Option<Finding> {
         worst = worst.max((loss, work));
     }
     let created_at = slowest.created_at.as_ref()?;
-    (lost >= time / UNEVEN && lost >= study.elapsed / 20).then(|| Finding {
+    (lost >= time / UNEVEN && lost >= thread_profile.elapsed / 20).then(|| Finding {
         fault: Fault::Imbalance,
         cycles: lost,
         site: site.clone(),

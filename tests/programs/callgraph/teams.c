@@ -5,7 +5,7 @@
 static volatile int sink;
 
 APART void work(int units) {
-    for (volatile int i = 0; i < units * 1000; i++) {}
+    for (volatile int i = 0; i < units * 20000; i++) {}
 }
 
 APART void forces(int units) {

@@ -45,7 +45,10 @@ fn batches_cost_what_single_records_do() {
             for event in [Event::I1mr, Event::DLmr, Event::DLmw, Event::Bim, Event::CyMem] {
                 assert!(total(&counts, event) > 0, "{event:?}");
             }
-            Vec::from_iter(counts.extras.iter().map(|it| (it.instruction, it.event, it.amount)))
+            let extras = counts.extras.iter().map(|it| (it.instruction, it.event as u8, it.amount));
+            let mut extras = Vec::from_iter(extras);
+            extras.sort_unstable();
+            extras
         });
         assert_eq!(batches, singles, "seed {seed}");
     }

@@ -2,7 +2,7 @@
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{Activity, Guest, GuestAddr, LockChange, Observation, Place, ThreadId};
-use emul_profile::measurements::{Study, ThreadTime};
+use emul_profile::measurements::{ThreadProfile, ThreadTime};
 use rustc_hash::FxHashMap;
 
 use super::lines::{Lines, Touch};
@@ -314,7 +314,7 @@ impl Account {
         }
     }
 
-    pub(super) fn named(&mut self, command: &str, namer: &mut Namer) -> Study {
+    pub(super) fn named(&mut self, command: &str, namer: &mut Namer) -> ThreadProfile {
         let (origin, elapsed) = (self.origin(), self.prediction().elapsed);
         for master in self.regions.open_masters() {
             self.finish_region(master, self.all[master as usize - 1].clock);
@@ -347,7 +347,7 @@ impl Account {
                     busiest: namer.sites(&samples),
                 })
             });
-        Study {
+        ThreadProfile {
             command: command.to_owned(),
             cores: self.cores,
             elapsed,

@@ -93,7 +93,7 @@ impl Analysis for Threads {
             let command = &part.flat.header.command;
             companion
                 .measurements
-                .studies
+                .thread_profiles
                 .push(self.account.named(command, &mut Namer::new(tree, dump.code)));
         }
     }

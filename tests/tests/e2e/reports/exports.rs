@@ -24,12 +24,21 @@ fn pprof_shows_the_same_costs() {
         ];
         let top = dir.command("go").args(options).succeed().stdout;
         assert!(top.contains(&format!("of {} total", report["totals"][event])), "{top}");
+        emul(&dir, &format!("export out --format=folded --event={event} -o folded"));
+        let folded = dir.read("folded");
         for name in ["expr::Parser::factor", "expr::big_input"] {
             let line = top.lines().find(|line| line.ends_with(name)).expect(&top);
             let words: Vec<&str> = line.split_whitespace().collect();
-            let expected =
-                ["exclusive", "inclusive"].map(|kind| row(&report, name)[kind][event].to_string());
-            assert_eq!([words[0], words[3]], expected, "{event} of {name}");
+            let [own, inclusive] = [words[0], words[3]].map(|it| it.parse::<u64>().unwrap());
+            assert_eq!(row(&report, name)["exclusive"][event], own, "{event} of {name}");
+            let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
+            let holding = stacks.filter(|(stack, _)| stack.split(';').any(|it| it == name));
+            let in_stacks: u64 = holding.map(|(_, cost)| cost.parse::<u64>().unwrap()).sum();
+            assert_eq!(inclusive, in_stacks, "{event} of {name}");
+            // Stacks are rounded apart from calls, and some are sampled.
+            let in_calls = row(&report, name)["inclusive"][event].as_u64().unwrap();
+            let allowed = report["totals"][event].as_u64().unwrap() / 200;
+            assert!(inclusive.abs_diff(in_calls) <= allowed, "{event} of {name}: {in_calls}");
         }
     }
 }

@@ -11,8 +11,8 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().expect("a list")
 }
 
-/// Leaves the profile in `out`, and gives the program's output and its study.
-fn study(
+/// Leaves the profile in `out`, and gives the program's output and its thread profile.
+fn thread_profile(
     dir: &Scratch,
     sample: &ParallelSample,
     phase: &str,
@@ -30,7 +30,7 @@ fn diagnose(name: &str, core_counts: &[u32]) {
     for (&(phase, kind), &cores) in
         sample.phases.iter().flat_map(|it| core_counts.iter().map(move |cores| (it, cores)))
     {
-        let (output, faulty) = study(&dir, &sample, phase, cores, false);
+        let (output, faulty) = thread_profile(&dir, &sample, phase, cores, false);
         let found: Vec<_> = items(&faulty["findings"])
             .iter()
             .map(|it| (it["kind"].clone(), it["site"]["position"].clone()))
@@ -38,7 +38,7 @@ fn diagnose(name: &str, core_counts: &[u32]) {
         let expected = (kind.into(), sample.position_of(&format!("FAULT:{phase}")).into());
         assert_eq!(found, [expected], "{phase} on {cores}");
 
-        let (same_output, fixed) = study(&dir, &sample, phase, cores, true);
+        let (same_output, fixed) = thread_profile(&dir, &sample, phase, cores, true);
         assert!(items(&fixed["findings"]).is_empty(), "{phase} on {cores}: {}", fixed["findings"]);
         assert!(number(&fixed["elapsed"]) < number(&faulty["elapsed"]), "{phase} on {cores}");
         assert_eq!(same_output, output);
@@ -67,13 +67,13 @@ diagnoses! {
 #[test]
 fn sims_figures_are_those_of_its_header() {
     let (Some(sim), dir) = (ParallelSample::build("sim-gcc"), Scratch::new()) else { return };
-    let region = study(&dir, &sim, "imbalance", 4, false).1["regions"][0].take();
+    let region = thread_profile(&dir, &sim, "imbalance", 4, false).1["regions"][0].take();
     let work: Vec<_> =
         items(&region["work"]).iter().map(|it| number(&it["cycles"]) as f64).collect();
     let sixteenths = work.iter().map(|cycles| (16.0 * cycles / work.iter().sum::<f64>()).round());
     assert_eq!((sixteenths.collect(), number(&region["visits"])), (vec![1.0, 3.0, 5.0, 7.0], 4));
 
-    let locked = study(&dir, &sim, "lock", 4, false).1;
+    let locked = thread_profile(&dir, &sim, "lock", 4, false).1;
     let lock = &locked["locks"][0];
     assert_eq!(
         (lock["name"].as_str(), number(&lock["acquisitions"])),
@@ -87,7 +87,7 @@ fn sims_figures_are_those_of_its_header() {
         locked["findings"][0]["explanation"].to_string().contains("`abm::ledger`, is true sharing")
     );
 
-    let line = study(&dir, &sim, "share", 4, false).1["sharing"][0]["costliest"][0].take();
+    let line = thread_profile(&dir, &sim, "share", 4, false).1["sharing"][0]["costliest"][0].take();
     let writes = items(&line["uses"]).iter().filter(|it| it["writes"] == true);
     let mut bytes: Vec<_> =
         writes.map(|it| (number(&it["thread"]), it["bytes"].to_string())).collect();
@@ -123,9 +123,9 @@ fn sixty_four_cores_repeat_exactly_and_account_for_all_time() {
     let (Some(sample), dir) = (ParallelSample::build("pthreads-gcc"), Scratch::new()) else {
         return;
     };
-    let first = study(&dir, &sample, "share", 64, false);
+    let first = thread_profile(&dir, &sample, "share", 64, false);
     let profile = dir.profile("out").totals();
-    assert_eq!(study(&dir, &sample, "share", 64, false), first);
+    assert_eq!(thread_profile(&dir, &sample, "share", 64, false), first);
     assert_eq!(dir.profile("out").totals(), profile);
     assert!(
         first.1["findings"][0]["title"].to_string().contains(&sample.position_of("BLOCK:share"))

@@ -48,7 +48,7 @@ pub struct DataObject {
 
 /// One process on simulated cores, from its start to its end.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Study {
+pub struct ThreadProfile {
     pub command: String,
     pub cores: u32,
     pub elapsed: u64,
@@ -273,7 +273,7 @@ impl CodeSite {
     }
 }
 
-impl Study {
+impl ThreadProfile {
     /// So that those who use it can add and index without checking.
     pub(crate) fn is_consistent(&self) -> bool {
         let is_labelled = |timeline: &Timeline| {
