@@ -58,33 +58,46 @@ pub struct Instruction {
     pub estimated: bool,
     pub(crate) reads: u8,
     pub(crate) writes: u8,
-    pub(crate) conditional_branches: u8,
-    pub(crate) indirect_branches: u8,
-    pub(crate) bus_events: u8,
     pub(crate) role: Role,
     /// In hundredths.
     pub(crate) cycles: u32,
     pub(crate) hint: MemoryHint,
 }
 
-/// What counting an [`Instruction`] stands for. [`Executions`] are only of the first kind.
+// A compiler runs millions of them.
+const _: () = assert!(size_of::<Instruction>() == 24);
+
+/// What counting an [`Instruction`] stands for. [`Executions`] are never of the last two kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Role {
     #[default]
-    Executed,
+    Plain,
+    /// It locks the bus.
+    Atomic,
+    Branch,
+    IndirectBranch,
+    /// A round of a repeat that tests both its count and a comparison.
+    TwoBranches,
     Misprediction,
     Stall,
+}
+
+impl Role {
+    pub(crate) fn of_round(compares: bool) -> Self {
+        if compares { Self::TwoBranches } else { Self::Branch }
+    }
 }
 
 impl Instruction {
     pub fn fixed_cost(&self, event: Event) -> u64 {
         match event {
-            Event::Ir => (self.role == Role::Executed).into(),
+            Event::Ir => (!matches!(self.role, Role::Misprediction | Role::Stall)).into(),
             Event::Dr => self.reads.into(),
             Event::Dw => self.writes.into(),
-            Event::Bc => self.conditional_branches.into(),
-            Event::Bi => self.indirect_branches.into(),
-            Event::Ge => self.bus_events.into(),
+            Event::Bc if self.role == Role::TwoBranches => 2,
+            Event::Bc => (self.role == Role::Branch).into(),
+            Event::Bi => (self.role == Role::IndirectBranch).into(),
+            Event::Ge => (self.role == Role::Atomic).into(),
             Event::CyExec if self.role != Role::Misprediction => self.cycles.into(),
             Event::CyBranch if self.role == Role::Misprediction => self.cycles.into(),
             _ => 0,

@@ -160,7 +160,9 @@ impl<Key> RepetitiveTable<Key> {
     }
 
     pub fn push(&mut self, key: Key, costs: &[u64]) {
-        let place = self.known.get(costs).copied().unwrap_or_else(|| {
+        let repeated =
+            self.places.last().filter(|&&last| self.distinct.row(last as usize) == costs);
+        let place = repeated.or_else(|| self.known.get(costs)).copied().unwrap_or_else(|| {
             let place = self.distinct.len() as u32;
             self.distinct.push(()).copy_from_slice(costs);
             self.known.insert(costs.into(), place);

@@ -52,9 +52,9 @@ impl Blocks {
         executions.retain(|&Executions { context, block, count }| {
             let instructions = self.instructions_of(block);
             let event = match instructions[0].role {
-                Role::Executed => return true,
                 Role::Misprediction => Event::CyBranch,
                 Role::Stall => Event::CyExec,
+                _ => return true,
             };
             let ids = (self.block(block).first.0..).map(InstructionId);
             extras.extend(ids.zip(instructions).filter(|(_, it)| it.cycles != 0).map(

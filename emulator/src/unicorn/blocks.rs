@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::decode::atomic::Atomic;
 use super::decode::{self, Decoder, Direction, End, LONGEST_BLOCK, Operand, Step};
 use super::vm::Vm;
+use crate::counts::Role;
 use crate::engine::RunContext;
 use crate::linux::AddressSpace;
 use crate::meter::{MOST_FIXED_EVENTS, Meter};
@@ -171,7 +172,7 @@ impl BlockCache {
                 &[Instruction {
                     reads: 0,
                     writes: 0,
-                    conditional_branches: 1,
+                    role: Role::Branch,
                     cycles: whole.start,
                     ..costs[0]
                 }],
@@ -283,10 +284,12 @@ fn cost(
         let operands = step.operands.iter().flatten();
         operands.filter(|it| kind(it, modify_counts_as) == wanted).map(|it| it.pieces).sum()
     };
-    let conditional_branches = match step.end {
-        Some(End::Branch(_)) => 1,
-        Some(End::Repeat { goes_on_while }) => 1 + u8::from(goes_on_while.is_some()),
-        _ => 0,
+    let role = match step.end {
+        Some(End::Branch(_)) => Role::Branch,
+        Some(End::Repeat { goes_on_while }) => Role::of_round(goes_on_while.is_some()),
+        Some(End::IndirectJump | End::IndirectCall) => Role::IndirectBranch,
+        _ if step.is_atomic => Role::Atomic,
+        _ => Role::Plain,
     };
     Instruction {
         address: GuestAddr(step.address),
@@ -295,12 +298,9 @@ fn cost(
         estimated: price.estimated,
         reads: count(AccessKind::Read),
         writes: count(AccessKind::Write),
-        conditional_branches,
-        indirect_branches: matches!(step.end, Some(End::IndirectJump | End::IndirectCall)).into(),
-        bus_events: step.is_atomic.into(),
+        role,
         cycles: price.cycles,
         hint: price.hint,
-        ..Instruction::default()
     }
 }
 

@@ -11,7 +11,7 @@ mod rounding;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::Counts;
-use emul_profile::{Format, Positions, Profile, Stored, evaluate};
+use emul_profile::{FlatProfile, Format, Positions, Profile, Stored, evaluate};
 
 use crate::code::Code;
 use crate::messages::Totals;
@@ -35,12 +35,18 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    fn add_totals(&mut self, flat: &FlatProfile, columns: &Columns) {
+        let totals = flat.totals();
+        for event in columns.events() {
+            self.totals.add(event, flat.events.column(event.name()).map_or(0, |it| totals[it]));
+        }
+    }
+
     /// `functions` has the function that each of the profile's stands for.
-    fn add(&mut self, profile: &Profile, functions: &[FunctionId], columns: &Columns) {
+    fn add_own_costs(&mut self, profile: &Profile, functions: &[FunctionId]) {
         let own = profile.sum_own_costs(functions.len(), |context, code| {
             profile.charged_function(context, code).index()
         });
-        columns.events().zip(own.totals()).for_each(|(event, sum)| self.totals.add(event, sum));
         let leading = profile.columns.terms("Cy").unwrap_or(vec![(1, 0)]);
         for (function, ((), costs)) in functions.iter().zip(own.iter()) {
             self.own_costs[function.0 as usize] += evaluate(&leading, costs);
@@ -76,11 +82,12 @@ pub(crate) fn convert(
         ..Profile::new(columns.describe())
     };
     let (mut profile, functions) = builder::build(empty, counts, &columns, code);
-    tally.own_costs.resize(code.functions.len(), 0);
-    tally.add(&profile, &functions, &columns);
-
     let flat = profile.flatten();
+    tally.add_totals(&flat, &columns);
+    // Valgrind's summary names no functions.
     let companion = (settings.dialect == Dialect::Emul).then(|| {
+        tally.own_costs.resize(code.functions.len(), 0);
+        tally.add_own_costs(&profile, &functions);
         profile.stamp_sources();
         profile
     });

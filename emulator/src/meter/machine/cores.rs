@@ -139,7 +139,7 @@ impl Cores {
         let latency = self.coherence.costs().line_transfer;
         let mut cycles =
             memory.miss_in_other_core(site.miss(access, false), latency).div_ceil(PER_CYCLE);
-        let is_atomic = site.instruction.bus_events != 0;
+        let is_atomic = site.instruction.role == crate::counts::Role::Atomic;
         if claim.is_contested || is_atomic {
             cycles = self.coherence.contested_transfer(usage) as u32;
         }

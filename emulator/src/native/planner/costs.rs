@@ -3,6 +3,7 @@
 use emul_cachesim::AccessKind;
 
 use super::{BlockPlan, Count, Counter, Draft, Planner};
+use crate::counts::Role;
 use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::accesses;
 use crate::native::bulk::{Bulk, BulkKind, Round};
@@ -31,20 +32,21 @@ impl Draft<'_, '_> {
                 length: instruction.length,
                 reads: count(AccessKind::Read),
                 writes: count(AccessKind::Write),
-                bus_events: accesses::locks_bus(&instruction.decoded).into(),
+                role: if accesses::locks_bus(&instruction.decoded) {
+                    Role::Atomic
+                } else {
+                    Role::Plain
+                },
                 cycles: price.cycles,
                 hint: price.hint,
                 estimated: price.estimated,
-                ..Instruction::default()
             }
         }));
         let last = costs.last_mut().expect("a block is never empty");
         match end {
-            End::Branch(_) => last.conditional_branches = 1,
-            End::IndirectJump | End::IndirectCall => last.indirect_branches = 1,
-            End::Bulk(BulkKind::Repeat) => {
-                (last.conditional_branches, last.cycles) = (1, whole.start)
-            }
+            End::Branch(_) => last.role = Role::Branch,
+            End::IndirectJump | End::IndirectCall => last.role = Role::IndirectBranch,
+            End::Bulk(BulkKind::Repeat) => (last.role, last.cycles) = (Role::Branch, whole.start),
             _ => {}
         }
         let blocks = self.context.meter.blocks_mut();
@@ -69,8 +71,7 @@ impl Draft<'_, '_> {
             let count =
                 |wanted| round.accesses.iter().filter(|access| access.1 == wanted).count() as u8;
             let (reads, writes) = (count(AccessKind::Read), count(AccessKind::Write));
-            let conditional_branches = 1 + u8::from(round.compares);
-            let round = Instruction { reads, writes, conditional_branches, ..cost };
+            let round = Instruction { reads, writes, role: Role::of_round(round.compares), ..cost };
             self.context.meter.blocks_mut().intern(&[round])
         } else {
             block
