@@ -124,7 +124,7 @@ pub(crate) fn escaped_name(path: &Path) -> String {
 }
 
 impl Ordinal {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    fn parse(text: &str) -> Option<Self> {
         let (number, of) = text.split_once(" of ")?;
         Some(Self { number: number.parse().ok()?, of: of.parse().ok()? })
     }
@@ -226,7 +226,7 @@ mod tests {
         let file = Path::new(OsStr::from_bytes(b"/a/ \" of \"\n\xff_12 "));
         let provenance = Provenance {
             run: RunId::starting_now(),
-            job: Some(Job::new(b"job", Rank { number: 0, size: 2 })),
+            job: Some(Job::new(b"job", Rank { number: 0, size: Some(2) })),
             names: Some(FileNames::new(file, Path::new("F"))),
             program: Ordinal { number: 2, of: 3 },
             part: Ordinal { number: 1, of: 4 },

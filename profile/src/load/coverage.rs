@@ -23,7 +23,7 @@ pub(super) enum Launch {
     /// Each rank has a [`RunId`] of its own.
     Job {
         id: u32,
-        size: u32,
+        size: Option<u32>,
     },
 }
 
@@ -50,7 +50,7 @@ pub(super) struct Coverage {
 #[derive(Default)]
 struct Launched {
     ranks: BTreeSet<u32>,
-    size: u32,
+    size: Option<u32>,
     /// By rank. A rank has several if the launcher does not tell its jobs apart.
     runs: BTreeMap<Option<u32>, BTreeSet<RunId>>,
 }
@@ -116,7 +116,7 @@ impl Coverage {
             names.extend((0..repeats).map(|repeat| match launch {
                 Launch::Unknown => "unknown".to_owned(),
                 Launch::Alone(run) => run.to_string(),
-                Launch::Job { id, size } => format!("{id:08x}-{size}-{repeat}"),
+                Launch::Job { id, size } => format!("{id:08x}-{}-{repeat}", size.unwrap_or(0)),
             }));
         }
         names

@@ -13,7 +13,7 @@ const MOST_LISTED: usize = 8;
 pub enum Gap {
     Ranks {
         missing: Vec<RangeInclusive<u32>>,
-        size: u32,
+        size: Option<u32>,
     },
     /// Each `fork` and each `exec` starts a program.
     Programs {
@@ -78,7 +78,12 @@ impl fmt::Display for Gap {
                     (first, last) => format!("{first}-{last}"),
                 });
                 let list = list(&ranges.collect::<Vec<_>>());
-                write!(out, "Of {size} ranks, there is no profile for rank {list}.")
+                match size {
+                    Some(size) => {
+                        write!(out, "Of {size} ranks, there is no profile for rank {list}.")
+                    }
+                    None => write!(out, "There is no profile for rank {list}."),
+                }
             }
             Self::Programs { missing, of } => write!(
                 out,

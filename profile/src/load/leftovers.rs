@@ -122,7 +122,7 @@ impl Newest {
 pub fn remove_leftovers(output: &Path, prefix: &Path, run: RunId, job: Option<&Job>) {
     let is_ours_to_remove = |rank: Option<u32>| match (job.map(|job| job.rank), rank) {
         (None, _) => true,
-        (Some(own), Some(rank)) if rank < own.size => rank == own.number,
+        (Some(own), Some(rank)) if own.size.is_none_or(|size| rank < size) => rank == own.number,
         (Some(own), _) => own.number == 0,
     };
     let output = escaped_name(output);
