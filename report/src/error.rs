@@ -8,6 +8,8 @@ pub enum Error {
     UnknownEvent { name: String, known: String },
     #[error("the profiles have no event in common")]
     NoCommonEvent,
+    #[error("{} lacks events that the first file has", .0.display())]
+    OtherEvents(PathBuf),
     #[error("no function that ran matches `{wanted}`; the nearest are {nearest}")]
     NoFunction { wanted: String, nearest: String },
     #[error("a Cachegrind profile has no calls; run with --tool=callgrind")]

@@ -1,14 +1,14 @@
 //! `emul export`: a profile as a page, a picture, or the input of another viewer.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use emul_profile::{AtomicFile, Detail, load};
-use emul_report::export::{Format, Options, export, remove_arguments};
+use emul_profile::{AtomicFile, Detail, Inputs, LoadError, Loaded, load};
+use emul_report::export::{Format, JobFormat, JobProfile, Options, export, remove_arguments};
 
-use super::output;
 use super::viewing::{SearchArguments, ViewArguments};
+use super::{output, tau_folder};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum FormatChoice {
@@ -26,6 +26,16 @@ enum FormatChoice {
     Dot,
     /// The timeline of a run with --timeline, for ui.perfetto.dev (.pftrace, .trace)
     Perfetto,
+    /// Cube 4, with a location for each rank and thread (.cubex)
+    Cube,
+    /// A folder of TAU profiles, for ParaProf
+    Tau,
+}
+
+/// Most formats show the sum of the files. Those of HPC tools keep ranks and threads apart.
+enum Target {
+    Sum(Format),
+    Job(JobFormat),
 }
 
 #[derive(clap::Args)]
@@ -38,13 +48,13 @@ pub(crate) struct Arguments {
     /// What to write [default: what OUT's extension suggests]
     #[arg(long)]
     format: Option<FormatChoice>,
-    /// Where to write it; - is standard output
+    /// Where to write it; - is standard output, and tau needs a folder
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
     /// An earlier profile to compare with, in html or a flamegraph
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
-    /// The event to export; html and pprof hold all and start with this [default: Cy, else Ir]
+    /// The event to export; html, pprof and cube hold all and start with this [default: Cy, else Ir]
     #[arg(long, alias = "sort")]
     event: Option<String>,
     /// Include the program's arguments, which may hold secrets, and not only its name
@@ -57,35 +67,75 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
-    let mut options = Options {
-        format: arguments.format()?,
-        view: arguments.view.view()?,
-        search: arguments.search.search(),
-        event: arguments.event.clone(),
-        scaling: None,
+    let target = arguments.target()?;
+    arguments.check_destination(&target)?;
+    let notes = match target {
+        Target::Sum(format) => arguments.export_sum(format)?,
+        Target::Job(format) => arguments.export_job(format)?,
     };
-    arguments.check_destination(options.format)?;
-    let mut loaded =
-        load(&arguments.files, Detail::Lines, true)?.attributed(&options.view.my_folders);
-    let mut base =
-        arguments.base.as_ref().map(|base| load(&[base], Detail::Lines, true)).transpose()?;
-    if !arguments.with_arguments {
-        base.iter_mut().chain([&mut loaded]).for_each(|it| remove_arguments(it, &mut options));
-    }
-    let exported = export(&loaded, base.as_ref(), &options)?;
-    if arguments.output == Path::new("-") {
-        output::print(&exported.bytes)?;
-    } else {
-        let written = AtomicFile::create(&arguments.output)
-            .and_then(|mut file| file.write_all(&exported.bytes).and_then(|()| file.commit()));
-        output::check_written(&arguments.output, written)?;
-    }
-    exported.notes.iter().for_each(|note| output::tell(note));
+    notes.iter().for_each(|note| output::tell(note));
     Ok(0)
 }
 
 impl Arguments {
-    fn format(&self) -> Result<Format> {
+    fn export_sum(&self, format: Format) -> Result<Vec<String>> {
+        let options = Options {
+            format,
+            view: self.view.view()?,
+            search: self.search.search(),
+            event: self.event.clone(),
+            scaling: None,
+        };
+        let loaded = load(&self.files, Detail::Lines, true)?.attributed(&options.view.my_folders);
+        let base = self.base.as_ref().map(|base| load(&[base], Detail::Lines, true)).transpose()?;
+        let base = base.map(|base| self.redacted(base));
+        let exported = export(&self.redacted(loaded), base.as_ref(), &options)?;
+        self.write(|out| out.write_all(&exported.bytes))?;
+        Ok(exported.notes)
+    }
+
+    fn export_job(&self, format: JobFormat) -> Result<Vec<String>> {
+        if self.base.is_some() {
+            return Err(emul_report::Error::NoComparison.into());
+        }
+        let (view, mut inputs) = (self.view.view()?, Inputs::named(&self.files));
+        let files = inputs.files.clone();
+        let mut profiles = files
+            .chunks(1)
+            .map(|file| inputs.load(file, Detail::Lines, true).map(|loaded| self.redacted(loaded)));
+        let first = profiles.next().ok_or(LoadError::NoFiles)??;
+        let mut job = JobProfile::new(format, &first, &view, self.event.as_deref())?;
+        drop(first);
+        for loaded in profiles {
+            job.add(&loaded?)?;
+        }
+        let notes = [inputs.notes(), job.notes()].concat();
+        match format {
+            JobFormat::Cube => self.write(|out| job.write_cube(&notes, out))?,
+            JobFormat::Tau => tau_folder::replace(&self.output, job.tau_files(&notes))?,
+        }
+        Ok(notes)
+    }
+
+    fn redacted(&self, mut loaded: Loaded) -> Loaded {
+        if !self.with_arguments {
+            remove_arguments(&mut loaded, None);
+        }
+        loaded
+    }
+
+    fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        if self.output == Path::new("-") {
+            let mut stdout = io::stdout().lock();
+            let written = write(&mut stdout).and_then(|()| stdout.flush());
+            return output::check_written(Path::new("standard output"), written);
+        }
+        let written = AtomicFile::create(&self.output)
+            .and_then(|mut file| write(&mut file).and_then(|()| file.commit()));
+        output::check_written(&self.output, written)
+    }
+
+    fn target(&self) -> Result<Target> {
         let suggested = || match self.output.extension()?.to_str()? {
             "html" | "htm" => Some(FormatChoice::Html),
             "svg" => Some(FormatChoice::Flamegraph),
@@ -94,28 +144,35 @@ impl Arguments {
             "json" => Some(FormatChoice::Speedscope),
             "dot" | "gv" => Some(FormatChoice::Dot),
             "pftrace" | "trace" => Some(FormatChoice::Perfetto),
+            "cubex" => Some(FormatChoice::Cube),
             _ => None,
         };
-        let choice = self.format.or_else(suggested);
-        Ok(
-            match choice.context(
-                "give --format: html, flamegraph, pprof, folded, speedscope, dot or perfetto",
-            )? {
-                FormatChoice::Html => Format::Html,
-                FormatChoice::Flamegraph => Format::Flamegraph,
-                FormatChoice::Pprof => Format::Pprof,
-                FormatChoice::Folded => Format::Folded,
-                FormatChoice::Speedscope => Format::Speedscope,
-                FormatChoice::Dot => Format::Dot,
-                FormatChoice::Perfetto => Format::Perfetto,
-            },
-        )
+        let choice = self.format.or_else(suggested).context(
+            "give --format: html, flamegraph, pprof, folded, speedscope, dot, perfetto, cube or tau",
+        )?;
+        Ok(match choice {
+            FormatChoice::Html => Target::Sum(Format::Html),
+            FormatChoice::Flamegraph => Target::Sum(Format::Flamegraph),
+            FormatChoice::Pprof => Target::Sum(Format::Pprof),
+            FormatChoice::Folded => Target::Sum(Format::Folded),
+            FormatChoice::Speedscope => Target::Sum(Format::Speedscope),
+            FormatChoice::Dot => Target::Sum(Format::Dot),
+            FormatChoice::Perfetto => Target::Sum(Format::Perfetto),
+            FormatChoice::Cube => Target::Job(JobFormat::Cube),
+            FormatChoice::Tau => Target::Job(JobFormat::Tau),
+        })
     }
 
-    fn check_destination(&self, format: Format) -> Result<()> {
-        let is_to_terminal = self.output == Path::new("-") && std::io::stdout().is_terminal();
-        if is_to_terminal && format == Format::Pprof {
-            bail!("pprof is a binary format; name a file with -o");
+    fn check_destination(&self, target: &Target) -> Result<()> {
+        if self.output == Path::new("-") {
+            let is_to_terminal = io::stdout().is_terminal();
+            match target {
+                Target::Job(JobFormat::Tau) => bail!("tau is a folder of files; name one with -o"),
+                Target::Sum(Format::Pprof) | Target::Job(JobFormat::Cube) if is_to_terminal => {
+                    bail!("that is a binary format; name a file with -o")
+                }
+                _ => {}
+            }
         }
         let destination = self.output.canonicalize().ok().filter(|path| path.is_file());
         let mut inputs = self.files.iter().chain(&self.base);

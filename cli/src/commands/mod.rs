@@ -12,6 +12,7 @@ mod output;
 mod report;
 mod scale;
 mod shim;
+mod tau_folder;
 mod viewing;
 
 use std::ffi::OsString;

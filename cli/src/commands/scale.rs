@@ -85,7 +85,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     if let Some(path) = &arguments.html {
         let mut options = Options { scaling: Some(outcome.scaling), ..Options::new(Format::Html) };
         if !arguments.with_arguments {
-            remove_arguments(&mut outcome.last, &mut options);
+            remove_arguments(&mut outcome.last, options.scaling.as_mut());
         }
         let page = export(&outcome.last, None, &options)?.bytes;
         let mut file = stream.map_or_else(|| create(path), Ok)?;

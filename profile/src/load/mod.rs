@@ -158,7 +158,7 @@ impl Inputs {
         let coverage = std::mem::take(&mut self.coverage);
         let mut loader = Loader { detail, wants_companion, coverage, ..Loader::default() };
         for path in files {
-            loader.add_file(path, files)?;
+            loader.add_file(path, &self.files)?;
         }
         self.coverage = std::mem::take(&mut loader.coverage);
         self.parts += loader.parts;

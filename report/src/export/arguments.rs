@@ -4,16 +4,15 @@ use std::path::Path;
 
 use emul_profile::Loaded;
 
-use super::Options;
+use crate::threads::Scaling;
 
-/// Cuts every command in the profile and the options down to its program, before any exporter can
+/// Cuts every command in the profile and its other runs down to its program, before any exporter can
 /// see it.
-pub fn remove_arguments(loaded: &mut Loaded, options: &mut Options) {
+pub fn remove_arguments(loaded: &mut Loaded, scaling: Option<&mut Scaling>) {
     let Loaded { profile, notes, .. } = loaded;
     let binaries: Vec<_> = profile.objects.iter().map(|it| profile.names.path(it.path)).collect();
     let thread_profiles = profile.measurements.thread_profiles.iter_mut();
-    let thread_profiles =
-        thread_profiles.chain(options.scaling.iter_mut().flat_map(|it| &mut it.runs));
+    let thread_profiles = thread_profiles.chain(scaling.into_iter().flat_map(|it| &mut it.runs));
     for command in thread_profiles
         .map(|thread_profile| &mut thread_profile.command)
         .chain([&mut profile.header.command])

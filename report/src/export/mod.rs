@@ -5,6 +5,7 @@ mod dot;
 mod flame;
 mod flamegraph;
 mod html;
+mod job;
 mod parallel;
 mod perfetto;
 mod pprof;
@@ -19,6 +20,7 @@ use crate::text::escape_markup;
 use crate::threads::Scaling;
 use crate::{Error, View};
 pub use arguments::remove_arguments;
+pub use job::{JobFormat, JobProfile, is_tau_file_of_emul};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -4,6 +4,7 @@ mod annotate;
 mod compare;
 mod diagnosis;
 mod exports;
+mod job_exports;
 mod other_tools;
 mod ownership;
 mod page;
