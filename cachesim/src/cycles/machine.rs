@@ -80,6 +80,8 @@ section!(pub ThreadCosts {
     wake_latency in 0..=1_000_000 => "cycles until the woken thread runs",
     thread_creation in 0..=1_000_000 => "cycles in the kernel to create a thread",
     thread_start in 0..=1_000_000 => "cycles until the new thread runs",
+    ll_bandwidth in 1..=1_000_000 => "GB/s that all cores together get from LL, at 3 GHz",
+    ram_bandwidth in 1..=1_000_000 => "the same from and to RAM",
 });
 
 /// What one operation of a class costs.
