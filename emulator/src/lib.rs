@@ -8,6 +8,7 @@ mod counts;
 mod engine;
 mod execution;
 mod host_cpu;
+mod host_memory;
 mod inlined;
 #[cfg(test)]
 mod layers;
@@ -32,6 +33,7 @@ pub use counts::{
 };
 pub use execution::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use host_cpu::{Generation, HostCpu};
+pub use host_memory::Allocator;
 pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
     in_hidden_copy,

@@ -12,11 +12,14 @@ use serde::de::DeserializeOwned;
 
 use super::resume::Resume;
 
-/// Defines C's `main` for a `#![no_main]` binary. It calls a `fn(Startup) -> u8`, and exits with
-/// the result.
+/// Defines the allocator and C's `main` for a `#![no_main]` binary. That calls a
+/// `fn(Startup) -> u8`, and exits with the result.
 #[macro_export]
 macro_rules! entry_point {
     ($main:path) => {
+        #[global_allocator]
+        static ALLOCATOR: $crate::Allocator = $crate::Allocator;
+
         /// # Safety
         /// Only the C library may call it.
         #[allow(unsafe_code)]
@@ -80,10 +83,7 @@ impl Startup {
         arguments: *const *const c_char,
         environment: *const *const c_char,
     ) -> Self {
-        // Left to itself, malloc soon keeps large tables in its heap, where growing one copies it
-        // and freeing one returns nothing.
-        // SAFETY: this only sets a number.
-        unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10) };
+        crate::host_memory::prepare_heap();
         // SAFETY: the caller's promise.
         let (mut arguments, environment) = unsafe { (strings(arguments), strings(environment)) };
         let resume = arguments.get(1).and_then(|second| Resume::from_argument(second));
