@@ -99,6 +99,8 @@ pub enum Optimisation {
     Fragments,
     /// Do not probe a line of code that the block before has just fetched.
     SharedFetches,
+    /// Predict branches in one routine, rather than in code of their own.
+    SharedContests,
     /// Probe only the first and last of a run of pushes or pops.
     StackRuns,
     /// Do not probe the place that the access before has just probed.
@@ -117,6 +119,7 @@ impl Optimisation {
         ("flag-lookahead", Self::FlagLookahead),
         ("fragments", Self::Fragments),
         ("shared-fetches", Self::SharedFetches),
+        ("shared-contests", Self::SharedContests),
         ("stack-runs", Self::StackRuns),
         ("repeated-accesses", Self::RepeatedAccesses),
         ("wide-probes", Self::WideProbes),

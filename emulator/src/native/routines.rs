@@ -8,7 +8,7 @@ use super::buffer::CodeBuffer;
 use super::exits::{Exit, ExitId};
 use super::header::{T0, T1, slot};
 use super::map::{self, Entry, KIND_BITS, Lookup};
-use super::masm::{Spilled, emit_return_routine};
+use super::masm::{ContestRoutines, Spilled, emit_contest_routines, emit_return_routine};
 use super::miss_routines::MissRoutines;
 use super::mode::Mode;
 use crate::registers::Gpr::{self, Rax, Rcx, Rdi, Rdx, Rsi, Rsp};
@@ -96,6 +96,7 @@ pub(super) struct Routines {
     pub tracked_return: CodeAddr,
     pub unexpected_return: CodeAddr,
     pub unexpected_jump: CodeAddr,
+    pub contests: ContestRoutines,
     pub misses: MissRoutines,
 }
 
@@ -119,6 +120,7 @@ impl Routines {
             tracked_return,
             unexpected_return,
             unexpected_jump,
+            contests: emit_contest_routines(&mut code.cold, mode),
             misses: MissRoutines::emit(code, mode),
         }
     }

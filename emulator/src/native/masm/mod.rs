@@ -8,10 +8,11 @@
 //! |---|---|
 //! | `registers` | Borrowing registers and flags, and guest addresses as operands. |
 //! | `counting` | The clock, block counters and running totals. |
-//! | `probes`, `predictors`, `sharing` | The inline parts of the models. |
+//! | `probes`, `predictors`, `contest`, `sharing` | The inline parts of the models. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
 //! | `transfers` | Host calls and returns, and the look-up of indirect targets. |
 
+mod contest;
 mod counting;
 mod frames;
 mod predictors;
@@ -21,6 +22,7 @@ mod sharing;
 mod spills;
 mod transfers;
 
+pub(super) use self::contest::{ContestRoutines, emit_contest_routines};
 pub(super) use self::frames::emit_return_routine;
 use self::registers::State;
 pub(super) use self::spills::{Spilled, with_spilled};

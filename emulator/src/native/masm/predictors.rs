@@ -6,13 +6,14 @@
 
 use emul_cachesim::{BranchSite, TableLayout};
 
+use super::contest::decide;
 use super::counting::{add_count, add_count_times};
 use super::{Masm, Request};
-use crate::GuestAddr;
 use crate::meter::{Branch, ProbeKind};
 use crate::native::asm::{Alu, Asm, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
 use crate::native::planner::Count;
+use crate::{GuestAddr, Optimisation};
 
 impl Masm<'_> {
     pub(in crate::native) fn cachegrind_direction(&mut self, branch: GuestAddr, taken: bool) {
@@ -60,6 +61,9 @@ impl Masm<'_> {
             let is_ahead = hot.skip_if(Condition::BELOW);
             add_count(hot, stall);
             hot.bind(is_ahead);
+        }
+        if self.mode.uses(Optimisation::SharedContests) {
+            return self.share_contest(branch, taken);
         }
         hot.alu_constant(Alu::Cmp, Size::Byte, streak, BranchSite::streak_end(taken).into());
         hot.jump_if(Condition::NOT_EQUAL, cold.here());
@@ -123,19 +127,8 @@ fn run_contest(asm: &mut Asm, site: BranchSite, taken: bool) {
     if site.closes_loop {
         asm.alu(Alu::Xor, Size::Byte, T1, trips);
     }
-    let entry = Mem::table_at(T1, TableLayout::OUTCOME_MEMO as i32);
-    asm.load(Size::Word, T0, state);
-    asm.load_low_byte(T0, entry);
-    asm.alu_constant(Alu::Xor, Size::Byte, T0, site.tag().into());
-    asm.load(Size::Dword, T0, Mem::table(TableLayout::contests(taken)).indexed(T0, 4));
-    asm.alu_memory(Alu::Xor, Size::Byte, entry, T0);
-    asm.store(Size::Word, state, T0);
-    asm.shift(Shift::Right, Size::Dword, T0, u16::BITS);
-    if site.closes_loop && !taken {
-        asm.load(Size::Byte, T1, trips);
-        asm.shift(Shift::Right, Size::Dword, T1, BranchSite::STEADY.ilog2());
-        asm.alu(Alu::Or, Size::Dword, T0, T1);
-    }
+    let tag = |asm: &mut Asm| asm.alu_constant(Alu::Xor, Size::Byte, T0, site.tag().into());
+    decide(asm, [state, trips], tag, taken, site.closes_loop);
 }
 
 /// Gives in `T1` the name of the target in `T0`, which gets one if it is new.
