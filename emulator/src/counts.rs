@@ -8,6 +8,7 @@
 //! are Callgrind's figures instead: they are exact once they are summed by function, recursion and
 //! callers, and often belong to shared contexts.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use emul_cachesim::{Event, MemoryHint};
@@ -88,7 +89,21 @@ impl Role {
     }
 }
 
+/// Most of the fields do little to tell what [`Instruction::without_place`] gives apart.
+impl Hash for Instruction {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let small = u32::from_le_bytes([self.reads, self.writes, self.role as u8, 0]);
+        state.write_u64(self.address.0 ^ (u64::from(self.cycles) << 32 | u64::from(small)));
+    }
+}
+
 impl Instruction {
+    /// Has the same fixed costs, and is equal for the many instructions that do.
+    pub fn without_place(&self) -> Self {
+        let Self { address, object, length, hint, .. } = Self::default();
+        Self { address, object, length, hint, ..*self }
+    }
+
     pub fn fixed_cost(&self, event: Event) -> u64 {
         match event {
             Event::Ir => (!matches!(self.role, Role::Misprediction | Role::Stall)).into(),

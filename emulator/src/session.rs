@@ -402,7 +402,11 @@ impl GuestControl for View<'_> {
 
     fn discard_counts(&mut self) {
         self.engine.flush_counts(self.meter);
-        self.meter.take_counts(None, false);
+        self.meter.discard_counts();
+    }
+
+    fn finish_counting(&mut self) {
+        self.meter.release();
     }
 
     fn set_collecting(&mut self, thread: ThreadId, on: bool) {

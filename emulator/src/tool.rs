@@ -174,6 +174,9 @@ pub trait GuestControl: Guest {
 
     fn discard_counts(&mut self);
 
+    /// Frees the counters and stacks of a process that is ending, after its last counts are taken.
+    fn finish_counting(&mut self);
+
     /// Counts a call for each of this thread's open frames.
     fn count_open_calls(&mut self);
 

@@ -58,5 +58,5 @@ pub use rank::Rank;
 pub use read::{Detail, Problem, ReadError, Reader};
 pub use round::Round;
 pub use stored::Stored;
-pub use table::{RepetitiveTable, Sums, Table, add_costs, add_multiple};
+pub use table::{MappedCosts, RepetitiveTable, Sums, Table, add_costs, add_multiple};
 pub use write::{Compression, SaveError, Writer, save};

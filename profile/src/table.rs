@@ -1,6 +1,7 @@
 //! Rows of costs, one column per event, stored without an allocation per row.
 
 use std::hash::Hash;
+use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
@@ -160,9 +161,7 @@ impl<Key> RepetitiveTable<Key> {
     }
 
     pub fn push(&mut self, key: Key, costs: &[u64]) {
-        let repeated =
-            self.places.last().filter(|&&last| self.distinct.row(last as usize) == costs);
-        let place = repeated.or_else(|| self.known.get(costs)).copied().unwrap_or_else(|| {
+        let place = self.known.get(costs).copied().unwrap_or_else(|| {
             let place = self.distinct.len() as u32;
             self.distinct.push(()).copy_from_slice(costs);
             self.known.insert(costs.into(), place);
@@ -170,6 +169,18 @@ impl<Key> RepetitiveTable<Key> {
         });
         self.keys.push(key);
         self.places.push(place);
+    }
+
+    /// Appends a row with the costs of an earlier one, which is quicker than looking them up.
+    pub fn push_like(&mut self, key: Key, earlier: usize) {
+        self.keys.push(key);
+        self.places.push(self.places[earlier]);
+    }
+
+    /// Works something out once for each distinct row of costs. Gives it by row.
+    pub fn map_costs<T>(&self, map: impl FnMut(&[u64]) -> T) -> MappedCosts<'_, T> {
+        let values = self.distinct.iter().map(|((), costs)| costs).map(map).collect();
+        MappedCosts { places: &self.places, values }
     }
 
     pub fn len(&self) -> usize {
@@ -194,6 +205,20 @@ impl<Key> RepetitiveTable<Key> {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &[u64])> {
         self.keys.iter().enumerate().map(|(row, key)| (key, self.row(row)))
+    }
+}
+
+/// See [`RepetitiveTable::map_costs`].
+pub struct MappedCosts<'a, T> {
+    places: &'a [u32],
+    values: Vec<T>,
+}
+
+impl<T> Index<usize> for MappedCosts<'_, T> {
+    type Output = T;
+
+    fn index(&self, row: usize) -> &T {
+        &self.values[self.places[row] as usize]
     }
 }
 

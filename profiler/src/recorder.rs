@@ -161,6 +161,11 @@ impl Recorder {
             let slot = Slot { exec, part: (!is_last).then_some(number), thread };
             self.parts += 1;
             let counts = guest.take_counts(thread);
+            if self.parts == parts
+                && matches!(trigger, Trigger::Termination(_) | Trigger::Checkpoint)
+            {
+                guest.finish_counting();
+            }
             let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.flat.header = Header {

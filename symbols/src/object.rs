@@ -248,6 +248,11 @@ impl Object {
         self.debug_info(addresses).map_or(addresses.to_vec(), |info| info.outside_units(addresses))
     }
 
+    /// Takes what has been read of its files out of this process's resident memory.
+    pub fn release_pages(&self) {
+        self.files().debug.unwrap_or(&self.image).release_pages();
+    }
+
     /// Whether the DWARF is in a distribution's debug package.
     pub fn has_system_debug_file(&self) -> bool {
         self.files().debug.is_some_and(|file| file.path().starts_with(SYSTEM_DEBUG_FOLDER))

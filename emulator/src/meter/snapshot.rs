@@ -4,8 +4,8 @@ use emul_cachesim::Ticks;
 use emul_callgraph::{ContextId, ContextInfo, Mode, Origin, Site};
 use rustc_hash::FxHashMap;
 
-use super::Meter;
 use super::dealing::{Row, brought_by, deal};
+use super::{Blocks, Calls, Ledger, Meter};
 use crate::{CallCounts, Context, ContextOrigin, Counts, Executions, InstructionId, ThreadId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +38,19 @@ impl Meter {
             self.calls.count_top();
         }
         counts
+    }
+
+    /// Every forked child starts with this, so it estimates no stacks.
+    pub(crate) fn discard_counts(&mut self) {
+        self.calls.take_block_counts(1, |_, _, _| {});
+        self.ledger = Ledger::default();
+        self.calls.take(|_| true, &[], |_| {});
+    }
+
+    /// Makes room for naming the counts. Nothing may run afterwards.
+    pub(crate) fn release(&mut self) {
+        self.blocks = Blocks::default();
+        self.calls = Calls::new(&self.plan, &self.columns);
     }
 
     fn take_all_counts(&mut self, thread: Option<ThreadId>) -> Counts {

@@ -1,6 +1,8 @@
 //! The encoding of a companion's sections. Values are in the format of `postcard`, and tables of
 //! costs leave out their zeros.
 
+use postcard::ser_flavors::Flavor;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -8,7 +10,29 @@ use crate::{Events, Names, RepetitiveTable, Table};
 
 #[inline]
 pub(super) fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
-    postcard::to_io(value, out).expect("memory can be written, and every list knows its length");
+    postcard::serialize_with_flavor(value, Appending(out)).expect("every list knows its length");
+}
+
+/// Nearly all that is written is numbers of a byte or three, for which `memcpy` is slow.
+struct Appending<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appending<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        bytes.iter().try_for_each(|&byte| self.try_push(byte))
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Takes a value off the front of `input`; `None` if it is malformed.
@@ -58,56 +82,77 @@ impl Section for Names {
     }
 }
 
-/// The width, the number of rows, and for each its key, a bit mask of the columns that are not
-/// zero, and those.
-fn encode_rows<'a, Key: Serialize + 'a>(
-    width: usize,
-    rows: impl ExactSizeIterator<Item = (&'a Key, &'a [u64])>,
-    out: &mut Vec<u8>,
-) {
-    put(out, &(width, rows.len()));
-    for (key, costs) in rows {
-        put(out, &(key, costs.iter().rfold(0, |mask, &cost| mask << 1 | u64::from(cost != 0))));
-        costs.iter().filter(|&&cost| cost != 0).for_each(|cost| put(out, cost));
-    }
+/// A bit mask of the columns that are not zero, and those.
+fn put_costs(out: &mut Vec<u8>, costs: &[u64]) {
+    put(out, &costs.iter().rfold(0, |mask, &cost| mask << 1 | u64::from(cost != 0)));
+    costs.iter().filter(|&&cost| cost != 0).for_each(|cost| put(out, cost));
 }
 
-fn decode_rows<Key: DeserializeOwned, Rows>(
-    input: &mut &[u8],
-    new: impl FnOnce(usize) -> Rows,
-    push: impl Fn(&mut Rows, Key, &[u64]),
-) -> Option<Rows> {
-    let (width, rows): (usize, usize) = take(input)?;
-    let (mut table, mut costs) = (width <= Events::MAX).then(|| (new(width), vec![0; width]))?;
-    for _ in 0..rows {
-        let (key, mut mask): (Key, u64) = take(input)?;
-        costs.fill(0);
-        while mask != 0 {
-            *costs.get_mut(mask.trailing_zeros() as usize)? = take(input)?;
-            mask &= mask - 1;
-        }
-        push(&mut table, key, &costs);
+/// Fills a row of zeros.
+#[inline]
+fn take_costs(input: &mut &[u8], costs: &mut [u64]) -> Option<()> {
+    let mut mask: u64 = take(input)?;
+    while mask != 0 {
+        *costs.get_mut(mask.trailing_zeros() as usize)? = take(input)?;
+        mask &= mask - 1;
     }
-    Some(table)
+    Some(())
+}
+
+/// A table starts with its width and its number of rows. Each row is its key and its costs.
+fn take_shape(input: &mut &[u8]) -> Option<(usize, usize)> {
+    take(input).filter(|&(width, rows)| width <= Events::MAX && rows <= input.len())
 }
 
 impl<Key: Serialize + DeserializeOwned> Section for Table<Key> {
     fn encode(&self, out: &mut Vec<u8>) {
-        encode_rows(self.width(), self.iter(), out);
+        put(out, &(self.width(), self.len()));
+        for (key, costs) in self.iter() {
+            put(out, key);
+            put_costs(out, costs);
+        }
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
-        decode_rows(input, Self::new, |table, key, costs| table.push(key).copy_from_slice(costs))
+        let (width, rows) = take_shape(input)?;
+        let mut table = Self::new(width);
+        for _ in 0..rows {
+            let costs = table.push(take(input)?);
+            take_costs(input, costs)?;
+        }
+        Some(table)
     }
 }
 
 impl<Key: Serialize + DeserializeOwned> Section for RepetitiveTable<Key> {
     fn encode(&self, out: &mut Vec<u8>) {
-        encode_rows(self.width(), self.iter(), out);
+        put(out, &(self.width(), self.len()));
+        let encoded = self.map_costs(|costs| {
+            let mut bytes = Vec::new();
+            put_costs(&mut bytes, costs);
+            bytes
+        });
+        for (row, key) in self.keys().iter().enumerate() {
+            put(out, key);
+            out.extend_from_slice(&encoded[row]);
+        }
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
-        decode_rows(input, Self::new, Self::push)
+        let (width, rows) = take_shape(input)?;
+        let (mut table, mut costs) = (Self::new(width), vec![0; width]);
+        // The few bytes of a row's costs are looked up sooner than the costs.
+        let mut first_rows = FxHashMap::default();
+        for row in 0..rows {
+            let (key, before) = (take(input)?, *input);
+            costs.fill(0);
+            take_costs(input, &mut costs)?;
+            match *first_rows.entry(&before[..before.len() - input.len()]).or_insert(row) {
+                first if first < row => table.push_like(key, first),
+                _ => table.push(key, &costs),
+            }
+        }
+        Some(table)
     }
 }
 

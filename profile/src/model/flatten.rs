@@ -22,12 +22,18 @@ struct Entry {
 
 impl Profile {
     pub fn flatten(&self) -> FlatProfile {
+        self.flatten_with_functions().0
+    }
+
+    /// Also gives the function that each row of costs is charged to.
+    pub fn flatten_with_functions(&self) -> (FlatProfile, Vec<FunctionId>) {
         let mut flat = FlatProfile::new(self.format, self.events.clone());
         (flat.header, flat.positions) = (self.header.clone(), self.positions);
         let (slot_of_instruction, slots) = self.slots();
         let mut projector = Projector {
             profile: self,
             flat,
+            charged: Vec::new(),
             factors: self.factors(),
             slot_of_instruction,
             row_of_slot: vec![0; slots],
@@ -37,7 +43,7 @@ impl Profile {
             starts: FxHashMap::default(),
         };
         projector.add_entries(&Entries::of(self));
-        projector.flat
+        (projector.flat, projector.charged)
     }
 
     /// Instructions that are written alike share a slot, and so a row of costs. Gives the slot of
@@ -124,9 +130,14 @@ impl Groups {
     }
 }
 
+/// A function, in the model and in its projection.
+type Charged = (FunctionId, flat::FunctionId);
+
 struct Projector<'a> {
     profile: &'a Profile,
     flat: FlatProfile,
+    /// By row of costs.
+    charged: Vec<FunctionId>,
     factors: Vec<Vec<(usize, u64)>>,
     slot_of_instruction: Vec<u32>,
     /// One more than the slot's latest row of costs.
@@ -147,21 +158,25 @@ impl Projector<'_> {
         let extras = entries.group(&profile.extras, |row| row.context);
         let calls = entries.group(profile.calls.keys(), |row| row.caller);
         let jumps = entries.group(&profile.jumps, |row| row.context);
+        let fixed_costs = profile.instructions.map_costs(|costs| {
+            let mut row = vec![0; self.flat.costs.width()];
+            project(&mut row, costs, &self.factors);
+            Vec::from_iter(row.into_iter().enumerate().filter(|&(_, cost)| cost != 0))
+        });
         for (index, &entry) in entries.all.iter().enumerate() {
-            let function = entry.map(|entry| self.start(entry).function);
+            let function = entry.map(|entry| (entry.function, self.start(entry).function));
             self.first_row = self.flat.costs.len();
             let blocks = self.sum_blocks(executions.of(index).map(|row| profile.executions[row]));
             for (instruction, count) in instructions_of(profile, &blocks) {
                 let row = self.row(function, instruction);
-                let costs = profile.instructions.row(instruction);
-                project(self.flat.costs.row_mut(row), costs, &self.factors, count);
+                add_terms(self.flat.costs.row_mut(row), &fixed_costs[instruction], count);
             }
             for extra in extras.of(index).map(|row| profile.extras[row]) {
                 let row = self.row(function, extra.instruction.index());
-                let factors = &self.factors[extra.column.into()..];
-                project(self.flat.costs.row_mut(row), &[extra.amount], factors, 1);
+                let factors = &self.factors[usize::from(extra.column)];
+                add_terms(self.flat.costs.row_mut(row), factors, extra.amount);
             }
-            if let Some(function) = function {
+            if let Some((_, function)) = function {
                 self.add_calls(function, calls.of(index), entries);
                 self.add_jumps(function, jumps.of(index).map(|row| profile.jumps[row]), &blocks);
             }
@@ -198,7 +213,7 @@ impl Projector<'_> {
                 self.flat.calls.len() - 1
             });
             self.flat.calls.key_mut(row).count += call.count;
-            project(self.flat.calls.row_mut(row), costs, &self.factors, 1);
+            project(self.flat.calls.row_mut(row), costs, &self.factors);
         }
     }
 
@@ -232,19 +247,24 @@ impl Projector<'_> {
     }
 
     /// The row of the current entry that an instruction's costs go to.
-    #[inline]
-    fn row(&mut self, function: Option<flat::FunctionId>, instruction: usize) -> usize {
+    #[inline(always)]
+    fn row(&mut self, function: Option<Charged>, instruction: usize) -> usize {
         let slot = self.slot_of_instruction[instruction] as usize;
         if self.row_of_slot[slot] as usize <= self.first_row {
-            let function = function.unwrap_or_else(|| {
-                let function = self.profile.instructions.keys()[instruction].function;
-                self.start(Entry { function, recursion: 1, callers: None }).function
-            });
-            let site = self.site(function, instruction);
-            self.flat.costs.push(site);
+            self.add_row(function, instruction);
             self.row_of_slot[slot] = self.flat.costs.len() as u32;
         }
         self.row_of_slot[slot] as usize - 1
+    }
+
+    fn add_row(&mut self, function: Option<Charged>, instruction: usize) {
+        let (charged, function) = function.unwrap_or_else(|| {
+            let function = self.profile.instructions.keys()[instruction].function;
+            (function, self.start(Entry { function, recursion: 1, callers: None }).function)
+        });
+        let site = self.site(function, instruction);
+        self.flat.costs.push(site);
+        self.charged.push(charged);
     }
 
     fn site(&mut self, function: flat::FunctionId, instruction: usize) -> Site {
@@ -277,13 +297,17 @@ impl Projector<'_> {
     }
 }
 
-/// Adds costs by column, so many `times`, to a row by event.
+/// Adds costs by column to a row by event.
 #[inline]
-fn project(row: &mut [u64], costs: &[u64], factors: &[Vec<(usize, u64)>], times: u64) {
-    for (&cost, factors) in costs.iter().zip(factors).filter(|&(&cost, _)| cost != 0) {
-        for &(event, factor) in factors {
-            row[event] = row[event].saturating_add(cost * factor * times);
-        }
+fn project(row: &mut [u64], costs: &[u64], factors: &[Vec<(usize, u64)>]) {
+    costs.iter().zip(factors).for_each(|(&cost, factors)| add_terms(row, factors, cost));
+}
+
+/// Adds some events' amounts so many `times`.
+#[inline(always)]
+fn add_terms(row: &mut [u64], terms: &[(usize, u64)], times: u64) {
+    for &(event, amount) in terms {
+        row[event] = row[event].saturating_add(amount * times);
     }
 }
 

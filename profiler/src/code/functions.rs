@@ -7,7 +7,7 @@ use emul_emulator::JumpKind;
 use emul_symbols::{self as symbols, FunctionKind, Object};
 use rustc_hash::FxHashMap;
 
-use super::{Binaries, Location};
+use super::{Binaries, BinaryId, Location};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Function {
@@ -65,7 +65,9 @@ impl Functions {
 
     /// Where nothing marks the functions' bounds, each target of a call is one.
     pub(super) fn called_at(&mut self, binaries: &Binaries, target: Location) -> FunctionId {
-        self.intern(describe(binaries, target))
+        // Generated code can get a name, and with it another start, at any time.
+        let known = self.ids.get(&target).filter(|_| target.binary != BinaryId::GENERATED);
+        known.copied().unwrap_or_else(|| self.intern(describe(binaries, target)))
     }
 
     /// The function that holds an instruction, and other addresses for which that is the answer.

@@ -120,6 +120,7 @@ impl Sources {
                 source.inlined = innermost.map(|frame| ids[frame.0 as usize]);
             }
         }
+        object.release_pages();
         sources
     }
 

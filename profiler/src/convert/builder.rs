@@ -85,6 +85,7 @@ impl Builder<'_> {
         let is_mentioned = &self.places.is_mentioned;
         self.profile.instructions.reserve(is_mentioned.iter().filter(|&&is| is).count());
         let mut costs = vec![0; self.profile.instructions.width()];
+        let mut first_rows = FxHashMap::default();
         for (instruction, id) in counts.instructions.iter().zip(0..) {
             if !is_mentioned[id as usize] {
                 continue;
@@ -98,9 +99,15 @@ impl Builder<'_> {
                 file,
                 line,
             };
-            costs.fill(0);
-            self.columns.add_executions(&mut costs, instruction, 1);
-            self.profile.instructions.push(key, &costs);
+            let row = self.profile.instructions.len();
+            let first = *first_rows.entry(instruction.without_place()).or_insert(row);
+            if first < row {
+                self.profile.instructions.push_like(key, first);
+            } else {
+                costs.fill(0);
+                self.columns.add_executions(&mut costs, instruction, 1);
+                self.profile.instructions.push(key, &costs);
+            }
         }
     }
 

@@ -11,7 +11,7 @@ mod rounding;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::Counts;
-use emul_profile::{FlatProfile, Format, Positions, Profile, Stored, evaluate};
+use emul_profile::{FlatProfile, Format, Positions, Profile, Stored};
 
 use crate::code::Code;
 use crate::messages::Totals;
@@ -42,14 +42,11 @@ impl Tally {
         }
     }
 
-    /// `functions` has the function that each of the profile's stands for.
-    fn add_own_costs(&mut self, profile: &Profile, functions: &[FunctionId]) {
-        let own = profile.sum_own_costs(functions.len(), |context, code| {
-            profile.charged_function(context, code).index()
-        });
-        let leading = profile.columns.terms("Cy").unwrap_or(vec![(1, 0)]);
-        for (function, ((), costs)) in functions.iter().zip(own.iter()) {
-            self.own_costs[function.0 as usize] += evaluate(&leading, costs);
+    /// `charged` has the function that each row of costs is charged to.
+    fn add_own_costs(&mut self, flat: &FlatProfile, charged: impl Iterator<Item = FunctionId>) {
+        let leading = flat.events.column("Cy").unwrap_or(0);
+        for (function, (_, costs)) in charged.zip(flat.costs.iter()) {
+            self.own_costs[function.0 as usize] += costs[leading];
         }
     }
 
@@ -82,12 +79,12 @@ pub(crate) fn convert(
         ..Profile::new(columns.describe())
     };
     let (mut profile, functions) = builder::build(empty, counts, &columns, code);
-    let flat = profile.flatten();
+    let (flat, charged) = profile.flatten_with_functions();
     tally.add_totals(&flat, &columns);
     // Valgrind's summary names no functions.
     let companion = (settings.dialect == Dialect::Emul).then(|| {
         tally.own_costs.resize(code.functions.len(), 0);
-        tally.add_own_costs(&profile, &functions);
+        tally.add_own_costs(&flat, charged.iter().map(|it| functions[it.index()]));
         profile.stamp_sources();
         profile
     });

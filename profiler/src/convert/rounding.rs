@@ -59,37 +59,51 @@ fn entries(counts: &Counts, is_skipped: impl Fn(FunctionId) -> bool) -> (Vec<usi
     (entries, known.len() + 1)
 }
 
-/// Tells `gained` how many hundredths each rounding has added.
+/// Tells `gained` how many hundredths the roundings have added.
 fn round_own(counts: &mut Counts, event: Event, mut gained: impl FnMut(ContextId, i64)) {
     let Counts { blocks, instructions, executions, extras, .. } = counts;
-    let fraction = |id: u32| instructions[id as usize].fixed_cost(event) % WHOLE;
     let mut remainders = vec![HALF; instructions.len()];
+    let mut fractions = Vec::new();
     if event == Event::CyExec {
+        fractions
+            .extend(instructions.iter().map(|it| (it.fixed_cost(Event::CyExec) % WHOLE) as u8));
         // Most fractions are under a half, and code that runs once must not lose them all.
         for block in blocks.iter() {
-            for id in block.first.0 + 1..block.first.0 + block.length {
-                let before = u64::from(remainders[id as usize - 1]) + fraction(id - 1);
-                remainders[id as usize] = (before % WHOLE) as u8;
+            for id in block.first.0 as usize + 1..(block.first.0 + block.length) as usize {
+                remainders[id] = (remainders[id - 1] + fractions[id - 1]) % WHOLE as u8;
             }
         }
     }
-    let mut whole = |context, InstructionId(id), hundredths: u64| {
-        let remainder = &mut remainders[id as usize];
-        let sum = hundredths + u64::from(*remainder);
-        gained(context, i64::from(*remainder) - (sum % WHOLE) as i64);
-        *remainder = (sum % WHOLE) as u8;
-        sum / WHOLE
-    };
     for extra in extras.iter_mut().filter(|extra| extra.event == event) {
-        extra.amount = whole(extra.context, extra.instruction, extra.amount);
+        let remainder = &mut remainders[extra.instruction.0 as usize];
+        gained(extra.context, carry(&mut extra.amount, remainder));
     }
+    let mut cycles = Vec::new();
     for row in executions.iter().filter(|_| event == Event::CyExec) {
         let (context, block) = (row.context, blocks[row.block.0 as usize]);
-        for instruction in (block.first.0..block.first.0 + block.length).map(InstructionId) {
-            let amount = whole(context, instruction, row.count * fraction(instruction.0));
-            extras.extend((amount != 0).then_some(Extra { context, instruction, event, amount }));
+        let ids = block.first.0 as usize..(block.first.0 + block.length) as usize;
+        cycles.resize(cycles.len().max(ids.len()), (0, 0));
+        // Which instructions get a whole cycle is as good as random, so this has no branch.
+        let (mut kept, mut gain) = (0, 0);
+        for id in ids {
+            let mut amount = row.count * u64::from(fractions[id]);
+            gain += carry(&mut amount, &mut remainders[id]);
+            cycles[kept] = (id as u32, amount);
+            kept += usize::from(amount != 0);
         }
+        gained(context, gain);
+        let extra =
+            |&(id, amount)| Extra { context, instruction: InstructionId(id), event, amount };
+        extras.extend(cycles[..kept].iter().map(extra));
     }
+}
+
+/// Makes hundredths and an earlier remainder into cycles and a new one. Gives the hundredths gained.
+#[inline(always)]
+fn carry(amount: &mut u64, remainder: &mut u8) -> i64 {
+    let sum = *amount + u64::from(*remainder);
+    *amount = sum / WHOLE;
+    i64::from(std::mem::replace(remainder, (sum % WHOLE) as u8)) - i64::from(*remainder)
 }
 
 /// Between two entries.
