@@ -33,10 +33,7 @@ struct Function<'a> {
 impl<'a> CallsReport<'a> {
     pub fn new(loaded: &'a Loaded) -> Result<Self, Error> {
         let rows = super::measured(&loaded.profile.measurements.measured_calls, "--calls=PATTERN")?;
-        let mut by_name = BTreeMap::<&str, Vec<_>>::new();
-        rows.iter().for_each(|row| by_name.entry(&row.function).or_default().push(row));
-        let mut functions: Vec<_> = by_name.into_iter().map(Function::new).collect();
-        functions.sort_by_key(|function| Reverse(function.totals.time));
+        let functions = Function::grouped_by(rows.iter(), |row| &row.function);
         let unit = if loaded.profile.model.is_empty() { "Instructions" } else { "Cycles" };
         Ok(Self { functions, unit, notes: &loaded.notes })
     }
@@ -101,23 +98,38 @@ impl<'a> Function<'a> {
 
     fn summary(&self) -> Vec<Cell> {
         let CallTotals { calls, time, least_time, greatest_time, blocked, .. } = self.totals;
-        let bytes = match self.sized.calls {
-            0 => "unknown".into(),
-            known if known < calls => format!("{} + unknown", grouped(self.sized.bytes)),
-            _ => grouped(self.sized.bytes),
-        };
         let bandwidth = self.sized.bytes as f64 / self.sized.time.max(1) as f64;
         let bandwidth = if bandwidth > 0.0 { format!("{bandwidth:.4}") } else { String::new() };
         let numbers = [calls, time, time / calls.max(1), least_time, greatest_time].map(grouped);
         let cells = [self.name.to_owned()].into_iter().chain(numbers);
-        cells.chain([duration(blocked), bytes, bandwidth]).map(Cell::from).collect()
+        cells.chain([duration(blocked), self.bytes(), bandwidth]).map(Cell::from).collect()
     }
 
-    fn by_caller(&self) -> Vec<(&str, CallTotals)> {
-        let mut callers =
-            Vec::from_iter(totals_by(self.rows.iter().map(|it| (&*it.caller, &it.totals))));
-        callers.sort_by_key(|(_, totals)| Reverse(totals.time));
-        callers
+    fn bytes(&self) -> String {
+        match self.sized.calls {
+            0 => "unknown".into(),
+            known if known < self.totals.calls => {
+                format!("{} + unknown", grouped(self.sized.bytes))
+            }
+            _ => grouped(self.sized.bytes),
+        }
+    }
+
+    /// The calls from each caller, under the caller's name.
+    fn by_caller(&self) -> Vec<Self> {
+        Self::grouped_by(self.rows.iter().copied(), |row| &row.caller)
+    }
+
+    /// The slowest first.
+    fn grouped_by(
+        rows: impl Iterator<Item = &'a MeasuredCalls>,
+        name: impl Fn(&'a MeasuredCalls) -> &'a str,
+    ) -> Vec<Self> {
+        let mut by_name = BTreeMap::<&str, Vec<_>>::new();
+        rows.for_each(|row| by_name.entry(name(row)).or_default().push(row));
+        let mut groups: Vec<_> = by_name.into_iter().map(Self::new).collect();
+        groups.sort_by_key(|group| Reverse(group.totals.time));
+        groups
     }
 
     fn callers(&self, unit: &str) -> TextTable {
@@ -125,12 +137,12 @@ impl<'a> Function<'a> {
         let mut table =
             TextTable::new([Column::function("Called by")].into_iter().chain(numbers).collect());
         let callers = self.by_caller();
-        for (caller, totals) in callers.iter().take(MOST_CALLERS) {
-            let bytes = if self.sized.calls > 0 { grouped(totals.bytes) } else { String::new() };
+        for caller in callers.iter().take(MOST_CALLERS) {
+            let bytes = if self.sized.calls > 0 { caller.bytes() } else { String::new() };
             table.push(vec![
-                caller.into(),
-                grouped(totals.calls).into(),
-                grouped(totals.time).into(),
+                caller.name.into(),
+                grouped(caller.totals.calls).into(),
+                grouped(caller.totals.time).into(),
                 bytes.into(),
             ]);
         }
@@ -163,13 +175,20 @@ impl<'a> Function<'a> {
     }
 
     fn json(&self) -> Value {
-        let callers = self.by_caller().into_iter().map(|(name, it)| {
-            json!({ "name": name, "calls": it.calls, "time": it.time, "bytes": it.bytes })
+        let callers = self.by_caller().into_iter().map(|it| {
+            json!({
+                "name": it.name,
+                "calls": it.totals.calls,
+                "time": it.totals.time,
+                "bytes": (it.sized.calls > 0).then_some(it.sized.bytes),
+                "calls_of_unknown_size": it.totals.calls - it.sized.calls,
+            })
         });
         let cells = totals_by(self.rows.iter().map(|it| ((it.size, it.time), &it.totals)));
         let histogram = cells.into_iter().map(|((size, time), it)| {
+            let bytes = size.map(|_| it.bytes);
             let (size, time) = (size.map(power_of_ten), power_of_ten(time));
-            json!({ "size": size, "time": time, "calls": it.calls, "bytes": it.bytes })
+            json!({ "size": size, "time": time, "calls": it.calls, "bytes": bytes })
         });
         json!({
             "name": self.name,

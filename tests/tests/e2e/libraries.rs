@@ -38,7 +38,7 @@ impl Mpi {
     }
 }
 
-fn has_library(name: &str, package: &str) -> bool {
+pub(crate) fn has_library(name: &str, package: &str) -> bool {
     let found = Scratch::new().command("cc").arg(format!("-print-file-name={name}")).succeed();
     let is_found = found.stdout.starts_with('/');
     if !is_found {

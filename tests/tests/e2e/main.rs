@@ -29,6 +29,7 @@ mod runs;
 mod samples;
 mod scheduler;
 mod seeds;
+mod sizes;
 mod suites;
 mod traces;
 mod transparency;
