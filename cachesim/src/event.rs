@@ -22,6 +22,11 @@ macro_rules! events {
                 matches!(self, Self::CyExec | Self::CyMem | Self::CyBranch)
             }
 
+            /// Whether `--heap` counts it.
+            pub fn is_of_heap(self) -> bool {
+                (Self::Allocations..=Self::Lifetimes).contains(&self)
+            }
+
             pub fn description(self) -> &'static str {
                 [$($description,)*][self as usize]
             }
@@ -58,4 +63,10 @@ events! {
     CyMem "CyMem" "Cycles waiting for memory",
     CyBranch "CyBranch" "Cycles lost to mispredicted branches",
     Cm "Cm" "Coherence misses",
+    Allocations "allocations" "Heap blocks allocated",
+    AllocatedBytes "allocated_bytes" "Heap bytes allocated",
+    PeakHeap "peak_heap" "Heap bytes in use at the peak",
+    UnfreedBytes "unfreed_bytes" "Heap bytes in use at the end",
+    Temporaries "temporaries" "Heap blocks freed before the next was allocated",
+    Lifetimes "lifetimes" "Lifetimes of heap blocks, in instructions",
 }

@@ -15,12 +15,20 @@ const INNERMOST: usize = 8;
 pub enum PlaceKind {
     Miss,
     Other,
+    Allocation,
+}
+
+impl PlaceKind {
+    /// As a multiple of the usual limit. Allocations are counted by their places, not just named.
+    fn room(self) -> usize {
+        if matches!(self, Self::Allocation) { 8 } else { 1 }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Places {
     /// The contexts that each kind has added.
-    added: [usize; 2],
+    added: [usize; 3],
     by_innermost_edges: FxHashMap<[EdgeId; INNERMOST], ContextId>,
 }
 
@@ -44,11 +52,12 @@ impl CallGraph {
             return context;
         }
         let before = self.contexts.all.len();
-        let kept = match self.places.added[kind as usize] / self.stacks.limits.places {
-            0 => depth,
-            1 => INNERMOST,
-            _ => INNERMOST / 2,
-        };
+        let kept =
+            match self.places.added[kind as usize] / (self.stacks.limits.places * kind.room()) {
+                0 => depth,
+                1 => INNERMOST,
+                _ => INNERMOST / 2,
+            };
         let place = if depth <= kept {
             let path = self.path(stack, depth);
             self.contexts.of_path(path)

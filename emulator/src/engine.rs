@@ -22,7 +22,7 @@ pub(crate) trait Engine {
 
     fn code_changed(&mut self, range: Range<GuestAddr>, meter: &mut Meter);
 
-    /// Whether it asks [`CodeOracle::allocator_part`].
+    /// Whether it asks [`CodeOracle::heap_function_at`].
     fn observes_allocations(&self) -> bool {
         false
     }

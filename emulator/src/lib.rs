@@ -2,7 +2,6 @@
 
 mod abi;
 mod address;
-mod allocators;
 mod architecture;
 mod counts;
 mod engine;
@@ -39,7 +38,7 @@ pub use linux::{
     in_hidden_copy,
 };
 pub use note::Note;
-pub use observation::{Activity, AllocatorPart, LockChange, MissCost, Observation, Place};
+pub use observation::{Activity, HeapFunction, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};
 pub use session::run;
 pub use tool::{

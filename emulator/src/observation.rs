@@ -67,13 +67,22 @@ pub enum Observation {
         cost: MissCost,
         place: Place,
     },
-    /// A call of the tool's [allocator](crate::CodeOracle::allocator_part) has begun, and has ended.
+    /// A [`HeapFunction`] has been asked for a block. These four need `Plan::allocations`.
     Allocating {
         size: u64,
         place: Place,
     },
+    /// That call has ended, with zero if it failed. `time` is what all threads have executed.
     Allocated {
         address: GuestAddr,
+        time: u64,
+    },
+    Freed {
+        address: GuestAddr,
+        time: u64,
+    },
+    AllocationAnnounced {
+        place: Place,
     },
 }
 
@@ -86,8 +95,23 @@ pub struct MissCost {
     pub cycles: u32,
 }
 
+/// What a function does to the heap. Arguments count from 0, and only the first four can be named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AllocatorPart {
-    Entry,
-    Body,
+pub enum HeapFunction {
+    /// Returns a block, whose size is this argument.
+    Allocates { size: u8 },
+    /// As `calloc` does.
+    AllocatesArray,
+    /// Frees its first argument, and returns a block whose size is this argument.
+    Resizes { size: u8 },
+    /// Its first argument.
+    Frees,
+    /// It is called just before each allocation, even where the allocator is inlined.
+    Announces,
+}
+
+impl HeapFunction {
+    pub fn returns_block(self) -> bool {
+        !matches!(self, Self::Frees | Self::Announces)
+    }
 }

@@ -21,7 +21,7 @@ pub enum PlanError {
     CoresNeedInlineCaches,
     #[error("cores cannot be simulated with caches of this shape")]
     CoresNeedSuitableCaches,
-    #[error("cores, data misses and turning collection off all need call tracking")]
+    #[error("cores, data misses, allocations and turning collection off all need call tracking")]
     NeedsCalls,
 }
 
@@ -52,6 +52,8 @@ pub struct PlanOptions {
     pub cores: bool,
     /// Observe every data miss.
     pub data_misses: bool,
+    /// Observe the calls of the functions that [`crate::CodeOracle::heap_function_at`] names.
+    pub allocations: bool,
     pub disabled: Vec<Optimisation>,
 }
 
@@ -71,6 +73,7 @@ impl Default for PlanOptions {
             jumps: false,
             cores: false,
             data_misses: false,
+            allocations: false,
             disabled: Vec::new(),
         }
     }
@@ -148,6 +151,7 @@ impl Plan {
             (cores && !plan.uses(Optimisation::InlineCaches), CoresNeedInlineCaches),
             (cores && !caches.as_ref().is_some_and(TableLayout::suits), CoresNeedSuitableCaches),
             ((cores || data_misses || !collect_at_start) && calls.is_none(), NeedsCalls),
+            (plan.allocations && calls.is_none(), NeedsCalls),
         ];
         broken.into_iter().find(|rule| rule.0).map_or(Ok(plan), |(_, error)| Err(error))
     }

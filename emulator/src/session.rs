@@ -8,7 +8,6 @@ use std::path::Path;
 use emul_cachesim::{Event, Instructions};
 use emul_callgraph::{FunctionId, Site};
 
-use crate::allocators::WithAllocators;
 use crate::engine::{Budget, Engine, Outcome, RunContext};
 use crate::execution::{Slice, SliceReport, Stop, Work};
 use crate::inlined::InlinedCopies;
@@ -29,12 +28,11 @@ const PROGRESS_INTERVAL: Instructions = Instructions(100_000);
 pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible, LaunchError> {
     let loaded = linux::load(launch)?;
     let (engine, meter) = start_engine(&loaded, plan).map_err(LaunchError::Setup)?;
-    let oracle = WithAllocators::new(tool);
     let mut session = Session {
         engine,
         copies: InlinedCopies::default(),
         meter,
-        oracle,
+        tool,
         observations: Vec::new(),
         next_progress: PROGRESS_INTERVAL,
         last_on_core: ThreadId(1),
@@ -60,7 +58,7 @@ struct Session<'t> {
     engine: Box<dyn Engine>,
     meter: Meter,
     copies: InlinedCopies,
-    oracle: WithAllocators<'t>,
+    tool: &'t mut dyn Tool,
     /// An empty buffer, to swap for the meter's.
     observations: Vec<Observation>,
     next_progress: Instructions,
@@ -138,7 +136,7 @@ impl Executor for Session<'_> {
                 entered = self.meter.calls_mut().enter_handler(
                     stack.0,
                     position(registers),
-                    &mut self.oracle,
+                    &mut *self.tool,
                 );
                 self.copies.interrupted(&self.meter);
             }
@@ -168,7 +166,7 @@ impl Executor for Session<'_> {
     }
 
     fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan {
-        self.oracle.tool.plan_exec(program, arguments, can_follow)
+        self.tool.plan_exec(program, arguments, can_follow)
     }
 }
 
@@ -181,16 +179,16 @@ impl Session<'_> {
     ) -> Stop {
         loop {
             if self.meter.tracks_calls() {
-                self.meter.ensure_frame(position(registers), &mut self.oracle);
+                self.meter.ensure_frame(position(registers), &mut *self.tool);
             }
             if self.meter.plan().watches_inlined_copies() {
                 let pc = registers.program_counter();
-                if let Some(event) = self.copies.update(pc, &mut self.meter, &mut self.oracle) {
+                if let Some(event) = self.copies.update(pc, &mut self.meter, &mut *self.tool) {
                     self.tell(ToolEvent::Code(event), registers, memory);
                 }
             }
             let until = self.meter.next_sample().map_or(budget.until, |it| it.min(budget.until));
-            let mut context = RunContext { meter: &mut self.meter, tool: &mut self.oracle, memory };
+            let mut context = RunContext { meter: &mut self.meter, tool: &mut *self.tool, memory };
             let outcome = self.engine.run(registers, Budget { until, ..budget }, &mut context);
             match outcome {
                 Outcome::Transfer(transfer) => self.meter.sample_before(transfer),
@@ -200,7 +198,7 @@ impl Session<'_> {
                 Outcome::Stop(Stop::SliceOver) => None,
                 Outcome::Stop(stop) => return stop,
                 Outcome::Transfer(transfer) => {
-                    self.meter.follow(transfer, position(registers), &mut self.oracle, memory)
+                    self.meter.follow(transfer, position(registers), &mut *self.tool, memory)
                 }
                 #[cfg(feature = "unicorn")]
                 Outcome::Hooked(entered) => entered,
@@ -233,7 +231,7 @@ impl Session<'_> {
         let return_slot = position(registers).stack_pointer;
         if registers.return_from_entry(value, memory) {
             let transfer = Transfer::Return { site: Site::NONE, return_slot };
-            self.meter.follow(transfer, position(registers), &mut self.oracle, memory);
+            self.meter.follow(transfer, position(registers), &mut *self.tool, memory);
             self.report_hooks(None, registers, memory);
         }
     }
@@ -287,7 +285,7 @@ impl Session<'_> {
         let just_entered = matches!(event, ToolEvent::Code(CodeEvent::Entered { .. }));
         let (engine, meter) = (&mut *self.engine, &mut self.meter);
         let mut view = View { engine, meter, registers, memory, just_entered, answer: None };
-        self.oracle.tool.on(event, &mut view);
+        self.tool.on(event, &mut view);
         view.answer
     }
 }

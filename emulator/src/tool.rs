@@ -8,7 +8,7 @@ use emul_callgraph::{FunctionId, FunctionTraits};
 
 pub use crate::execution::ObjectId;
 use crate::{
-    AllocatorPart, Architecture, Counts, GuestAddr, Observation, Place, ProcessEvent, ThreadId,
+    Architecture, Counts, GuestAddr, HeapFunction, Observation, Place, ProcessEvent, ThreadId,
 };
 
 /// What the emulator asks about code.
@@ -35,13 +35,8 @@ pub trait CodeOracle {
         CopySpan { mark: CopyMark::NONE, length: u64::MAX }
     }
 
-    /// Where `address` is in `function`, if that is an allocator whose calls are to be observed: one
-    /// that takes a size, and returns the block.
-    fn allocator_part(
-        &mut self,
-        _function: FunctionId,
-        _address: GuestAddr,
-    ) -> Option<AllocatorPart> {
+    /// What `function` does to the heap, if it starts at `address` and its calls are to be observed.
+    fn heap_function_at(&mut self, _: FunctionId, _address: GuestAddr) -> Option<HeapFunction> {
         None
     }
 }
@@ -155,7 +150,7 @@ pub trait Guest {
 
     fn is_instrumenting(&self) -> bool;
 
-    /// Whether the engine heeds [`CodeOracle::allocator_part`].
+    /// Whether the engine heeds [`CodeOracle::heap_function_at`].
     fn observes_allocations(&self) -> bool;
 }
 
@@ -201,6 +196,7 @@ pub(crate) mod tests {
     use super::*;
 
     /// One object, whose functions have no names and no traits, and never jump to each other.
+    /// Where allocations are observed, each block begins a `realloc`.
     pub(crate) struct PlainCode(pub fn(GuestAddr) -> FunctionId);
 
     impl CodeOracle for PlainCode {
@@ -222,6 +218,10 @@ pub(crate) mod tests {
 
         fn function_name(&mut self, _: GuestAddr) -> String {
             String::new()
+        }
+
+        fn heap_function_at(&mut self, _: FunctionId, _: GuestAddr) -> Option<HeapFunction> {
+            Some(HeapFunction::Resizes { size: 1 })
         }
     }
 }

@@ -30,6 +30,8 @@ pub enum NoteKind {
     Warning,
     /// The program could tell the time. Only `emul check` asks for this.
     ClockUse,
+    /// Some allocations were missed, or their bytes were.
+    Heap,
 }
 
 impl Note {
@@ -47,6 +49,7 @@ impl NoteKind {
             Self::Variation,
             Self::Warning,
             Self::ClockUse,
+            Self::Heap,
         ];
         known.into_iter().find(|&kind| kind as u32 == number).unwrap_or_default()
     }

@@ -10,7 +10,7 @@ use emul_profile::{
     Unprofiled, remove_leftovers,
 };
 
-use crate::analysis::{Analyses, CallTree};
+use crate::analysis::{Analyses, CallTree, Taken};
 use crate::code::Code;
 use crate::convert::{Tally, convert};
 use crate::messages::{Log, Notes, percentage};
@@ -160,12 +160,14 @@ impl Recorder {
         for thread in threads {
             let slot = Slot { exec, part: (!is_last).then_some(number), thread };
             self.parts += 1;
-            let counts = guest.take_counts(thread);
+            let (time, mut counts) = (guest.instructions(), guest.take_counts(thread));
             if self.parts == parts
                 && matches!(trigger, Trigger::Termination(_) | Trigger::Checkpoint)
             {
                 guest.finish_counting();
             }
+            let notes = &mut self.notes;
+            analyses.add_events(Taken { counts: &mut counts, code, thread, time, notes });
             let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.flat.header = Header {

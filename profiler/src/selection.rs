@@ -113,6 +113,7 @@ impl Selection {
             recursion_levels: recursion_levels.usual,
             callers: callers.usual,
             skipped: is_skipped_stub(function, code, settings)
+                || is_in_skipped_object(function, code, settings)
                 || filter
                     .as_ref()
                     .is_some_and(|filter| code.ask(filter, function, Filter::excludes)),
@@ -131,10 +132,11 @@ impl Selection {
     }
 
     fn matching(&self, function: FunctionId, code: &mut Code) -> Vec<usize> {
-        // A stub bears its target's name, and must not set off what is meant for that.
-        let rules = if code.functions[function].is_stub() { &[] } else { &self.rules[..] };
-        let mut matches =
-            |rule: &Rule| rule.effect != Effect::Measure && rule.matches(code.name(function));
+        let rules = &self.rules;
+        let mut matches = |rule: &Rule| {
+            rule.effect != Effect::Measure
+                && code.own_name(function).is_some_and(|it| rule.matches(it))
+        };
         (0..rules.len()).filter(|&index| matches(&rules[index])).collect()
     }
 
@@ -257,4 +259,9 @@ fn is_skipped_stub(function: FunctionId, code: &Code, settings: &Settings) -> bo
     let is_known = settings.dialect == Dialect::Emul
         || section.is_some_and(|section| section.kind == SectionKind::Plt);
     settings.graph.skip_plt && function.is_stub() && is_known
+}
+
+fn is_in_skipped_object(function: FunctionId, code: &Code, settings: &Settings) -> bool {
+    let path = code.binaries.path(code.functions[function].start.binary);
+    settings.graph.skipped_objects.iter().any(|skipped| Some(&**skipped) == path)
 }

@@ -111,6 +111,8 @@ pub struct Graph {
     pub recursion_levels: PerFunction,
     pub skip_plt: bool,
     pub skipped: Vec<Pattern>,
+    /// Binaries whose functions are all skipped, by paths without links.
+    pub skipped_objects: Vec<PathBuf>,
     /// What it excludes is skipped too.
     pub filter: Option<Filter>,
     pub depth_limit: Option<u32>,
@@ -127,6 +129,7 @@ pub struct Measurements {
     pub clock_use: bool,
     /// Misses by object. Needs caches.
     pub data: bool,
+    pub heap: bool,
     /// Needs cores.
     pub timeline: bool,
     /// Whether `ProfilerStart` and `ProfilerStop` mark out a pprof profile.
@@ -245,6 +248,7 @@ impl Settings {
             jumps: graph.jumps,
             cores: simulation.cores.is_some(),
             data_misses: self.measurements.data,
+            allocations: self.observes_allocations(),
             disabled: simulation.disabled.clone(),
         })
     }
@@ -258,6 +262,10 @@ impl Settings {
         self.measurements.data || self.simulation.cores.is_some()
     }
 
+    pub(crate) fn observes_allocations(&self) -> bool {
+        self.measurements.heap || self.observes_accesses()
+    }
+
     /// Cachegrind has no use for calls, except to know when a function is running.
     pub(crate) fn tracks_calls(&self) -> bool {
         let Collection { collect_at_start, toggles, regions, .. } = &self.collection;
@@ -266,7 +274,7 @@ impl Settings {
             ToolKind::Cachegrind => {
                 !(*collect_at_start && toggles.is_empty() && regions.is_empty())
                     || self.measurements.watches_calls()
-                    || self.observes_accesses()
+                    || self.observes_allocations()
             }
             ToolKind::Callgrind => true,
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use emul_profile::{Detail, load};
-use emul_report::measured::{CallsReport, DataReport, IoReport, SyscallsReport};
+use emul_report::measured::{CallsReport, DataReport, HeapReport, IoReport, SyscallsReport};
 use emul_report::ranks::RanksReport;
 use emul_report::tables::{self, Grouping, Kind, Options};
 use emul_report::threads::ThreadsReport;
@@ -60,6 +60,9 @@ pub(crate) struct Arguments {
     /// Show the misses by object of a run with --data
     #[arg(long, group = "kind", conflicts_with_all = BY_STACK, conflicts_with_all = ["inclusive", "show"])]
     data: bool,
+    /// Show the allocations of a run with --heap, by your line
+    #[arg(long, group = "kind", conflicts_with_all = ["inclusive", "show"])]
+    heap: bool,
     /// Show what a run with --syscalls counted
     #[arg(long, group = "kind", conflicts_with_all = BY_STACK, conflicts_with_all = ["inclusive", "show", "sort"])]
     syscalls: bool,
@@ -120,6 +123,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         show!(ThreadsReport::new(&measured()?)?)
     } else if arguments.data {
         show!(DataReport::new(&measured()?, arguments.sort.as_deref())?)
+    } else if arguments.heap {
+        show!(HeapReport::new(&load()?, &options.view, arguments.sort.as_deref())?)
     } else if arguments.syscalls {
         show!(SyscallsReport::new(&measured()?)?)
     } else if arguments.json {
@@ -139,7 +144,8 @@ impl Arguments {
     /// Any wish for a particular view is a wish for the sum.
     fn compares_ranks(&self, options: &Options) -> bool {
         let names_function = self.callers_of.is_some() || self.callees_of.is_some();
-        let is_measured = self.calls || self.io || self.threads || self.data || self.syscalls;
+        let is_measured =
+            self.calls || self.io || self.threads || self.data || self.heap || self.syscalls;
         let has_kind = self.by.is_some() || self.tree || is_measured || names_function;
         let has_view = options.view.needs_stacks() || self.inclusive || !self.show.is_empty();
         self.ranks || !has_kind && !has_view && RanksReport::suits(&self.files)

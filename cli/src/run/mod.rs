@@ -67,8 +67,16 @@ fn try_run(startup: Startup, personality: &Personality) -> Result<()> {
     }
 
     let architecture = resolve::architecture(&options, &origin, &command, &inheritance)?;
-    let given =
-        Given { options, matches, parser: &parser, origin: &origin, personality, architecture };
+    let was_instrumenting = resumed.as_ref().is_some_and(|it| it.was_instrumenting);
+    let given = Given {
+        options,
+        matches,
+        parser: &parser,
+        origin: &origin,
+        personality,
+        architecture,
+        was_instrumenting,
+    };
     let settings = given.settings()?;
     let launch = given.launch(&settings, &command, inheritance)?;
     let plan = settings.plan()?;

@@ -64,7 +64,7 @@ pub(super) struct SimulationOptions {
     #[arg(long)]
     pub branch_sim: Option<bool>,
     /// Estimate cycles; needs --cache-sim=yes [yes]
-    #[arg(long)]
+    #[arg(long, alias = "cycle-estimation")]
     pub cycles: Option<bool>,
     /// The machine that cycles are for; see `emul machines`
     #[arg(long, value_name = "NAME|FILE")]
@@ -94,9 +94,15 @@ pub(super) struct CollectionOptions {
     /// Count from the start [yes; no after --toggle-collect]
     #[arg(long)]
     pub collect_atstart: Option<bool>,
-    /// With no, wait for a client request; also --instr-at-start [yes]
-    #[arg(long, alias = "instr-at-start")]
-    pub instr_atstart: Option<bool>,
+    /// With no, wait for a client request; inherit also keeps the state across exec [yes]
+    #[arg(
+        long,
+        alias = "instr-at-start",
+        value_name = "yes|no|inherit",
+        hide_possible_values = true
+    )]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
+    pub instr_atstart: Option<AtStart>,
 }
 
 #[derive(Args)]
@@ -111,6 +117,9 @@ pub(super) struct ParallelOptions {
     /// Count misses by variable, stack and allocation site [no]
     #[arg(long)]
     pub data: Option<bool>,
+    /// Count allocations, their bytes and lifetimes, and the heap's peak [no]
+    #[arg(long)]
+    pub heap: Option<bool>,
 }
 
 #[derive(Args)]
@@ -261,6 +270,9 @@ pub(super) struct CallgrindOptions {
     /// Show this function as part of its caller
     #[arg(long, value_name = "FUNCTION")]
     pub fn_skip: Vec<Pattern>,
+    /// The same for every function of this program or library
+    #[arg(long, value_name = "FILE")]
+    pub obj_skip: Vec<PathBuf>,
     /// The same for what a Score-P or TAU filter file excludes
     #[arg(long, value_name = "FILE")]
     pub filter: Option<PathBuf>,
@@ -282,6 +294,13 @@ pub(super) struct CallgrindOptions {
     /// Count how well each cache line is used [no]
     #[arg(long)]
     pub cacheuse: Option<bool>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum AtStart {
+    Yes,
+    No,
+    Inherit,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -14,7 +14,7 @@ use emul_profiler::{
 };
 
 use super::Personality;
-use super::options::{CALLGRIND_ONLY, Options, SystemTime};
+use super::options::{AtStart, CALLGRIND_ONLY, Options, SystemTime};
 use crate::machine;
 
 const OTHER_VALGRIND_TOOLS: &[&str] =
@@ -32,6 +32,8 @@ pub(super) struct Given<'a> {
     pub origin: &'a Origin,
     pub personality: &'a Personality,
     pub architecture: Architecture,
+    /// Whether instrumentation was on in the program that this one replaces.
+    pub was_instrumenting: bool,
 }
 
 impl Given<'_> {
@@ -205,7 +207,11 @@ impl Given<'_> {
         // A toggle is also a `--collect-atstart=no`, which only a later option overrides.
         let is_toggled = self.position("toggle_collect") > self.position("collect_atstart");
         Collection {
-            instrument_at_start: collection.instr_atstart.unwrap_or(true),
+            instrument_at_start: match collection.instr_atstart {
+                None | Some(AtStart::Yes) => true,
+                Some(AtStart::No) => false,
+                Some(AtStart::Inherit) => self.was_instrumenting,
+            },
             collect_at_start: collection.collect_atstart.unwrap_or(true)
                 && !is_toggled
                 && collection.region.is_empty(),
@@ -238,6 +244,9 @@ impl Given<'_> {
             },
             skip_plt: callgrind.skip_plt.unwrap_or(true),
             skipped: callgrind.fn_skip.clone(),
+            skipped_objects: (callgrind.obj_skip.iter().map(|it| self.origin.path(it)))
+                .map(|path| path.canonicalize().unwrap_or(path))
+                .collect(),
             depth_limit: callgrind.callpath_depth.map(|depth| depth.get()),
             jumps: callgrind.collect_jumps.unwrap_or(false),
         })
@@ -261,6 +270,7 @@ impl Given<'_> {
             syscalls: libraries.syscalls.unwrap_or(false),
             clock_use: self.options.process.clock_speed.is_some(),
             data: parallel.data.unwrap_or(false),
+            heap: parallel.heap.unwrap_or(false),
             timeline: parallel.timeline.unwrap_or(false),
             gperftools,
             cpu_profile,
@@ -353,6 +363,7 @@ fn check_observations(settings: &Settings) -> Result<()> {
     let options = [
         (cores, simulation.cores.is_some()),
         ("--data", measurements.data),
+        ("--heap", measurements.heap),
         ("--syscalls", measurements.syscalls),
     ];
     if let Some((option, _)) = options.iter().find(|option| option.1) {

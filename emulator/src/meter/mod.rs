@@ -13,6 +13,7 @@
 //! The parts never change each other. [`Meter`] asks the machine for a cost, and charges it to the
 //! ledger, the calls and the thread. All state is in the meter, so a process can have several.
 
+mod allocations;
 mod blocks;
 mod branches;
 mod calls;
@@ -33,6 +34,7 @@ mod threads;
 
 use emul_cachesim::{Event, Instructions, PER_CYCLE, Ticks};
 
+pub(crate) use self::allocations::Operand;
 pub(crate) use self::blocks::Blocks;
 pub(crate) use self::branches::Branch;
 pub(crate) use self::calls::{Calls, Position, Transfer};

@@ -20,6 +20,7 @@ pub(crate) enum ProbeKind {
     Sharing,
     /// Announces a frame that has opened since the last record.
     NewFrame,
+    Allocator,
 }
 
 /// What a place in generated code tells the routine that it calls, and through it the meter.

@@ -178,15 +178,6 @@ impl Meter {
         }
     }
 
-    pub(super) fn allocating(&mut self, at: Occurrence, size: u64) {
-        let place = self.place(at);
-        self.observations.push(Observation::Allocating { size, place });
-    }
-
-    pub(super) fn allocated(&mut self, address: GuestAddr) {
-        self.observations.push(Observation::Allocated { address });
-    }
-
     /// Charges all but its cycles.
     fn charge_coherence_miss(&mut self, at: Occurrence, access: Access, miss: CoherenceMiss) {
         let address = GuestAddr(access.address);
@@ -229,7 +220,7 @@ impl Meter {
         self.place_of(at, PlaceKind::Other)
     }
 
-    fn place_of(&mut self, at: Occurrence, kind: PlaceKind) -> Place {
+    pub(super) fn place_of(&mut self, at: Occurrence, kind: PlaceKind) -> Place {
         Place {
             context: self.calls.place_at(at.depth, at.context, kind),
             address: self.blocks.instruction(at.instruction).address,

@@ -2,6 +2,7 @@
 
 use emul_cachesim::{Cycles, Event, Instructions};
 
+use super::allocations::AllocatorCall;
 use crate::{GuestAddr, InstructionId, ThreadId};
 
 /// What the meter knows of a thread, apart from its shadow stack.
@@ -13,6 +14,7 @@ pub(super) struct Thread {
     pub last_syscall: Option<InstructionId>,
     /// The address that it last had to get from another core.
     pub last_shared: GuestAddr,
+    pub allocator_call: AllocatorCall,
 }
 
 impl Thread {

@@ -107,4 +107,6 @@ pub(super) struct Header {
     pub alignment_check_suspended: u32,
     pub fault: Fault,
     pub fault_address_in_code: u64,
+    /// Where the return address of the thread's open call of an allocator is, or zero.
+    pub allocator_slot: u64,
 }

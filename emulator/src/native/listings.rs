@@ -38,7 +38,7 @@ fn header_field(offset: usize) -> Option<String> {
     let fields = fields!(
         borrowed flags limit parked_clock return_address spills lent lookup_tables hash_multiplier site site_slot
         bucket_mask clock_origin totals page top_frame frame_limit edges buckets pages page_starts open_frames
-        old_stack_pointer probe before_repeat before_gather guest_fs guest_gs host_fs
+        old_stack_pointer probe before_repeat before_gather guest_fs guest_gs host_fs allocator_slot
     );
     let (start, name) =
         fields.into_iter().rfind(|field| field.0 <= offset && offset < size_of::<Header>())?;
@@ -92,6 +92,7 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
         caches: has("caches").then(Caches::default),
         branches: has("branches"),
         calls: has("calls").then(CallPlan::default),
+        allocations: has("allocations"),
         ..PlanOptions::default()
     };
     let mut meter = Meter::new(Plan::new(options).unwrap());

@@ -62,7 +62,7 @@ impl Mode {
             cycles: on && plan.cycles.is_some(),
             jumps: on && plan.jumps,
             cores: on && plan.cores,
-            follows_allocator: on && (plan.cores || plan.data_misses),
+            follows_allocator: on && plan.allocations,
             totals: meter.fixed_events().iter().copied().enumerate().skip(1).filter(kept).collect(),
             virtual_machine_state: setup.virtual_machine_state,
             xsave_mask: (setup.xcr0 != host.xcr0).then_some(setup.xcr0 as u32),
@@ -80,7 +80,7 @@ impl Mode {
     }
 
     pub(super) fn logs(&self) -> bool {
-        self.simulates_caches() || self.predicts() || self.jumps
+        self.simulates_caches() || self.predicts() || self.jumps || self.follows_allocator
     }
 
     pub(super) fn predicts(&self) -> bool {

@@ -38,10 +38,7 @@ enum Call {
 
 impl Call {
     fn of(function: FunctionId, code: &mut Code) -> Option<Self> {
-        // A stub bears its target's name.
-        let is_stub = code.functions[function].is_stub();
-        match code.name(function) {
-            _ if is_stub => None,
+        match code.own_name(function)? {
             "ProfilerStart" => Some(Self::Start),
             "ProfilerStartWithOptions" => Some(Self::StartWithOptions),
             "ProfilerFlush" => Some(Self::Flush),

@@ -9,6 +9,7 @@ mod clock_use;
 mod data;
 mod function_stacks;
 mod gperftools;
+mod heap;
 mod io;
 mod objects;
 mod openmp;
@@ -21,12 +22,12 @@ mod threads;
 use std::any::Any;
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{GuestControl, Observation, ToolEvent};
+use emul_emulator::{Counts, GuestControl, HeapFunction, Observation, ThreadId, ToolEvent};
 
 use crate::Settings;
 use crate::code::Code;
 use crate::convert::Part;
-use crate::messages::Log;
+use crate::messages::{Log, Notes};
 use crate::process_tree::ProcessTree;
 use crate::recorder::{Recorder, Trigger};
 pub use calls::CallPattern;
@@ -47,6 +48,9 @@ pub(crate) trait Analysis: Any {
     /// The costs since the last part are being discarded.
     fn reset(&mut self) {}
 
+    /// Adds events of its own to the counts of a part, before those get names.
+    fn add_events(&mut self, _taken: &mut Taken<'_>) {}
+
     /// Hands over what it has found since the last part.
     fn add_to(&mut self, _part: &mut Part, _dump: &mut Dump<'_>) {}
 
@@ -66,6 +70,17 @@ pub(crate) struct Run<'a> {
     pub dump: &'a mut Option<Trigger>,
 }
 
+/// The counts that have just been taken for a part.
+pub(crate) struct Taken<'a> {
+    pub counts: &'a mut Counts,
+    pub code: &'a mut Code,
+    /// Set if they are one thread's.
+    pub thread: Option<ThreadId>,
+    /// The instructions that all threads have executed.
+    pub time: u64,
+    pub notes: &'a mut Notes,
+}
+
 /// What an analysis needs to name its findings.
 pub(crate) struct Dump<'a> {
     pub code: &'a mut Code,
@@ -83,6 +98,10 @@ impl Earlier<'_> {
     fn get<T: Analysis>(&mut self) -> Option<&mut T> {
         self.0.iter_mut().find_map(|analysis| (&mut **analysis as &mut dyn Any).downcast_mut())
     }
+
+    fn reset(&mut self) {
+        self.0.iter_mut().for_each(|analysis| analysis.reset());
+    }
 }
 
 pub(crate) struct Analyses(Vec<Box<dyn Analysis>>);
@@ -96,6 +115,8 @@ impl Analyses {
         let all = [
             // It moves a worker under its region before others ask where the worker is.
             boxed(openmp::Teams::new(settings)),
+            boxed(heap::Allocations::new(settings)),
+            boxed(heap::Heap::new(settings)),
             boxed(objects::Objects::new(settings)),
             boxed(data::DataMeter::new(settings)),
             boxed(threads::Threads::new(settings)),
@@ -115,9 +136,9 @@ impl Analyses {
         self.0.iter().any(|analysis| analysis.hooks(function, code))
     }
 
-    /// Whether the engine should report the function's calls as allocations.
-    pub(crate) fn is_malloc(&self, function: FunctionId, code: &Code) -> bool {
-        self.find::<objects::Objects>().is_some_and(|objects| objects.is_malloc(function, code))
+    /// What the engine should log the function's calls as.
+    pub(crate) fn heap_function(&self, function: FunctionId, code: &Code) -> Option<HeapFunction> {
+        self.find::<heap::Allocations>()?.logged(function, code)
     }
 
     /// Returns the dump that an analysis asks for.
@@ -130,6 +151,8 @@ impl Analyses {
         recorder: &Recorder,
     ) -> Option<Trigger> {
         let mut dump = None;
+        let has_objects =
+            matches!(event, ToolEvent::Observed(_)) && self.find::<objects::Objects>().is_some();
         let mut tell = |event: ToolEvent<'_>| {
             self.each(|analysis, earlier| {
                 let (guest, dump) = (&mut *guest, &mut dump);
@@ -139,7 +162,7 @@ impl Analyses {
         // An address must be looked up among the objects that existed when it was used.
         let allocates = |it: &Observation| matches!(it, Observation::Allocated { .. });
         match event {
-            ToolEvent::Observed(all) => (all.chunk_by(|_, next| !allocates(next)))
+            ToolEvent::Observed(all) if has_objects => (all.chunk_by(|_, next| !allocates(next)))
                 .for_each(|some| tell(ToolEvent::Observed(some))),
             event => tell(event),
         }
@@ -147,7 +170,11 @@ impl Analyses {
     }
 
     pub(crate) fn reset(&mut self) {
-        self.0.iter_mut().for_each(|analysis| analysis.reset());
+        Earlier(&mut self.0).reset();
+    }
+
+    pub(crate) fn add_events(&mut self, mut taken: Taken<'_>) {
+        self.0.iter_mut().for_each(|analysis| analysis.add_events(&mut taken));
     }
 
     pub(crate) fn add_to(

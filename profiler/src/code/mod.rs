@@ -71,6 +71,12 @@ impl Code {
         self.names.of(function, &self.functions, &self.binaries)
     }
 
+    /// The name by which options and analyses pick a function out. A stub has none: it bears its
+    /// target's, and must not set off what is meant for that.
+    pub(crate) fn own_name(&mut self, function: FunctionId) -> Option<&str> {
+        (!self.functions[function].is_stub()).then(|| self.name(function))
+    }
+
     /// For a message. The line is known once the function is in a part.
     pub(crate) fn display_name(&mut self, function: FunctionId) -> String {
         let line = self.sources.known(self.functions[function].start).line;
@@ -99,9 +105,7 @@ impl Code {
 
     /// Whether it is not a stub, a cold part or an OpenMP body, which bear another function's name.
     pub(crate) fn is_entry_point(&mut self, function: FunctionId) -> bool {
-        let is_stub = self.functions[function].is_stub();
-        let name = self.name(function);
-        !is_stub && !name.contains(".cold") && !is_outlined(name)
+        self.own_name(function).is_some_and(|name| !name.contains(".cold") && !is_outlined(name))
     }
 
     /// All of a function's names, without symbol versions; at least one.

@@ -116,6 +116,7 @@ impl Summary<'_> {
             let reports = [
                 (self.prediction.is_some(), "Waiting, locks and sharing", "threads"),
                 (measurements.data, "Misses by object", "data"),
+                (measurements.heap, "Allocations by line", "heap"),
                 (measurements.syscalls, "System calls", "syscalls"),
             ];
             let advice = |(_, what, option)| format!("{what}: emul report --{option} {path}");
@@ -193,12 +194,13 @@ fn with_versions_joined(costs: Vec<(FunctionId, u64)>, code: &mut Code) -> Vec<(
 /// Those that Valgrind's table has no row for.
 fn other_events(totals: &Totals) -> Vec<String> {
     use Event::*;
-    let is_other =
-        |event: &Event| (ILdmr..=DLdmw).contains(event) || (AcCost1..=SysCpuTime).contains(event);
+    let ranges = [ILdmr..=DLdmw, AcCost1..=SysCpuTime, Allocations..=PeakHeap];
+    let is_other = |event: &Event| ranges.iter().any(|range| range.contains(event));
     let width = grouped(totals.cycles().unwrap_or(0).max(totals.of(Ir))).len();
     let row = |event: Event| {
         let (label, total) = (format!("{}:", event.name()), grouped(totals.of(event)));
-        format!("{label:<15}{total:>width$}  ({})", event.description())
+        let width = (width + 15).saturating_sub(label.len() + 1);
+        format!("{label} {total:>width$}  ({})", event.description())
     };
     totals.events().into_iter().filter(is_other).map(row).collect()
 }

@@ -43,6 +43,8 @@ pub struct Invocation {
 #[derive(Serialize, Deserialize)]
 pub struct Resumed {
     pub origin: Origin,
+    /// Whether instrumentation was on at the `exec`.
+    pub was_instrumenting: bool,
     processes: TreeLink,
     identity: Identity,
     /// Whose identity that is. After a `vfork`, it is the parent's.

@@ -2,7 +2,7 @@
 //! but what [`crate::code::Code`] remembers of those.
 
 use emul_callgraph::{FunctionId, FunctionTraits};
-use emul_emulator::{AllocatorPart, CodeOracle, CopySpan, GuestAddr, JumpKind, ObjectId};
+use emul_emulator::{CodeOracle, CopySpan, GuestAddr, HeapFunction, JumpKind, ObjectId};
 
 use super::Profiler;
 
@@ -37,16 +37,8 @@ impl CodeOracle for Profiler {
         self.code.inlined_copy_at(address, |name| self.selection.copy_mark(name))
     }
 
-    fn allocator_part(
-        &mut self,
-        function: FunctionId,
-        address: GuestAddr,
-    ) -> Option<AllocatorPart> {
-        self.analyses.is_malloc(function, &self.code).then(|| {
-            match self.code.binaries.locate_now(address) == self.code.functions[function].start {
-                true => AllocatorPart::Entry,
-                false => AllocatorPart::Body,
-            }
-        })
+    fn heap_function_at(&mut self, function: FunctionId, at: GuestAddr) -> Option<HeapFunction> {
+        let is_start = self.code.binaries.locate_now(at) == self.code.functions[function].start;
+        is_start.then(|| self.analyses.heap_function(function, &self.code)).flatten()
     }
 }

@@ -27,6 +27,7 @@ const SIGTERM: i32 = 15;
 pub(super) struct Exec {
     /// What the current system call is to start.
     planned: Option<NextProgram>,
+    is_instrumenting: bool,
     is_followed: bool,
     /// The profile is closed. If the guest runs on, the kernel has refused.
     is_under_way: bool,
@@ -61,6 +62,7 @@ impl Profiler {
             }
             ProcessEvent::SyscallStarting { name, first_argument } => {
                 self.exec.planned = None;
+                self.exec.is_instrumenting = guest.is_instrumenting();
                 self.progress.before_syscall(name, first_argument, &mut self.log);
             }
             ProcessEvent::Syscall(call) => self.syscall_returned(call, guest),
@@ -162,6 +164,7 @@ impl Profiler {
         let identity = self.recorder.identity;
         ExecPlan::follow(&Resumed {
             origin: self.origin.clone(),
+            was_instrumenting: self.exec.is_instrumenting,
             identity: match self.settings.dialect {
                 Dialect::Emul => Identity { images: identity.images + 1, ..identity },
                 Dialect::Valgrind => Identity { parts: 0, ..identity },
@@ -184,7 +187,7 @@ impl Profiler {
 
     fn replacing(&mut self, is_followed: bool, guest: &mut dyn GuestControl) {
         self.note_next_program();
-        self.exec = Exec { planned: None, is_followed, is_under_way: true };
+        self.exec = Exec { is_followed, is_under_way: true, ..Exec::default() };
         self.collecting.close_regions(&self.processes);
         if self.settings.dialect == Dialect::Emul {
             self.conclude(&Trigger::Exec { is_followed }, guest);

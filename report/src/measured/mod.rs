@@ -1,7 +1,8 @@
-//! What `--calls`, `--io`, `--data` and `--syscalls` measured.
+//! What `--calls`, `--io`, `--data`, `--heap` and `--syscalls` measured.
 
 mod calls;
 mod data;
+mod heap;
 mod io;
 mod syscalls;
 
@@ -11,6 +12,7 @@ use emul_profile::measurements::{CallTotals, Decade};
 
 pub use calls::CallsReport;
 pub use data::DataReport;
+pub use heap::HeapReport;
 pub use io::IoReport;
 pub use syscalls::SyscallsReport;
 

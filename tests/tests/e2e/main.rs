@@ -12,6 +12,7 @@ mod forms;
 mod generate;
 mod generated_code;
 mod gungraun;
+mod heap;
 mod killed;
 mod launch;
 mod libraries;

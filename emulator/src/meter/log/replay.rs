@@ -96,6 +96,8 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         let at = self.occurrence(record);
         if CALLS && record.is_new_frame() {
             self.meter.calls.announce(at.depth, record.probe.instruction);
+        } else if CALLS && record.is(ProbeKind::Allocator) {
+            self.meter.allocator_logged(at, record.detail(), record.value);
         } else {
             self.meter.charge_group(at, record.group(), cost);
         }

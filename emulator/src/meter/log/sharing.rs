@@ -14,8 +14,6 @@ pub(crate) enum Sharing {
     Watched(Use),
     /// Generated code adds the three flags.
     Exchange,
-    Allocating,
-    Allocated,
 }
 
 impl Sharing {
@@ -29,8 +27,6 @@ impl Sharing {
             Self::Claim(usage) => (usage as u16) << 3,
             Self::Watched(usage) => (usage as u16) << 3 | 1,
             Self::Exchange => 2,
-            Self::Allocating => 3,
-            Self::Allocated => 4,
         }
     }
 
@@ -38,9 +34,7 @@ impl Sharing {
         match detail % 8 {
             0 => Self::Claim(Self::USES[usize::from(detail >> 3)]),
             1 => Self::Watched(Self::USES[usize::from(detail >> 3)]),
-            2 => Self::Exchange,
-            3 => Self::Allocating,
-            _ => Self::Allocated,
+            _ => Self::Exchange,
         }
     }
 }
@@ -70,7 +64,5 @@ pub(super) fn replay(record: &Record, at: Occurrence, meter: &mut Meter) {
             };
             meter.exchanged(at, GuestAddr(record.value), exchange, executed)
         }
-        Sharing::Allocating => meter.allocating(at, record.value),
-        Sharing::Allocated => meter.allocated(GuestAddr(record.value)),
     }
 }

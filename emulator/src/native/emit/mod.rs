@@ -79,8 +79,11 @@ impl BlockEmitter<'_, '_> {
             self.masm.free_flags(plan.live_before);
             self.count();
         }
-        if let Some(sharing) = plan.allocation {
-            self.masm.report_allocation(sharing);
+        if let Some(function) = plan.enters_allocator {
+            self.masm.log_allocator_entry(function);
+        }
+        if plan.may_leave_allocator {
+            self.masm.log_allocator_return();
         }
         if self.masm.mode().cores {
             self.masm.probe_sharing(instruction);

@@ -9,9 +9,11 @@
 //! | `registers` | Borrowing registers and flags, and guest addresses as operands. |
 //! | `counting` | The clock, block counters and running totals. |
 //! | `probes`, `predictors`, `contest`, `sharing` | The inline parts of the models. |
+//! | `allocators` | The log of calls of `malloc` and its kin. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
 //! | `transfers` | Host calls and returns, and the look-up of indirect targets. |
 
+mod allocators;
 mod contest;
 mod counting;
 mod frames;

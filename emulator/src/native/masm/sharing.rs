@@ -100,12 +100,4 @@ impl Masm<'_> {
         request.detail |= if compares { 0 } else { Sharing::HOPED_FOR_ZERO };
         self.call_routine(None, request);
     }
-
-    /// Logs the size that the allocator is asked for, or the block that it returns.
-    pub(in crate::native) fn report_allocation(&mut self, sharing: Sharing) {
-        let register = if matches!(sharing, Sharing::Allocating) { Gpr::Rdi } else { Gpr::Rax };
-        self.free_flags(self.at.live);
-        self.load_guest_register(register);
-        self.call_routine(None, request(self.routines.misses.plain, sharing, 0));
-    }
 }

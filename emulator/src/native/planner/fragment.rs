@@ -6,13 +6,13 @@ use std::ops::Range;
 
 use emul_callgraph::FunctionId;
 
-use crate::meter::{Branch, MOST_FIXED_EVENTS, Sharing};
+use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::asm::CodeAddr;
 use crate::native::bulk::BulkKind;
 use crate::native::decode::BasicBlock;
 use crate::native::exits::Reason;
 use crate::native::map::{Key, Link};
-use crate::{BlockId, CopyMark, GuestAddr, InstructionId};
+use crate::{BlockId, CopyMark, GuestAddr, HeapFunction, InstructionId};
 
 /// It is used again for each translation, so that planning seldom allocates.
 #[derive(Default)]
@@ -118,8 +118,8 @@ pub(in crate::native) struct InstructionPlan {
     pub verified: Range<u16>,
     /// For the lines of its first and last byte.
     pub fetches: [Option<FetchProbe>; 2],
-    /// It enters or leaves the allocator.
-    pub allocation: Option<Sharing>,
+    pub enters_allocator: Option<HeapFunction>,
+    pub may_leave_allocator: bool,
     /// By access. One that is known to hit has none.
     pub accesses: [Option<DataProbe>; 2],
     /// It loads the stack pointer, and so may switch stacks.

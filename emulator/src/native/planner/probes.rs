@@ -4,12 +4,12 @@ use emul_cachesim::{CodeRecords, TableLayout};
 use iced_x86::{Code, Mnemonic, OpKind, Register};
 
 use super::{BlockPlan, DataProbe, Draft, FetchProbe};
-use crate::meter::{STACK_WORD, Sharing};
+use crate::meter::STACK_WORD;
 use crate::native::accesses::{Address, DataAccess, Direction};
 use crate::native::decode::{GprSet, GuestInstruction};
 use crate::native::mode::{CacheMode, Mode};
 use crate::registers::Gpr::{Rbp, Rsp};
-use crate::{AllocatorPart, GuestAddr, Optimisation};
+use crate::{GuestAddr, Optimisation};
 
 /// A description has four bits for the accesses that were skipped.
 const LONGEST_RUN: u32 = 16;
@@ -50,20 +50,13 @@ impl Draft<'_, '_> {
             && self.cache.mode.uses(Optimisation::SharedFetches)
     }
 
-    /// Generated code reports these itself, since a hook would leave it twice for each call.
     fn plan_allocations(&mut self, block: &mut BlockPlan) {
-        let Some(owner) = self.owner else { return };
-        for (index, instruction) in block.code.instructions.iter().enumerate() {
-            let returns = instruction.decoded.mnemonic() == Mnemonic::Ret;
-            if returns || index == 0 {
-                block.instructions[index].allocation =
-                    match self.context.tool.allocator_part(owner, instruction.address()) {
-                        Some(AllocatorPart::Entry) => Some(Sharing::Allocating),
-                        Some(AllocatorPart::Body) if returns => Some(Sharing::Allocated),
-                        _ => None,
-                    };
-            }
-        }
+        let (start, tool) = (block.code.instructions[0].address(), &mut *self.context.tool);
+        block.instructions[0].enters_allocator =
+            self.owner.and_then(|owner| tool.heap_function_at(owner, start));
+        let last = block.instructions.len() - 1;
+        block.instructions[last].may_leave_allocator =
+            block.code.last().decoded.mnemonic() == Mnemonic::Ret;
     }
 }
 

@@ -55,6 +55,7 @@ impl Run<'_, '_> {
         header.lookup_tables = tables;
         header.limit = meter.clock().ticks_at(budget.until);
         header.jump_mark = 0;
+        header.allocator_slot = meter.allocator_slot();
         header.stop_at_pause = budget.stop_at_pause.into();
         header.clock_origin = meter.clock().ticks().wrapping_sub(meter.calls_mut().ticks());
         header.totals = meter.calls_mut().fixed_totals();
@@ -90,6 +91,7 @@ impl Run<'_, '_> {
 
         let header = self.arena.header();
         self.log.close(header.log_cursor);
+        meter.keep_allocator_slot(header.allocator_slot);
         meter
             .calls_mut()
             .set_depth((header.top_frame - bases.frames as u64) as usize / size_of::<Frame>());

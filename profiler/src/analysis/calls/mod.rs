@@ -13,6 +13,7 @@ use emul_profile::measurements::{CallTotals, Decade, MeasuredCalls};
 use emul_profile::{Spellings, is_clone, stable_name};
 use rustc_hash::FxHashMap;
 
+use super::heap::{Allocator, allocates_for_its_caller};
 use super::{Analysis, Dump, Run};
 use crate::code::Code;
 use crate::convert::Part;
@@ -55,6 +56,7 @@ struct Probe {
     name: Option<usize>,
     size: Option<Size>,
     observer: Option<Observer>,
+    is_allocator: bool,
 }
 
 struct OpenCall {
@@ -159,7 +161,13 @@ impl CallMeter {
             .or_else(|| aliases.iter().find_map(|it| sizes::size_of(it)))
             .filter(|_| has_arguments);
         let observer = aliases.iter().find_map(|name| sizes::observer_of(name));
-        (name.is_some() || observer.is_some()).then_some(Probe { name, size, observer })
+        let is_allocator = aliases.iter().any(|name| Allocator::of_c(name).is_some());
+        (name.is_some() || observer.is_some()).then_some(Probe {
+            name,
+            size,
+            observer,
+            is_allocator,
+        })
     }
 
     fn intern(&mut self, name: &str) -> usize {
@@ -169,7 +177,7 @@ impl CallMeter {
         })
     }
 
-    fn entered(&mut self, function: FunctionId, code: &Code, guest: &dyn Guest) {
+    fn entered(&mut self, function: FunctionId, code: &mut Code, guest: &dyn Guest) {
         let Some(probe) = &self.probes[&function] else { return };
         let thread = self.threads.entry(guest.thread()).or_default();
         // `MPI_Send` may be a wrapper that calls `PMPI_Send`.
@@ -180,7 +188,7 @@ impl CallMeter {
         thread.open.push(OpenCall {
             function,
             name,
-            caller: name.and_then(|_| caller(code, guest)),
+            caller: name.and_then(|_| caller(probe, code, guest)),
             arguments: needs_arguments
                 .then(|| std::array::from_fn(|index| guest.argument(index)).into()),
             time_before: guest.cycles(),
@@ -240,11 +248,14 @@ fn names_of(function: FunctionId, code: &mut Code) -> Vec<String> {
     if code.is_entry_point(function) { public_names(code.aliases(function)) } else { Vec::new() }
 }
 
-fn caller(code: &Code, guest: &dyn Guest) -> Option<FunctionId> {
+fn caller(probe: &Probe, code: &mut Code, guest: &dyn Guest) -> Option<FunctionId> {
     // Most callers are next to the call, or behind one stub.
     [3, CALLER_SEARCH].into_iter().find_map(|depth| {
         let mut callers = guest.backtrace(depth).into_iter().skip(1).map(|(function, _)| function);
-        callers.find(|&function| !code.functions[function].is_hidden())
+        callers.find(|&function| {
+            let is_between = probe.is_allocator && allocates_for_its_caller(code.name(function));
+            !is_between && !code.functions[function].is_hidden()
+        })
     })
 }
 

@@ -102,8 +102,7 @@ impl Rounds {
 
 impl Analysis for Rounds {
     fn hooks(&self, function: FunctionId, code: &mut Code) -> bool {
-        // A stub bears its target's name.
-        !code.functions[function].is_stub() && self.harness.hooks(code.name(function))
+        code.own_name(function).is_some_and(|name| self.harness.hooks(name))
     }
 
     fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {

@@ -18,6 +18,7 @@ pub(super) struct Stopwatch {
 impl Stopwatch {
     pub(super) fn begin_round(&mut self, run: &mut Run<'_>) {
         run.guest.discard_counts();
+        run.earlier.reset();
         self.began = (run.guest.instructions(), run.processes.programs());
         self.last_round = None;
     }

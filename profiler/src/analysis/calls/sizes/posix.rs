@@ -1,4 +1,4 @@
-//! POSIX and stdio: the bytes that a call really moved.
+//! POSIX and stdio: the bytes that a call really moved, or asked the allocator for.
 
 use super::{Size, rule};
 
@@ -25,6 +25,11 @@ pub(super) fn size_of(function: &str) -> Option<Size> {
         "fgets" => {
             rule(|call, _| if call.result == 0 { Some(0) } else { call.string_length(call.result) })
         }
+        "malloc" | "valloc" | "pvalloc" => rule(|call, _| Some(call.word(1))),
+        "realloc" | "memalign" | "aligned_alloc" => rule(|call, _| Some(call.word(2))),
+        "posix_memalign" => rule(|call, _| Some(call.word(3))),
+        "calloc" => rule(|call, _| call.word(1).checked_mul(call.word(2))),
+        "reallocarray" => rule(|call, _| call.word(2).checked_mul(call.word(3))),
         _ => None,
     }
 }
