@@ -4,6 +4,7 @@
 
 mod analysis;
 pub mod annotate;
+pub mod charged;
 pub mod diff;
 mod error;
 pub mod export;

@@ -3,6 +3,7 @@
 //! The file is meant to be reviewed and merged: one fact a line, in the order of the names, with no
 //! times, paths or hosts. To stay small it lists only the costlier functions, and beside them the
 //! most that any other costs, so that a function that is not listed can still be shown to have grown.
+//! Lines have only their costs there, because their numbers change with every edit above them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::measurement::{Costs, Measurement, Spread, is_in_cycles};
+use super::measurement::{Charge, Costs, Measurement, Spread, is_in_cycles, summed_iterations};
 use crate::toml_file::{FileError, TomlFile};
 
 const VERSION: u32 = 1;
@@ -21,6 +22,8 @@ const VERSION: u32 = 1;
 const MOST_FUNCTIONS: usize = 100;
 /// ... and has at least one part in this many of the total.
 const SMALLEST_SHARE: u64 = 2000;
+/// Of the lines of one function that have such a share.
+pub(super) const MOST_LINES: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Baseline {
@@ -40,8 +43,21 @@ pub(super) struct Record {
     #[serde(default)]
     ranges: BTreeMap<String, [u64; 2]>,
     /// The most that a function that is not listed costs. Only these events have functions.
-    pub(super) unlisted: Costs,
-    pub(super) functions: BTreeMap<String, Costs>,
+    unlisted: Costs,
+    functions: BTreeMap<String, Costs>,
+    /// The first release has none.
+    #[serde(default)]
+    mine: Mine,
+}
+
+/// The user's functions, each with the library code that it calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Mine {
+    unlisted: Costs,
+    functions: BTreeMap<String, Costs>,
+    /// For each function and event, what the costliest lines cost, in falling order.
+    lines: BTreeMap<String, BTreeMap<String, Vec<u64>>>,
 }
 
 impl Baseline {
@@ -70,18 +86,7 @@ impl Baseline {
 impl Record {
     pub(super) fn of(measurement: &Measurement) -> Self {
         let totals = measurement.totals();
-        let events = &measurement.function_events;
-        let listed: BTreeSet<&str> = events
-            .iter()
-            .flat_map(|event| costliest(measurement, event, totals[event].mean))
-            .collect();
-        let costs = |cost_in: &dyn Fn(&str) -> u64| -> Costs {
-            events.iter().map(|event| (event.clone(), cost_in(event))).collect()
-        };
-        let most_unlisted = |event: &str| {
-            let rest = measurement.functions(event).filter(|(name, _)| !listed.contains(name));
-            rest.map(|(_, cost)| cost).max().unwrap_or(0)
-        };
+        let (functions, unlisted) = list(measurement, Charge::Own, &totals);
         Self {
             iterations: measurement.iterations,
             model: measurement.model.iter().map(|it| (it.key.clone(), it.value.clone())).collect(),
@@ -89,21 +94,49 @@ impl Record {
             ranges: (totals.iter().filter(|(_, it)| it.varies()))
                 .map(|(event, it)| (event.clone(), [it.least, it.greatest]))
                 .collect(),
-            unlisted: costs(&most_unlisted),
-            functions: (listed.iter())
-                .map(|&name| (name.to_owned(), costs(&|event| measurement.cost(name, event))))
-                .collect(),
+            unlisted,
+            functions,
+            mine: Mine::of(measurement, &totals),
         }
+    }
+
+    /// What a function cost, if it is listed, and the most that one can have cost that is not.
+    /// `None` if the event has no functions.
+    pub(super) fn cost(
+        &self,
+        charge: Charge,
+        function: &str,
+        event: &str,
+    ) -> Option<(Option<u64>, u64)> {
+        let (functions, unlisted) = match charge {
+            Charge::Own => (&self.functions, &self.unlisted),
+            Charge::Mine => (&self.mine.functions, &self.mine.unlisted),
+        };
+        let listed = functions.get(function).and_then(|costs| costs.get(event));
+        Some((listed.copied(), *unlisted.get(event)?))
+    }
+
+    /// What the costliest lines of one of the user's functions cost.
+    pub(super) fn lines(&self, function: &str, event: &str) -> &[u64] {
+        self.mine.lines.get(function).and_then(|it| it.get(event)).map_or(&[], Vec::as_slice)
     }
 
     /// What it would be for another number of iterations.
     pub(super) fn scaled_to(&self, iterations: Option<u64>) -> Self {
-        let mut scaled = Self { iterations, ..self.clone() };
-        let [from, to] = [self.iterations, iterations].map(|it| u128::from(it.unwrap_or(1).max(1)));
-        let functions = scaled.functions.values_mut().flat_map(Costs::values_mut);
-        let costs = scaled.totals.values_mut().chain(scaled.unlisted.values_mut()).chain(functions);
-        for cost in costs.chain(scaled.ranges.values_mut().flatten()) {
+        let scale = |event: &str, cost: &mut u64| {
+            let [from, to] =
+                [self.iterations, iterations].map(|it| u128::from(summed_iterations(event, it)));
             *cost = ((u128::from(*cost) * to + from / 2) / from).try_into().unwrap_or(u64::MAX);
+        };
+        let mut scaled = Self { iterations, ..self.clone() };
+        let Self { totals, ranges, unlisted, functions, mine, .. } = &mut scaled;
+        let functions = functions.values_mut().chain(mine.functions.values_mut());
+        let costs = [totals, unlisted, &mut mine.unlisted].into_iter().chain(functions);
+        costs.flatten().for_each(|(event, cost)| scale(event, cost));
+        let ranges = ranges.iter_mut().map(|(event, range)| (event, &mut range[..]));
+        let lines = mine.lines.values_mut().flatten().map(|(event, it)| (event, &mut it[..]));
+        for (event, costs) in ranges.chain(lines) {
+            costs.iter_mut().for_each(|cost| scale(event, cost));
         }
         scaled
     }
@@ -141,11 +174,51 @@ fn name_and_version(machine: &str) -> (Option<&str>, Option<&str>) {
     (words.next(), version)
 }
 
-fn costliest<'a>(measurement: &'a Measurement, event: &'a str, total: u64) -> Vec<&'a str> {
-    let smallest = (total / SMALLEST_SHARE).max(1);
-    let mut costly: Vec<_> = measurement.functions(event).filter(|it| it.1 >= smallest).collect();
-    costly.sort_by_key(|&(_, cost)| Reverse(cost));
-    costly.into_iter().take(MOST_FUNCTIONS).map(|(name, _)| name).collect()
+impl Mine {
+    fn of(measurement: &Measurement, totals: &BTreeMap<String, Spread>) -> Self {
+        let (functions, unlisted) = list(measurement, Charge::Mine, totals);
+        let of_event = |function: &str, event: &String| {
+            let lines = measurement.lines(function, event).into_iter();
+            let lines =
+                lines.filter(|(line, cost)| line.number != 0 && *cost >= smallest(totals[event]));
+            let costs: Vec<u64> = lines.take(MOST_LINES).map(|(_, cost)| cost).collect();
+            (!costs.is_empty()).then(|| (event.clone(), costs))
+        };
+        let lines = functions.keys().filter_map(|name| {
+            let lines = BTreeMap::from_iter(unlisted.keys().filter_map(|it| of_event(name, it)));
+            (!lines.is_empty()).then(|| (name.clone(), lines))
+        });
+        Self { lines: lines.collect(), unlisted, functions }
+    }
+}
+
+/// The costlier functions, and the most that any other costs.
+fn list(
+    measurement: &Measurement,
+    charge: Charge,
+    totals: &BTreeMap<String, Spread>,
+) -> (BTreeMap<String, Costs>, Costs) {
+    let events = &measurement.function_events;
+    let mut listed = BTreeSet::new();
+    for event in events {
+        let mut costly: Vec<_> = measurement.functions(charge, event).collect();
+        costly.retain(|&(_, cost)| cost >= smallest(totals[event]));
+        costly.sort_by_key(|&(_, cost)| Reverse(cost));
+        listed.extend(costly.into_iter().take(MOST_FUNCTIONS).map(|(name, _)| name));
+    }
+    let costs = |cost_in: &dyn Fn(&str) -> u64| -> Costs {
+        events.iter().map(|event| (event.clone(), cost_in(event))).collect()
+    };
+    let most_unlisted = |event: &str| {
+        let rest = measurement.functions(charge, event).filter(|(name, _)| !listed.contains(name));
+        rest.map(|(_, cost)| cost).max().unwrap_or(0)
+    };
+    let function = |&name: &&str| (name.into(), costs(&|it| measurement.cost(charge, name, it)));
+    (listed.iter().map(function).collect(), costs(&most_unlisted))
+}
+
+fn smallest(total: Spread) -> u64 {
+    (total.mean / SMALLEST_SHARE).max(1)
 }
 
 impl fmt::Display for Baseline {
@@ -164,6 +237,12 @@ impl fmt::Display for Baseline {
             }
             write_table(out, &bench, "functions", &record.functions, ToTomlValue::to_toml_value)?;
             write_table(out, &bench, "unlisted", &record.unlisted, u64::to_string)?;
+            let (mine, Mine { unlisted, functions, lines }) = (bench + ".mine", &record.mine);
+            if !unlisted.is_empty() {
+                write_table(out, &mine, "functions", functions, ToTomlValue::to_toml_value)?;
+                write_table(out, &mine, "lines", lines, ToTomlValue::to_toml_value)?;
+                write_table(out, &mine, "unlisted", unlisted, u64::to_string)?;
+            }
         }
         Ok(())
     }

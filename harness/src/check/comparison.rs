@@ -1,16 +1,11 @@
-//! Judges one event of one benchmark against its baseline, and finds who is responsible.
-
-use std::cmp::Reverse;
+//! Judges one event of one benchmark against its baseline.
 
 use emul_profile::diff::Change;
 
 use super::baseline::Record;
+use super::culprits::{Culprit, find_culprits};
 use super::limit::Limit;
-use super::measurement::{ELAPSED, Measurement, Spread, USUAL_EVENTS};
-
-const MOST_CULPRITS: usize = 8;
-/// A function is named if it has at least one part in this many of the largest function's rise.
-const SMALLEST_SHARE: u64 = 100;
+use super::measurement::{ELAPSED, Measurement, Spread, USUAL_EVENTS, summed_iterations};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Comparison {
@@ -21,7 +16,7 @@ pub(super) struct Comparison {
     pub(super) iterations: u64,
     pub(super) limit: Option<Limit>,
     pub(super) verdict: Verdict,
-    /// After a regression, the functions whose own cost rose most.
+    /// After a regression, the functions whose cost rose most, the user's first.
     pub(super) culprits: Vec<Culprit>,
 }
 
@@ -37,16 +32,6 @@ pub(super) enum Verdict {
     Regressed,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Culprit {
-    pub(super) function: String,
-    pub(super) cost: Change,
-    /// Whether the baseline has the old cost. If not, `cost.old` is the most that it can have been.
-    pub(super) was_listed: bool,
-    /// The function that calls it most often.
-    pub(super) caller: Option<String>,
-}
-
 impl Comparison {
     pub(super) fn new(
         (event, new): (String, Spread),
@@ -55,7 +40,7 @@ impl Comparison {
         measurement: &Measurement,
     ) -> Self {
         let old = record.and_then(|record| record.total(&event));
-        let iterations = measurement.iterations.unwrap_or(1);
+        let iterations = summed_iterations(&event, measurement.iterations);
         let judged = old.zip(limit).map(|(old, limit)| judge(old, new, limit.times(iterations)));
         let verdict = judged.unwrap_or(Verdict::Unjudged);
         let culprits = match (verdict, record) {
@@ -87,13 +72,6 @@ impl Comparison {
     }
 }
 
-impl Culprit {
-    /// The least that it can have risen by.
-    pub(super) fn rise(&self) -> u64 {
-        self.cost.new.saturating_sub(self.cost.old)
-    }
-}
-
 fn judge(old: Spread, new: Spread, limit: Limit) -> Verdict {
     if limit.forbids_total(new.mean) {
         Verdict::Regressed
@@ -106,26 +84,6 @@ fn judge(old: Spread, new: Spread, limit: Limit) -> Verdict {
     } else {
         Verdict::Within
     }
-}
-
-fn find_culprits(event: &str, record: &Record, measurement: &Measurement) -> Vec<Culprit> {
-    let Some(&most_unlisted) = record.unlisted.get(event) else { return Vec::new() };
-    let risen = measurement.functions(event).filter_map(|(function, new)| {
-        let listed = record.functions.get(function).and_then(|costs| costs.get(event));
-        let old = listed.copied().unwrap_or(most_unlisted);
-        (new > old).then(|| Culprit {
-            function: function.to_owned(),
-            cost: Change { old, new },
-            was_listed: listed.is_some() || most_unlisted == 0,
-            caller: measurement.callers.get(function).cloned(),
-        })
-    });
-    let mut culprits: Vec<_> = risen.collect();
-    culprits.sort_by_key(|culprit| Reverse(culprit.rise()));
-    culprits.truncate(MOST_CULPRITS);
-    let smallest = culprits.first().map_or(0, |largest| largest.rise() / SMALLEST_SHARE);
-    culprits.retain(|culprit| culprit.rise() >= smallest);
-    culprits
 }
 
 #[cfg(test)]

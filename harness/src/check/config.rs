@@ -10,7 +10,7 @@ use toml::{Spanned, Value};
 use toml_writer::ToTomlValue;
 
 use super::limit::Limit;
-use super::measurement::ELAPSED;
+use super::measurement::{ELAPSED, is_of_heap};
 use super::suite::{Case, Harness, Suite};
 use crate::toml_file::{FileError, TomlFile};
 
@@ -138,7 +138,10 @@ pub(super) fn read(file: &TomlFile, home: &Path) -> Result<Vec<Bench>, FileError
 
 impl RawConfig {
     fn complete(&self, raw: &RawBench, home: &Path) -> Bench {
-        let options = self.options.iter().chain(&raw.options).map(|option| option.0.clone());
+        let limits = self.limits_of(raw);
+        let heap = limits.keys().any(|event| is_of_heap(event)).then(|| "--heap=yes".to_owned());
+        let given = self.options.iter().chain(&raw.options).map(|option| option.0.clone());
+        let options = given.chain(heap);
         let variables = self.env.iter().chain(&raw.env);
         Bench {
             name: raw.name.get_ref().clone(),
@@ -149,7 +152,7 @@ impl RawConfig {
             environment: variables.map(|(name, value)| (name.clone(), value.0.clone())).collect(),
             passed_variables: [&self.pass_env[..], &raw.pass_env].concat(),
             options: options.chain(raw.region.iter().map(|it| format!("--region={it}"))).collect(),
-            limits: self.limits_of(raw),
+            limits,
             timeout: raw.timeout.or(self.timeout).map_or(DEFAULT_TIMEOUT, |it| it.0),
             seeds: raw.seeds.or(self.seeds).map_or(1, |it| it.0),
             suite: raw.suite.as_ref().map(|it| it.get_ref().0),

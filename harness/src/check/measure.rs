@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use emul_profile::{Detail, Header, Loaded, Note, NoteKind, Profile, Round};
+use emul_profile::{Detail, Header, Inputs, Loaded, Note, NoteKind, Round};
 use emul_report::threads::thread_profiles;
 
 use super::Trial;
 use super::config::Bench;
-use super::measurement::Measurement;
+use super::measurement::{ALLOCATIONS, Measurement, is_of_heap};
 use super::runner::{Failure, Runner};
 use super::suite::Case;
 use super::timed::refuse_if_timed;
@@ -58,7 +58,7 @@ pub(super) fn measure(
         let added = parts.and_then(|parts| match seed == 0 || parts.keys().eq(all.keys()) {
             true => parts.into_iter().try_for_each(|(label, part)| {
                 let measured = all.entry(label).or_insert_with(|| Measured::new(bench));
-                measured.add(part)
+                expect_whole_heap(bench, &part.loaded).and_then(|()| measured.add(part))
             }),
             false => Err("it names other parts than with seed 0".to_owned()),
         });
@@ -86,7 +86,7 @@ impl Measured {
                 "its timing could not be followed, so any set-up of its iterations is counted too".to_owned()
             }));
         }
-        self.measurement.add_profile(&loaded.profile);
+        self.measurement.add_profile(&loaded)?;
         // That of a case would be its whole program's.
         let elapsed =
             thread_profiles(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
@@ -106,26 +106,19 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn program(&self, bench: &Bench) -> Result<Parts, String> {
-        let whole = self.whole(bench)?;
+        let mut groups = self.grouped(bench, label_in)?;
         if self.seed == 0 {
-            refuse_if_timed(bench, &whole.profile, |bench| self.discarded(bench))?;
+            let whole: Vec<_> = groups.values().collect();
+            refuse_if_timed(bench, &whole, |bench| self.discarded(bench))?;
         }
-        let mut files: BTreeMap<Option<String>, Vec<PathBuf>> = BTreeMap::new();
-        for file in &whole.files {
-            let label = is_dump(file).then(|| header_of(file)).transpose()?.and_then(label_in);
-            files.entry(label).or_default().push(file.clone());
-        }
-        let groups = match files.keys().any(Option::is_some) {
-            true => files.into_iter().map(|(label, files)| Ok((label, load(&files)?))).collect(),
-            false => vec![Ok((None, whole))],
-        };
-        let mut parts = Parts::new();
-        for (label, loaded) in groups.into_iter().collect::<Result<Vec<_>, String>>()? {
+        groups.retain(|label, loaded| {
             let is_metadata = label.as_ref().is_some_and(|it| it.starts_with(LABEL_OF_METADATA));
-            if !is_metadata && instructions(&loaded) > 0 {
-                parts.insert(label, Part { loaded, round: None });
-            }
-        }
+            !is_metadata && loaded.total("Ir") > 0
+        });
+        let parts: Parts = groups
+            .into_iter()
+            .map(|(label, loaded)| (label, Part { loaded, round: None }))
+            .collect();
         match parts.is_empty() {
             true => Err("nothing was counted; check its `region` and `options`".to_owned()),
             false => Ok(parts),
@@ -140,7 +133,7 @@ impl Run<'_> {
     ) -> Result<Part, String> {
         let (loaded, round) = self.round(&case.select(bench, iterations.unwrap_or(1)))?;
         if iterations.is_none() {
-            let enough = enough_iterations(round, instructions(&loaded));
+            let enough = enough_iterations(round, loaded.total("Ir"));
             if *iterations.insert(enough.max(round.iterations)) > round.iterations {
                 return self.case(bench, case, iterations);
             }
@@ -149,22 +142,16 @@ impl Run<'_> {
     }
 
     fn round(&self, bench: &Bench) -> Result<(Loaded, Round), String> {
-        let whole = self.whole(bench)?;
-        let mut rounds = Vec::new();
-        for file in &whole.files {
-            let header = match whole.files.len() {
-                1 => whole.profile.header.clone(),
-                _ => header_of(file)?,
-            };
-            rounds.extend(Round::of(&header).map(|round| (file.clone(), round)));
-        }
-        match &rounds[..] {
-            [(file, Ok(round))] if whole.files.len() > 1 => {
-                Ok((load(std::slice::from_ref(file))?, *round))
-            }
-            [(_, Ok(round))] => Ok((whole, *round)),
-            [(_, Err(flaw))] => Err(format!("it cannot be measured: {flaw}")),
-            [] => {
+        // A process that ran a round is a group of its own.
+        let groups = self.grouped(bench, |header| Round::of(&header).map(|_| header.pid))?;
+        let rounds = groups.into_iter().filter(|(process, _)| process.is_some());
+        let mut rounds: Vec<_> = rounds
+            .filter_map(|(_, loaded)| Some((Round::of(&loaded.profile.header)?, loaded)))
+            .collect();
+        match (rounds.pop(), rounds.is_empty()) {
+            (Some((Ok(round), loaded)), true) => Ok((loaded, round)),
+            (Some((Err(flaw), _)), true) => Err(format!("it cannot be measured: {flaw}")),
+            (None, _) => {
                 Err("its harness's timing loop never ran. If the case is not skipped, build the \
                        suite with its symbols; if it has them, emul does not know this version"
                     .to_owned())
@@ -176,16 +163,43 @@ impl Run<'_> {
     }
 
     /// A run whose files are not kept.
-    fn discarded(&self, bench: &Bench) -> Result<Profile, String> {
+    fn discarded(&self, bench: &Bench) -> Result<Loaded, String> {
         let folder = tempfile::tempdir_in(self.folder).map_err(|error| error.to_string())?;
-        Ok(Run { folder: folder.path(), ..*self }.whole(bench)?.profile)
+        let whole = Run { folder: folder.path(), ..*self }.grouped(bench, |_| ())?;
+        whole.into_values().next().ok_or_else(|| "it left no profile".to_owned())
     }
 
-    fn whole(&self, bench: &Bench) -> Result<Loaded, String> {
-        let loaded = load(&self.runner.profile(bench, self.seed, self.folder)?)?;
-        let lost = loaded.lost().next().map(ToString::to_string);
-        lost.map_or(Ok(loaded), |gap| Err(format!("some of its costs were lost. {gap}")))
+    /// Runs it, and sums the files whose headers have the same key. Each is read once.
+    fn grouped<Key: Ord>(
+        &self,
+        bench: &Bench,
+        key: impl Fn(Header) -> Key,
+    ) -> Result<BTreeMap<Key, Loaded>, String> {
+        let mut inputs = Inputs::named(&self.runner.profile(bench, self.seed, self.folder)?);
+        let mut files: BTreeMap<Key, Vec<PathBuf>> = BTreeMap::new();
+        for file in &inputs.files {
+            let header = Inputs::header(file).map_err(|error| error.to_string())?;
+            files.entry(key(header)).or_default().push(file.clone());
+        }
+        let mut groups = BTreeMap::new();
+        for (key, files) in files {
+            let loaded = inputs.load(&files, Detail::Lines, true);
+            groups.insert(key, loaded.map_err(|error| error.to_string())?);
+        }
+        let lost = inputs.gaps().into_iter().find(|gap| gap.loses_costs());
+        lost.map_or(Ok(groups), |gap| Err(format!("some of its costs were lost. {gap}")))
     }
+}
+
+/// A limit on the heap would pass by accident where allocations go unseen. Their number is known
+/// even where their bytes are not.
+fn expect_whole_heap(bench: &Bench, loaded: &Loaded) -> Result<(), String> {
+    let is_known = |event: &str| event == ALLOCATIONS && loaded.total(event) > 0;
+    let limited = bench.required_events().find(|event| is_of_heap(event) && !is_known(event));
+    let flaw = loaded.profile.notes.iter().find(|note| note.kind == NoteKind::Heap);
+    limited.zip(flaw).map_or(Ok(()), |(event, flaw)| {
+        Err(format!("its limit on `{event}` cannot be checked: {}", flaw.text))
+    })
 }
 
 /// A power of two, which every harness can be made to run.
@@ -195,25 +209,7 @@ fn enough_iterations(round: Round, timed: u64) -> u64 {
     1 << most.max(1).ilog2()
 }
 
-fn load(files: &[PathBuf]) -> Result<Loaded, String> {
-    emul_profile::load(files, Detail::Lines, true).map_err(|error| error.to_string())
-}
-
-fn header_of(file: &Path) -> Result<Header, String> {
-    let loaded = emul_profile::load(&[file], Detail::Lines, false);
-    loaded.map(|loaded| loaded.profile.header).map_err(|error| error.to_string())
-}
-
-/// A part's number follows that of the process.
-fn is_dump(file: &Path) -> bool {
-    file.file_name().is_some_and(|name| name.to_string_lossy().matches('.').count() > 2)
-}
-
 fn label_in(header: Header) -> Option<String> {
     let trigger = header.descriptions.into_iter().find(|it| it.key == "Trigger")?;
     trigger.value.strip_prefix("Client Request: ").map(str::to_owned)
-}
-
-fn instructions(loaded: &Loaded) -> u64 {
-    loaded.profile.events.column("Ir").map_or(0, |column| loaded.profile.totals()[column])
 }

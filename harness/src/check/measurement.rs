@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use emul_profile::diff::Summary;
-use emul_profile::{Description, Profile, stable_name};
+use emul_profile::{Description, Loaded, Profile, stable_name};
+use emul_report::charged::{ChargedLine, to_my_lines};
 
 /// Their functions are always recorded, so that a limit on one can be added later.
 pub(super) const USUAL_EVENTS: [&str; 2] = ["Cy", "Ir"];
@@ -15,6 +16,36 @@ pub(super) const ELAPSED: &str = "elapsed";
 
 pub(super) fn is_in_cycles(event: &str) -> bool {
     event.starts_with("Cy") || event == ELAPSED
+}
+
+pub(super) const ALLOCATIONS: &str = "allocations";
+const PEAK_HEAP: &str = "peak_heap";
+
+/// Whether it takes `--heap` to count.
+pub(super) fn is_of_heap(event: &str) -> bool {
+    [ALLOCATIONS, "allocated_bytes", PEAK_HEAP, "unfreed_bytes", "temporaries", "lifetimes"]
+        .contains(&event)
+}
+
+/// How many iterations a case's total is the sum of. Its peak is no sum.
+pub(super) fn summed_iterations(event: &str, iterations: Option<u64>) -> u64 {
+    iterations.filter(|_| event != PEAK_HEAP).unwrap_or(1).max(1)
+}
+
+/// Whom a cost is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Charge {
+    /// The function that ran.
+    Own,
+    /// The user's function, which pays for the library code that it calls.
+    Mine,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SourceLine {
+    pub(super) file: Option<String>,
+    /// 0 if it is not known.
+    pub(super) number: u32,
 }
 
 /// An amount for each event, by its name.
@@ -45,8 +76,10 @@ pub(super) struct Measurement {
     samples: BTreeMap<String, Vec<u64>>,
     /// The events that `functions` has costs for.
     pub(super) function_events: BTreeSet<String>,
-    /// Each function's own costs, summed over the runs.
-    functions: BTreeMap<String, Costs>,
+    /// By [`Charge`], each function's costs, summed over the runs.
+    functions: [BTreeMap<String, Costs>; 2],
+    /// The same for the lines of each of the user's functions.
+    lines: BTreeMap<String, BTreeMap<SourceLine, Costs>>,
     /// Who calls each function most often.
     pub(super) callers: BTreeMap<String, String>,
     /// For a case of a suite, how many iterations all costs here are the sum of.
@@ -60,11 +93,26 @@ impl Measurement {
         Self { function_events, ..Self::default() }
     }
 
-    pub(super) fn add_profile(&mut self, profile: &Profile) {
+    pub(super) fn add_profile(&mut self, loaded: &Loaded) -> Result<(), String> {
         if self.runs == 0 {
-            self.callers = main_callers(profile);
+            self.callers = main_callers(&loaded.profile);
         }
-        self.add(Summary::of(profile));
+        self.add(Summary::of(&loaded.profile));
+        let events: Vec<String> = self.function_events.iter().cloned().collect();
+        let lines = to_my_lines(loaded, &events).map_err(|error| error.to_string())?;
+        lines.into_iter().for_each(|line| self.add_line(line));
+        Ok(())
+    }
+
+    /// Its costs are in the order of `function_events`.
+    pub(super) fn add_line(&mut self, ChargedLine { function, file, line, costs }: ChargedLine) {
+        let lines = self.lines.entry(function.clone()).or_default();
+        let of_line = lines.entry(SourceLine { file, number: line }).or_default();
+        for sums in [of_line, self.functions[Charge::Mine as usize].entry(function).or_default()] {
+            for (event, &cost) in self.function_events.iter().zip(&costs).filter(|it| *it.1 > 0) {
+                *sums.entry(event.clone()).or_default() += cost;
+            }
+        }
     }
 
     pub(super) fn add(&mut self, run: Summary) {
@@ -77,7 +125,7 @@ impl Measurement {
             }
         }
         for (name, costs) in run.functions {
-            let sums = self.functions.entry(name).or_default();
+            let sums = self.functions[Charge::Own as usize].entry(name).or_default();
             for (event, cost) in run.events.iter().zip(costs.exclusive) {
                 if cost > 0 && self.function_events.contains(event) {
                     *sums.entry(event.clone()).or_default() += cost;
@@ -99,16 +147,34 @@ impl Measurement {
         self.samples.iter().map(|(event, samples)| (event.clone(), spread(samples))).collect()
     }
 
-    /// Each function's mean own cost in one event, by name.
-    pub(super) fn functions(&self, event: &str) -> impl Iterator<Item = (&str, u64)> {
-        self.functions.keys().map(move |name| (name.as_str(), self.cost(name, event)))
+    /// Each function's mean cost in one event, by name.
+    pub(super) fn functions(
+        &self,
+        charge: Charge,
+        event: &str,
+    ) -> impl Iterator<Item = (&str, u64)> {
+        let functions = self.functions[charge as usize].iter();
+        functions.map(move |(name, costs)| (name.as_str(), self.mean_in(costs, event)))
     }
 
-    pub(super) fn cost(&self, function: &str, event: &str) -> u64 {
-        self.functions
-            .get(function)
-            .and_then(|costs| costs.get(event))
-            .map_or(0, |&it| self.mean(it))
+    pub(super) fn cost(&self, charge: Charge, function: &str, event: &str) -> u64 {
+        self.functions[charge as usize].get(function).map_or(0, |costs| self.mean_in(costs, event))
+    }
+
+    pub(super) fn is_mine(&self, function: &str) -> bool {
+        self.lines.contains_key(function)
+    }
+
+    /// The lines of a function of the user's with their mean costs, the costliest first.
+    pub(super) fn lines(&self, function: &str, event: &str) -> Vec<(&SourceLine, u64)> {
+        let lines = self.lines.get(function).into_iter().flatten();
+        let mut lines: Vec<_> = lines.map(|(line, it)| (line, self.mean_in(it, event))).collect();
+        lines.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
+        lines
+    }
+
+    fn mean_in(&self, costs: &Costs, event: &str) -> u64 {
+        costs.get(event).map_or(0, |&sum| self.mean(sum))
     }
 
     fn mean(&self, sum: u64) -> u64 {

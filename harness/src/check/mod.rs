@@ -3,6 +3,7 @@
 mod baseline;
 mod comparison;
 mod config;
+mod culprits;
 mod formats;
 mod limit;
 mod measure;

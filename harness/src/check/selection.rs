@@ -23,22 +23,24 @@ impl<'a> Selection<'a> {
 
     /// Those of the configuration that have to run.
     pub(super) fn benches(&self) -> Vec<&'a Bench> {
-        self.benches.iter().filter(|bench| self.may_hold_wanted(&bench.name)).collect()
+        let is_needed = |bench: &&Bench| {
+            self.names.is_empty() || self.names.iter().any(|given| self.overlap(given, &bench.name))
+        };
+        self.benches.iter().filter(is_needed).collect()
     }
 
     pub(super) fn wants(&self, name: &str) -> bool {
         self.names.is_empty() || self.names.iter().any(|given| self.is_within(name, given))
     }
 
-    pub(super) fn may_hold_wanted(&self, name: &str) -> bool {
-        self.wants(name) || self.names.iter().any(|given| self.is_within(given, name))
+    /// Whether one is the other, or a group that holds it.
+    fn overlap(&self, first: &str, second: &str) -> bool {
+        self.is_within(first, second) || self.is_within(second, first)
     }
 
     /// Refuses a name that is none of those that were found, nor a group of them.
     pub(super) fn expect_among(&self, found: &[&str]) -> Result<(), Error> {
-        let is_found = |given: &&String| {
-            found.iter().any(|name| self.is_within(name, given) || self.is_within(given, name))
-        };
+        let is_found = |given: &&String| found.iter().any(|name| self.overlap(name, given));
         match self.names.iter().find(|given| !is_found(given)) {
             Some(given) => Err(unknown(given, found.iter().copied())),
             None => Ok(()),

@@ -4,7 +4,7 @@
 //! The test is to run it again with a faster clock, and see whether it then executes less.
 
 use emul_profile::diff::Summary;
-use emul_profile::{NoteKind, Profile};
+use emul_profile::{Loaded, NoteKind};
 
 use super::config::Bench;
 
@@ -12,31 +12,35 @@ use super::config::Bench;
 const SPEED_UP: u64 = 4;
 /// A fall of one part in this many is more than threads that interleave differently explain.
 const TOLERANCE: u64 = 50;
-/// These need cycles, which the test does without.
-const OPTIONS_LEFT_OUT: [&str; 3] = ["--cores", "--data", "--timeline"];
+/// The test does without cycles, which most of these need.
+const OPTIONS_LEFT_OUT: [&str; 4] = ["--cores", "--data", "--heap", "--timeline"];
 
-/// `measured` is the benchmark's profile, and `run` gives another.
+/// `measured` are the parts of the benchmark's run, and `run` gives the whole of another.
 pub(super) fn refuse_if_timed(
     bench: &Bench,
-    measured: &Profile,
-    run: impl Fn(&Bench) -> Result<Profile, String>,
+    measured: &[&Loaded],
+    run: impl Fn(&Bench) -> Result<Loaded, String>,
 ) -> Result<(), String> {
-    if measured.notes.iter().all(|note| note.kind != NoteKind::ClockUse) {
+    if measured.iter().flat_map(|it| &it.profile.notes).all(|it| it.kind != NoteKind::ClockUse) {
         return Ok(());
     }
-    let measured = Summary::of(measured);
+    let [cycles, instructions] =
+        ["Cy", "Ir"].map(|event| measured.iter().map(|part| part.total(event)).sum::<u64>());
     // Without cycles, time passes with instructions.
-    let speed = SPEED_UP * total(&measured, "Cy").div_ceil(total(&measured, "Ir").max(1)).max(1);
+    let speed = SPEED_UP * cycles.div_ceil(instructions.max(1)).max(1);
     // One that fails when it is hurried has a timeout, which says nothing about its work.
-    let at_speed = |speed| run(&with_clock_speed(bench, speed)).map(|it| Summary::of(&it)).ok();
-    let Some(hurried) = at_speed(speed).filter(|it| does_less(it, &measured)) else {
+    let at_speed = |speed| run(&with_clock_speed(bench, speed)).ok();
+    let Some(hurried) = at_speed(speed).filter(|it| does_less(it, instructions)) else {
         return Ok(());
     };
     // The options that the test changes could be the cause too.
-    let Some(usual) = at_speed(1).filter(|usual| does_less(&hurried, usual)) else { return Ok(()) };
-    let fall = |name: &&String| own(&usual, name).saturating_sub(own(&hurried, name));
+    let Some(usual) = at_speed(1).filter(|usual| does_less(&hurried, usual.total("Ir"))) else {
+        return Ok(());
+    };
+    let [usual, hurried] = [usual, hurried].map(|it| Summary::of(&it.profile));
+    let fall = |name: &&String| usual.own(name, "Ir").saturating_sub(hurried.own(name, "Ir"));
     let function = usual.functions.keys().max_by_key(fall).map_or("", String::as_str);
-    let percent = 100 - 100 * total(&hurried, "Ir") / total(&usual, "Ir");
+    let percent = 100 - 100 * hurried.total("Ir") / usual.total("Ir");
     Err(format!(
         "its work follows the clock, which would hide a regression: with a faster clock it executes \
          {percent}% less, most of all in `{function}`. Give it a fixed amount of work, leave that \
@@ -52,16 +56,6 @@ fn with_clock_speed(bench: &Bench, speed: u64) -> Bench {
     bench
 }
 
-fn does_less(run: &Summary, than: &Summary) -> bool {
-    let [run, than] = [run, than].map(|it| total(it, "Ir"));
-    run < than - than / TOLERANCE
-}
-
-fn total(run: &Summary, event: &str) -> u64 {
-    run.events.iter().position(|it| it == event).map_or(0, |column| run.totals[column])
-}
-
-fn own(run: &Summary, function: &str) -> u64 {
-    let column = run.events.iter().position(|it| it == "Ir");
-    run.functions.get(function).zip(column).map_or(0, |(costs, column)| costs.exclusive[column])
+fn does_less(run: &Loaded, than: u64) -> bool {
+    run.total("Ir") < than - than / TOLERANCE
 }

@@ -68,6 +68,17 @@ impl Summary {
         }
     }
 
+    /// 0 for an event that it lacks.
+    pub fn total(&self, event: &str) -> u64 {
+        self.column(event).map_or(0, |column| self.totals[column])
+    }
+
+    /// A function's own cost; 0 for a function or an event that it lacks.
+    pub fn own(&self, function: &str, event: &str) -> u64 {
+        let found = self.functions.get(function).zip(self.column(event));
+        found.map_or(0, |(costs, column)| costs.exclusive[column])
+    }
+
     fn column(&self, event: &str) -> Option<usize> {
         self.events.iter().position(|name| name == event)
     }

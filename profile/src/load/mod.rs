@@ -72,6 +72,11 @@ impl Loaded {
         self
     }
 
+    /// 0 for an event that has no column.
+    pub fn total(&self, event: &str) -> u64 {
+        self.profile.events.column(event).map_or(0, |column| self.totals()[column])
+    }
+
     /// The gaps that make the sum less than what ran.
     pub fn lost(&self) -> impl Iterator<Item = &Gap> {
         self.gaps.iter().filter(|gap| gap.loses_costs())
@@ -163,6 +168,19 @@ impl Inputs {
         self.coverage = std::mem::take(&mut loader.coverage);
         self.parts += loader.parts;
         loader.finish(files.to_vec())
+    }
+
+    /// The header of one of [`Self::files`], which is quick to read.
+    pub fn header(path: &Path) -> Result<Header, LoadError> {
+        let reader =
+            open(path).map_err(ReadError::Whole).and_then(|it| Reader::new(it, Detail::Lines));
+        let header = reader.and_then(|reader| reader.into_header().map_err(ReadError::Whole));
+        header.map_err(|cause| LoadError::Read { path: path.to_owned(), cause })
+    }
+
+    /// What is missing from all that has been loaded.
+    pub fn gaps(&self) -> Vec<Gap> {
+        self.coverage.gaps()
     }
 
     pub fn runs(&self) -> usize {

@@ -33,6 +33,10 @@ impl Preamble {
         }
     }
 
+    pub(super) fn header(&self) -> &Header {
+        &self.header
+    }
+
     pub(super) fn has_events(&self) -> bool {
         !self.event_names.is_empty()
     }

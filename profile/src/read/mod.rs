@@ -11,7 +11,7 @@ mod parser;
 
 use std::io::{self, Read};
 
-use crate::{Checksum, FlatProfile};
+use crate::{Checksum, FlatProfile, Header};
 use lines::Lines;
 use parser::Parser;
 
@@ -109,6 +109,16 @@ impl<'a> Reader<'a> {
                 _ => ReadError::AtLine { line, problem },
             }
         })
+    }
+
+    /// That of the first part, without reading its costs.
+    pub fn into_header(mut self) -> Result<Header, Problem> {
+        let is_of_header =
+            |line: &&[u8]| !parser::is_of_a_body(line) && !parser::gives_a_name(line);
+        while let Some(line) = self.lines.next()?.filter(is_of_header) {
+            self.parser.line(line)?;
+        }
+        Ok(self.parser.header().clone())
     }
 
     /// Of the text read so far.

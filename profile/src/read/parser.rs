@@ -3,7 +3,7 @@
 use super::body::{Body, Dictionary};
 use super::header::Preamble;
 use super::{Detail, Problem, excerpt};
-use crate::{FlatProfile, Format};
+use crate::{FlatProfile, Format, Header};
 
 pub(super) struct Parser {
     detail: Detail,
@@ -31,6 +31,11 @@ pub(super) fn is_of_a_body(line: &[u8]) -> bool {
         || line.iter().any(u8::is_ascii_digit) && line.iter().all(is_of_a_number)
 }
 
+/// As `ob=` and `fl=` do.
+pub(super) fn gives_a_name(line: &[u8]) -> bool {
+    line.iter().find(|byte| !byte.is_ascii_alphabetic()) == Some(&b'=')
+}
+
 impl Parser {
     pub(super) fn new(detail: Detail) -> Self {
         Parser {
@@ -53,6 +58,11 @@ impl Parser {
         ]
         .into_iter()
         .filter_map(|(applies, remark)| applies.then_some(remark))
+    }
+
+    /// What the header lines have said, up to the next line of a body.
+    pub(super) fn header(&self) -> &Header {
+        self.preamble.header()
     }
 
     /// For a line that made no sense. A part that need not state totals can end anywhere.

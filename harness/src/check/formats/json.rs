@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::check::comparison::{Comparison, Culprit, Verdict};
-use crate::check::measurement::Spread;
+use crate::check::comparison::{Comparison, Verdict};
+use crate::check::culprits::Culprit;
+use crate::check::measurement::{Charge, Spread};
 use crate::check::outcome::{BenchOutcome, Outcome, Status};
 
 const VERSION: u32 = 1;
@@ -58,6 +59,9 @@ fn culprit(comparison: &Comparison, culprit: &Culprit) -> Value {
         "old": amount(comparison, culprit.cost.old),
         "old_is_upper_bound": !culprit.was_listed,
         "new": amount(comparison, culprit.cost.new),
+        "includes_libraries": culprit.charge == Charge::Mine,
+        "file": culprit.line.file,
+        "line": (culprit.line.number != 0).then_some(culprit.line.number),
         "caller": culprit.caller,
     })
 }

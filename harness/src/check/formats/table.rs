@@ -56,9 +56,9 @@ pub(super) fn details(bench: &BenchOutcome, terminal: Terminal) -> String {
 }
 
 fn culprits(comparison: &Comparison) -> TextTable {
-    let [rise, old, new, function, caller] = CULPRIT_TITLES;
+    let [rise, old, new, function, line, caller] = CULPRIT_TITLES;
     let mut columns = Vec::from([rise, old, new].map(Column::number));
-    columns.extend([function, caller].map(Column::function));
+    columns.extend([Column::function(function), Column::label(line), Column::function(caller)]);
     let mut table = TextTable::new(columns);
     wording::culprits(comparison).for_each(|cells| table.push(cells.map(Cell::from).into()));
     table

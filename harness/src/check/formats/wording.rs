@@ -3,12 +3,13 @@
 use emul_report::text::{grouped, signed_percent};
 
 use crate::check::comparison::{Comparison, Verdict};
-use crate::check::measurement::{ELAPSED, Spread};
+use crate::check::measurement::{Charge, ELAPSED, SourceLine, Spread};
 use crate::check::outcome::{BenchOutcome, Outcome, Status};
 
 pub(super) const TOTALS_TITLES: [&str; 8] =
     ["Benchmark", "Event", "Baseline", "Now", "Change", "Range", "Limit", "Result"];
-pub(super) const CULPRIT_TITLES: [&str; 5] = ["Rise", "Baseline", "Now", "Function", "Called from"];
+pub(super) const CULPRIT_TITLES: [&str; 6] =
+    ["Rise", "Baseline", "Now", "Function", "Line", "Called from"];
 
 /// A line of the table of totals.
 pub(super) struct Row {
@@ -94,17 +95,28 @@ pub(super) fn regression(comparison: &Comparison) -> String {
     }
 }
 
-pub(super) fn culprits(comparison: &Comparison) -> impl Iterator<Item = [String; 5]> {
-    comparison.culprits.iter().map(|culprit| {
+pub(super) fn culprits(comparison: &Comparison) -> impl Iterator<Item = [String; 6]> {
+    let has_mine = comparison.culprits.iter().any(|it| it.charge == Charge::Mine);
+    comparison.culprits.iter().map(move |culprit| {
         let (at_least, at_most) = if culprit.was_listed { ("", "") } else { (">= ", "<= ") };
         [
             format!("{at_least}+{}", amount(comparison, culprit.rise())),
             format!("{at_most}{}", amount(comparison, culprit.cost.old)),
             amount(comparison, culprit.cost.new),
             culprit.function.clone(),
+            match culprit.charge {
+                Charge::Own if has_mine => "(library)".to_owned(),
+                _ => position(&culprit.line),
+            },
             culprit.caller.clone().unwrap_or_default(),
         ]
     })
+}
+
+/// `main.c:12`, or as much of that as is known.
+fn position(line: &SourceLine) -> String {
+    let file = line.file.as_deref().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
+    if line.number == 0 { file.to_owned() } else { format!("{file}:{}", line.number) }
 }
 
 /// The last word.

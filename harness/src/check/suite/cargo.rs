@@ -8,6 +8,8 @@ use super::{Harness, build_tool, cannot, output_of};
 use crate::check::config::Bench;
 use crate::check::runner::Failure;
 
+const DEBUG_INFO: &str = "CARGO_PROFILE_BENCH_DEBUG";
+
 /// One of Cargo's messages, if it is about an executable.
 #[derive(Deserialize)]
 struct Artifact {
@@ -34,7 +36,10 @@ pub(super) fn build(bench: &Bench) -> Result<Vec<(Harness, Bench)>, Failure> {
     let [for_cargo, for_harness] = [(); 2].map(|()| halves.next().unwrap_or_default());
     let mut cargo = build_tool(bench);
     cargo.args(for_cargo).args(["--no-run", "--message-format=json-render-diagnostics"]);
-    // The harness's loop and the culprits are found by their symbols.
+    // The harness's loop is found by its symbols, and a culprit's line by debug information.
+    if std::env::var_os(DEBUG_INFO).is_none() {
+        cargo.env(DEBUG_INFO, "limited");
+    }
     let messages = output_of(cargo.env("CARGO_PROFILE_BENCH_STRIP", "false"))?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
 

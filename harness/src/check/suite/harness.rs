@@ -99,6 +99,8 @@ impl Harness {
                 let options =
                     ["-p", PYTEST_PLUGIN, "-p", "no:cacheprovider", "--benchmark-disable"];
                 program.arguments.extend(words(&options));
+                // First, so that the user's overrides it.
+                program.options.insert(0, "--jit-names=yes".to_owned());
             }
             Self::Divan | Self::Go | Self::Google => {}
         }
