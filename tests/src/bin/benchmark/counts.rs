@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use emul_tests::{ProfileText, Scratch};
+use emul_tests::{ProfileText, Scratch, valgrind_link_to};
 
 use crate::Profilers;
 use crate::measure::{Launcher, measure};
@@ -22,7 +22,7 @@ pub(crate) fn compare(profilers: &Profilers, workloads: &[Workload], extra: &[St
     let mut passed = true;
     for workload in workloads {
         println!("\n### Counts of {}\n", workload.name);
-        let profiles = profile(&profilers.emul_as_valgrind, extra, workload)
+        let profiles = profile(&valgrind_link_to(&profilers.emul), extra, workload)
             .and_then(|emul| Ok((emul, profile(&profilers.valgrind, &[], workload)?)));
         match profiles {
             Ok((emul, valgrind)) => {

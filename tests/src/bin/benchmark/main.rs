@@ -3,7 +3,9 @@
 mod counts;
 mod measure;
 mod modes;
+mod pairs;
 mod programs;
+mod readers;
 mod speed;
 
 use std::path::PathBuf;
@@ -11,11 +13,15 @@ use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use emul_tests::{Run, emul_built_in, find_program, valgrind_link_to};
+use emul_tests::{Run, emul_built_in, find_program};
 
 use modes::MODES;
 use programs::{PROGRAMS, Workload};
 
+/// What can be asked for beside the [`MODES`].
+const SHORT: &str = "short";
+const CALLS: &str = "calls";
+const READERS: &str = "readers";
 const COUNTS: &str = "counts";
 
 /// Times native runs, Valgrind and emul side by side, and prints Markdown tables.
@@ -23,9 +29,10 @@ const COUNTS: &str = "counts";
 /// Valgrind is $VALGRIND or the one on PATH. emul is $EMUL or a release build of the checkout.
 #[derive(Parser)]
 struct Options {
-    /// What to time [default: all]. `counts` compares counts with Valgrind's instead
+    /// What to time [default: all but `counts`, which compares counts with Valgrind's]. `short`,
+    /// `calls` and `readers` time short runs, --calls and the subcommands, on programs of their own
     #[arg(short, long, value_delimiter = ',', value_parser = PossibleValuesParser::new(
-        MODES.iter().map(|mode| mode.name).chain([COUNTS])
+        MODES.iter().map(|mode| mode.name).chain([SHORT, CALLS, READERS, COUNTS])
     ))]
     modes: Vec<String>,
 
@@ -43,6 +50,10 @@ struct Options {
     #[arg(long)]
     reuse_valgrind: bool,
 
+    /// Time another emul too, such as the last release
+    #[arg(long, value_name = "PATH")]
+    against: Option<PathBuf>,
+
     /// More options for emul
     #[arg(last = true)]
     emul_options: Vec<String>,
@@ -52,7 +63,7 @@ struct Options {
 struct Profilers {
     valgrind: PathBuf,
     emul: PathBuf,
-    emul_as_valgrind: PathBuf,
+    other: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -62,19 +73,25 @@ fn main() -> ExitCode {
         eprintln!("benchmark: {name} is missing; install valgrind or set VALGRIND");
         return ExitCode::FAILURE;
     };
-    let emul = emul_built_in("release");
-    let profilers = Profilers { valgrind, emul_as_valgrind: valgrind_link_to(&emul), emul };
+    let Ok(other) = options.against.as_ref().map(std::fs::canonicalize).transpose() else {
+        eprintln!("benchmark: --against names no file");
+        return ExitCode::FAILURE;
+    };
+    let profilers = Profilers { valgrind, emul: emul_built_in("release"), other };
     describe(&profilers);
 
     let chosen = |list: &[String], name| list.is_empty() || list.iter().any(|other| other == name);
-    let programs = PROGRAMS.iter().filter(|program| chosen(&options.programs, program.name));
-    let workloads: Vec<Workload> = programs.filter_map(|program| program.prepare()).collect();
     let modes: Vec<_> = MODES.iter().filter(|mode| chosen(&options.modes, mode.name)).collect();
+    let counts = options.modes.iter().any(|mode| mode == COUNTS);
+    let programs = PROGRAMS.iter().filter(|program| chosen(&options.programs, program.name));
+    let programs = programs.filter(|_| counts || !modes.is_empty());
+    let workloads: Vec<Workload> = programs.filter_map(|program| program.prepare()).collect();
 
     let mut passed = speed::compare(&profilers, &workloads, &modes, &options);
-    if options.modes.iter().any(|mode| mode == COUNTS) {
-        passed &= counts::compare(&profilers, &workloads, &options.emul_options);
-    }
+    passed &= !chosen(&options.modes, SHORT) || pairs::short_runs(&profilers, &options);
+    passed &= !chosen(&options.modes, CALLS) || pairs::measured_calls(&profilers, &options);
+    passed &= !chosen(&options.modes, READERS) || readers::time(&profilers);
+    passed &= !counts || counts::compare(&profilers, &workloads, &options.emul_options);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

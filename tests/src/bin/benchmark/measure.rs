@@ -8,11 +8,20 @@ use std::path::Path;
 use emul_tests::Scratch;
 use wait4::Wait4;
 
-use crate::programs::Workload;
+use crate::Options;
+use crate::programs::{Length, Workload};
 
 /// The same for every run, since the environment moves the stack and seeds hash tables.
-const ENVIRONMENT: [(&str, &str); 4] =
-    [("PATH", "/usr/bin:/bin"), ("LC_ALL", "C"), ("PYTHONHASHSEED", "0"), ("PERL_HASH_SEED", "0")];
+const ENVIRONMENT: [(&str, &str); 5] = [
+    ("PATH", "/usr/bin:/bin"),
+    ("LC_ALL", "C"),
+    ("PYTHONHASHSEED", "0"),
+    ("PERL_HASH_SEED", "0"),
+    ("OPENBLAS_NUM_THREADS", "1"),
+];
+
+/// A run of a few milliseconds is too noisy to be taken once.
+const START_UP_RUNS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Measurement {
@@ -22,9 +31,22 @@ pub(crate) struct Measurement {
 }
 
 /// What goes before the workload's command line.
+#[derive(Clone)]
 pub(crate) struct Launcher<'a> {
     pub(crate) profiler: &'a Path,
     pub(crate) options: Vec<&'a str>,
+}
+
+/// The fastest of as many runs as were asked for, each in a new folder.
+pub(crate) fn fastest(
+    launcher: Option<&Launcher>,
+    workload: &Workload,
+    options: &Options,
+) -> Result<Measurement, String> {
+    let runs = options.runs.max(if workload.length == Length::StartUp { START_UP_RUNS } else { 1 });
+    let all = (0..runs).map(|_| measure(&Scratch::new(), launcher, workload));
+    let all = all.collect::<Result<Vec<_>, _>>()?.into_iter();
+    Ok(all.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).expect("there is at least one run"))
 }
 
 /// Runs `workload` in `dir`, natively without a launcher. An error ends with its last message.

@@ -18,14 +18,18 @@ pub(crate) enum Length {
     Short,
     /// Nothing but starting and ending, which is averaged apart.
     StartUp,
+    /// One thing over and over, on which a profiler could be unusually slow. It is in no mean.
+    Narrow,
 }
 
 pub(crate) struct Program {
     pub(crate) name: &'static str,
     length: Length,
-    /// Gives the command line, or else what to install.
-    command: fn() -> Result<Vec<String>, String>,
+    command: Recipe,
 }
+
+/// Gives the command line, or else what to install.
+type Recipe = fn() -> Result<Vec<String>, String>;
 
 /// A program that is ready to run.
 pub(crate) struct Workload {
@@ -37,6 +41,7 @@ pub(crate) struct Workload {
 macro_rules! command {
     ($($word:expr),*) => { || Ok(vec![$($word.to_string()),*]) };
 }
+pub(crate) use command;
 
 pub(crate) const PROGRAMS: &[Program] = &[
     long("bzip2", command![installed("bzip2", "bzip2")?, "-c", text(5000)]),
@@ -50,20 +55,48 @@ pub(crate) const PROGRAMS: &[Program] = &[
     long("node", command![installed("node", "nodejs")?, own("trees.js")]),
     long("avx2", command![built("stencil.c")]),
     long("cache-hostile", command![built("scatter.c")]),
-    Program { name: "large-binary", length: Length::Short, command: command![rustc(), "-V"] },
+    Program::new("large-binary", Length::Short, command![rustc(), "-V"]),
     start_up("true", command![installed("true", "coreutils")?]),
     start_up("python3-pass", command![interpreter()?, "-c", "pass"]),
+    narrow("fortran-stencil", command![fortran("heat.f90")?]),
+    narrow("blas", command![with_blas("product.c")?]),
+    narrow("gather", command![built("gather.c")]),
+    narrow("memcpy", command![built("copy.c")]),
+    narrow("virtual-calls", command![built("shapes.cpp")]),
+    narrow("system-calls", command![built("syscalls.c")]),
+    narrow("thread-churn", command![built("thread_churn.c")]),
+    narrow("bash-recursion", command![installed("bash", "bash")?, own("recursion.sh")]),
 ];
 
-const fn long(name: &'static str, command: fn() -> Result<Vec<String>, String>) -> Program {
+/// Valgrind would follow none of its processes, so it is not among the others.
+pub(crate) const CONFIGURE: Program =
+    Program::new("configure", Length::Short, command![configure()?]);
+
+pub(crate) const fn named(name: &str) -> &'static Program {
+    let mut index = 0;
+    while !PROGRAMS[index].name.eq_ignore_ascii_case(name) {
+        index += 1;
+    }
+    &PROGRAMS[index]
+}
+
+const fn long(name: &'static str, command: Recipe) -> Program {
     Program { name, length: Length::Long, command }
 }
 
-const fn start_up(name: &'static str, command: fn() -> Result<Vec<String>, String>) -> Program {
+const fn start_up(name: &'static str, command: Recipe) -> Program {
     Program { name, length: Length::StartUp, command }
 }
 
+const fn narrow(name: &'static str, command: Recipe) -> Program {
+    Program { name, length: Length::Narrow, command }
+}
+
 impl Program {
+    pub(crate) const fn new(name: &'static str, length: Length, command: Recipe) -> Self {
+        Self { name, length, command }
+    }
+
     pub(crate) fn prepare(&self) -> Option<Workload> {
         let command = (self.command)()
             .inspect_err(|package| println!("\nLeft out {}: install {package}.", self.name));
@@ -75,7 +108,7 @@ fn word(path: impl AsRef<Path>) -> String {
     path.as_ref().display().to_string()
 }
 
-fn installed(program: &str, package: &str) -> Result<String, String> {
+pub(crate) fn installed(program: &str, package: &str) -> Result<String, String> {
     find_program(program).map(word).ok_or(package.into())
 }
 
@@ -87,8 +120,24 @@ fn read(script: &str) -> String {
     format!(".read '{}'", own(script))
 }
 
-fn built(name: &str) -> String {
+pub(crate) fn built(name: &str) -> String {
     word(Source::file(own(name)).build())
+}
+
+fn fortran(name: &str) -> Result<String, String> {
+    installed("gfortran", "gfortran")?;
+    Ok(word(Source::file(own(name)).command("gfortran -O3 -g $SRC -o $OUT").build()))
+}
+
+fn with_blas(name: &str) -> Result<String, String> {
+    let is_installed = ask("cc", "-print-file-name=libopenblas.so").is_absolute();
+    is_installed.then(|| built(name)).ok_or("libopenblas-dev".into())
+}
+
+fn configure() -> Result<String, String> {
+    installed("autoconf", "autoconf")?;
+    let command = "cp $SRC . && autoconf";
+    Ok(word(Source::file(own("configure.ac")).command(command).build()))
 }
 
 fn interpreter() -> Result<String, String> {

@@ -2,22 +2,21 @@
 
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
 
-use emul_tests::{Scratch, cache_dir};
+use emul_tests::{cache_dir, valgrind_link_to};
 
-use crate::measure::{Launcher, Measurement, measure};
+use crate::measure::{Launcher, Measurement, fastest};
 use crate::modes::{Mode, words};
 use crate::programs::{Length, Workload};
 use crate::{Options, Profilers};
-
-/// A run of a few milliseconds is too noisy to be taken once.
-const START_UP_RUNS: u32 = 3;
 
 struct Row<'a> {
     workload: &'a Workload,
     native: Measurement,
     valgrind: Measurement,
     emul: Measurement,
+    other: Option<Measurement>,
 }
 
 impl Row<'_> {
@@ -27,6 +26,10 @@ impl Row<'_> {
 
     fn slow_down(&self) -> f64 {
         self.emul.seconds / self.native.seconds
+    }
+
+    fn gain(&self) -> Option<f64> {
+        Some(self.other?.seconds / self.emul.seconds)
     }
 }
 
@@ -41,8 +44,9 @@ pub(crate) fn compare(
     if !modes.is_empty() {
         println!("\n### Geometric means\n");
         println!(
-            "| Mode | Valgrind / emul | Lowest | Start-up | emul / native, long runs \
-             | Most memory, emul / Valgrind |\n|---|--:|--:|--:|--:|--:|"
+            "| Mode | Valgrind / emul | Lowest | Start-up | Lowest narrow program \
+             | emul / native, long runs | Most memory, emul / Valgrind | Other emul / emul \
+             |\n|---|--:|--:|--:|--:|--:|--:|--:|"
         );
         modes.iter().zip(&tables).for_each(|(mode, rows)| summarise(mode, rows));
     }
@@ -56,10 +60,10 @@ fn table<'a>(
     options: &Options,
 ) -> Vec<Row<'a>> {
     let valgrind = Launcher { profiler: &profilers.valgrind, options: words(mode.valgrind) };
-    let mut emul = match mode.emul {
-        Some(own) => Launcher { profiler: &profilers.emul, options: words(own) },
-        None => Launcher { profiler: &profilers.emul_as_valgrind, options: words(mode.valgrind) },
-    };
+    let name = |emul: &PathBuf| mode.emul.map_or_else(|| valgrind_link_to(emul), |_| emul.clone());
+    let (own, other) = (name(&profilers.emul), profilers.other.as_ref().map(name));
+    let mut emul = Launcher { profiler: &own, options: words(mode.emul.unwrap_or(mode.valgrind)) };
+    let other = other.as_ref().map(|profiler| Launcher { profiler, ..emul.clone() });
     emul.options.extend(options.emul_options.iter().map(String::as_str));
 
     let rival = mode.emul.map_or("emul under the same name and options".into(), |own| {
@@ -68,10 +72,10 @@ fn table<'a>(
     println!("\n### {}\n\n`valgrind {}` against {rival}.\n", mode.name, mode.valgrind);
     println!(
         "| Program | Native | Valgrind | emul | Valgrind / emul | emul / native \
-         | Valgrind MB | emul MB |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+         | Valgrind MB | emul MB | Other emul / emul |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     let rows = workloads.iter().filter_map(|workload| {
-        let row = row(workload, &valgrind, &emul, options);
+        let row = row(workload, [&valgrind, &emul], other.as_ref(), options);
         row.inspect(print_row).inspect_err(|why| println!("| {} | {why} |", workload.name)).ok()
     });
     rows.collect()
@@ -79,19 +83,19 @@ fn table<'a>(
 
 fn row<'a>(
     workload: &'a Workload,
-    valgrind: &Launcher,
-    emul: &Launcher,
+    [valgrind, emul]: [&Launcher; 2],
+    other: Option<&Launcher>,
     options: &Options,
 ) -> Result<Row<'a>, String> {
-    let runs = options.runs.max(if workload.length == Length::StartUp { START_UP_RUNS } else { 1 });
     let timed = |who, launcher| {
-        fastest(launcher, workload, runs).map_err(|why| format!("FAILED {who}, {why}"))
+        fastest(launcher, workload, options).map_err(|why| format!("FAILED {who}, {why}"))
     };
     let native = timed("natively", None)?;
     let emul = timed("under emul", Some(emul))?;
     if emul.output != native.output {
         return Err("FAILED under emul, the output differs".into());
     }
+    let other = other.map(|other| timed("under the other emul", Some(other))).transpose()?;
     let key = (valgrind.profiler, &valgrind.options, &workload.command);
     let key = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
     let kept = cache_dir("benchmark").join(format!("valgrind-{key:016x}"));
@@ -102,7 +106,7 @@ fn row<'a>(
     };
     fs::write(kept, format!("{} {}", valgrind.seconds, valgrind.megabytes))
         .expect("the cache is writable");
-    Ok(Row { workload, native, valgrind, emul })
+    Ok(Row { workload, native, valgrind, emul, other })
 }
 
 fn parse_figures(text: &str) -> Option<(f64, f64)> {
@@ -110,20 +114,10 @@ fn parse_figures(text: &str) -> Option<(f64, f64)> {
     Some((seconds.parse().ok()?, megabytes.parse().ok()?))
 }
 
-fn fastest(
-    launcher: Option<&Launcher>,
-    workload: &Workload,
-    runs: u32,
-) -> Result<Measurement, String> {
-    let all = (0..runs).map(|_| measure(&Scratch::new(), launcher, workload));
-    let all = all.collect::<Result<Vec<_>, _>>()?.into_iter();
-    Ok(all.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).expect("there is at least one run"))
-}
-
 fn print_row(row: &Row) {
-    let Row { workload, native, valgrind, emul } = row;
+    let Row { workload, native, valgrind, emul, .. } = row;
     println!(
-        "| {} | {:.3} | {:.2} | {:.3} | {:.1}× | {:.1}× | {:.0} | {:.0} |",
+        "| {} | {:.3} | {:.2} | {:.3} | {:.1}× | {:.1}× | {:.0} | {:.0} | {} |",
         workload.name,
         native.seconds,
         valgrind.seconds,
@@ -132,6 +126,7 @@ fn print_row(row: &Row) {
         row.slow_down(),
         valgrind.megabytes,
         emul.megabytes,
+        row.gain().map_or(String::new(), |gain| format!("{gain:.2}×")),
     );
 }
 
@@ -141,18 +136,23 @@ fn summarise(mode: &Mode, rows: &[Row]) {
     let working = of(&[Length::Long, Length::Short]);
     let memory = |row: &Row| row.emul.megabytes / row.valgrind.megabytes;
     let named = |row: Option<&Row>, figure: &dyn Fn(&Row) -> f64| {
-        row.map_or(String::new(), |row| format!("{:.1}× ({})", figure(row), row.workload.name))
+        row.map_or(String::new(), |row| format!("{:.2}× ({})", figure(row), row.workload.name))
     };
-    let slowest = working.clone().min_by(|a, b| a.speed_up().total_cmp(&b.speed_up()));
+    let slowest = |lengths| {
+        let slowest = of(lengths).min_by(|a, b| a.speed_up().total_cmp(&b.speed_up()));
+        named(slowest, &|row| row.speed_up())
+    };
     let largest = rows.iter().max_by(|a, b| memory(a).total_cmp(&memory(b)));
     println!(
-        "| {} | {} | {} | {} | {} | {} |",
+        "| {} | {} | {} | {} | {} | {} | {} | {} |",
         mode.name,
-        geometric_mean(working.map(Row::speed_up)),
-        named(slowest, &|row| row.speed_up()),
+        geometric_mean(working.clone().map(Row::speed_up)),
+        slowest(&[Length::Long, Length::Short]),
         geometric_mean(of(&[Length::StartUp]).map(Row::speed_up)),
+        slowest(&[Length::Narrow]),
         geometric_mean(of(&[Length::Long]).map(Row::slow_down)),
         named(largest, &memory),
+        geometric_mean(working.filter_map(Row::gain)),
     );
 }
 
