@@ -8,10 +8,9 @@
 
 use std::ops::Range;
 
-/// The rounds are as many as it takes to bring every function within this share of the run...
-const GOOD_ENOUGH: f64 = 0.001;
-/// ...but within these bounds. The many small totals take part only in the first ones.
-const ROUNDS: Range<usize> = 3..30;
+use crate::weights::Weights;
+
+const MOST_ROUNDS: usize = 30;
 /// A total is left alone if it is this near, both as a share of the run and as a share of itself.
 const NEAR_OF_RUN: f64 = 0.0002;
 const NEAR_OF_ITSELF: f64 = 0.05;
@@ -28,6 +27,22 @@ pub(crate) struct Design {
     pub first_function: u32,
 }
 
+/// How hard raking tries.
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    /// The many small totals take part only in these first rounds.
+    early_rounds: usize,
+    /// Further rounds are made until every function is within this share of the run.
+    good_enough: f64,
+}
+
+impl Effort {
+    /// For the event that samples are taken by.
+    pub(crate) const FIRST: Self = Self { early_rounds: 2, good_enough: 0.001 };
+    /// For the others, which start from the first one's weights.
+    pub(crate) const LATER: Self = Self { early_rounds: 1, good_enough: 0.002 };
+}
+
 /// The exact totals of one event.
 pub(crate) struct Targets {
     /// By stratum.
@@ -38,16 +53,18 @@ pub(crate) struct Targets {
 }
 
 impl Design {
-    pub(crate) fn rake(&self, weights: &mut [f64], targets: &Targets) {
+    pub(crate) fn rake(&self, weights: &mut [f64], targets: &Targets, effort: Effort) {
         let mut totals: Vec<_> = self.covered.chunk_by(|a, b| a.0 == b.0).collect();
         let mut before = vec![0.0; weights.len() + 1];
         let (mut last, mut last_error) = (weights.to_vec(), f64::INFINITY);
         self.scale_strata(weights, &targets.own);
-        for round in 0..ROUNDS.end {
-            for (index, weight) in weights.iter().enumerate() {
-                before[index + 1] = before[index] + weight;
+        for round in 0..MOST_ROUNDS {
+            let mut sum = 0.0;
+            for (before, weight) in before[1..].iter_mut().zip(&*weights) {
+                sum += weight;
+                *before = sum;
             }
-            let (is_early, near) = (round < ROUNDS.start, targets.run * NEAR_OF_RUN);
+            let (is_early, near) = (round < effort.early_rounds, targets.run * NEAR_OF_RUN);
             let (mut wrong, mut worst, mut squares) = (Vec::new(), 0.0_f64, 0.0);
             totals.retain(|&ranges| {
                 let (total, target) = (ranges[0].0, targets.inclusive[ranges[0].0 as usize]);
@@ -64,16 +81,16 @@ impl Design {
                     wrong.push((ranges, target));
                 }
                 // Calls can ask for more than the samples allow, so functions have the last word.
-                let is_heeded = is_function || round < ROUNDS.end / 2;
-                is_heeded && (round + 1 < ROUNDS.start || sum.max(target) > near / 2.0)
+                let is_heeded = is_function || round < MOST_ROUNDS / 2;
+                is_heeded && (round + 1 < effort.early_rounds || sum.max(target) > near / 2.0)
             });
-            if wrong.is_empty() || !is_early && worst <= targets.run * GOOD_ENOUGH {
+            if wrong.is_empty() || !is_early && worst <= targets.run * effort.good_enough {
                 return;
             }
-            wrong.into_iter().for_each(|(ranges, target)| scale(weights, ranges, target));
+            scale(Weights::new(weights), &wrong);
             self.scale_strata(weights, &targets.own);
             let is_nearer = squares < std::mem::replace(&mut last_error, squares);
-            if is_nearer && !is_early && round + 1 < ROUNDS.end {
+            if is_nearer && !is_early && round + 1 < MOST_ROUNDS {
                 for (weight, last) in weights.iter_mut().zip(&mut last) {
                     *weight *= (*weight / std::mem::replace(last, *weight)).clamp(0.5, 2.0);
                 }
@@ -99,16 +116,17 @@ impl Design {
     }
 }
 
-fn scale(weights: &mut [f64], ranges: &[(u32, Range<u32>)], target: f64) {
-    let spans = || ranges.iter().map(|(_, it)| it.start as usize..it.end as usize);
-    let sum: f64 = spans().map(|span| sum(&weights[span])).sum();
-    let factor = (target / sum).clamp(LEAST_FACTOR, 1.0 / LEAST_FACTOR);
-    spans().for_each(|span| weights[span].iter_mut().for_each(|it| *it *= factor));
-}
-
-/// In several lanes, since the order of a sum of floats is not the compiler's to change.
-fn sum(values: &[f64]) -> f64 {
-    let (chunks, rest) = values.as_chunks::<8>();
-    let lanes = chunks.iter().fold([0.0; 8], |sums, it| std::array::from_fn(|i| sums[i] + it[i]));
-    lanes.iter().chain(rest).sum()
+/// Brings the samples of each total to its target, in turn.
+fn scale(mut weights: Weights<'_>, totals: &[(&[(u32, Range<u32>)], f64)]) {
+    for &(ranges, target) in totals {
+        let spans = ranges.iter().map(|(_, it)| it.start as usize..it.end as usize);
+        let mut sum = 0.0;
+        for span in spans.clone() {
+            sum += weights.sum(span);
+        }
+        let factor = (target / sum).clamp(LEAST_FACTOR, 1.0 / LEAST_FACTOR);
+        for span in spans {
+            weights.scale(span, factor);
+        }
+    }
 }

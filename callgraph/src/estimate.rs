@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::calibration::{Design, Targets};
+use crate::calibration::{Design, Effort, Targets};
 use crate::edges::EdgeId;
 use crate::entries::EntryId;
 use crate::paths::PathId;
@@ -80,7 +80,8 @@ impl CallGraph {
                         weights[position] += weight / WORK_AMONG_OCCURRENCES;
                     }
                 }
-                design.rake(&mut weights, &targets);
+                let effort = if event == 0 { Effort::FIRST } else { Effort::LATER };
+                design.rake(&mut weights, &targets, effort);
                 shares.weights[event] =
                     positions.iter().map(|&at| weights[at as usize] as f32).collect();
                 if event == 0 {

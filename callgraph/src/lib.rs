@@ -38,6 +38,7 @@ mod stacks;
 mod switching;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 pub use entries::Mode;
 pub use function::{ContextId, FunctionId, FunctionTraits, Site};

@@ -7,9 +7,9 @@
 
 use crate::Lot;
 
-const TILTED_ROUNDS: usize = 16;
+const TILTED_ROUNDS: usize = 8;
 /// Instructions have the last word.
-const PLAIN_ROUNDS: usize = 8;
+const PLAIN_ROUNDS: usize = 4;
 /// What a sample starts with of the classes that are not near it, so that a tilt can reach them.
 const FAR_SHARE: f64 = 0.01;
 /// The most that one tilt changes a class by, as a factor.

@@ -43,7 +43,7 @@ impl Default for Limits {
             depth: 512,
             bytes: 4 << 20,
             samples: 1 << 14,
-            first_interval: 4096,
+            first_interval: 8192,
             nodes: 1 << 15,
             places: 1 << 15,
         }

@@ -1,6 +1,6 @@
 //! Turns the meter's state into [`Counts`].
 
-use emul_cachesim::Ticks;
+use emul_cachesim::{Event, Ticks};
 use emul_callgraph::{ContextId, ContextInfo, Mode, Origin, Site};
 use rustc_hash::FxHashMap;
 
@@ -64,6 +64,9 @@ impl Meter {
         let mut is_dealt = vec![false; self.columns.events().len()];
         self.note_dealt_columns(&executions, &mut is_dealt);
         self.note_dealt_columns(&extras, &mut is_dealt);
+        // Only a few instructions count their accesses as they run. Those go as instructions do.
+        let accesses = [Event::Dr, Event::Dw].into_iter().filter_map(|it| self.columns.of(it));
+        accesses.for_each(|column| is_dealt[column] = false);
         let dealt: Vec<_> = (0..is_dealt.len()).filter(|&column| is_dealt[column]).collect();
         let (mut calls, wanted) = (Vec::new(), |mode| Fate::of(mode, thread) != Fate::Kept);
         let (contexts, shares) = self.calls.take(wanted, &dealt, |edge| {
