@@ -63,6 +63,30 @@ impl<Key> Table<Key> {
         self.keys.iter().enumerate().map(|(row, key)| (key, self.row(row)))
     }
 
+    /// Adds rows to earlier ones in place. `row_of` is given each key and the first row that is not
+    /// in use, and gives that row or an earlier one.
+    pub(crate) fn join_rows(&mut self, mut row_of: impl FnMut(&Key, u32) -> u32) {
+        let (width, mut kept) = (self.width, 0);
+        for row in 0..self.len() {
+            let to = row_of(&self.keys[row], kept as u32) as usize;
+            if to < kept {
+                self.add_to_earlier(to, row);
+            } else {
+                self.keys.swap(kept, row);
+                self.cells.copy_within(row * width..(row + 1) * width, kept * width);
+                kept += 1;
+            }
+        }
+        self.keys.truncate(kept);
+        self.cells.truncate(kept * width);
+    }
+
+    /// Adds one row to an earlier one.
+    pub fn add_to_earlier(&mut self, earlier: usize, row: usize) {
+        let (before, rest) = self.cells.split_at_mut(row * self.width);
+        add_costs(&mut before[earlier * self.width..][..self.width], rest);
+    }
+
     /// The sum of each column.
     pub fn totals(&self) -> Vec<u64> {
         let mut totals = vec![0; self.width];
@@ -75,12 +99,6 @@ impl Table<()> {
     /// A table that is indexed by row alone.
     pub fn zeroed(rows: usize, width: usize) -> Self {
         Table { width, keys: vec![(); rows], cells: vec![0; rows * width] }
-    }
-
-    /// Adds one row to an earlier one.
-    pub fn add_to_earlier(&mut self, earlier: usize, row: usize) {
-        let (before, rest) = self.cells.split_at_mut(row * self.width);
-        add_costs(&mut before[earlier * self.width..][..self.width], rest);
     }
 }
 

@@ -312,15 +312,16 @@ impl Loader {
 
     fn add_part(&mut self, part: FlatProfile, path: &Path) -> Result<(), MergeError> {
         self.add_thread(&part, path);
-        match &mut self.profiles {
-            Sum::Nothing => self.profiles = Sum::One(part),
-            Sum::One(first) => {
-                let mut merger = Merger::new(first);
-                merger.add(&part)?;
-                self.profiles = Sum::Many(merger);
+        let mut merger = match std::mem::take(&mut self.profiles) {
+            Sum::Nothing => {
+                self.profiles = Sum::One(part);
+                return Ok(());
             }
-            Sum::Many(merger) => merger.add(&part)?,
-        }
+            Sum::One(first) => Merger::new(first),
+            Sum::Many(merger) => merger,
+        };
+        merger.add(&part)?;
+        self.profiles = Sum::Many(merger);
         Ok(())
     }
 

@@ -1,10 +1,11 @@
 //! Sums companions. Ids differ between runs, so everything is matched by its content.
 
-use std::hash::Hash;
+use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
-use super::{add_count, row_for};
+use super::{Index, add_count, row_for};
 use crate::model::{
     Block, BlockId, Call, Context, ContextId, Executions, Extra, Function, FunctionId, InlinedCall,
     InlinedCallId, Instruction, InstructionId, Object, ObjectId, Origin, Source,
@@ -14,22 +15,21 @@ use crate::{Events, NameId, Profile, add_costs};
 /// Runs can each have notes of their own, and nobody reads thousands.
 const MAX_NOTES: usize = 50;
 
-/// Instructions, and their fixed costs end to end.
-type BlockContent = (Vec<Instruction>, Vec<u64>);
-
 pub(crate) struct CompanionMerger {
     sum: Profile,
     objects: FxHashMap<(NameId, Vec<u8>), u32>,
     sources: FxHashSet<NameId>,
     functions: FxHashMap<Function, u32>,
     inlined_calls: FxHashMap<InlinedCall, u32>,
-    blocks: FxHashMap<BlockContent, u32>,
+    /// By function, and a hash of the contents. Where that is taken, the next number is tried.
+    blocks: Index<u32>,
     /// The first row of each instruction, which stands for its copies in overlapping blocks.
-    instructions: FxHashMap<Instruction, u32>,
+    instructions: Index<Instruction>,
     contexts: FxHashMap<Context, u32>,
-    executions: FxHashMap<(ContextId, BlockId), u32>,
-    extras: FxHashMap<(ContextId, InstructionId, u8), u32>,
-    calls: FxHashMap<(ContextId, Option<InstructionId>, ContextId), u32>,
+    /// All three by context.
+    executions: Index<BlockId>,
+    extras: Index<(InstructionId, u8)>,
+    calls: Index<(Option<InstructionId>, ContextId)>,
 }
 
 /// The sum's id for each id of the companion being added.
@@ -48,12 +48,12 @@ impl CompanionMerger {
             sources: FxHashSet::default(),
             functions: FxHashMap::default(),
             inlined_calls: FxHashMap::default(),
-            blocks: FxHashMap::default(),
-            instructions: FxHashMap::default(),
+            blocks: Index::default(),
+            instructions: Index::default(),
             contexts: FxHashMap::default(),
-            executions: FxHashMap::default(),
-            extras: FxHashMap::default(),
-            calls: FxHashMap::default(),
+            executions: Index::default(),
+            extras: Index::default(),
+            calls: Index::default(),
         }
     }
 
@@ -88,7 +88,7 @@ impl CompanionMerger {
         let objects = other.objects.iter().map(|object| {
             let object = Object { path: name(object.path), ..object.clone() };
             let key = (object.path, object.build_id.clone());
-            ObjectId(index_for(&mut self.objects, key, &mut self.sum.objects, || object))
+            ObjectId(index_for(self.objects.entry(key), &mut self.sum.objects, || object))
         });
         let objects: Vec<ObjectId> = objects.collect();
         let functions = other.functions.iter().map(|function| {
@@ -100,7 +100,7 @@ impl CompanionMerger {
                 ..*function
             };
             let key = Function { start: (0, 0), ..new };
-            FunctionId(index_for(&mut self.functions, key, &mut self.sum.functions, || new))
+            FunctionId(index_for(self.functions.entry(key), &mut self.sum.functions, || new))
         });
         let functions: Vec<FunctionId> = functions.collect();
 
@@ -110,7 +110,7 @@ impl CompanionMerger {
             let new =
                 InlinedCall { callee: name(call.callee), file: name(call.file), within, ..*call };
             let list = &mut self.sum.inlined_calls;
-            inlined.push(InlinedCallId(index_for(&mut self.inlined_calls, new, list, || new)));
+            inlined.push(InlinedCallId(index_for(self.inlined_calls.entry(new), list, || new)));
         }
         let instructions = other.instructions.keys().iter().map(|instruction| Instruction {
             function: functions[instruction.function.index()],
@@ -120,13 +120,16 @@ impl CompanionMerger {
         });
         let instructions: Vec<Instruction> = instructions.collect();
         let blocks = other.blocks.iter().map(|block| {
-            let costs = block.rows().flat_map(|row| other.instructions.row(row)).copied();
-            self.add_block((instructions[block.rows()].to_vec(), costs.collect()))
+            self.add_block(
+                &instructions[block.rows()],
+                block.rows().map(|row| other.instructions.row(row)),
+            )
         });
         let blocks = blocks.collect();
         let no_costs = vec![0; self.sum.instructions.width()];
         let instructions = instructions.into_iter().map(|instruction| {
-            InstructionId(*self.instructions.entry(instruction).or_insert_with(|| {
+            let entry = self.instructions.entry(instruction.function.index(), instruction);
+            InstructionId(*entry.or_insert_with(|| {
                 self.sum.instructions.push(instruction, &no_costs);
                 self.sum.instructions.len() as u32 - 1
             }))
@@ -134,17 +137,35 @@ impl CompanionMerger {
         Code { names, functions, instructions: instructions.collect(), blocks }
     }
 
-    fn add_block(&mut self, content: BlockContent) -> BlockId {
-        BlockId(*self.blocks.entry(content).or_insert_with_key(|(instructions, costs)| {
-            let table = &mut self.sum.instructions;
-            let first = InstructionId(table.len() as u32);
-            for (&instruction, costs) in instructions.iter().zip(costs.chunks(table.width())) {
-                self.instructions.entry(instruction).or_insert(table.len() as u32);
-                table.push(instruction, costs);
+    fn add_block<'a>(
+        &mut self,
+        instructions: &[Instruction],
+        costs: impl Iterator<Item = &'a [u64]> + Clone,
+    ) -> BlockId {
+        let Profile { instructions: table, blocks, .. } = &mut self.sum;
+        let function = instructions.first().map_or(0, |first| first.function.index());
+        let mut hasher = FxHasher::default();
+        instructions.hash(&mut hasher);
+        costs.clone().for_each(|costs| costs.hash(&mut hasher));
+        let mut hash = hasher.finish() as u32;
+        loop {
+            let id = *self.blocks.entry(function, hash).or_insert(blocks.len() as u32);
+            let Some(known) = blocks.get(id as usize) else { break };
+            if table.keys()[known.rows()] == *instructions
+                && known.rows().map(|row| table.row(row)).eq(costs.clone())
+            {
+                return BlockId(id);
             }
-            self.sum.blocks.push(Block { first, length: instructions.len() as u32 });
-            self.sum.blocks.len() as u32 - 1
-        }))
+            hash = hash.wrapping_add(1);
+        }
+        let first = InstructionId(table.len() as u32);
+        for (&instruction, costs) in instructions.iter().zip(costs) {
+            let entry = self.instructions.entry(instruction.function.index(), instruction);
+            entry.or_insert(table.len() as u32);
+            table.push(instruction, costs);
+        }
+        blocks.push(Block { first, length: instructions.len() as u32 });
+        BlockId(blocks.len() as u32 - 1)
     }
 
     fn add_contexts(&mut self, other: &Profile, code: &Code) -> Vec<ContextId> {
@@ -160,7 +181,7 @@ impl CompanionMerger {
             let function = context.function.map(|function| code.functions[function.index()]);
             let callers = context.callers.map(|callers| code.names[callers.index()]);
             let new = Context { function, origin, callers, is_sampled: false, ..*context };
-            let id = ContextId(index_for(&mut self.contexts, new, &mut self.sum.contexts, || new));
+            let id = ContextId(index_for(self.contexts.entry(new), &mut self.sum.contexts, || new));
             self.sum.contexts[id.index()].is_sampled |= context.is_sampled;
             contexts.push(id);
         }
@@ -173,7 +194,7 @@ impl CompanionMerger {
             let (context, block) =
                 (contexts[added.context.index()], code.blocks[added.block.index()]);
             let new = || Executions { context, block, count: 0 };
-            let index = index_for(&mut self.executions, (context, block), executions, new);
+            let index = index_for(self.executions.entry(context.index(), block), executions, new);
             add_count(&mut executions[index as usize].count, added.count);
         }
         for added in &other.extras {
@@ -181,13 +202,14 @@ impl CompanionMerger {
             let (instruction, column) =
                 (code.instructions[added.instruction.index()], added.column);
             let new = || Extra { context, instruction, column, amount: 0 };
-            let index = index_for(&mut self.extras, (context, instruction, column), extras, new);
+            let entry = self.extras.entry(context.index(), (instruction, column));
+            let index = index_for(entry, extras, new);
             add_count(&mut extras[index as usize].amount, added.amount);
         }
         for (added, costs) in other.calls.iter() {
             let (caller, callee) = (contexts[added.caller.index()], contexts[added.callee.index()]);
             let site = added.site.map(|site| code.instructions[site.index()]);
-            let entry = self.calls.entry((caller, site, callee));
+            let entry = self.calls.entry(caller.index(), (site, callee));
             let row = row_for(entry, calls, Call { caller, site, callee, count: 0, ..*added });
             add_count(&mut calls.key_mut(row).count, added.count);
             add_costs(calls.row_mut(row), costs);
@@ -195,14 +217,13 @@ impl CompanionMerger {
     }
 }
 
-/// Where in `list` the item with this key is, appending it if need be.
-fn index_for<Key: Eq + Hash, Item>(
-    indices: &mut FxHashMap<Key, u32>,
-    key: Key,
+/// Where in `list` an entry's item is, appending it if need be.
+fn index_for<Key, Item>(
+    entry: Entry<Key, u32>,
     list: &mut Vec<Item>,
     item: impl FnOnce() -> Item,
 ) -> u32 {
-    *indices.entry(key).or_insert_with(|| {
+    *entry.or_insert_with(|| {
         list.push(item());
         list.len() as u32 - 1
     })

@@ -3,6 +3,7 @@
 mod companions;
 
 use std::collections::hash_map::Entry;
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
@@ -23,25 +24,33 @@ pub enum MergeError {
 pub struct Merger {
     sum: FlatProfile,
     totals: Vec<u64>,
-    cost_rows: FxHashMap<Site, u32>,
-    call_rows: FxHashMap<(Site, Site), u32>,
+    /// Both by function.
+    cost_rows: Index<Position>,
+    call_rows: Index<(Position, Site)>,
     jump_rows: FxHashMap<(Site, Site, bool), usize>,
     model_difference: Option<String>,
 }
 
 impl Merger {
-    pub fn new(first: &FlatProfile) -> Self {
-        let mut sum = FlatProfile::new(first.format, first.events.clone());
-        (sum.header, sum.positions) = (first.header.clone(), first.positions);
+    /// The sum grows in the first profile's memory.
+    pub fn new(mut first: FlatProfile) -> Self {
+        let (totals, mut cost_rows) = (first.totals(), Index::default());
+        first.costs.join_rows(|site, unused| {
+            *cost_rows.entry(site.function.index(), site.position).or_insert(unused)
+        });
+        let calls = std::mem::replace(&mut first.calls, Table::new(totals.len()));
+        let (jumps, columns) =
+            (std::mem::take(&mut first.jumps), Columns((0..totals.len()).collect()));
+        first.summary = None;
         let mut merger = Merger {
-            sum,
-            totals: first.totals(),
-            cost_rows: FxHashMap::default(),
-            call_rows: FxHashMap::default(),
+            sum: first,
+            totals,
+            cost_rows,
+            call_rows: Index::default(),
             jump_rows: FxHashMap::default(),
             model_difference: None,
         };
-        merger.add_rows(first, &Columns((0..first.events.columns.len()).collect()));
+        merger.add_transfers(&calls, &jumps, &columns, |site| site);
         merger
     }
 
@@ -87,17 +96,29 @@ impl Merger {
 
         for (&site, costs) in profile.costs.iter() {
             let site = translate(site);
-            let row = row_for(self.cost_rows.entry(site), &mut self.sum.costs, site);
+            let entry = self.cost_rows.entry(site.function.index(), site.position);
+            let row = row_for(entry, &mut self.sum.costs, site);
             columns.add(self.sum.costs.row_mut(row), costs);
         }
-        for (call, costs) in profile.calls.iter() {
+        self.add_transfers(&profile.calls, &profile.jumps, columns, translate);
+    }
+
+    fn add_transfers(
+        &mut self,
+        calls: &Table<Call>,
+        jumps: &[Jump],
+        columns: &Columns,
+        translate: impl Fn(Site) -> Site,
+    ) {
+        for (call, costs) in calls.iter() {
             let (from, to) = (translate(call.from), translate(call.to));
             let calls = &mut self.sum.calls;
-            let row = row_for(self.call_rows.entry((from, to)), calls, Call { from, to, count: 0 });
+            let entry = self.call_rows.entry(from.function.index(), (from.position, to));
+            let row = row_for(entry, calls, Call { from, to, count: 0 });
             add_count(&mut calls.key_mut(row).count, call.count);
             columns.add(calls.row_mut(row), costs);
         }
-        for jump in &profile.jumps {
+        for jump in jumps {
             self.add_jump(Jump { from: translate(jump.from), to: translate(jump.to), ..*jump });
         }
     }
@@ -127,6 +148,25 @@ fn keep_what_is_common(sum: &mut Header, other: &Header) {
     sum.pid = sum.pid.filter(|_| sum.pid == other.pid);
     sum.thread = sum.thread.filter(|_| sum.thread == other.thread);
     sum.descriptions.retain(|ours| ours.is_of_model() || other.descriptions.contains(ours));
+}
+
+/// Finds rows by a key within a group. Rows come group by group, so a small table for each stays
+/// in the host's caches, where one for millions of rows would miss every time.
+struct Index<Key>(Vec<FxHashMap<Key, u32>>);
+
+impl<Key> Default for Index<Key> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<Key: Eq + Hash> Index<Key> {
+    fn entry(&mut self, group: usize, key: Key) -> Entry<'_, Key, u32> {
+        if self.0.len() <= group {
+            self.0.resize_with(group + 1, FxHashMap::default);
+        }
+        self.0[group].entry(key)
+    }
 }
 
 /// For each column of a profile, its column in the sum.

@@ -24,7 +24,7 @@ fn a_merge_is_the_sum_of_its_parts() {
         let rng = &mut Rng::with_seed(seed);
         let positions = Positions { address: true, line: true };
         let parts = [(); 4].map(|()| random::profile(rng, Format::Callgrind, positions));
-        let (mut merger, mut expected) = (Merger::new(&parts[0]), facts(&parts[0]));
+        let (mut merger, mut expected) = (Merger::new(parts[0].clone()), facts(&parts[0]));
         for part in &parts[1..] {
             merger.add(part).unwrap();
             for (key, costs) in facts(part) {
@@ -38,7 +38,7 @@ fn a_merge_is_the_sum_of_its_parts() {
 #[test]
 fn events_are_matched_by_name() {
     let part = |events: &str| read(format!("events: {events}\nfn=f\n1 1 20\n")).unwrap().remove(0);
-    let mut merger = Merger::new(&part("A B"));
+    let mut merger = Merger::new(part("A B"));
     merger.add(&part("B A")).unwrap();
     assert!(matches!(merger.add(&part("A C")), Err(MergeError::Events { .. })));
     assert_eq!(merger.finish().0.totals(), [21, 21]);
