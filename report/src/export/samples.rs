@@ -44,20 +44,29 @@ pub(super) fn abridge(analysis: &Analysis, stacks: &Stacks, keeps_lines: bool) -
     Some(abridged)
 }
 
-/// Visits each stack that has a cost, outermost frame first, in an order that depends on names only.
-fn for_each_stack(analysis: &Analysis, mut visit: impl FnMut(&[FrameId], u64)) {
+/// Visits each stack that has a cost, in an order that depends on names only. A stack is spelled as
+/// the `words` for its frames, outermost first, with `separator` between them.
+fn for_each_stack(
+    analysis: &Analysis,
+    words: &[String],
+    separator: char,
+    mut visit: impl FnMut(&str, u64),
+) {
     let stacks = analysis.stacks().without_sites();
     let stacks = abridge(analysis, &stacks, false).unwrap_or(stacks);
-    let (own, frames, mut path) = (stacks.own(), &analysis.frames, Vec::new());
+    let (own, frames, mut text) = (stacks.own(), &analysis.frames, String::new());
     let name = |id: NodeId| frames.names.bytes(frames[stacks.nodes[id].frame].name);
+    let word = |id: NodeId| &words[stacks.nodes[id].frame.index()];
     for step in stacks.walk(|id| has_cost(stacks.inclusive.row(id)), name) {
-        let Step::Enter(id) = step else {
-            path.pop();
-            continue;
-        };
-        path.push(stacks.nodes[id].frame);
-        if has_cost(own.row(id)) {
-            visit(&path, own.row(id)[0]);
+        match step {
+            Step::Enter(id) => {
+                text += word(id);
+                if has_cost(own.row(id)) {
+                    visit(&text, own.row(id)[0]);
+                }
+                text.push(separator);
+            }
+            Step::Leave(id) => text.truncate(text.len() - separator.len_utf8() - word(id).len()),
         }
     }
 }
@@ -67,18 +76,16 @@ pub(super) fn folded(analysis: &Analysis) -> String {
     // The format has no way to quote its separator.
     let names = frames.ids().map(|id| printable(&frames.name(id)).replace(';', ","));
     let (names, mut out): (Vec<String>, _) = (names.collect(), String::new());
-    for_each_stack(analysis, |path, cost| {
-        let path: Vec<&str> = path.iter().map(|frame| &*names[frame.index()]).collect();
-        out += &format!("{} {cost}\n", path.join(";"));
-    });
+    for_each_stack(analysis, &names, ';', |stack, cost| out.extend([stack, &format!(" {cost}\n")]));
     out
 }
 
 pub(super) fn speedscope(analysis: &Analysis) -> String {
-    // Samples are by far the most of it, and would take ten times their size as JSON values.
-    let (mut samples, mut weights) = (Vec::new(), Vec::new());
-    for_each_stack(analysis, |path, cost| {
-        samples.push(path.iter().map(|frame| frame.index()).collect::<Value>().to_string());
+    // Samples are by far the most of it, so they are held once, and the rest is put around them.
+    let (mut out, mut weights) = (String::new(), Vec::new());
+    let numbers = Vec::from_iter(analysis.frames.ids().map(|id| id.index().to_string()));
+    for_each_stack(analysis, &numbers, ',', |stack, cost| {
+        out.extend([if weights.is_empty() { "[" } else { ",[" }, stack, "]"]);
         weights.push(cost);
     });
     let frames = &analysis.frames;
@@ -90,20 +97,20 @@ pub(super) fn speedscope(analysis: &Analysis) -> String {
     let partial = if analysis.loaded.lost().next().is_some() { " (partial)" } else { "" };
     let command = &analysis.loaded.profile.header.command;
     let name = json!(format!("{} of {command}{guessed}{partial}", analysis.metrics.leading().name));
-    format!(
+    let start = format!(
         concat!(
             r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"emul","#,
             r#""notes":{notes},"#,
             r#""name":{name},"shared":{{"frames":{frames}}},"profiles":[{{"type":"sampled","#,
             r#""name":{name},"unit":"none","startValue":0,"endValue":{total},"#,
-            r#""weights":{weights},"samples":[{samples}]}}]}}"#,
-            "\n"
+            r#""weights":{weights},"samples":["#,
         ),
         name = name,
         notes = json!(analysis.notes()),
         frames = described.collect::<Value>(),
         total = analysis.shown_totals()[0],
         weights = json!(weights),
-        samples = samples.join(","),
-    )
+    );
+    out.insert_str(0, &start);
+    out + "]}]}\n"
 }
