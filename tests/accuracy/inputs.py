@@ -1,4 +1,4 @@
-"""Writes what the programs of programs.txt read into the current folder, the same every time."""
+"""Writes what the benchmark's programs read into the current folder, the same every time."""
 
 import bz2
 import lzma
@@ -106,6 +106,48 @@ def ladder() -> Iterator[str]:
     yield ".tran 2u 10m\n.print tran v(n60)\n.end"
 
 
+def assembly() -> Iterator[str]:
+    registers = ["%rax", "%rbx", "%rcx", "%rdx", "%rsi", "%rdi", "%r8", "%r12"]
+    for n in range(30_000):
+        first, second = RANDOM.sample(registers, 2)
+        yield f"{word()}_{n}: mov {8 * RANDOM.randrange(40)}({first}), {second}\n.L{n}:"
+        yield f"{RANDOM.choice(['add', 'cmp', 'xor'])} ${RANDOM.randrange(999)}, {first}"
+        yield f"jne .L{max(0, n - RANDOM.randrange(30))}\ncall {word()}_outside"
+
+
+def write_proteins() -> None:
+    def protein(length: int) -> str:
+        return "".join(RANDOM.choices("AAALLLGGVVEESSIKRDTPNQFYMHCW", k=length))
+
+    query = protein(300)
+    write("query.fa", [">query", query])
+    relatives = (query[:150] if n % 400 == 0 else "" for n in range(8000))
+    write("proteins.fa", (f">p{n}\n{part}{protein(250)}" for n, part in enumerate(relatives)))
+
+
+def clauses() -> Iterator[str]:
+    """Three literals each, and few enough to be satisfiable."""
+    yield "p cnf 230 940"
+    for _ in range(940):
+        chosen = RANDOM.sample(range(1, 231), 3)
+        yield " ".join(str(variable * RANDOM.choice((1, -1))) for variable in chosen) + " 0"
+
+
+def write_held_out() -> None:
+    write("long.s", assembly())
+    rows = (f"{n // 500},{RANDOM.random():.5f},{RANDOM.randrange(9999)}" for n in range(200_000))
+    write("table.csv", rows)
+    lines = Path("words.txt").read_text(encoding="ascii").splitlines()
+    write("edited.txt", (RANDOM.choice(lines) if RANDOM.random() < 0.1 else it for it in lines))
+    edges = (f"n{RANDOM.randrange(n // 2, n)} -> n{n}" for n in range(1, 300) for _ in range(2))
+    write("graph.dot", ["digraph {", *edges, "}"])
+    write("clauses.cnf", clauses())
+    write_proteins()
+    write("cells.txt", (f"{n} {point}" for n, point in enumerate(points[:15_000])))
+    atoms = "\n".join(alkane()).splitlines()[3:]
+    write("alkane.xyz", [str(len(atoms)), "", *atoms])
+
+
 def link_sources() -> None:
     Path("scripts").symlink_to(HERE / "scripts")
     Path("cc1").symlink_to(subprocess.check_output(["gcc", "-print-prog-name=cc1"], text=True).strip())
@@ -126,4 +168,5 @@ write("ladder.cir", ladder())
 points = [f"{RANDOM.random()} {RANDOM.random()} {RANDOM.random()}" for _ in range(30_000)]
 write("points.node", ["30000 3 0 0", *(f"{n} {point}" for n, point in enumerate(points))])
 write("points.txt", ["3", "10000", *points[:10_000]])
+write_held_out()
 link_sources()

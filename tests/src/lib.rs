@@ -12,6 +12,7 @@
 mod costs;
 #[cfg(feature = "unicorn")]
 mod cross;
+pub mod kernels;
 mod parallel;
 mod paths;
 mod process;

@@ -1,7 +1,7 @@
 // The main function of a file of kernels, and what they share. Include clock.h first.
 //
 //     kernels                   lists the kernels as JOB/WAY; two ways to do a job are a pair
-//     kernels JOB/WAY ROUNDS    sets one up and runs it
+//     kernels JOB/WAY ROUNDS    sets one up, warms it up, and runs it again in last_round()
 //     kernels JOB/WAY           prints the cycles of its fastest round, as stopwatch.c would
 
 #include <stdint.h>
@@ -61,13 +61,20 @@ static double fastest_round(const struct Kernel *kernel) {
     return best_seconds * best_rate;
 }
 
+__attribute__((noipa)) static void last_round(const struct Kernel *kernel) {
+    kernel->round();
+    BARRIER();
+}
+
 int main(int argc, char **argv) {
     for (const struct Kernel *kernel = kernels; kernel->name; kernel++) {
         if (argc == 1) puts(kernel->name);
         if (argc == 1 || strcmp(argv[1], kernel->name) != 0) continue;
         kernel->set_up();
         if (argc == 2) printf("%.0f 0\n", fastest_round(kernel));
-        if (argc == 3) FOR(round, atoi(argv[2])) kernel->round();
+        if (argc == 2) return 0;
+        FOR(round, atoi(argv[2])) kernel->round();
+        last_round(kernel);
         return 0;
     }
     return argc != 1;

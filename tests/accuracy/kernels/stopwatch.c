@@ -1,4 +1,5 @@
 // `stopwatch PROGRAM ARGS...` runs a program, and prints its user and system time in cycles.
+// It exits as the program did.
 
 #include <stdio.h>
 #include <sys/resource.h>
@@ -22,9 +23,9 @@ int main(int argc, char **argv) {
     }
     int status;
     struct rusage usage;
-    if (wait4(child, &status, 0, &usage) < 0 || status != 0) return 1;
+    if (wait4(child, &status, 0, &usage) < 0 || !WIFEXITED(status)) return 126;
     double rate_after = cycles_per_second();
     double rate = rate_before > rate_after ? rate_before : rate_after;
     printf("%.0f %.0f\n", seconds(usage.ru_utime) * rate, seconds(usage.ru_stime) * rate);
-    return 0;
+    return WEXITSTATUS(status);
 }

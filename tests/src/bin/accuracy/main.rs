@@ -4,11 +4,10 @@ mod cases;
 mod report;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::fs;
 use std::process::{Command, ExitCode};
 
-use emul_tests::{Costs, Run, Scratch, cache_dir};
+use emul_tests::{Costs, Run, Scratch, cache_dir, kernels};
 
 use self::cases::{Case, Subject};
 use self::report::Row;
@@ -18,14 +17,16 @@ Usage: accuracy [OPTIONS] [NAME...]
 
 Measures the cases whose names contain a NAME, or all.
 
-  --tuning          leave out the held-out third, as any work on the model must
+  --tuning          leave out the held-out cases, as any work on the model must
+  --held-out        leave out the others
   --passes=N        time each case natively N times (5); with 0, use earlier times alone
   --keep-times      take the best of these and earlier native times
   --native-only     do not run emul
   --machine=NAME    the machine to estimate for (host)";
 
 struct Options {
-    tuning: bool,
+    /// Whether to measure only the cases that are held out, or only the others.
+    held_out: Option<bool>,
     passes: u32,
     keep_times: bool,
     native_only: bool,
@@ -36,7 +37,7 @@ struct Options {
 impl Options {
     fn parse() -> Option<Self> {
         let mut options = Self {
-            tuning: false,
+            held_out: None,
             passes: 5,
             keep_times: false,
             native_only: false,
@@ -45,7 +46,8 @@ impl Options {
         };
         for argument in std::env::args().skip(1) {
             match argument.split_once('=').unwrap_or((&argument, "")) {
-                ("--tuning", "") => options.tuning = true,
+                ("--tuning", "") => options.held_out = Some(false),
+                ("--held-out", "") => options.held_out = Some(true),
                 ("--keep-times", "") => options.keep_times = true,
                 ("--native-only", "") => options.native_only = true,
                 ("--passes", passes) => options.passes = passes.parse().ok()?,
@@ -59,7 +61,7 @@ impl Options {
 
     fn selects(&self, case: &Case) -> bool {
         let named = self.names.is_empty() || self.names.iter().any(|it| case.name.contains(it));
-        named && !(self.tuning && case.held_out)
+        named && self.held_out.is_none_or(|it| it == case.held_out)
     }
 }
 
@@ -93,13 +95,13 @@ fn native_cycles(dir: &Scratch, cases: &[Case], options: &Options) -> BTreeMap<S
     let file = cache_dir("accuracy").join("native-runs");
     let keeps = options.keep_times || options.passes == 0;
     let mut log = fs::read_to_string(&file).ok().filter(|_| keeps).unwrap_or_default();
-    let stopwatch = cases::build("stopwatch.c");
+    let stopwatch = kernels::build("stopwatch.c");
     for case in (0..options.passes).flat_map(|_| cases) {
-        let (program, arguments) = match &case.subject {
-            Subject::Kernel(executable) => (executable, std::slice::from_ref(&case.name)),
-            Subject::Program(words) => (&stopwatch, &words[..]),
+        let command = |program| with_fixed_environment(dir.command(program));
+        let printed = match &case.subject {
+            Subject::Kernel(executable) => command(executable).arg(&case.name).succeed().stdout,
+            Subject::Program(program) => program.run(dir, command(&stopwatch)),
         };
-        let printed = with_fixed_environment(dir.command(program)).args(arguments).succeed().stdout;
         log += &format!("{} {printed}", case.name);
     }
     fs::write(file, &log).expect("the cache is writable");
@@ -122,21 +124,16 @@ fn best_user_cycles(runs: &[[u64; 2]]) -> u64 {
 
 /// Of a whole program, or of one round of a kernel once its caches are warm.
 fn costs(dir: &Scratch, case: &Case, options: &Options) -> Costs {
-    let totals = |words: &[&OsStr]| {
-        with_fixed_environment(dir.emul())
-            .args(["--tool=cachegrind", "--cachegrind-out-file=profile"])
-            .args([&format!("--machine={}", options.machine), "--"])
-            .args(words)
-            .succeed();
-        dir.profile("profile").totals()
-    };
+    let mut emul = with_fixed_environment(dir.emul());
+    emul.args(["-q", "--out-file=profile", &format!("--machine={}", options.machine)]);
     match &case.subject {
-        Subject::Program(words) => totals(&Vec::from_iter(words.iter().map(OsStr::new))),
+        Subject::Program(program) => {
+            emul.args(["--tool=cachegrind", "--"]);
+            program.run(dir, emul);
+        }
         Subject::Kernel(executable) => {
-            let [warm, mut more] = ["2", "3"]
-                .map(|rounds| totals(&[executable.as_ref(), case.name.as_ref(), rounds.as_ref()]));
-            more.iter_mut().for_each(|(event, count)| *count = count.saturating_sub(warm[event]));
-            more
+            emul.arg(kernels::LAST_ROUND).arg(executable).args([&case.name, "2"]).succeed();
         }
     }
+    dir.profile("profile").totals()
 }
