@@ -63,6 +63,7 @@ events! {
     CyMem "CyMem" "Cycles waiting for memory",
     CyBranch "CyBranch" "Cycles lost to mispredicted branches",
     Cm "Cm" "Coherence misses",
+    Flops "Flops" "Floating-point operations",
     Allocations "allocations" "Heap blocks allocated",
     AllocatedBytes "allocated_bytes" "Heap bytes allocated",
     PeakHeap "peak_heap" "Heap bytes in use at the peak",

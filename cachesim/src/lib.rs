@@ -17,8 +17,9 @@ mod units;
 pub use access::{Access, AccessKind};
 pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Transfers, Use};
 pub use cycles::{
-    Analysis, BranchSite, Class, Core, L1Miss, Machine, MachineError, MemoryHint, MemoryOperand,
-    MemoryTiming, Operation, PER_CYCLE, Registers, Sum, ThreadCosts, Transfer, signature,
+    Analysis, Bottleneck, BranchSite, Cause, Class, Core, Flops, L1Miss, Machine, MachineError,
+    MemoryHint, MemoryOperand, MemoryTiming, MissSample, Operation, PER_CYCLE, Registers, Stride,
+    Sum, ThreadCosts, Transfer, signature,
 };
 pub use event::Event;
 pub use geometry::{CacheExtras, Caches, Geometry, GeometryError};

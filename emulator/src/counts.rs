@@ -11,9 +11,10 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use emul_cachesim::{Event, MemoryHint};
+use emul_cachesim::{Cause, Event, MemoryHint, Stride};
 use emul_callgraph::{ContextId, FunctionId};
 
+use crate::pricing::Shape;
 use crate::{GuestAddr, ObjectId, ThreadId};
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +34,9 @@ pub struct Counts {
     pub jumps: Vec<JumpCounts>,
     /// The instructions that samples gave their contexts.
     pub sampled_instructions: u64,
+    /// The cycle model's reasons, over all contexts.
+    pub shapes: Vec<ExecutedShape>,
+    pub miss_samples: Vec<MissSamples>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,8 +59,7 @@ pub struct Instruction {
     pub address: GuestAddr,
     pub object: ObjectId,
     pub length: u8,
-    /// Its cycles are those of an ordinary instruction of its kind, for want of its own.
-    pub estimated: bool,
+    pub(crate) flops: u8,
     pub(crate) reads: u8,
     pub(crate) writes: u8,
     pub(crate) role: Role,
@@ -68,11 +71,13 @@ pub struct Instruction {
 // A compiler runs millions of them.
 const _: () = assert!(size_of::<Instruction>() == 24);
 
-/// What counting an [`Instruction`] stands for. [`Executions`] are never of the last two kinds.
+/// What counting an [`Instruction`] stands for. [`Executions`] are never of the last three kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Role {
     #[default]
     Plain,
+    /// Its cycles are those of an ordinary instruction of its kind, for want of its own.
+    Estimated,
     /// It locks the bus.
     Atomic,
     Branch,
@@ -81,6 +86,8 @@ pub(crate) enum Role {
     TwoBranches,
     Misprediction,
     Stall,
+    /// One active lane of a masked instruction.
+    Lane,
 }
 
 impl Role {
@@ -98,6 +105,10 @@ impl Hash for Instruction {
 }
 
 impl Instruction {
+    pub fn is_estimated(&self) -> bool {
+        self.role == Role::Estimated
+    }
+
     /// Has the same fixed costs, and is equal for the many instructions that do.
     pub fn without_place(&self) -> Self {
         let Self { address, object, length, hint, .. } = Self::default();
@@ -106,7 +117,10 @@ impl Instruction {
 
     pub fn fixed_cost(&self, event: Event) -> u64 {
         match event {
-            Event::Ir => (!matches!(self.role, Role::Misprediction | Role::Stall)).into(),
+            Event::Ir => {
+                (!matches!(self.role, Role::Misprediction | Role::Stall | Role::Lane)).into()
+            }
+            Event::Flops => self.flops.into(),
             Event::Dr => self.reads.into(),
             Event::Dw => self.writes.into(),
             Event::Bc if self.role == Role::TwoBranches => 2,
@@ -184,4 +198,21 @@ pub struct JumpCounts {
     pub from: InstructionId,
     pub to: GuestAddr,
     pub taken: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ExecutedShape {
+    pub block: BlockId,
+    pub count: u64,
+    pub shape: Shape,
+}
+
+/// The samples of one instruction's misses that are alike.
+#[derive(Clone, Copy, Debug)]
+pub struct MissSamples {
+    pub instruction: GuestAddr,
+    pub cause: Cause,
+    pub stride: Stride,
+    pub count: u64,
+    pub cycles: u64,
 }

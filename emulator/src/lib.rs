@@ -27,8 +27,8 @@ mod unicorn;
 pub use address::GuestAddr;
 pub use architecture::{Architecture, EngineKind, Foreign};
 pub use counts::{
-    Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Executions, Extra, Instruction,
-    InstructionId, JumpCounts,
+    Block, BlockId, CallCounts, Context, ContextOrigin, Counts, ExecutedShape, Executions, Extra,
+    Instruction, InstructionId, JumpCounts, MissSamples,
 };
 pub use execution::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use host_cpu::{Generation, HostCpu};
@@ -40,6 +40,7 @@ pub use linux::{
 pub use note::Note;
 pub use observation::{Activity, HeapFunction, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};
+pub use pricing::{Exit, Shape};
 pub use session::run;
 pub use tool::{
     CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest, GuestControl, JumpKind, ObjectId,

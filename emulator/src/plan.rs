@@ -41,6 +41,7 @@ pub struct PlanOptions {
     pub cycles: Option<Machine>,
     /// `Ge`.
     pub bus_events: bool,
+    pub flops: bool,
     /// Events that the tool charges itself, through [`crate::Guest::charge`].
     pub tool_events: Vec<Event>,
     /// Without it there is one context, a root.
@@ -68,6 +69,7 @@ impl Default for PlanOptions {
             branches: false,
             cycles: None,
             bus_events: false,
+            flops: false,
             tool_events: Vec::new(),
             calls: None,
             jumps: false,
@@ -174,7 +176,7 @@ impl Plan {
     pub(crate) fn events(&self) -> (Vec<Event>, Vec<Event>) {
         use Event::*;
         let extras = self.caches.map(|caches| caches.extras).unwrap_or_default();
-        let groups: [(bool, &[Event], &[Event]); 9] = [
+        let groups: [(bool, &[Event], &[Event]); 10] = [
             (true, &[Ir], &[]),
             (self.caches.is_some(), &[Dr, Dw], &[I1mr, D1mr, D1mw, ILmr, DLmr, DLmw]),
             (extras.write_back && !extras.line_use, &[], &[ILdmr, DLdmr, DLdmw]),
@@ -184,6 +186,7 @@ impl Plan {
             (true, &[], &self.tool_events),
             (self.cycles.is_some(), &[CyExec, CyBranch], &[CyMem]),
             (self.cores, &[], &[Cm]),
+            (self.flops, &[Flops], &[]),
         ];
         let counted = || groups.iter().filter(|group| group.0);
         (

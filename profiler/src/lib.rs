@@ -19,6 +19,7 @@ mod profiler;
 mod recorder;
 mod selection;
 mod settings;
+mod shapes;
 
 pub use analysis::{CallPattern, WantedRound};
 pub use origin::Origin;

@@ -169,6 +169,7 @@ impl Recorder {
             let notes = &mut self.notes;
             analyses.add_events(Taken { counts: &mut counts, code, thread, time, notes });
             let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
+            let shapes = crate::shapes::of(&counts, code);
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.flat.header = Header {
                 pid: Some(self.pid.into()),
@@ -191,6 +192,8 @@ impl Recorder {
             if let Some(companion) = &mut part.companion {
                 let machine = settings.simulation.cycles.as_ref();
                 companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
+                companion.measurements.code_shapes = shapes;
+                companion.measurements.roofs = machine.iter().flat_map(|it| it.roofs()).collect();
                 companion.notes = self.all_notes(settings);
             }
             analyses.add_to(&mut part, code, tree.as_ref(), std::mem::take(&mut concludes));

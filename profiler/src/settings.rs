@@ -66,6 +66,7 @@ pub struct Simulation {
     /// Needs `cycles`.
     pub cores: Option<NonZeroU32>,
     pub bus_events: bool,
+    pub flops: bool,
     pub system_time: Option<TimeUnit>,
     pub disabled: Vec<Optimisation>,
 }
@@ -237,6 +238,7 @@ impl Settings {
             branches: simulation.branches,
             cycles: simulation.cycles.clone(),
             bus_events: simulation.bus_events,
+            flops: simulation.flops,
             tool_events: match simulation.system_time {
                 None => vec![],
                 Some(TimeUnit::Nanoseconds) => {

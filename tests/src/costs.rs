@@ -80,10 +80,22 @@ impl ProfileText {
 
     /// The number of calls and their inclusive instructions, by caller and callee.
     pub fn calls(&self) -> BTreeMap<(String, String), Calls> {
+        let calls = |(count, instructions)| Calls { count, instructions };
+        self.calls_with(0).into_iter().map(|(names, sums)| (names, calls(sums))).collect()
+    }
+
+    /// What the calls from one function to another cost in an event.
+    #[track_caller]
+    pub fn inclusive(&self, caller: &str, callee: &str, event: &str) -> u64 {
+        let column = self.events().iter().position(|&it| it == event).expect(event);
+        self.calls_with(column)[&(caller.to_owned(), callee.to_owned())].1
+    }
+
+    fn calls_with(&self, column: usize) -> BTreeMap<(String, String), (u64, u64)> {
         let positions = self.header("positions").map_or(1, |kinds| kinds.split(' ').count());
         let number = |text: Option<&str>| text.map_or(0, |text| text.parse().expect("a count"));
         let mut names = HashMap::new();
-        let mut calls = BTreeMap::<_, Calls>::new();
+        let mut calls = BTreeMap::<_, (u64, u64)>::new();
         let (mut caller, mut callee) = ("???", "???");
         let mut lines = self.0.lines();
         while let Some(line) = lines.next() {
@@ -92,9 +104,9 @@ impl ProfileText {
                 Some(("cfn" | "jfn", name)) => callee = expand(&mut names, name),
                 Some(("calls", rest)) => {
                     let sum = calls.entry((caller.to_owned(), callee.to_owned())).or_default();
-                    sum.count += number(rest.split(' ').next());
-                    sum.instructions +=
-                        number(lines.next().and_then(|it| it.split(' ').nth(positions)));
+                    sum.0 += number(rest.split(' ').next());
+                    sum.1 +=
+                        number(lines.next().and_then(|it| it.split(' ').nth(positions + column)));
                 }
                 _ => {}
             }

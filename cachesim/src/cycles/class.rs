@@ -120,3 +120,9 @@ classes! {
     /// Entering and leaving the kernel, without the time spent there.
     SystemCall "system_call" Microcode,
 }
+
+impl Class {
+    pub(super) fn is_float(self) -> bool {
+        (Self::FloatAdd as usize..=Self::ExtendedDivide as usize).contains(&(self as usize))
+    }
+}

@@ -159,6 +159,15 @@ impl Dataflow {
         }
     }
 
+    /// Its bit among the loads, if it is one.
+    pub(super) fn own_load(&self, operation: usize) -> u64 {
+        self.nodes[operation].own_load
+    }
+
+    pub(super) fn loads_behind_address(&self, operation: usize) -> u64 {
+        self.nodes[operation].loads_behind_address
+    }
+
     /// The loads whose address derives from what they loaded a round earlier.
     pub(super) fn chasing_loads(&self) -> u64 {
         self.nodes.iter().fold(0, |all, node| all | node.own_load & node.loads_behind_address)

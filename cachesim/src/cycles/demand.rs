@@ -7,8 +7,8 @@ use super::{Machine, Operation, PER_CYCLE, Transfer};
 pub(super) const ISSUE: usize = Unit::COUNT;
 pub(super) const INTEGER_UNITS: usize = ISSUE + 1;
 pub(super) const VECTOR_UNITS: usize = ISSUE + 2;
-const LOADS: usize = ISSUE + 3;
-const STORES: usize = ISSUE + 4;
+pub(super) const LOADS: usize = ISSUE + 3;
+pub(super) const STORES: usize = ISSUE + 4;
 /// Loads whose forwarding fails go one at a time.
 pub(super) const BLOCKED_LOADS: usize = ISSUE + 5;
 pub(super) const RESOURCES: usize = ISSUE + 6;

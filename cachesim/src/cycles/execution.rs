@@ -8,10 +8,14 @@ use std::ops::Range;
 
 use super::class::Unit;
 use super::dataflow::Dataflow;
-use super::demand::{BLOCKED_LOADS, Demand, INTEGER_UNITS, ISSUE, RESOURCES, VECTOR_UNITS, demand};
+use super::demand::{
+    BLOCKED_LOADS, Demand, INTEGER_UNITS, ISSUE, LOADS, RESOURCES, STORES, VECTOR_UNITS, demand,
+};
 use super::forwarding::Forwarding;
 use super::memory::Dependence;
-use super::{BranchSite, Class, Machine, MemoryHint, Operation, PER_CYCLE, Transfer};
+use super::{
+    BranchSite, Cause, Class, Machine, MemoryHint, Operation, PER_CYCLE, Stride, Transfer,
+};
 
 /// A block much longer than this is most likely an unrolled loop, or part of a round too long to
 /// follow, so a chain that it would carry if it repeated is taken to be carried.
@@ -58,6 +62,9 @@ pub struct Analysis {
     /// For a loop that waits for its chain while its last branch does not: how many rounds start
     /// before the scheduler is full. The code after the loop then runs beside those.
     pub rounds_ahead: Option<u8>,
+    /// Of `total`, and of `unchained`.
+    pub cause: Cause,
+    pub unchained_cause: Cause,
 }
 
 /// Prices operations on one machine.
@@ -130,7 +137,14 @@ impl Core {
             false if repeats && carried >= exposed => Limit::CarriedChain,
             false => Limit::LongChain,
         };
+        let unchained_cause = match throughput >= front_end {
+            true => self.cause(operations, Limit::Resource(busiest)),
+            false if busy[ISSUE] * 2 > front_end => Cause::Issue,
+            false => Cause::Jumps,
+        };
         self.weigh(operations, limit);
+        let is_chained = carried.max(exposed) >= throughput.max(front_end);
+        let cause = if is_chained { self.cause(operations, limit) } else { unchained_cause };
         let runs_ahead = repeats && u64::from(self.dataflow.pace(branch)) < carried;
         let rounds_ahead = (scheduler / 4 / count).min(BranchSite::STEADY.into()) as u8;
         let is_worth_it = runs_ahead && rounds_ahead > 1 && total > unchained * 5 / 4;
@@ -140,7 +154,43 @@ impl Core {
         self.prefetches = operations.iter().any(|it| it.prefetches);
         self.pace = total / count;
         let rounds_ahead = is_worth_it.then_some(rounds_ahead);
-        Analysis { total, unchained, carried, penalty, rounds_ahead }
+        Analysis { total, unchained, carried, penalty, rounds_ahead, cause, unchained_cause }
+    }
+
+    /// Of the round that has just been analysed.
+    pub fn stride(&self, operations: &[Operation]) -> Stride {
+        Stride::of_round(operations, &self.dataflow)
+    }
+
+    /// That of a chain needs the weights.
+    fn cause(&self, operations: &[Operation], limit: Limit) -> Cause {
+        let indices = 0..operations.len();
+        match limit {
+            Limit::Resource(ISSUE)
+                if operations
+                    .iter()
+                    .all(|it| it.class.is_none_or(|it| it.unit() != Unit::Microcode)) =>
+            {
+                Cause::Issue
+            }
+            Limit::Resource(LOADS) => Cause::Loads,
+            Limit::Resource(STORES) => Cause::Stores,
+            Limit::Resource(BLOCKED_LOADS) => Cause::FailedForwarding,
+            Limit::Resource(INTEGER_UNITS) => Cause::IntegerUnits,
+            Limit::Resource(VECTOR_UNITS) => Cause::VectorUnits,
+            Limit::Resource(resource) => Cause::heaviest(indices.filter_map(|it| {
+                Some((Cause::queuing_for(operations[it].class?), self.demands[it][resource].into()))
+            })),
+            _ => Cause::heaviest(indices.flat_map(|it| {
+                let class = operations[it].class;
+                let own = class.map_or(0, |it| self.machine.cost(it).latency.into());
+                let own = self.weights[it].min(own);
+                let is_forwarded = self.forwarding.found.iter().any(|forward| forward.load == it);
+                let loading = if is_forwarded { Cause::MemoryChain } else { Cause::LoadChain };
+                let loading = operations[it].load().map(|_| (loading, self.weights[it] - own));
+                loading.into_iter().chain(class.map(|class| (Cause::waiting_for(class), own)))
+            })),
+        }
     }
 
     /// Divides `total` among the operations, and gives the shares of some. Rounding the running sum

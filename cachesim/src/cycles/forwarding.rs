@@ -78,14 +78,32 @@ impl Forwarding {
         let has_stores = operations.iter().any(|it| it.store().is_some());
         if has_stores && operations.iter().any(|it| it.load().is_some()) {
             let mut values = Values::START;
-            (0..=u8::from(repeats)).for_each(|_| self.evaluate(operations, &mut values));
+            (0..=u8::from(repeats)).for_each(|_| self.evaluate(operations, &mut values, |_| {}));
         }
     }
 
-    fn evaluate(&mut self, operations: &[Operation], values: &mut Values) {
+    /// The made-up address of each operation, in three rounds one after another.
+    pub(super) fn addresses(operations: &[Operation]) -> [Vec<Option<u64>>; 3] {
+        let (mut forwarding, mut values) = (Self::default(), Values::START);
+        // Values that are set within a round settle during the first.
+        forwarding.evaluate(operations, &mut values, |_| {});
+        std::array::from_fn(|_| {
+            let mut addresses = Vec::with_capacity(operations.len());
+            forwarding.evaluate(operations, &mut values, |address| addresses.push(address));
+            addresses
+        })
+    }
+
+    fn evaluate(
+        &mut self,
+        operations: &[Operation],
+        values: &mut Values,
+        mut at: impl FnMut(Option<u64>),
+    ) {
         self.found.clear();
         for (place, operation) in operations.iter().enumerate() {
             let address = operation.memory.and_then(|it| it.address).map(|it| values.sum(it));
+            at(address);
             let loaded = operation.load().map(|load| match address {
                 Some(address) => self.load(place, address, load.bytes.into()),
                 None => mix(place as u64, self.stores.len() as u64),

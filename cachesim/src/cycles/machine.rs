@@ -128,6 +128,23 @@ impl Machine {
         (bytes * PER_CYCLE + self.core.string_bytes / 2) / self.core.string_bytes
     }
 
+    /// The most that a core does in a cycle: operations on 64-bit floats, and then the bytes that it
+    /// gets from D1, L2, LL and RAM. All are in hundredths, and 0 is no limit.
+    pub fn roofs(&self) -> [u32; 5] {
+        let (core, memory) = (&self.core, &self.memory);
+        let rate = |amount: u32, interval: u32| {
+            (amount * PER_CYCLE * PER_CYCLE).checked_div(interval).unwrap_or(0)
+        };
+        let lines = |cycles: u32| rate(self.l2.line(), cycles * PER_CYCLE);
+        [
+            rate(2 * core.vector_bits / 64, self.cost(Class::FloatMultiplyAdd).interval),
+            core.vector_loads * core.vector_bits / 8 * PER_CYCLE,
+            lines(memory.l2_transfer),
+            lines(memory.ll_transfer),
+            lines(memory.ram_transfer),
+        ]
+    }
+
     pub(super) fn cost(&self, class: Class) -> ClassCost {
         self.costs[class as usize]
     }

@@ -6,7 +6,8 @@
 //! fit in the instruction window beside it. Work done meanwhile hides some of the first and last.
 
 use super::residency::{FreshPages, PAGE_BITS, Pattern, Prefetcher, Tags};
-use super::{Machine, PER_CYCLE};
+use super::samples::Sampler;
+use super::{Cause, Machine, MissSample, PER_CYCLE, Stride};
 use crate::{Access, AccessKind};
 
 /// Two misses this few instructions apart are taken to be in one round of their loop.
@@ -60,6 +61,7 @@ impl MemoryHint {
 #[derive(Clone, Copy, Debug)]
 pub struct L1Miss {
     pub access: Access,
+    pub instruction: u64,
     /// The running instruction count.
     pub time: u64,
     pub hint: MemoryHint,
@@ -103,6 +105,7 @@ pub struct MemoryTiming {
     tlb: Tags,
     prefetcher: Prefetcher,
     fresh_pages: FreshPages,
+    sampler: Sampler,
     last_data_miss: u64,
     /// The key and latency of the last read miss, if that was beside a chase.
     beside_chase: (u8, u32),
@@ -126,6 +129,7 @@ impl MemoryTiming {
             tlb: Tags::new(memory.tlb_entries.div_ceil(TLB_WAYS), TLB_WAYS),
             prefetcher: Prefetcher::new(machine.l2.line_bits()),
             fresh_pages: FreshPages::new(),
+            sampler: Sampler::default(),
             last_data_miss: 0,
             beside_chase: (0, 0),
         }
@@ -137,22 +141,65 @@ impl MemoryTiming {
         let Access { address, kind, .. } = miss.access;
         let (level, walk) = self.serve(address, miss.missed_last_level);
         let source = self.sources[level];
-        match kind {
+        let (cycles, pattern) = match kind {
             // The branch predictor runs ahead of the decoder, and fetches as it goes.
-            AccessKind::Fetch if level == L2 => (source.latency + walk) * 2 / 5,
+            AccessKind::Fetch if level == L2 => {
+                ((source.latency + walk) * 2 / 5, Pattern::Scattered)
+            }
             AccessKind::Fetch => {
                 let runs_on = self.prefetcher.continues_stream(address);
-                source.latency + walk + if runs_on { 0 } else { self.cold_code }
+                (
+                    source.latency + walk + if runs_on { 0 } else { self.cold_code },
+                    Pattern::Scattered,
+                )
             }
             _ => self.price(miss, source, walk),
+        };
+        if self.sampler.is_due(cycles) {
+            self.sample(miss, cycles, self.cause(miss, level, walk, pattern));
         }
+        cycles
+    }
+
+    /// Those since the last time.
+    #[inline]
+    pub fn samples(&mut self) -> &mut Vec<MissSample> {
+        &mut self.sampler.taken
+    }
+
+    #[cold]
+    fn cause(&self, miss: L1Miss, level: usize, walk: u32, pattern: Pattern) -> Cause {
+        use Cause::*;
+        let walk_share = walk * 100 / (walk + self.sources[level].latency).max(1);
+        match pattern {
+            _ if miss.access.kind == AccessKind::Fetch => Fetch,
+            _ if miss.hint.dependence == Dependence::NonTemporal => RamBandwidth,
+            Pattern::Stream => [L2Bandwidth, LastLevelBandwidth, RamBandwidth][level],
+            _ if self.sampler.chance() < walk_share => PageWalks,
+            _ => [L2Latency, LastLevelLatency, RamLatency][level],
+        }
+    }
+
+    #[cold]
+    fn sample(&mut self, miss: L1Miss, cycles: u32, cause: Cause) {
+        let stride = match self.prefetcher.repeated_step(miss.hint.key) {
+            Some(step) if step.unsigned_abs() > 1 << self.line_bits => Stride::of_step(step as u64),
+            None if !cause.hides_execution() => Stride::Irregular,
+            _ => Stride::Unknown,
+        };
+        let (instruction, cycles) = (miss.instruction, cycles.into());
+        self.sampler.take(MissSample { instruction, cause, stride, cycles });
     }
 
     /// The same for data that comes from another core, with this latency in cycles.
     pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
         self.serve(miss.access.address, false);
         let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
-        self.price(miss, Source { latency, transfer: queued, queued }, 0)
+        let (cycles, _) = self.price(miss, Source { latency, transfer: queued, queued }, 0);
+        if self.sampler.is_due(cycles) {
+            self.sample(miss, cycles, Cause::Coherence);
+        }
+        cycles
     }
 
     /// Whether L2 holds a line. With `removes`, it then no longer does.
@@ -164,21 +211,22 @@ impl MemoryTiming {
     pub fn swap_cores(&mut self, other: &mut Self) {
         std::mem::swap(self, other);
         std::mem::swap(&mut self.fresh_pages, &mut other.fresh_pages);
+        std::mem::swap(&mut self.sampler, &mut other.sampler);
     }
 
     /// The shares of a latency here were fitted to the accuracy benchmark.
     #[inline(always)]
-    fn price(&mut self, miss: L1Miss, source: Source, walk: u32) -> u32 {
+    fn price(&mut self, miss: L1Miss, source: Source, walk: u32) -> (u32, Pattern) {
         let MemoryHint { dependence, pace, key } = miss.hint;
         let since = miss.time.wrapping_sub(std::mem::replace(&mut self.last_data_miss, miss.time));
         let gap = since.min(self.reach.into()) as u32;
         let work = gap * u32::from(pace);
         let pattern = self.prefetcher.pattern(key, miss.access.address);
         if dependence == Dependence::NonTemporal {
-            return self.sources[RAM].transfer.saturating_sub(work);
+            return (self.sources[RAM].transfer.saturating_sub(work), pattern);
         }
         if pattern == Pattern::Stream {
-            return source.transfer.saturating_sub(work * 2 / 5);
+            return (source.transfer.saturating_sub(work * 2 / 5), pattern);
         }
         let (latency, is_one_set) = (source.latency + walk, pattern == Pattern::OneSet);
         // Even from RAM it is the cache that such lines queue for.
@@ -187,7 +235,7 @@ impl MemoryTiming {
         let part = |of: u32| (u64::from(of) * u64::from(gap) / u64::from(self.reach)) as u32;
         // Where no loop shows a chain, the scheduler finds other work for this long.
         let exposed = latency.saturating_sub(HIDDEN_LATENCY);
-        match dependence {
+        let cycles = match dependence {
             Dependence::Store | Dependence::NonTemporal => {
                 (if is_one_set { latency / 2 } else { latency / 7 }).saturating_sub(work / 2)
             }
@@ -197,7 +245,8 @@ impl MemoryTiming {
             Dependence::Unknown => exposed / 3 + part(exposed) * 2 / 3,
             Dependence::Independent => queued.max(part(latency)).saturating_sub(work * 3 / 4),
             Dependence::Prefetched => queued,
-        }
+        };
+        (cycles, pattern)
     }
 
     /// The level that has the line, and the time for a page walk.
@@ -239,6 +288,7 @@ mod tests {
             let address = (1 << 30) + 64 * lines(step % LINES);
             u64::from(timing.miss(L1Miss {
                 access: Access { address, size: 8, kind: AccessKind::Read },
+                instruction: 0,
                 time: step * gap,
                 hint: MemoryHint::new(dependence, 25, 0),
                 missed_last_level: from_ram || step < LINES,

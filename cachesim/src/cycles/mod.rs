@@ -9,6 +9,7 @@
 //! here may depend on the address of code, or padding would move the estimate.
 
 mod branch;
+mod cause;
 mod class;
 mod dataflow;
 mod demand;
@@ -20,14 +21,19 @@ mod memory;
 mod operation;
 mod presets;
 mod residency;
+mod samples;
+mod stride;
 
 pub use branch::BranchSite;
+pub use cause::{Bottleneck, Cause};
 pub use class::Class;
 pub use execution::{Analysis, Core};
 pub use machine::{Machine, ThreadCosts};
 pub use machine_file::MachineError;
 pub use memory::{L1Miss, MemoryHint, MemoryTiming};
-pub use operation::{MemoryOperand, Operation, Registers, Sum, Transfer, signature};
+pub use operation::{Flops, MemoryOperand, Operation, Registers, Sum, Transfer, signature};
+pub use samples::MissSample;
+pub use stride::Stride;
 
 /// The cycle events are counted in this many parts of a cycle, until a profile is written.
 pub const PER_CYCLE: u32 = 100;

@@ -88,6 +88,33 @@ pub enum Transfer {
     Indirect,
 }
 
+/// The floating-point operations of an instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flops {
+    pub lanes: u8,
+    /// In each lane.
+    pub each: u8,
+}
+
+impl Flops {
+    /// For an instruction that does what its class says in every lane.
+    pub fn of_class(class: Option<Class>, lanes: u8) -> Self {
+        use Class::*;
+        match class {
+            Some(FloatMultiplyAdd) => Self { lanes, each: 2 },
+            Some(FloatAdd | FloatMultiply | FloatSelect) => Self { lanes, each: 1 },
+            Some(FloatDivide32 | FloatDivide64 | SquareRoot32 | SquareRoot64) => {
+                Self { lanes, each: 1 }
+            }
+            _ => Self::default(),
+        }
+    }
+
+    pub fn total(self) -> u8 {
+        self.lanes * self.each
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Operation {
     /// `None` for what needs no unit: a no-op, a copy, or a plain load or store.
@@ -102,12 +129,17 @@ pub struct Operation {
     pub prefetches: bool,
     /// The width of its widest vector or floating-point register, or 0.
     pub vector_bits: u16,
+    pub flops: Flops,
     /// Issued as one with the operation before it, as a branch is with its comparison.
     pub fused: bool,
     pub transfer: Transfer,
 }
 
 impl Operation {
+    pub fn bytes_moved(&self) -> u16 {
+        self.memory.map_or(0, |it| it.bytes * (u16::from(it.loads) + u16::from(it.stores)))
+    }
+
     pub(super) fn load(&self) -> Option<&MemoryOperand> {
         self.memory.as_ref().filter(|memory| memory.loads)
     }

@@ -77,6 +77,7 @@ pub(super) enum Pattern {
 struct Stride {
     address: u64,
     step: u64,
+    repeats: bool,
 }
 
 /// Finds strides shorter than a page by instruction, and runs of neighbouring lines by page.
@@ -99,12 +100,19 @@ impl Prefetcher {
         let stride = &mut self.strides[usize::from(instruction)];
         let step = address.wrapping_sub(stride.address);
         let is_short = (step as i64).unsigned_abs() < 1 << PAGE_BITS;
-        let previous = std::mem::replace(stride, Stride { address, step });
+        let previous = *stride;
+        *stride = Stride { address, step, repeats: step == previous.step };
         match () {
             () if streams | is_short & (step == previous.step) & (step != 0) => Pattern::Stream,
             () if step.is_multiple_of(1 << PAGE_BITS) & (step != 0) => Pattern::OneSet,
             () => Pattern::Scattered,
         }
+    }
+
+    /// The step to an instruction's last miss, if the one before was the same.
+    pub(super) fn repeated_step(&self, instruction: u8) -> Option<i64> {
+        let Stride { step, repeats, .. } = self.strides[usize::from(instruction)];
+        repeats.then_some(step as i64)
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use emul_profile::{Detail, load};
+use emul_report::loops::LoopsReport;
 use emul_report::measured::{CallsReport, DataReport, HeapReport, IoReport, SyscallsReport};
 use emul_report::ranks::RanksReport;
 use emul_report::tables::{self, Grouping, Kind, Options};
@@ -45,6 +46,9 @@ pub(crate) struct Arguments {
     /// Show whom a function calls, and what those calls cost
     #[arg(long, value_name = "FUNCTION", group = "kind")]
     callees_of: Option<String>,
+    /// Show the costliest loops, and what limits each
+    #[arg(long, group = "kind", conflicts_with_all = ["focus", "ignore", "filter", "inclusive", "show", "sort"])]
+    loops: bool,
     /// Compare the ranks of an MPI job [default for the files of several ranks]
     #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show"])]
     ranks: bool,
@@ -115,6 +119,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
     }
     let text = if arguments.compares_ranks(&options) {
         show!(RanksReport::read(&arguments.files, arguments.sort.as_deref())?)
+    } else if arguments.loops {
+        show!(LoopsReport::new(&load()?, &options.view)?)
     } else if arguments.calls {
         show!(CallsReport::new(&load()?)?)
     } else if arguments.io {
@@ -146,7 +152,8 @@ impl Arguments {
         let names_function = self.callers_of.is_some() || self.callees_of.is_some();
         let is_measured =
             self.calls || self.io || self.threads || self.data || self.heap || self.syscalls;
-        let has_kind = self.by.is_some() || self.tree || is_measured || names_function;
+        let has_kind =
+            self.by.is_some() || self.tree || self.loops || is_measured || names_function;
         let has_view = options.view.needs_stacks() || self.inclusive || !self.show.is_empty();
         self.ranks || !has_kind && !has_view && RanksReport::suits(&self.files)
     }

@@ -66,6 +66,9 @@ pub(super) struct SimulationOptions {
     /// Estimate cycles; needs --cache-sim=yes [yes]
     #[arg(long, alias = "cycle-estimation")]
     pub cycles: Option<bool>,
+    /// Count floating-point operations, as the event Flops [no]
+    #[arg(long)]
+    pub flops: Option<bool>,
     /// The machine that cycles are for; see `emul machines`
     #[arg(long, value_name = "NAME|FILE")]
     pub machine: Option<OsString>,

@@ -180,6 +180,7 @@ impl Given<'_> {
             cycles: machine.filter(|_| has_cycles),
             cores: self.cores(),
             bus_events: is_on && callgrind.collect_bus.unwrap_or(false),
+            flops: is_on && simulation.flops.unwrap_or(false),
             system_time: match callgrind.collect_systime.filter(|_| is_on) {
                 None | Some(SystemTime::No) => None,
                 Some(SystemTime::Msec) => Some(TimeUnit::Milliseconds),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use emul_cachesim::Event;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::reasons::Shapes;
 use crate::{Block, BlockId, Instruction, InstructionId};
 
 #[derive(Default)]
@@ -14,6 +15,7 @@ pub(crate) struct Blocks {
     instructions: Rc<Vec<Instruction>>,
     by_hash: FxHashMap<u32, BlockId>,
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
+    pub(super) shapes: Shapes,
 }
 
 impl Blocks {
@@ -42,6 +44,10 @@ impl Blocks {
             self.prefixes.insert((block, length), prefix);
             prefix
         })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.blocks.len()
     }
 
     pub(crate) fn block(&self, block: BlockId) -> Block {

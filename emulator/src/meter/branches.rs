@@ -1,5 +1,5 @@
 //! Cycles that only some executions of a branch have: a misprediction, and the stall of a loop
-//! whose first rounds are over.
+//! whose first rounds are over. The `Flops` of a lane that a mask leaves active are counted alike.
 //!
 //! Each has a fixed price, so each is a block of its own that executes nothing. Generated code
 //! counts it like any other, with no log. Such blocks become [`Extra`]s when the counts are taken.
@@ -8,7 +8,7 @@ use emul_cachesim::{BranchSite, Event};
 
 use super::Blocks;
 use crate::counts::Role;
-use crate::pricing::{BlockPrice, Price};
+use crate::pricing::{BlockPrice, Exit, Price};
 use crate::{BlockId, Executions, Extra, Instruction, InstructionId};
 
 /// The last instruction of a block, as the cycle model sees it. `Cost` is a block or its counter.
@@ -21,30 +21,37 @@ pub(crate) struct Branch<Cost = BlockId> {
 }
 
 impl Blocks {
-    /// `None` unless the block ends in a branch that has to be predicted.
+    /// Keeps the block's shape. Gives `None` unless it ends in a branch that has to be predicted.
     pub(crate) fn intern_branch(
         &mut self,
         block: BlockId,
         whole: BlockPrice,
         prices: &[Price],
     ) -> Option<Branch> {
-        let last = *self.instructions_of(block).last()?;
-        let stand_in = |Instruction { address, object, length, .. }, role, cycles| Instruction {
-            address,
-            object,
-            length,
-            role,
-            cycles,
-            ..Instruction::default()
-        };
-        let misprediction = self.intern(&[stand_in(last, Role::Misprediction, whole.penalty?)]);
-        let stall = whole.rounds_ahead.map(|rounds| {
+        let (last, length) = (*self.instructions_of(block).last()?, self.block(block).length);
+        let misprediction =
+            whole.penalty.map(|it| self.intern(&[stand_in(last, Role::Misprediction, it)]));
+        let stall = misprediction.and(whole.rounds_ahead).map(|rounds| {
             let stalls = self.instructions_of(block).iter().zip(prices);
             let stalls = stalls.map(|(&it, price)| stand_in(it, Role::Stall, price.stall));
             (rounds, self.intern(&Vec::from_iter(stalls)))
         });
+        if let Some(mut shape) = whole.shape {
+            let (own, cut_off) = prices.split_at(length as usize);
+            shape.bytes = own.iter().map(|it| it.bytes).fold(0, u16::saturating_add);
+            shape.exit = if cut_off.is_empty() { shape.exit } else { Exit::Next };
+            self.shapes.add(block, shape, stall.map(|stall| (stall.1, whole.stall_cause)));
+        }
         let site = BranchSite::new(block.0, whole.signature, whole.closes_loop);
-        Some(Branch { site, misprediction, stall })
+        Some(Branch { site, misprediction: misprediction?, stall })
+    }
+
+    /// The block that stands for one lane of a masked instruction.
+    pub(crate) fn intern_lane(&mut self, instruction: InstructionId, flops: u8) -> BlockId {
+        self.intern(&[Instruction {
+            flops,
+            ..stand_in(*self.instruction(instruction), Role::Lane, 0)
+        }])
     }
 
     /// Moves the executions of blocks that execute nothing to `extras`.
@@ -54,18 +61,27 @@ impl Blocks {
             let event = match instructions[0].role {
                 Role::Misprediction => Event::CyBranch,
                 Role::Stall => Event::CyExec,
+                Role::Lane => Event::Flops,
                 _ => return true,
             };
             let ids = (self.block(block).first.0..).map(InstructionId);
-            extras.extend(ids.zip(instructions).filter(|(_, it)| it.cycles != 0).map(
+            extras.extend(ids.zip(instructions).filter(|(_, it)| it.fixed_cost(event) != 0).map(
                 |(instruction, it)| Extra {
                     context,
                     instruction,
                     event,
-                    amount: count * u64::from(it.cycles),
+                    amount: count * it.fixed_cost(event),
                 },
             ));
             false
         });
     }
+}
+
+fn stand_in(
+    Instruction { address, object, length, .. }: Instruction,
+    role: Role,
+    cycles: u32,
+) -> Instruction {
+    Instruction { address, object, length, role, cycles, ..Instruction::default() }
 }

@@ -6,7 +6,7 @@ use super::record::Group;
 use crate::Plan;
 
 /// The most events that are constants of a block.
-pub(crate) const MOST_FIXED_EVENTS: usize = 8;
+pub(crate) const MOST_FIXED_EVENTS: usize = 9;
 
 pub(super) struct Columns {
     /// Those that are constants of a block come first, from Ir on.

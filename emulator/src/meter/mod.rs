@@ -25,6 +25,7 @@ mod ledger;
 mod locks;
 mod log;
 mod machine;
+mod reasons;
 mod record;
 mod sharing;
 mod snapshot;
@@ -46,6 +47,7 @@ use self::ledger::Ledger;
 use self::locks::LockDetector;
 pub(crate) use self::log::{Log, Sharing};
 pub(crate) use self::machine::SimulatedMachine;
+use self::reasons::SampledMisses;
 pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD};
 use self::threads::{PerThread, Thread};
 use crate::execution::Work;
@@ -64,6 +66,7 @@ pub(crate) struct Meter {
     calls: Calls,
     machine: SimulatedMachine,
     ledger: Ledger,
+    sampled_misses: SampledMisses,
     clock: Clock,
     threads: PerThread<Thread>,
     locks: LockDetector,
@@ -83,6 +86,7 @@ impl Meter {
             calls: Calls::new(&plan, &columns),
             machine: SimulatedMachine::new(&plan),
             ledger: Ledger::default(),
+            sampled_misses: SampledMisses::default(),
             clock: Clock::new(),
             threads: PerThread::new(Thread::default()),
             locks: LockDetector::default(),
@@ -198,6 +202,9 @@ impl Meter {
     pub(crate) fn advance(&mut self, instructions: Instructions) {
         self.clock.advance(instructions);
         self.calls.advance(instructions.ticks());
+        if let Some(samples) = self.machine.miss_samples() {
+            self.sampled_misses.take_in(samples, self.calls.mode(self.calls.context()).collecting);
+        }
         let thread = self.threads.current_mut();
         thread.instructions += instructions;
         if self.plan.cycles.is_none() || !self.is_instrumenting {

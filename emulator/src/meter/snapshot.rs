@@ -55,6 +55,7 @@ impl Meter {
 
     fn take_all_counts(&mut self, thread: Option<ThreadId>) -> Counts {
         let mut executions = self.take_executions(thread);
+        let shapes = self.blocks.shapes.executed(&executions, self.blocks.len());
         let fate = |context| Fate::of(self.calls.mode(context), thread);
         let mut extras = self.ledger.take_extras(|context| fate(context) != Fate::Kept);
         extras.retain(|extra| fate(extra.context) == Fate::Reported);
@@ -93,6 +94,8 @@ impl Meter {
             calls,
             jumps,
             sampled_instructions,
+            shapes,
+            miss_samples: self.sampled_misses.take(thread.is_some()),
         }
     }
 

@@ -11,7 +11,7 @@ use iced_x86::{
 };
 
 use super::classes::{Classes, Kind};
-use super::{Flow, InstructionSet};
+use super::{Flow, InstructionSet, flops};
 
 /// What a round of a string instruction costs when it cannot move whole lines.
 const STRING_ROUND: u32 = 3 * PER_CYCLE;
@@ -55,7 +55,8 @@ impl InstructionSet for Lowering {
                 Flow::Call(instruction.near_branch_target())
             }
             FlowControl::Return => Flow::Return,
-            FlowControl::IndirectBranch | FlowControl::IndirectCall => Flow::Indirect,
+            FlowControl::IndirectBranch => Flow::IndirectJump,
+            FlowControl::IndirectCall => Flow::IndirectCall,
             _ => Flow::Elsewhere,
         })
     }
@@ -90,6 +91,9 @@ impl InstructionSet for Lowering {
             _ if has_many_targets(instruction) => Transfer::Indirect,
             _ => Transfer::Taken,
         };
+        if operation.vector_bits > 0 {
+            operation.flops = flops(instruction);
+        }
         operation.sets = sum_set_by(instruction);
         operation.prefetches = prefetches(instruction.mnemonic());
         operation.fused = instruction.is_jcc_short_or_near() && previous.is_some_and(fuses);

@@ -5,17 +5,21 @@
 //! are in hundredths of a cycle.
 
 mod classes;
+mod flops;
 mod loops;
 mod lowering;
+mod shape;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-use emul_cachesim::{Analysis, Core, Machine, MemoryHint, Operation, Transfer, signature};
+use emul_cachesim::{Analysis, Cause, Core, Machine, MemoryHint, Operation, Transfer, signature};
 
+pub(crate) use self::flops::{flops, masked_flops};
 use self::loops::LoopFinder;
 use self::lowering::Lowering;
+pub use self::shape::{Exit, Shape};
 
 /// Reads guest code at an address into a buffer, and returns how many bytes there were.
 pub(crate) type CodeReader<'a> = &'a dyn Fn(u64, &mut [u8]) -> usize;
@@ -28,6 +32,8 @@ pub(crate) struct Price {
     pub(crate) hint: MemoryHint,
     /// The instruction is not in the tables, and was priced as an ordinary one of its kind.
     pub(crate) estimated: bool,
+    /// What it loads and stores.
+    pub(crate) bytes: u16,
 }
 
 /// What goes for a whole block.
@@ -44,6 +50,10 @@ pub(crate) struct BlockPrice {
     /// Set if it is a loop whose first rounds overlap the code around it. Only those after this
     /// many wait for its chain.
     pub(crate) rounds_ahead: Option<u8>,
+    /// What limits those later rounds. The shape has what limits the others.
+    pub(crate) stall_cause: Cause,
+    /// `None` without the cycle model.
+    pub(crate) shape: Option<Shape>,
 }
 
 /// Where a transfer of control leads.
@@ -54,8 +64,8 @@ pub(crate) enum Flow {
     Branch(u64),
     Call(u64),
     Return,
-    /// A call or jump through a register or memory.
-    Indirect,
+    IndirectJump,
+    IndirectCall,
     #[default]
     Elsewhere,
 }
@@ -119,30 +129,46 @@ impl<Set: InstructionSet> Pricer<Set> {
         let analysis = self.core.analyse(&self.operations, own.end - 1, repeats);
         let signature = signature(&self.operations[own.clone()]);
         prices.clear();
-        for (index, cycles) in self.core.shares(analysis.total, own).enumerate() {
+        for (index, cycles) in self.core.shares(analysis.total, own.clone()).enumerate() {
             let key = (signature as u8).wrapping_add(index as u8);
             let hint = self.core.hint(&self.operations, first + index, key);
             let estimated = !self.lowering.knows(&block[index]);
-            prices.push(Price { cycles, stall: 0, hint, estimated });
+            let bytes = self.operations[first + index].bytes_moved();
+            prices.push(Price { cycles, stall: 0, hint, estimated, bytes });
+        }
+        let (flow, extent) = (Set::flow(last), Set::extent(last));
+        let mut shape = Shape::new(&self.operations[own.clone()], flow, extent.end);
+        shape.limit = analysis.cause;
+        if repeats && (shape.distance < 0 || own.end == self.operations.len()) {
+            shape.stride = self.core.stride(&self.operations);
         }
         let mut whole = BlockPrice { signature, ..BlockPrice::default() };
         let last_price = &mut prices[block.len() - 1].cycles;
         if let Some(round) = Set::string_round(last, self.core.machine()) {
             (*last_price, whole.start) = (round, self.core.machine().string_start());
+            shape.limit = Cause::StringInstruction;
         }
-        match Set::flow(last) {
-            Some(Flow::Call(_)) => *last_price += waits_for_callee,
-            Some(Flow::Indirect) => whole.penalty = Some(analysis.penalty),
+        match flow {
+            Some(Flow::Call(_)) => {
+                *last_price += waits_for_callee;
+                if u64::from(waits_for_callee) > analysis.total {
+                    shape.limit = Cause::CallChain;
+                }
+            }
+            Some(Flow::IndirectJump | Flow::IndirectCall) => whole.penalty = Some(analysis.penalty),
             Some(Flow::Branch(target)) => {
                 whole.penalty = Some(analysis.penalty);
-                whole.closes_loop = target <= Set::extent(last).start;
+                whole.closes_loop = target <= extent.start;
                 if target == Set::extent(&block[0]).start {
                     whole.rounds_ahead = self.split_off_stalls(analysis, block, code, prices);
+                }
+                if whole.rounds_ahead.is_some() {
+                    (shape.limit, whole.stall_cause) = (analysis.unchained_cause, analysis.cause);
                 }
             }
             _ => {}
         }
-        whole
+        BlockPrice { shape: Some(shape), ..whole }
     }
 
     /// For a block that is a loop by itself, and has just been analysed. If its first rounds can

@@ -289,13 +289,14 @@ fn cost(
         Some(End::Repeat { goes_on_while }) => Role::of_round(goes_on_while.is_some()),
         Some(End::IndirectJump | End::IndirectCall) => Role::IndirectBranch,
         _ if step.is_atomic => Role::Atomic,
+        _ if price.estimated => Role::Estimated,
         _ => Role::Plain,
     };
     Instruction {
         address: GuestAddr(step.address),
         object,
         length: step.length,
-        estimated: price.estimated,
+        flops: step.flops,
         reads: count(AccessKind::Read),
         writes: count(AccessKind::Write),
         role,

@@ -89,6 +89,8 @@ sections! {
     b"THRD" measurements.thread_profiles,
     b"DATA" measurements.data_misses,
     b"SYSC" measurements.system_calls,
+    b"SHAP" measurements.code_shapes,
+    b"ROOF" measurements.roofs,
 }
 
 type Level = (u16, Option<NameId>, bool);

@@ -3,10 +3,12 @@
 
 mod attribution;
 mod calls;
+mod shapes;
 mod stack;
 mod threads;
 
 pub use calls::{CallTotals, Decade, MeasuredCalls, Transfers};
+pub use shapes::{BlockExit, BlockShape, CodeShapes, SampledMisses};
 pub use stack::{Stack, StackFrame};
 pub use threads::{
     CodeSite, ContendedLock, DataMisses, DataObject, LineUse, ParallelRegion, SharedLine, Sharing,
@@ -27,6 +29,10 @@ pub struct Measurements {
     pub data_misses: Vec<DataMisses>,
     /// From `--syscalls`.
     pub system_calls: Vec<SystemCalls>,
+    /// From `--cycles`.
+    pub code_shapes: Vec<CodeShapes>,
+    /// The machine's peak rates, in hundredths a cycle: FLOPs, then bytes from D1, L2, LL and RAM.
+    pub roofs: Vec<u32>,
 }
 
 impl Measurements {
@@ -36,5 +42,7 @@ impl Measurements {
         self.thread_profiles.extend_from_slice(&other.thread_profiles);
         self.data_misses.extend_from_slice(&other.data_misses);
         self.system_calls.extend_from_slice(&other.system_calls);
+        CodeShapes::merge(&mut self.code_shapes, &other.code_shapes);
+        self.roofs.clone_from(&other.roofs);
     }
 }

@@ -22,7 +22,7 @@ impl Columns {
     pub(super) fn new(events: &[Event], settings: &Settings) -> Self {
         let order = file_order(events, settings.tool);
         let position = |event| order.iter().position(|&column| column == event);
-        let fixed = [Ir, Dr, Dw, Bc, Bi, Ge, CyExec].into_iter();
+        let fixed = [Ir, Dr, Dw, Bc, Bi, Ge, CyExec, Flops].into_iter();
         Self {
             column_of: std::array::from_fn(|index| position(Event::ALL[index])),
             fixed: fixed.filter_map(|event| Some((position(event)?, event))).collect(),

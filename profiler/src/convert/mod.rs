@@ -92,12 +92,12 @@ pub(crate) fn convert(
 }
 
 fn unpriced_instructions(counts: &Counts) -> u64 {
-    if !counts.instructions.iter().any(|instruction| instruction.estimated) {
+    if !counts.instructions.iter().any(|instruction| instruction.is_estimated()) {
         return 0;
     }
     let in_block = |block: emul_emulator::Block| {
         let instructions = &counts.instructions[block.first.0 as usize..][..block.length as usize];
-        instructions.iter().filter(|instruction| instruction.estimated).count() as u64
+        instructions.iter().filter(|instruction| instruction.is_estimated()).count() as u64
     };
     counts.executions.iter().map(|it| it.count * in_block(counts.blocks[it.block.0 as usize])).sum()
 }

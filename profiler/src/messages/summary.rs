@@ -194,7 +194,7 @@ fn with_versions_joined(costs: Vec<(FunctionId, u64)>, code: &mut Code) -> Vec<(
 /// Those that Valgrind's table has no row for.
 fn other_events(totals: &Totals) -> Vec<String> {
     use Event::*;
-    let ranges = [ILdmr..=DLdmw, AcCost1..=SysCpuTime, Allocations..=PeakHeap];
+    let ranges = [ILdmr..=DLdmw, AcCost1..=SysCpuTime, Flops..=PeakHeap];
     let is_other = |event: &Event| ranges.iter().any(|range| range.contains(event));
     let width = grouped(totals.cycles().unwrap_or(0).max(totals.of(Ir))).len();
     let row = |event: Event| {

@@ -13,6 +13,7 @@ mod view;
 
 use std::cell::{OnceCell, RefCell};
 
+use emul_profile::model::FunctionId;
 use emul_profile::{CallGraph, Candidate, Format, Loaded, Ownership, Sums, Table};
 
 use crate::metric::Metrics;
@@ -62,6 +63,10 @@ impl<'a> Analysis<'a> {
         };
         analysis.note_what_is_known_at_once();
         analysis
+    }
+
+    pub(crate) fn frame_of(&self, function: FunctionId) -> FrameId {
+        self.graph.functions[function.index()]
     }
 
     /// Whether calls were tracked.

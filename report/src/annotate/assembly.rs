@@ -14,6 +14,7 @@ use super::{Files, Section, cost_cells, cost_columns};
 use crate::Error;
 use crate::analysis::stacks::has_cost;
 use crate::analysis::{Analysis, FrameId, Line, Location};
+use crate::loops::Remark;
 use crate::text::{Cell, Column, Style, TextTable};
 
 /// By address.
@@ -24,6 +25,7 @@ pub(super) fn tables(
     analysis: &Analysis,
     files: &Files,
     functions: &[FrameId],
+    remarks: &[Remark],
 ) -> Result<Vec<Vec<Section>>, Error> {
     let costs = costs_by_address(analysis)?;
     let indices: FxHashMap<FrameId, usize> = functions.iter().copied().zip(0..).collect();
@@ -41,7 +43,9 @@ pub(super) fn tables(
         }
     }
     let sections = functions.iter().zip(&found);
-    Ok(sections.map(|(&function, found)| vec![section(analysis, files, function, found)]).collect())
+    Ok(sections
+        .map(|(&function, found)| vec![section(analysis, files, function, found, remarks)])
+        .collect())
 }
 
 fn costs_by_address(analysis: &Analysis) -> Result<Table<(u64, Location)>, Error> {
@@ -73,7 +77,13 @@ fn instruction_costs(profile: &Profile) -> Table<()> {
     costs
 }
 
-fn section(analysis: &Analysis, files: &Files, function: FrameId, found: &Instructions) -> Section {
+fn section(
+    analysis: &Analysis,
+    files: &Files,
+    function: FrameId,
+    found: &Instructions,
+    remarks: &[Remark],
+) -> Section {
     let (frames, object) = (&analysis.frames, analysis.frames[function].object);
     let (binary, warning) = files.binary(frames.names.path(object));
     let disassembler = binary.and_then(Disassembler::new);
@@ -90,6 +100,12 @@ fn section(analysis: &Analysis, files: &Files, function: FrameId, found: &Instru
     for (&address, (line, costs)) in found {
         if next_address.is_some_and(|next| next != address) {
             table.push(remark("⋮", ""));
+        }
+        let starts_here = |it: &&Remark| {
+            (frames[it.place.function].object, it.place.address) == (object, address)
+        };
+        for line in remarks.iter().filter(starts_here).flat_map(|it| &it.lines) {
+            table.push(remark("", &format!("; {line}")));
         }
         if line.number != 0 && std::mem::replace(&mut last_line, *line) != *line {
             let source = sources

@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use emul_profile::Loaded;
 
 use crate::analysis::{Analysis, FrameId, Grain};
+use crate::loops::Remark;
 use crate::metric::Metrics;
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, percent};
 use crate::{Error, View, tables};
@@ -18,6 +19,9 @@ pub(crate) use source::{Lines, with_context};
 
 /// Without a function named, lines under this share of the total are not worth the screen.
 const HOT_SHARE: f64 = 0.005;
+/// The width of a share, an address or a line's number and its calls, and what a remark needs.
+const OTHER_COLUMNS: usize = 28;
+const LEAST_ROOM: usize = 30;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -46,9 +50,15 @@ pub fn annotate(loaded: &Loaded, options: &Options, terminal: Terminal) -> Resul
         }
     };
     let files = Files::new(loaded, &options.search);
+    // Room for the columns of numbers, each with its gap.
+    let numbers =
+        analysis.totals[..analysis.metrics.shown().len()].iter().map(|&it| grouped(it).len() + 2);
+    let numbers = numbers.sum::<usize>() + OTHER_COLUMNS;
+    let room = terminal.width.map(|width| width.saturating_sub(numbers).max(LEAST_ROOM));
+    let remarks = Remark::all(&analysis, room);
     let tables = match options.shows_instructions {
-        true => assembly::tables(&analysis, &files, &functions)?,
-        false => source::tables(&analysis, &files, &functions, least, options.context),
+        true => assembly::tables(&analysis, &files, &functions, &remarks)?,
+        false => source::tables(&analysis, &files, &functions, least, options.context, &remarks),
     };
 
     let mut out = tables::heading(&analysis, terminal);

@@ -10,6 +10,7 @@ use super::files::Source;
 use super::{Files, Section, cost_cells, cost_columns};
 use crate::analysis::stacks::has_cost;
 use crate::analysis::{Analysis, FrameId, Line};
+use crate::loops::Remark;
 use crate::text::{Cell, Column, Style, TextTable, percent};
 
 /// What a line costs by itself, and in the calls that it makes. Either may be empty.
@@ -87,19 +88,23 @@ pub(super) fn tables(
     functions: &[FrameId],
     least: u64,
     context: u32,
+    remarks: &[Remark],
 ) -> Vec<Vec<Section>> {
     let lines = Lines::new(analysis);
-    let sections = |excerpts: Vec<(NameId, Excerpt)>| {
+    let sections = |(excerpts, &function): (Vec<(NameId, Excerpt)>, &FrameId)| {
         let costs = excerpts.iter().flat_map(|(_, excerpt)| excerpt.values());
         let least = costs.map(leading).max().unwrap_or(0).min(least);
         let sections = excerpts.iter().filter_map(|(file, excerpt)| {
-            let hot: Vec<u32> =
-                excerpt.iter().filter(|(_, c)| leading(c) >= least).map(|(&n, _)| n).collect();
-            (!hot.is_empty()).then(|| section(analysis, files, *file, excerpt, &hot, context))
+            let is_here = |it: &&Remark| (it.place.frame, it.place.line.file) == (function, *file);
+            let remarks = Vec::from_iter(remarks.iter().filter(is_here));
+            let hot = excerpt.iter().filter(|(_, c)| leading(c) >= least).map(|(&n, _)| n);
+            let hot = BTreeSet::from_iter(hot.chain(remarks.iter().map(|it| it.place.line.number)));
+            (!hot.is_empty())
+                .then(|| section(analysis, files, *file, excerpt, &hot, context, &remarks))
         });
         sections.collect()
     };
-    lines.excerpts(analysis, functions).into_iter().map(sections).collect()
+    lines.excerpts(analysis, functions).into_iter().zip(functions).map(sections).collect()
 }
 
 fn section(
@@ -107,8 +112,9 @@ fn section(
     files: &Files,
     file: NameId,
     excerpt: &Excerpt,
-    hot: &[u32],
+    hot: &BTreeSet<u32>,
     context: u32,
+    remarks: &[&Remark],
 ) -> Section {
     let names = &analysis.frames.names;
     let source =
@@ -138,6 +144,11 @@ fn section(
         ));
         cells.push(Cell::styled(source.line(number).unwrap_or_default(), style));
         table.push(cells);
+        let remarks = remarks.iter().filter(|it| it.place.line.number == number);
+        for line in remarks.flat_map(|it| &it.lines) {
+            let remark = Cell::styled(format!("│ {line}"), Style::Good);
+            table.push([vec![Cell::default(); width + 2], vec![remark]].concat());
+        }
     }
     let warning = source.warning(hot.last().copied().unwrap_or(0)).map(str::to_owned);
     let path = analysis

@@ -7,6 +7,7 @@ mod check;
 mod counting;
 mod cycles;
 mod determinism;
+mod flops;
 mod formats;
 mod forms;
 mod generate;

@@ -4,8 +4,8 @@ mod batch;
 mod cores;
 
 use emul_cachesim::{
-    Access, CoreTables, Event, Hierarchy, Instructions, L1Miss, Machine, MemoryTiming, Misses,
-    TableLayout, Ticks,
+    Access, CoreTables, Event, Hierarchy, Instructions, L1Miss, Machine, MemoryTiming, MissSample,
+    Misses, TableLayout, Ticks,
 };
 use emul_callgraph::ContextId;
 
@@ -40,7 +40,8 @@ pub(super) struct Site<'a> {
 impl Site<'_> {
     #[inline(always)]
     fn miss(self, access: Access, missed_last_level: bool) -> L1Miss {
-        L1Miss { access, time: self.time.0, hint: self.instruction.hint, missed_last_level }
+        let Instruction { address, hint, .. } = *self.instruction;
+        L1Miss { access, instruction: address.0, time: self.time.0, hint, missed_last_level }
     }
 }
 
@@ -152,6 +153,12 @@ impl SimulatedMachine {
     ) -> u32 {
         let Some(timing) = &mut self.timing else { return 0 };
         timing.memory.miss(site.miss(access, missed_last_level))
+    }
+
+    /// The samples of misses that have not been taken away, unless there are none.
+    #[inline]
+    pub(super) fn miss_samples(&mut self) -> Option<&mut Vec<MissSample>> {
+        self.timing.as_mut().map(|timing| timing.memory.samples()).filter(|it| !it.is_empty())
     }
 
     /// Runs Cachegrind's conditional predictor.

@@ -49,6 +49,7 @@ pub(super) fn emit(Planned { instruction, bytes, plan }: Planned<'_>, masm: &mut
     if decoded.mnemonic() != Mnemonic::Nop {
         masm.executed(instruction, bytes);
     }
+    plan.masked_lanes.iter().for_each(|masked| masm.count_lanes(masked, plan.live_after));
 }
 
 fn segment_base(instruction: &GuestInstruction, bytes: &[u8], masm: &mut Masm<'_>) {

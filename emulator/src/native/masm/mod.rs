@@ -17,6 +17,7 @@ mod allocators;
 mod contest;
 mod counting;
 mod frames;
+mod lanes;
 mod predictors;
 mod probes;
 mod registers;

@@ -2,14 +2,14 @@
 
 use emul_cachesim::AccessKind;
 
-use super::{BlockPlan, Count, Counter, Draft, Planner};
+use super::{BlockPlan, Count, Counter, Draft, MaskedLanes, Planner};
 use crate::counts::Role;
 use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::accesses;
 use crate::native::bulk::{Bulk, BulkKind, Round};
 use crate::native::decode::{BasicBlock, End};
-use crate::pricing::{BlockPrice, Price};
-use crate::{BlockId, GuestAddr, Instruction};
+use crate::pricing::{BlockPrice, Price, flops, masked_flops};
+use crate::{BlockId, GuestAddr, Instruction, InstructionId};
 
 impl Draft<'_, '_> {
     /// Gives the block its ids.
@@ -20,6 +20,7 @@ impl Draft<'_, '_> {
         whole.penalty.take_if(|_| !code.cut_off.is_empty());
         let object = self.context.tool.object_at(code.instructions[0].address());
         let modify_counts_as = self.cache.mode.modify_counts_as;
+        let counts_flops = self.cache.mode.counts && self.context.meter.plan().flops;
         let Planner { costs, prices, .. } = &mut *self.planner;
         costs.clear();
         costs.extend(code.instructions.iter().zip(&*prices).map(|(instruction, price)| {
@@ -34,12 +35,17 @@ impl Draft<'_, '_> {
                 writes: count(AccessKind::Write),
                 role: if accesses::locks_bus(&instruction.decoded) {
                     Role::Atomic
+                } else if price.estimated {
+                    Role::Estimated
                 } else {
                     Role::Plain
                 },
                 cycles: price.cycles,
                 hint: price.hint,
-                estimated: price.estimated,
+                flops: match counts_flops && masked_flops(&instruction.decoded).is_none() {
+                    true => flops(&instruction.decoded).total(),
+                    false => 0,
+                },
             }
         }));
         let last = costs.last_mut().expect("a block is never empty");
@@ -62,6 +68,19 @@ impl Draft<'_, '_> {
             misprediction: self.count(misprediction, false),
             stall: stall.map(|(rounds_ahead, stall)| (rounds_ahead, self.count(stall, false))),
         });
+        if counts_flops {
+            self.describe_masks(block);
+        }
+    }
+
+    fn describe_masks(&mut self, block: &mut BlockPlan) {
+        let planned = block.code.instructions.iter().zip(&mut block.instructions);
+        for ((instruction, plan), id) in planned.zip(block.first.0..) {
+            let Some(flops) = masked_flops(&instruction.decoded) else { continue };
+            let lane = self.context.meter.blocks_mut().intern_lane(InstructionId(id), flops.each);
+            let (mask, lane) = (instruction.decoded.op_mask(), self.count(lane, true));
+            plan.masked_lanes = Some(Box::new(MaskedLanes { mask, lanes: flops.lanes, lane }));
+        }
     }
 
     fn describe_bulk(&mut self, kind: BulkKind, block: &BlockPlan, cost: Instruction) {

@@ -124,6 +124,16 @@ pub(in crate::native) struct InstructionPlan {
     pub accesses: [Option<DataProbe>; 2],
     /// It loads the stack pointer, and so may switch stacks.
     pub switches_stacks: bool,
+    /// Its `Flops` depend on a mask. They are counted after it.
+    pub masked_lanes: Option<Box<MaskedLanes>>,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::native) struct MaskedLanes {
+    pub mask: iced_x86::Register,
+    pub lanes: u8,
+    /// Of one active lane.
+    pub lane: Count,
 }
 
 /// The clock moves past a block before it runs, so stamps count back from the clock.

@@ -19,7 +19,8 @@ use emul_callgraph::FunctionId;
 
 pub(super) use self::fragment::{
     BlockPlan, CallSite, Count, Counter, DataProbe, Edge, Ending, Entry, FetchProbe, FragmentPlan,
-    FrameChange, HostCall, InlineRepeat, InstructionPlan, NewFrame, Onward, RoundCounts, Step,
+    FrameChange, HostCall, InlineRepeat, InstructionPlan, MaskedLanes, NewFrame, Onward,
+    RoundCounts, Step,
 };
 use super::bulk::BulkKind;
 use super::cache::CodeCache;

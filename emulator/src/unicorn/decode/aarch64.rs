@@ -1,7 +1,7 @@
 //! AArch64 instructions.
 
 use emul_cachesim::Class::{self, *};
-use emul_cachesim::{Operation, Registers};
+use emul_cachesim::{Flops, Operation, Registers};
 
 use super::foreign::{Dialect, Effects, breakpoint, class_by, is_among, memory_operand, relative};
 use super::{Direction, Emulation, End, Operand};
@@ -214,6 +214,7 @@ fn effects(mnemonic: &str, operands: &str) -> Effects {
         ..Operation::default()
     };
     operation.class = operation.class.map(|class| refine(class, &registers, operands));
+    operation.flops = flops(mnemonic, operation.class, &registers);
     let operand = (mnemonic == "dc" && operands.starts_with("zva")).then_some(Operand {
         alignment: ZEROED_BLOCK,
         ..Operand::new(Direction::Write, ZEROED_BLOCK)
@@ -226,6 +227,19 @@ fn effects(mnemonic: &str, operands: &str) -> Effects {
     let loads_stack_pointer =
         set(results) == Registers::one(STACK_POINTER) && !set(sources).intersects(near_stack);
     Effects { operation, operand, is_atomic: false, loads_stack_pointer, is_known: class.is_some() }
+}
+
+fn flops(mnemonic: &str, class: Option<Class>, registers: &[Register]) -> Flops {
+    let lanes = |at: usize| registers.get(at).map_or(1, |it| it.bytes / it.element);
+    match () {
+        () if is_among(mnemonic, "fcmeq fcmg* fcmle fcmlt facg* fcsel") => Flops::default(),
+        () if is_among(mnemonic, "fmaxv fminv fmaxnmv fminnmv") => {
+            Flops { lanes: lanes(1) - 1, each: 1 }
+        }
+        // A step of Newton's method is a fused multiply-add.
+        () if is_among(mnemonic, "frecps frsqrts") => Flops { lanes: lanes(0), each: 2 },
+        () => Flops::of_class(class, lanes(0)),
+    }
 }
 
 /// The class of a mnemonic whose cost depends on its operands.

@@ -100,7 +100,15 @@ impl Reader {
         let Effects { operand, is_atomic, loads_stack_pointer, .. } = effects;
         let operands = [operand.filter(|_| end.is_none()), None];
         Some(Decoded {
-            step: Step { address, length, end, operands, is_atomic, loads_stack_pointer },
+            step: Step {
+                address,
+                length,
+                end,
+                operands,
+                is_atomic,
+                loads_stack_pointer,
+                flops: effects.operation.flops.total(),
+            },
             effects,
         })
     }
@@ -129,7 +137,8 @@ impl InstructionSet for Reader {
             End::Branch(target) => Flow::Branch(target),
             End::Call(target) => Flow::Call(target),
             End::Return { .. } => Flow::Return,
-            End::IndirectJump | End::IndirectCall => Flow::Indirect,
+            End::IndirectJump => Flow::IndirectJump,
+            End::IndirectCall => Flow::IndirectCall,
             _ => Flow::Elsewhere,
         })
     }

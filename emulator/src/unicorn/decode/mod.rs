@@ -28,6 +28,7 @@ pub(super) struct Step {
     /// In the order in which they are touched.
     pub operands: [Option<Operand>; 2],
     pub is_atomic: bool,
+    pub flops: u8,
     /// Gives the stack pointer a value that comes neither from it nor from the frame pointer.
     pub loads_stack_pointer: bool,
 }

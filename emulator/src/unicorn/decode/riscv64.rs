@@ -1,7 +1,7 @@
 //! RV64GC instructions.
 
 use emul_cachesim::Class::{self, *};
-use emul_cachesim::{Operation, Registers};
+use emul_cachesim::{Flops, Operation, Registers};
 
 use super::foreign::{Dialect, Effects, breakpoint, class_by, is_among, memory_operand, relative};
 use super::{Direction, Emulation, End, Operand};
@@ -191,6 +191,7 @@ fn effects(mnemonic: &str, operands: &str) -> Effects {
         memory: operand
             .map(|operand| memory_operand(operand, set(&registers_in(address)), Some(address))),
         vector_bits: if registers.iter().any(|&it| it >= FIRST_FLOAT) { 64 } else { 0 },
+        flops: Flops::of_class(class.flatten(), 1),
         ..Operation::default()
     };
     let loads_stack_pointer = results == [STACK_POINTER]

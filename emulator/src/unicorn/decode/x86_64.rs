@@ -10,7 +10,7 @@ use super::{Decoder, Direction, Emulation, End, LONGEST_BLOCK, Operand, PIECE, S
 use crate::GuestAddr;
 use crate::execution::{Fault, Query, Stop};
 use crate::linux::AddressSpace;
-use crate::pricing::Pricer;
+use crate::pricing::{Pricer, flops};
 use crate::unicorn::blocks::BasicBlock;
 use crate::unicorn::state::{x86_count, x86_flags};
 use crate::unicorn::vm::Cpu;
@@ -86,6 +86,7 @@ impl Decoder for X86Decoder {
                     as u8,
                 end,
                 operands: if runs { self.operands(&instruction) } else { [None; 2] },
+                flops: flops(&instruction).total(),
                 is_atomic: is_atomic(&instruction),
                 loads_stack_pointer: loads_stack_pointer(&instruction),
             });

@@ -5,6 +5,7 @@ mod compare;
 mod diagnosis;
 mod exports;
 mod job_exports;
+mod loops;
 mod other_tools;
 mod ownership;
 mod page;
