@@ -39,8 +39,10 @@ pub(crate) const BY_ENTRY: u32 = 1 << 30;
 /// An edge's bucket is the upper half of `(source + callee_salt) * HASH_MULTIPLIER`, masked.
 pub const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-pub fn callee_salt(function: FunctionId) -> i32 {
-    (function.0.wrapping_mul(0x85eb_ca6b) >> 1) as i32
+pub const SALT_MULTIPLIER: u32 = 0x85eb_ca6b;
+
+fn callee_salt(function: FunctionId) -> u32 {
+    function.0.wrapping_mul(SALT_MULTIPLIER)
 }
 
 /// An edge's byte offset in `words`. Edge 0 matches nothing and ends every chain.
@@ -192,7 +194,7 @@ impl Edges {
     }
 
     fn bucket(&self, key: EdgeKey) -> usize {
-        let salted = key.words()[SOURCE].wrapping_add(callee_salt(key.function) as u64);
+        let salted = key.words()[SOURCE].wrapping_add(callee_salt(key.function).into());
         (salted.wrapping_mul(HASH_MULTIPLIER) >> 32) as usize & (self.buckets.len() - 1)
     }
 }

@@ -97,6 +97,11 @@ impl CallGraph {
             .slot(function, if wide { Slot::WideCount(block) } else { Slot::Count(block) })
     }
 
+    /// The same for a `u32` that counts an execution of each of `blocks` at once.
+    pub fn route_counter(&mut self, function: FunctionId, blocks: Box<[u32]>) -> u32 {
+        self.contexts.pages.route(function, blocks)
+    }
+
     /// The byte offset in the function's pages of a `u32` where generated code keeps the edge that
     /// the block's call last took.
     pub fn last_edge(&mut self, function: FunctionId, block: u32) -> u32 {

@@ -52,7 +52,7 @@ pub use switching::GuestStack;
 
 /// What generated code needs to know to make calls and returns, and to count blocks.
 pub mod layout {
-    pub use crate::edges::{EDGE, HASH_MULTIPLIER, callee_salt};
+    pub use crate::edges::{EDGE, HASH_MULTIPLIER, SALT_MULTIPLIER};
     pub use crate::graph::Bases;
     pub use crate::pages::{PAGE_CONTEXT, PAGE_FUNCTION};
     pub use crate::shadow_stack::Frame;

@@ -2,7 +2,8 @@
 //!
 //! All contexts of a function share one numbering of its blocks. Blocks are found as the program
 //! runs, so a function's pages are all moved to larger ones when it outgrows them. Counters have
-//! 32 bits, and [`Pages::harvest`] must see them before they can wrap.
+//! 32 bits, and [`Pages::harvest`] must see them before they can wrap. A *route* is several blocks
+//! that are counted at once.
 
 use rustc_hash::FxHashMap;
 
@@ -23,11 +24,14 @@ pub(crate) enum Slot {
     WideCount(u32),
     UpperCount(u32),
     LastEdge(u32),
+    Route,
 }
 
 #[derive(Default)]
 struct FunctionPages {
     slots: Vec<Slot>,
+    /// The byte offset of each route's counter, and those of its blocks' counters.
+    routes: Vec<(u32, Box<[u32]>)>,
     contexts: Vec<ContextId>,
     /// How many of the contexts stand for one path.
     by_path: usize,
@@ -35,8 +39,17 @@ struct FunctionPages {
 
 impl FunctionPages {
     fn page_words(&self) -> usize {
-        (HEADER_WORDS + self.slots.len()).next_power_of_two().max(SMALLEST_PAGE)
+        page_words(self.slots.len())
     }
+
+    /// Routes are left out, so that the way code is translated does not decide which paths fit.
+    fn budgeted_words(&self) -> usize {
+        page_words(self.slots.len() - self.routes.len())
+    }
+}
+
+fn page_words(slots: usize) -> usize {
+    (HEADER_WORDS + slots).next_power_of_two().max(SMALLEST_PAGE)
 }
 
 #[derive(Default)]
@@ -46,6 +59,7 @@ pub(crate) struct Pages {
     pub starts: Vec<u32>,
     functions: Vec<FunctionPages>,
     offsets: FxHashMap<(FunctionId, Slot), u32>,
+    routes: FxHashMap<(FunctionId, Box<[u32]>), u32>,
     /// Zeroed pages by the logarithm of their size.
     free: [Vec<u32>; 32],
     words_by_path: usize,
@@ -69,13 +83,13 @@ impl Pages {
         if self.starts[index] != NO_PAGE {
             return false;
         }
-        let words = function.map_or(SMALLEST_PAGE, |function| {
+        let (words, budgeted) = function.map_or((SMALLEST_PAGE, SMALLEST_PAGE), |function| {
             let pages = self.function(function);
             pages.contexts.push(context);
             pages.by_path += usize::from(by_path);
-            pages.page_words()
+            (pages.page_words(), pages.budgeted_words())
         });
-        self.words_by_path += if by_path { words } else { 0 };
+        self.words_by_path += if by_path { budgeted } else { 0 };
         let start = self.allocate(words);
         self.words[start] = function.map_or(u32::MAX, |function| function.0);
         self.words[start + 1] = context.0;
@@ -88,22 +102,40 @@ impl Pages {
         if let Some(&offset) = self.offsets.get(&(function, slot)) {
             return offset;
         }
+        let offset = self.add_slot(function, slot, None);
+        self.offsets.insert((function, slot), offset);
+        offset
+    }
+
+    /// The byte offset of a counter that stands for an execution of each of `blocks`.
+    pub(crate) fn route(&mut self, function: FunctionId, blocks: Box<[u32]>) -> u32 {
+        let key = (function, blocks);
+        if let Some(&offset) = self.routes.get(&key) {
+            return offset;
+        }
+        let counters = key.1.iter().map(|&block| self.slot(function, Slot::Count(block))).collect();
+        let offset = self.add_slot(function, Slot::Route, Some(counters));
+        self.routes.insert(key, offset);
+        offset
+    }
+
+    fn add_slot(&mut self, function: FunctionId, slot: Slot, route: Option<Box<[u32]>>) -> u32 {
         let pages = self.function(function);
-        let old_words = pages.page_words();
+        let (old_words, old_budget) = (pages.page_words(), pages.budgeted_words());
         let offset = ((HEADER_WORDS + pages.slots.len()) * size_of::<u32>()) as u32;
         pages.slots.push(slot);
+        pages.routes.extend(route.map(|counters| (offset, counters)));
         if let Slot::WideCount(block) = slot {
             pages.slots.push(Slot::UpperCount(block));
         }
         let new_words = pages.page_words();
+        let growth = pages.by_path * (pages.budgeted_words() - old_budget);
         if new_words != old_words {
-            let (contexts, by_path) = (pages.contexts.clone(), pages.by_path);
-            self.words_by_path += by_path * (new_words - old_words);
-            for context in contexts {
+            for context in pages.contexts.clone() {
                 self.enlarge(context, old_words, new_words);
             }
         }
-        self.offsets.insert((function, slot), offset);
+        self.words_by_path += growth;
         offset
     }
 
@@ -111,7 +143,15 @@ impl Pages {
     pub(crate) fn harvest(&mut self, least: u32, mut take: impl FnMut(ContextId, u32, u64)) {
         for pages in &self.functions {
             for &context in &pages.contexts {
-                let page = &mut self.words[start(&self.starts, context) + HEADER_WORDS..];
+                let page = &mut self.words[start(&self.starts, context)..];
+                let word = |offset: u32| offset as usize / size_of::<u32>();
+                for (route, blocks) in &pages.routes {
+                    let count = std::mem::take(&mut page[word(*route)]);
+                    if count != 0 {
+                        blocks.iter().for_each(|&block| page[word(block)] += count);
+                    }
+                }
+                let page = &mut page[HEADER_WORDS..];
                 for (count, slot) in
                     page.iter_mut().zip(&pages.slots).filter(|(count, _)| **count >= least)
                 {
@@ -122,7 +162,7 @@ impl Pages {
                         Slot::UpperCount(block) => {
                             take(context, block, u64::from(std::mem::take(count)) << u32::BITS)
                         }
-                        Slot::LastEdge(_) => {}
+                        Slot::LastEdge(_) | Slot::Route => {}
                     }
                 }
             }

@@ -116,6 +116,18 @@ pub enum Optimisation {
     StagedReplay,
     /// Probe the rounds of a short `rep movs` or `rep stos` in generated code.
     ShortRepeats,
+    /// Translate hot code again, as trees of blocks.
+    Trees,
+    /// Keep trees for hot code. Without this, all code is translated as trees.
+    FirstTier,
+    /// Let code run thousands of times before it counts as hot, and not twice.
+    WarmUp,
+    /// Count the blocks of a path through a tree, and move the clock, once at its end.
+    TreePaths,
+    /// Along a tree's path, leave out the probes and stamps that an access's neighbours make needless.
+    TreeNeighbours,
+    /// Copy the body of a short loop several times into its tree.
+    TreeUnrolling,
 }
 
 impl Optimisation {
@@ -130,6 +142,12 @@ impl Optimisation {
         ("wide-probes", Self::WideProbes),
         ("staged-replay", Self::StagedReplay),
         ("short-repeats", Self::ShortRepeats),
+        ("trees", Self::Trees),
+        ("first-tier", Self::FirstTier),
+        ("warm-up", Self::WarmUp),
+        ("tree-paths", Self::TreePaths),
+        ("tree-neighbours", Self::TreeNeighbours),
+        ("tree-unrolling", Self::TreeUnrolling),
     ];
 }
 

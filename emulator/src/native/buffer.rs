@@ -3,9 +3,10 @@
 use iced_x86::{Encoder, Instruction};
 
 use super::asm::{Asm, Branch, CodeAddr};
-use super::exits::{Exit, ExitId, RecoveryPoint};
+use super::exits::{Arrears, Exit, ExitId, RecoveryPoint, Uncounted};
 use super::map::{Key, Link};
 use super::routines;
+use crate::BlockId;
 
 pub(super) struct CodeBuffer {
     /// These two hold what has not been written to the arena yet.
@@ -16,6 +17,10 @@ pub(super) struct CodeBuffer {
     exits: Vec<Exit>,
     /// In the order of their addresses.
     points: Vec<RecoveryPoint>,
+    /// For the points that have any, in the same order.
+    arrears: Vec<(CodeAddr, Arrears)>,
+    /// Each list's last block, and the list before it.
+    uncounted: Vec<(BlockId, Uncounted)>,
     loose_ends: LooseEnds,
     encoder: Encoder,
 }
@@ -37,6 +42,8 @@ impl CodeBuffer {
             arena_start,
             exits: vec![Exit::Fault],
             points: Vec::new(),
+            arrears: Vec::new(),
+            uncounted: Vec::new(),
             loose_ends: LooseEnds::default(),
             encoder: Encoder::new(64),
         }
@@ -63,6 +70,29 @@ impl CodeBuffer {
     /// The last point at or before `place`.
     pub(super) fn point_before(&self, place: CodeAddr) -> Option<RecoveryPoint> {
         self.points[..self.points.partition_point(|point| point.at <= place)].last().copied()
+    }
+
+    /// For the point that is here.
+    pub(super) fn add_arrears(&mut self, arrears: Arrears) {
+        if arrears != Arrears::NONE {
+            self.arrears.push((self.hot.here(), arrears));
+        }
+    }
+
+    pub(super) fn arrears_at(&self, point: RecoveryPoint) -> Arrears {
+        let found = self.arrears.binary_search_by_key(&point.at, |&(place, _)| place);
+        found.map_or(Arrears::NONE, |index| self.arrears[index].1)
+    }
+
+    /// The list with one more block.
+    pub(super) fn add_uncounted(&mut self, earlier: Uncounted, block: BlockId) -> Uncounted {
+        self.uncounted.push((block, earlier));
+        Uncounted(self.uncounted.len() as u32)
+    }
+
+    pub(super) fn uncounted(&self, list: Uncounted) -> impl Iterator<Item = BlockId> {
+        let last = |list: Uncounted| list.0.checked_sub(1).map(|it| self.uncounted[it as usize]);
+        std::iter::successors(last(list), move |&(_, earlier)| last(earlier)).map(|it| it.0)
     }
 
     pub(super) fn add_entry(&mut self, key: Key) {

@@ -5,16 +5,20 @@
 //! fragment can send its callers back to the engine. Nothing else refers to a fragment: returns
 //! are looked up by guest address. Space is reclaimed only by flushing the whole cache.
 //! Fragments are discarded only while no thread is inside generated code.
+//!
+//! A tree takes its keys over from the first tier. The entries that it replaces stay, and those
+//! that branches lead to become jumps to it. Only other trees have their own branches patched.
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arena::Arena;
-use super::asm::{Branch, CodeAddr};
+use super::asm::{Asm, Branch, CodeAddr};
 use super::buffer::CodeBuffer;
 use super::bulk::Bulk;
-use super::exits::{Exit, ExitId, RecoveryPoint};
+use super::exits::{Arrears, Exit, ExitId, RecoveryPoint, Uncounted};
+use super::heat::{Candidates, Readings};
 use super::map::{EntryKind, Key, Link, Lookup, Map};
 use super::masm::Masm;
 use super::mode::Mode;
@@ -26,7 +30,7 @@ use crate::{BlockId, GuestAddr, Note};
 
 /// More than any fragment needs.
 const FRAGMENT_ROOM: u32 = 2 << 20;
-const COUNTERS_PER_FRAGMENT: usize = 64;
+const COUNTERS_PER_FRAGMENT: usize = 1024;
 
 /// A cache's share of the arena.
 #[derive(Clone, Debug)]
@@ -39,8 +43,8 @@ pub(super) struct Share {
 
 struct Fragment {
     start: CodeAddr,
-    /// Where its keys start in `CodeCache::keys`.
-    first_key: u32,
+    /// Where its own start in `CodeCache::entries`.
+    first_entry: u32,
     /// The head of its list of incoming branches: an index plus one, or zero for none.
     last_link: u32,
     discarded: bool,
@@ -56,13 +60,20 @@ pub(super) struct CodeCache {
     pub mode: Mode,
     pub map: Map,
     pub bulk: FxHashMap<BlockId, Bulk>,
+    pub candidates: Candidates,
     routines: Routines,
     code: CodeBuffer,
     share: Share,
     /// The block that each of the arena's counters counts.
     counters: Vec<BlockId>,
+    /// The other blocks that a path's counter counts, each with its index.
+    path_counters: Vec<(u32, BlockId)>,
     fragments: Vec<Fragment>,
-    keys: Vec<Key>,
+    entries: Vec<(Key, CodeAddr)>,
+    /// The keys whose translations are in trees.
+    in_trees: FxHashSet<Key>,
+    /// The branches in trees that lead to each other key.
+    into_first_tier: FxHashMap<Key, Vec<Branch>>,
     links: Vec<Incoming>,
     /// Links by their targets. Most programs never discard code, so they are filed only then.
     unfiled_links: Vec<(Branch, CodeAddr)>,
@@ -83,8 +94,12 @@ impl CodeCache {
             bulk: FxHashMap::default(),
             share,
             counters: Vec::new(),
+            path_counters: Vec::new(),
+            candidates: Candidates::default(),
             fragments: Vec::new(),
-            keys: Vec::new(),
+            entries: Vec::new(),
+            in_trees: FxHashSet::default(),
+            into_first_tier: FxHashMap::default(),
             links: Vec::new(),
             unfiled_links: Vec::new(),
             by_page: FxHashMap::default(),
@@ -111,6 +126,9 @@ impl CodeCache {
 
     pub(super) fn flush_counts(&self, arena: &mut Arena, meter: &mut Meter) {
         let counts = arena.words(CodeAddr(self.share.counters.start), self.counters.len());
+        for &(index, block) in &self.path_counters {
+            meter.add_flat_executions(block, counts[index as usize]);
+        }
         for (count, &block) in
             counts.iter_mut().zip(&self.counters).filter(|(count, _)| **count != 0)
         {
@@ -127,6 +145,25 @@ impl CodeCache {
     pub(super) fn counter(&mut self, block: BlockId) -> CodeAddr {
         self.counters.push(block);
         CodeAddr(self.share.counters.start + (self.counters.len() as u32 - 1) * 8)
+    }
+
+    /// The same for executions of all the `earlier` blocks and the `last`.
+    pub(super) fn path_counter(&mut self, earlier: &[BlockId], last: BlockId) -> CodeAddr {
+        let index = self.counters.len() as u32;
+        self.path_counters.extend(earlier.iter().map(|&block| (index, block)));
+        self.counter(last)
+    }
+
+    pub(super) fn is_in_tree(&self, key: Key) -> bool {
+        self.in_trees.contains(&key)
+    }
+
+    pub(super) fn arrears_at(&self, point: RecoveryPoint) -> Arrears {
+        self.code.arrears_at(point)
+    }
+
+    pub(super) fn uncounted(&self, list: Uncounted) -> impl Iterator<Item = BlockId> {
+        self.code.uncounted(list)
     }
 
     pub(super) fn exit(&self, id: ExitId) -> Exit {
@@ -146,16 +183,23 @@ impl CodeCache {
         meter: &mut Meter,
     ) -> Range<CodeAddr> {
         self.code.hot.align(plan.alignment);
-        let (start, first_key) = (self.code.hot.here(), self.keys.len() as u32);
+        let (start, first_entry) = (self.code.hot.here(), self.entries.len() as u32);
+        let mut replaced = Vec::new();
         super::emit::emit(plan, &mut Masm::new(&mut self.code, &self.mode, &self.routines));
         self.code.tie_loose_ends(|code, loose_ends| {
             for (key, place) in loose_ends.entries.drain(..) {
-                if self.map.get(key).is_none() {
+                let old = self.map.get(key);
+                let is_new = if plan.is_tree { self.in_trees.insert(key) } else { old.is_none() };
+                if is_new {
                     self.map.insert(key, place);
-                    self.keys.push(key);
+                    self.entries.push((key, place));
+                    replaced.extend(plan.is_tree.then_some((key, old, place)));
                 }
             }
             for (branch, link) in loose_ends.links.drain(..) {
+                if plan.is_tree && !self.in_trees.contains(&link.key) {
+                    self.into_first_tier.entry(link.key).or_default().push(branch);
+                }
                 let translation = self.map.get(link.key);
                 self.unfiled_links.extend(translation.map(|target| (branch, target)));
                 let target = translation.unwrap_or_else(|| code.stub(Exit::Link { link, branch }));
@@ -167,7 +211,7 @@ impl CodeCache {
                 .for_each(|problem| meter.note(Note::Approximation(problem.into())));
         });
         let fragment = self.fragments.len() as u32;
-        self.fragments.push(Fragment { start, first_key, last_link: 0, discarded: false });
+        self.fragments.push(Fragment { start, first_entry, last_link: 0, discarded: false });
         for &page in &plan.pages {
             let dependents = self.by_page.entry(page).or_default();
             if dependents.last() != Some(&fragment) {
@@ -175,7 +219,28 @@ impl CodeCache {
             }
         }
         self.write_out(arena);
+        for (key, old, new) in replaced {
+            self.divert(arena, key, old, new);
+        }
+        for &key in &plan.candidates {
+            self.candidates.watch(key, Readings::of(arena));
+        }
         start..self.code.hot.here()
+    }
+
+    /// Sends what led to a key's `old` translation to its new one, in a tree.
+    fn divert(&mut self, arena: &mut Arena, key: Key, old: Option<CodeAddr>, new: CodeAddr) {
+        for branch in self.into_first_tier.remove(&key).unwrap_or_default() {
+            self.link(arena, branch, new);
+        }
+        let Some(old) = old else { return };
+        self.clear_lookup(arena, key, old);
+        // Code runs on into a plain entry, which may also be shorter than a jump.
+        if matches!(key.kind(), EntryKind::Loop | EntryKind::Call | EntryKind::TailCall) {
+            let mut jump = Asm::new(old);
+            self.unfiled_links.push((jump.jump(new), new));
+            arena.write(old, jump.bytes());
+        }
     }
 
     pub(super) fn link(&mut self, arena: &mut Arena, branch: Branch, target: CodeAddr) {
@@ -232,10 +297,8 @@ impl CodeCache {
             let end = self
                 .fragments
                 .get(index + 1)
-                .map_or(self.keys.len(), |next| next.first_key as usize);
-            let keys = &self.keys[self.fragments[index].first_key as usize..end];
-            let entries: Vec<(Key, CodeAddr)> =
-                keys.iter().filter_map(|&key| Some((key, self.map.get(key)?))).collect();
+                .map_or(self.entries.len(), |next| next.first_entry as usize);
+            let entries = self.entries[self.fragments[index].first_entry as usize..end].to_vec();
             for &(key, code) in &entries {
                 self.forget(arena, key, code);
             }
@@ -245,7 +308,14 @@ impl CodeCache {
     }
 
     fn forget(&mut self, arena: &mut Arena, key: Key, code: CodeAddr) {
-        self.map.remove(key);
+        if self.map.get(key) == Some(code) {
+            self.map.remove(key);
+            self.in_trees.remove(&key);
+            self.clear_lookup(arena, key, code);
+        }
+    }
+
+    fn clear_lookup(&mut self, arena: &mut Arena, key: Key, code: CodeAddr) {
         if let Some(lookup) =
             Lookup::ALL.into_iter().find(|lookup| lookup.entry_kind() == key.kind())
         {

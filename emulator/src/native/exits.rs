@@ -47,6 +47,7 @@ pub(super) enum Exit {
         pc: GuestAddr,
         saved: SavedRegisters,
         reason: Reason,
+        uncounted: Uncounted,
     },
 }
 
@@ -136,6 +137,26 @@ pub(super) struct RecoveryPoint {
     /// The block's instructions that have run.
     pub executed: u8,
     pub saved: SavedRegisters,
-    /// Whether the whole block is already in its counter. It always is in the clock.
+    /// Whether the whole block is already in its counter. It is in the clock, but for [`Arrears`].
     pub counted: bool,
+}
+
+/// The blocks that have run and are not counted yet: a list that the code cache keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Uncounted(pub u32);
+
+impl Uncounted {
+    pub(super) const NONE: Self = Self(0);
+}
+
+/// What a tree has put off until the end of its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Arrears {
+    pub uncounted: Uncounted,
+    /// How far the clock is behind the end of the current block.
+    pub ticks: u16,
+}
+
+impl Arrears {
+    pub(super) const NONE: Self = Self { uncounted: Uncounted::NONE, ticks: 0 };
 }

@@ -24,6 +24,9 @@ macro_rules! slot {
 }
 pub(super) use slot;
 
+/// For the routines that are called, since nothing may be written below the guest's stack pointer.
+pub(super) type RoutineStack = [u64; 6];
+
 /// Pointers are held as integers: only generated code follows them.
 #[derive(Default)]
 #[repr(C)]
@@ -63,6 +66,7 @@ pub(super) struct Header {
     pub page_starts: u64,
     pub open_frames: u64,
     pub old_stack_pointer: u64,
+    pub routine_stack: RoutineStack,
 
     pub probe: Probe,
     /// Where the probe goes on, as an offset into the arena.

@@ -7,13 +7,14 @@ use std::ops::Range;
 use std::path::Path;
 
 use capstone::prelude::*;
-use emul_cachesim::Caches;
+use emul_cachesim::{Caches, Machine};
 use emul_callgraph::FunctionId;
 
 use super::arena::{Arena, Host};
 use super::asm::CodeAddr;
 use super::cache::CodeCache;
 use super::header::Header;
+use super::heat::{self, Readings};
 use super::map::{EntryKind, Key, Link};
 use super::mode::Mode;
 use super::planner::Planner;
@@ -38,7 +39,8 @@ fn header_field(offset: usize) -> Option<String> {
     let fields = fields!(
         borrowed flags limit parked_clock return_address spills lent lookup_tables hash_multiplier site site_slot
         bucket_mask clock_origin totals page top_frame frame_limit edges buckets pages page_starts open_frames
-        old_stack_pointer probe before_repeat before_gather guest_fs guest_gs host_fs allocator_slot
+        old_stack_pointer routine_stack probe history path arena before_repeat before_gather guest_fs guest_gs host_fs
+        allocator_slot
     );
     let (start, name) =
         fields.into_iter().rfind(|field| field.0 <= offset && offset < size_of::<Header>())?;
@@ -93,6 +95,8 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
         branches: has("branches"),
         calls: has("calls").then(CallPlan::default),
         allocations: has("allocations"),
+        cycles: has("cycles").then(Machine::default),
+        disabled: Vec::from_iter(has("tree").then_some(Optimisation::FirstTier)),
         ..PlanOptions::default()
     };
     let mut meter = Meter::new(Plan::new(options).unwrap());
@@ -100,11 +104,17 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     let setup = EngineSetup { arena: range.clone(), xcr0: host.xcr0, virtual_machine_state: false };
     let region = super::share(true, true);
     let mut cache = CodeCache::new(Mode::new(&meter, &setup, host), region.clone(), arena);
-    let key = Key::new(start, if has("calls") { EntryKind::Call } else { EntryKind::Plain }, None);
+    let kind = match () {
+        () if has("calls") => EntryKind::Call,
+        () if has("loop") => EntryKind::Loop,
+        () => EntryKind::Plain,
+    };
+    let key = Key::new(start, kind, None);
     let mut context =
         RunContext { meter: &mut meter, tool: &mut PlainCode(|_| FunctionId(0)), memory: &memory };
     let mut planner = Planner::new(context.meter);
-    let plan = planner.plan(Link::to(key), &mut cache, &mut context).unwrap();
+    let heat = has("tree").then(|| Readings::of(arena));
+    let plan = planner.plan(Link::to(key), heat, &mut cache, &mut context).unwrap();
     let Range { start: entry, end } = cache.add(plan, arena, &mut meter);
     let translation: Vec<u8> =
         (entry.0..end.0).map(|at| arena.read::<1>(CodeAddr(at))[0]).collect();
@@ -119,6 +129,7 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
                 format!("@{}", offset - entry.0)
             }
             Some(CodeAddr(offset)) if region.cold.contains(&offset) => "cold".into(),
+            Some(CodeAddr(offset)) if heat::TABLE.contains(&offset) => "heat".into(),
             Some(CodeAddr(offset)) => header_field(offset as usize).unwrap_or("counter".into()),
             None => format!("start{:+}", address as i64 - start.0 as i64),
         }

@@ -39,7 +39,7 @@ const KIND_MASK: u32 = (1 << KIND_BITS) - 1;
 /// Translating asks for them together, and then waits for memory only once.
 pub(super) const NEIGHBOUR_BITS: u32 = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, packed(4))]
 pub(super) struct Key {
     pub pc: GuestAddr,

@@ -3,6 +3,9 @@
 //! Translation has two steps: the [`planner`] decides what a fragment is to do, and [`emit`] writes
 //! its code through the macro-assembler, [`masm`]. The [`cache`] keeps and links the fragments.
 //!
+//! That is done twice for code that proves hot. The first tier is quick to make, and keeps the
+//! [`heat`] of its code. The second translates whole [trees](planner::tree) of blocks, and does less.
+//!
 //! The engine enters generated code with a thread's registers, and gets control back at an *exit*.
 //! Some exits only ask for a service (translate this, replay the log) and generated code goes on
 //! where it was. At the others the guest's own registers are recovered, and the run is over.
@@ -19,6 +22,7 @@ mod exits;
 mod fault;
 mod flags;
 mod header;
+mod heat;
 #[cfg(test)]
 mod listings;
 mod map;
@@ -101,7 +105,7 @@ fn share(instrumented: bool, first: bool) -> Share {
     match instrumented {
         true => Share {
             lookup_tables,
-            counters: MIB..32 * MIB,
+            counters: heat::TABLE.end..32 * MIB,
             hot: 32 * MIB..272 * MIB,
             cold: 272 * MIB..400 * MIB,
         },

@@ -7,6 +7,9 @@ use crate::execution::EngineSetup;
 use crate::meter::Meter;
 use crate::{Optimisation, Plan};
 
+/// The arrivals after which code is translated again: about where that begins to pay.
+const HOT: u32 = 3000;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum CacheMode {
     None,
@@ -73,6 +76,15 @@ impl Mode {
 
     pub(super) fn uses(&self, optimisation: Optimisation) -> bool {
         !self.disabled.contains(&optimisation)
+    }
+
+    /// The arrivals that make an entry the root of a tree. With zero, every fragment is a tree.
+    pub(super) fn threshold(&self) -> Option<u32> {
+        self.uses(Optimisation::Trees).then(|| match () {
+            () if !self.uses(Optimisation::FirstTier) => 0,
+            () if !self.uses(Optimisation::WarmUp) => 2,
+            () => HOT,
+        })
     }
 
     pub(super) fn simulates_caches(&self) -> bool {

@@ -8,7 +8,7 @@ use super::buffer::CodeBuffer;
 use super::exits::{Exit, ExitId};
 use super::header::{T0, T1, slot};
 use super::map::{self, Entry, KIND_BITS, Lookup};
-use super::masm::{ContestRoutines, Spilled, emit_contest_routines, emit_return_routine};
+use super::masm::{ContestRoutines, FrameRoutines, Spilled, emit_contest_routines};
 use super::miss_routines::MissRoutines;
 use super::mode::Mode;
 use crate::registers::Gpr::{self, Rax, Rcx, Rdi, Rdx, Rsi, Rsp};
@@ -92,10 +92,7 @@ pub(super) struct Routines {
     pub lookup: [CodeAddr; 3],
     /// What fills each direct-mapped table at first.
     pub empty_entry: [CodeAddr; 3],
-    /// See [`emit_return_routine`]; these two are for a plain `ret`.
-    pub tracked_return: CodeAddr,
-    pub unexpected_return: CodeAddr,
-    pub unexpected_jump: CodeAddr,
+    pub frames: FrameRoutines,
     pub contests: ContestRoutines,
     pub misses: MissRoutines,
 }
@@ -109,17 +106,10 @@ impl Routines {
             }
             (emit_lookup(code, mode, lookup), empty_entry)
         });
-        let unexpected_jump = code.stub(Exit::Jump);
-        let unexpected_return = code.stub(Exit::Return { popped: PLAIN_RETURN });
-        code.cold.align(64);
-        let tracked_return = code.cold.here();
-        emit_return_routine(&mut code.cold, mode, PLAIN_RETURN);
         Self {
             lookup: entries.map(|entry| entry.0),
             empty_entry: entries.map(|entry| entry.1),
-            tracked_return,
-            unexpected_return,
-            unexpected_jump,
+            frames: FrameRoutines::emit(code, mode),
             contests: emit_contest_routines(&mut code.cold, mode),
             misses: MissRoutines::emit(code, mode),
         }

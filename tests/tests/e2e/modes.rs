@@ -37,7 +37,11 @@ pub(crate) fn optimisation_choices() -> &'static [Vec<String>] {
     static CHOICES: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
         let options: Vec<String> =
             optimisations().iter().map(|name| format!("--disable-optimisation={name}")).collect();
-        let singles = options.iter().map(|option| vec![option.clone()]);
+        // Tests are too short to get hot, so what only trees do is tested with nothing but trees.
+        let singles = options.iter().map(|option| match option.contains("=tree-") {
+            true => vec![format!("{option},first-tier")],
+            false => vec![option.clone()],
+        });
         [Vec::new()].into_iter().chain(singles).chain([options.clone()]).collect()
     });
     &CHOICES

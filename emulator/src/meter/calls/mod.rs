@@ -152,6 +152,11 @@ impl Calls {
         self.graph.counter(function, block.0, wide)
     }
 
+    /// See [`CallGraph::route_counter`].
+    pub(crate) fn route_counter(&mut self, function: FunctionId, blocks: &[BlockId]) -> u32 {
+        self.graph.route_counter(function, blocks.iter().map(|block| block.0).collect())
+    }
+
     /// See [`CallGraph::last_edge`].
     pub(crate) fn last_edge(&mut self, function: FunctionId, block: BlockId) -> u32 {
         self.graph.last_edge(function, block.0)

@@ -400,6 +400,21 @@ impl Asm {
         self.encode(size, opcode, extension, operand.into(), &[]);
     }
 
+    pub(super) fn push(&mut self, register: Gpr) {
+        self.stack_operation(0x50, register);
+    }
+
+    pub(super) fn pop(&mut self, register: Gpr) {
+        self.stack_operation(0x58, register);
+    }
+
+    fn stack_operation(&mut self, opcode: u8, register: Gpr) {
+        if register as u8 >= 8 {
+            self.bytes.push(0x41);
+        }
+        self.bytes.push(opcode | register as u8 & 7);
+    }
+
     pub(super) fn push_flags(&mut self) {
         self.bytes.push(0x9c);
     }

@@ -14,12 +14,13 @@ use crate::native::exits::Reason;
 use crate::native::flags::ALL_FLAGS;
 use crate::native::header::{T0, T1, slot};
 use crate::native::map::{Link, Lookup};
-use crate::native::masm::Masm;
+use crate::native::masm::{Fork, Masm};
 use crate::native::planner::{CallSite, Edge, Ending, HostCall, Onward};
 use crate::registers::Gpr::{Rax, Rsp};
 
 impl BlockEmitter<'_, '_> {
-    pub(super) fn end(&mut self, last: Planned<'_>) {
+    /// Gives the branch to the edge that is set aside, if there is one.
+    pub(super) fn end(&mut self, last: Planned<'_>) -> Option<Fork> {
         let (instruction, owner) = (last.instruction, self.block.owner);
         self.masm.recompute_flags();
         match self.block.ending {
@@ -38,7 +39,16 @@ impl BlockEmitter<'_, '_> {
                 self.follow(edge);
             }
             Ending::Pause(ref edge) => self.pause(edge),
-            Ending::Branch { ref taken, ref not_taken } => self.branch(last, taken, not_taken),
+            Ending::Branch { ref taken, ref not_taken, leads: None } => {
+                self.branch(last, taken, not_taken)
+            }
+            Ending::Branch { ref taken, ref not_taken, leads: Some(is_taken) } => {
+                self.complete_block();
+                self.masm.restore_flags();
+                let fork = self.fork_unless(last, is_taken);
+                self.follow(if is_taken { taken } else { not_taken });
+                return Some(fork);
+            }
             Ending::Call { callee, live, site, host_call } => {
                 self.complete_block();
                 self.masm.leave_block(live);
@@ -84,6 +94,15 @@ impl BlockEmitter<'_, '_> {
             Ending::Repeat(ref inline) => self.repeat(last, inline.as_ref()),
             Ending::Bulk(kind, ref next) => self.bulk(last, kind, next.as_ref()),
         }
+        None
+    }
+
+    pub(super) fn follow_aside(&mut self) {
+        let Ending::Branch { ref taken, ref not_taken, leads: Some(is_taken) } = self.block.ending
+        else {
+            unreachable!("only a branch in a tree sets an edge aside")
+        };
+        self.follow(if is_taken { not_taken } else { taken });
     }
 
     /// Emits an edge's own code, and then goes to its target unless that is emitted next.
@@ -95,11 +114,25 @@ impl BlockEmitter<'_, '_> {
         }
         if let Some(taken) = edge.predicted {
             masm.cachegrind_direction(self.block.code.last().address(), taken);
-            self.block.branch.iter().for_each(|branch| masm.predict_direction(branch, taken));
+            if let Some(branch) = &self.block.branch {
+                masm.predict_direction(branch, taken, edge.contest);
+            }
         }
+        masm.raise(edge.gauge);
         if edge.is_logged {
             masm.asm().constant(T0, edge.to.0);
             masm.log_jump();
+        }
+        if let Onward::Continues { is_backward } = edge.onward {
+            if is_backward {
+                masm.settle_clock();
+                masm.free_flags_recoverably(edge.live);
+                masm.stop_if_slice_is_over(edge.to);
+            }
+            return;
+        }
+        if let Some(counts) = &edge.settles {
+            masm.settle(counts, edge.live);
         }
         masm.leave_block(edge.live);
         if let Some(site) = edge.site {
@@ -111,7 +144,7 @@ impl BlockEmitter<'_, '_> {
             masm.leave_block(edge.live);
         }
         match edge.onward {
-            Onward::Follows => {}
+            Onward::Follows | Onward::Continues { .. } => {}
             Onward::Link(link) => masm.jump_to(link),
             Onward::ByEngine => masm.stop(edge.to, Reason::Jumped),
         }
@@ -126,35 +159,40 @@ impl BlockEmitter<'_, '_> {
         self.follow(edge);
     }
 
-    fn branch(
-        &mut self,
-        Planned { instruction, bytes, .. }: Planned<'_>,
-        taken: &Edge,
-        not_taken: &Edge,
-    ) {
+    fn branch(&mut self, last: Planned<'_>, taken: &Edge, not_taken: &Edge) {
         self.complete_block();
         self.masm.leave_block(ALL_FLAGS);
-        let decoded = &instruction.decoded;
-        let condition =
-            decoded.is_jcc_short_or_near().then(|| Condition(decoded.condition_code() as u8 - 1));
-        let if_not_taken = match (condition, taken.onward) {
+        match (condition(last.instruction), taken.onward) {
             (Some(condition), Onward::Link(link)) if !taken.has_own_code() => {
                 let branch = self.masm.asm().skip_if(condition);
                 self.masm.link(branch, link);
-                return self.follow(not_taken);
             }
-            (Some(condition), _) => self.masm.asm().skip_if(condition.inverse()),
-            // `loop` and `jrcxz` have no inverse and no long form.
-            (None, _) => {
+            _ => {
+                let if_not_taken = self.fork_unless(last, true);
+                self.follow(taken);
+                self.masm.resume_at(if_not_taken);
+            }
+        }
+        self.follow(not_taken);
+    }
+
+    /// Runs on if a branch has this outcome. The flags must be the guest's.
+    fn fork_unless(
+        &mut self,
+        Planned { instruction, bytes, .. }: Planned<'_>,
+        taken: bool,
+    ) -> Fork {
+        let branch = match condition(instruction) {
+            Some(condition) if taken => self.masm.asm().skip_if(condition.inverse()),
+            Some(condition) => self.masm.asm().skip_if(condition),
+            None => {
+                assert!(taken, "`loop` and `jrcxz` have no inverse and no long form");
                 let branch = self.masm.asm().skip_unless(bytes);
                 self.masm.executed(instruction, bytes);
                 branch
             }
         };
-        let state = self.masm.state();
-        self.follow(taken);
-        self.masm.resume_at(if_not_taken, state);
-        self.follow(not_taken);
+        self.masm.fork(branch)
     }
 
     /// Makes the host's call, or jumps to the copy of it that returns to the right place.
@@ -226,4 +264,8 @@ impl BlockEmitter<'_, '_> {
             None => self.masm.stop(last.instruction.next(), Reason::Bulk(self.block.id)),
         }
     }
+}
+
+fn condition(GuestInstruction { decoded, .. }: &GuestInstruction) -> Option<Condition> {
+    decoded.is_jcc_short_or_near().then(|| Condition(decoded.condition_code() as u8 - 1))
 }

@@ -7,7 +7,7 @@ use crate::native::masm::Masm;
 use crate::native::planner::{Entry, FrameChange};
 use crate::registers::Gpr::Rsp;
 
-pub(super) fn emit(&Entry { key, live, expected_mark, frame }: &Entry, masm: &mut Masm<'_>) {
+pub(super) fn emit(&Entry { key, live, expected_mark, frame, gauge }: &Entry, masm: &mut Masm<'_>) {
     let (pc, owner) = (key.pc, key.owner());
     masm.entry(key);
     match key.kind() {
@@ -30,6 +30,7 @@ pub(super) fn emit(&Entry { key, live, expected_mark, frame }: &Entry, masm: &mu
         }
     }
     masm.free_flags_recoverably(live);
+    masm.raise(gauge);
     if let Some(mark) = expected_mark {
         masm.stop_unless_jumped_from(mark, pc);
     }

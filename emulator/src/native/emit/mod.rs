@@ -11,12 +11,14 @@ mod repeat;
 
 use super::asm::{Alu, Condition, Mem, Size};
 use super::decode::GuestInstruction;
-use super::header::{CLOCK, T0, T1};
+use super::header::{T0, T1};
 use super::map::Link;
-use super::masm::Masm;
-use super::planner::{BlockPlan, FragmentPlan, InstructionPlan, Step};
+use super::masm::{Fork, Masm};
+use super::planner::{BlockPlan, Counting, FragmentPlan, InstructionPlan, Step};
 
 pub(super) fn emit(plan: &FragmentPlan, masm: &mut Masm<'_>) {
+    // By block, the branches to the edges that are set aside.
+    let mut forks = Vec::new();
     for step in &plan.steps {
         match *step {
             Step::Enter(ref planned) => entry::emit(planned, masm),
@@ -24,7 +26,17 @@ pub(super) fn emit(plan: &FragmentPlan, masm: &mut Masm<'_>) {
                 masm.assume_between_blocks();
                 key.into_iter().for_each(|key| masm.entry(key));
             }
-            Step::Block(index) => BlockEmitter { block: &plan.blocks[index], masm }.emit(),
+            Step::Block(index) => {
+                let fork = BlockEmitter { block: &plan.blocks[index], masm }.emit();
+                if plan.is_tree {
+                    forks.push(fork);
+                }
+            }
+            Step::Aside(index) => {
+                masm.resume_at(forks[index].take().expect("the block has a branch"));
+                BlockEmitter { block: &plan.blocks[index], masm }.follow_aside();
+            }
+            Step::Settle { live, ref counts } => masm.settle(counts, live),
             Step::Leave { live, to } => {
                 masm.leave_block(live);
                 masm.jump_to(Link::to(to));
@@ -48,23 +60,28 @@ struct Planned<'a> {
 }
 
 impl BlockEmitter<'_, '_> {
-    fn emit(mut self) {
-        let block = self.block;
-        self.masm.begin_block(block.id, block.first, block.instructions.len());
+    /// Gives the branch to the edge that is set aside, if there is one.
+    fn emit(mut self) -> Option<Fork> {
+        let (block, length) = (self.block, self.block.instructions.len());
+        match block.counting {
+            Counting::Prompt => self.masm.begin_block(block.id, block.first, length),
+            _ => self.masm.begin_block_on_path(block.id, block.first, length),
+        }
         for (index, (instruction, plan)) in
             block.code.instructions.iter().zip(&block.instructions).enumerate()
         {
             let planned = Planned { instruction, bytes: block.code.bytes_of(instruction), plan };
             self.masm.begin_instruction(index, plan.live_before);
             self.instrument(planned, block.count_at == Some(index));
-            if index + 1 == block.instructions.len() {
-                self.end(planned);
+            if index + 1 == length {
+                return self.end(planned);
             } else if plan.switches_stacks {
                 self.masm.watch_stack_switch(plan.live_after, |masm| relocate::emit(planned, masm));
             } else {
                 relocate::emit(planned, self.masm);
             }
         }
+        unreachable!("a block is never empty")
     }
 
     /// Emits what goes before an instruction.
@@ -73,7 +90,7 @@ impl BlockEmitter<'_, '_> {
             self.verify_bytes(instruction, plan);
         }
         for &probe in plan.fetches.iter().flatten() {
-            self.masm.probe_fetch(instruction, probe);
+            self.masm.probe_fetch(instruction, probe, plan.fetches.iter().flatten().count() as u16);
         }
         if counts {
             self.masm.free_flags(plan.live_before);
@@ -96,15 +113,16 @@ impl BlockEmitter<'_, '_> {
     }
 
     fn count(&mut self) {
-        if let Some(count) = &self.block.count {
-            self.masm.count(count);
-        }
+        self.masm.count(self.block.count.as_ref(), self.block.gauge);
     }
 
-    /// Counts the block if need be, and brings the clock back.
+    /// Counts the block if need be, and brings the clock back, unless both are put off.
     fn complete_block(&mut self) {
+        if self.block.counting == Counting::Deferred {
+            return self.masm.defer_count();
+        }
         self.count();
-        self.masm.borrow(CLOCK);
+        self.masm.settle_clock();
     }
 
     /// Checks that the guest's code, from this instruction on, is still what was translated.

@@ -13,7 +13,7 @@ use crate::meter::Branch;
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
 use crate::native::mode::Mode;
-use crate::native::planner::{Count, Counter};
+use crate::native::planner::{Contest, Count, Counter};
 use crate::registers::Gpr::{Rax, Rcx};
 
 /// What the routine must know of a branch that has gone one way.
@@ -31,6 +31,9 @@ struct Contestant {
     tag: u8,
 }
 
+/// Of the code that finds the contestant, where that is kept out of the hot code.
+const STUB_LENGTH: u32 = 12;
+
 macro_rules! field {
     ($name:ident) => {
         Mem::at(Rax, offset_of!(Contestant, $name) as i32)
@@ -42,12 +45,19 @@ pub(in crate::native) type ContestRoutines = [[CodeAddr; 2]; 2];
 
 impl Masm<'_> {
     /// Runs the shared contest unless the branch is steady.
-    pub(super) fn share_contest(&mut self, branch: &Branch<Count>, taken: bool) {
+    pub(super) fn share_contest(&mut self, branch: &Branch<Count>, taken: bool, contest: Contest) {
         let (hot, cold, site) = (&mut self.code.hot, &mut self.code.cold, branch.site);
-        hot.lea(Size::Qword, T0, Mem::arena(cold.here().0 as i32));
+        let mut routine = self.routines.contests[usize::from(taken)][usize::from(site.closes_loop)];
+        if contest == Contest::Seldom {
+            let stub = cold.here();
+            cold.lea(Size::Qword, T0, Mem::arena((stub.0 + STUB_LENGTH) as i32));
+            cold.jump(std::mem::replace(&mut routine, stub));
+            debug_assert_eq!(cold.here().0, stub.0 + STUB_LENGTH);
+        } else {
+            hot.lea(Size::Qword, T0, Mem::arena(cold.here().0 as i32));
+        }
         let streak = Mem::table(site.streak(taken));
         hot.alu_constant(Alu::Cmp, Size::Byte, streak, BranchSite::streak_end(taken).into());
-        let routine = self.routines.contests[usize::from(taken)][usize::from(site.closes_loop)];
         hot.jump_if(Condition::NOT_EQUAL, routine);
         let Count { counter, totals } = branch.misprediction;
         let (Counter::Flat(CodeAddr(counter)) | Counter::InContext { offset: counter, .. }) =

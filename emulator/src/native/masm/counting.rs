@@ -1,9 +1,12 @@
 //! The clock, block counters and running totals.
 
+use super::paths::PathState;
 use super::{Masm, Position};
+use crate::meter::MOST_FIXED_EVENTS;
 use crate::native::asm::{Alu, Asm, Condition, Mem, Size};
-use crate::native::exits::Reason;
+use crate::native::exits::{Reason, Uncounted};
 use crate::native::header::{CLOCK, T0, T1, TICKS_PER_INSTRUCTION, slot};
+use crate::native::heat::Gauge;
 use crate::native::planner::{Count, Counter};
 use crate::registers::Gpr;
 use crate::{BlockId, GuestAddr, InstructionId};
@@ -16,7 +19,7 @@ impl Masm<'_> {
         first: InstructionId,
         length: usize,
     ) {
-        self.at = Position::start_of(id, first);
+        (self.at, self.state.path) = (Position::start_of(id, first), PathState::START);
         self.advance_clock(length as i32);
     }
 
@@ -37,22 +40,35 @@ impl Masm<'_> {
         self.code.hot.jump_if(Condition::NOT_BELOW, slice_over);
     }
 
-    /// Counts an execution of the current block, unless that is done. It keeps flags that are not free.
-    pub(in crate::native) fn count(&mut self, count: &Count) {
-        if std::mem::replace(&mut self.at.counted, true) {
-            return;
+    /// Counts an execution of the current block and of those that are owed, unless that is done. It
+    /// keeps flags that are not free.
+    pub(in crate::native) fn count(&mut self, count: Option<&Count>, gauge: Option<Gauge>) {
+        if !std::mem::replace(&mut self.at.counted, true) {
+            self.add_counts(count.map_or(&[], std::slice::from_ref));
+            self.state.path.arrears.uncounted = Uncounted::NONE;
+            self.raise(gauge);
         }
-        let flags_free = self.state.flags_are_free();
-        if flags_free {
-            self.free_flags(0);
+    }
+
+    pub(in crate::native) fn raise(&mut self, gauge: Option<Gauge>) {
+        if let Some(Gauge(place)) = gauge {
+            self.add(Size::Dword, Mem::arena(place.0 as i32), 1);
         }
-        if matches!(count.counter, Counter::InContext { .. }) {
-            self.borrow(T1);
+    }
+
+    pub(super) fn add_counts(&mut self, counts: &[Count]) {
+        let mut sums = [0; MOST_FIXED_EVENTS];
+        for (index, count) in counts.iter().enumerate() {
+            if index == 0 && matches!(count.counter, Counter::InContext { .. }) {
+                self.borrow(T1);
+                self.code.hot.mov(T1, slot!(page));
+            }
+            let (size, counter) = counter_operand(count.counter);
+            self.add(size, counter, 1);
+            sums.iter_mut().zip(count.totals).for_each(|(sum, amount)| *sum += amount);
         }
-        let (size, counter) = counter(&mut self.code.hot, count.counter);
-        self.add(size, counter, 1, flags_free);
-        for (total, amount) in totals(count) {
-            self.add(Size::Qword, total, amount as i32, flags_free);
+        for (total, amount) in totals(&sums) {
+            self.add(Size::Qword, total, amount as i32);
         }
     }
 
@@ -62,7 +78,11 @@ impl Masm<'_> {
         add_count_times(&mut self.code.hot, count);
     }
 
-    fn add(&mut self, size: Size, to: Mem, amount: i32, flags_free: bool) {
+    fn add(&mut self, size: Size, to: Mem, amount: i32) {
+        let flags_free = self.state.flags_are_free();
+        if flags_free {
+            self.free_flags(0);
+        }
         match amount {
             1 if flags_free => self.code.hot.increment(size, to),
             _ if flags_free => self.code.hot.alu_constant(Alu::Add, size, to, amount),
@@ -80,7 +100,7 @@ impl Masm<'_> {
 pub(super) fn add_count(asm: &mut Asm, count: &Count) {
     let (size, counter) = counter(asm, count.counter);
     asm.increment(size, counter);
-    for (total, amount) in totals(count) {
+    for (total, amount) in totals(&count.totals) {
         asm.alu_constant(Alu::Add, Size::Qword, total, amount as i32);
     }
 }
@@ -89,7 +109,7 @@ pub(super) fn add_count(asm: &mut Asm, count: &Count) {
 pub(super) fn add_count_times(asm: &mut Asm, count: &Count) {
     let (size, counter) = counter(asm, count.counter);
     asm.alu_memory(Alu::Add, size, counter, T0);
-    for (total, amount) in totals(count) {
+    for (total, amount) in totals(&count.totals) {
         if amount > 1 {
             asm.multiply_constant(T1, T0, amount);
         }
@@ -97,19 +117,25 @@ pub(super) fn add_count_times(asm: &mut Asm, count: &Count) {
     }
 }
 
-/// With contexts the operand is based on `T1`.
+/// With contexts, it puts the page in `T1`.
 fn counter(asm: &mut Asm, counter: Counter) -> (Size, Mem) {
+    if matches!(counter, Counter::InContext { .. }) {
+        asm.mov(T1, slot!(page));
+    }
+    counter_operand(counter)
+}
+
+fn counter_operand(counter: Counter) -> (Size, Mem) {
     match counter {
         Counter::Flat(place) => (Size::Qword, Mem::arena(place.0 as i32)),
         Counter::InContext { offset, wide } => {
-            asm.mov(T1, slot!(page));
             (if wide { Size::Qword } else { Size::Dword }, Mem::at(T1, offset as i32))
         }
     }
 }
 
-/// The running totals that a block adds to, and by how much.
-fn totals(count: &Count) -> impl Iterator<Item = (Mem, u32)> {
-    let amounts = count.totals.iter().enumerate().filter(|(_, amount)| **amount != 0);
+/// The running totals that have an amount to be added, each with that.
+fn totals(amounts: &[u32]) -> impl Iterator<Item = (Mem, u32)> {
+    let amounts = amounts.iter().enumerate().filter(|(_, amount)| **amount != 0);
     amounts.map(|(column, &amount)| (slot!(totals).plus(column * 8), amount))
 }

@@ -1,23 +1,45 @@
 //! Calls and returns on the shadow stack, whose tables `emul_callgraph::layout` describes. Generated
 //! code does the usual ones, and leaves the rest to the engine. All of this needs the flags and `T1`.
 //!
+//! Both are shared routines. A large program's own code does not fit the host's caches, and theirs
+//! stays decoded there.
+//!
 //! The clock's limit is tested before a frame opens or closes, and the engine then makes that call
 //! or return. A sample therefore finds the stack that has just run, and not the next one.
 
 use emul_callgraph::FunctionId;
-use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, callee_salt};
+use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, SALT_MULTIPLIER};
 
-use super::{Masm, Spilled};
+use super::Masm;
 use crate::GuestAddr;
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
+use crate::native::buffer::CodeBuffer;
 use crate::native::exits::{Exit, Reason};
-use crate::native::header::{CLOCK, T0, T1, slot};
+use crate::native::header::{CLOCK, RoutineStack, T0, T1, slot};
 use crate::native::mode::Mode;
 use crate::native::planner::{CallSite, NewFrame};
 use crate::native::routines::{PLAIN_RETURN, emit_return};
-use crate::registers::Gpr::{self, Rax, Rsp};
+use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx, Rsp};
 
 const FRAME: i32 = size_of::<Frame>() as i32;
+
+pub(in crate::native) struct FrameRoutines {
+    /// By whether a jump opens the frame.
+    open: [CodeAddr; 2],
+    /// For a plain `ret`.
+    close: CodeAddr,
+    unexpected_jump: CodeAddr,
+}
+
+impl FrameRoutines {
+    pub(in crate::native) fn emit(code: &mut CodeBuffer, mode: &Mode) -> Self {
+        Self {
+            open: [false, true].map(|by_jump| emit_open_routine(&mut code.cold, mode, by_jump)),
+            close: emit_close_routine(code, mode, PLAIN_RETURN),
+            unexpected_jump: code.stub(Exit::Jump),
+        }
+    }
+}
 
 impl Masm<'_> {
     /// Tells the engine, in case it takes over, that the current instruction makes the transfer.
@@ -45,13 +67,13 @@ impl Masm<'_> {
 
     /// Has the engine follow an indirect jump to `T0`.
     pub(in crate::native) fn jump_by_engine(&mut self) {
-        self.code.hot.jump(self.routines.unexpected_jump);
+        self.code.hot.jump(self.routines.frames.unexpected_jump);
     }
 
     /// The same, if the stack pointer has left the top frame.
     pub(in crate::native) fn jump_by_engine_if_unwinding(&mut self) {
         compare_with_top_frame(&mut self.code.hot);
-        self.code.hot.jump_if(Condition::ABOVE, self.routines.unexpected_jump);
+        self.code.hot.jump_if(Condition::ABOVE, self.routines.frames.unexpected_jump);
     }
 
     /// `load` emits an instruction that loads the stack pointer, after which the flags `live` are
@@ -85,51 +107,23 @@ impl Masm<'_> {
     pub(in crate::native) fn open_frame(&mut self, pc: GuestAddr, frame: NewFrame) {
         let NewFrame { function, most_already_open, by_jump } = frame;
         let unusual = self.stop_stub(pc, frame.reason());
-        let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
-        leave_at_limit(hot, unusual);
-        compare_with_top_frame(hot);
-        hot.jump_if(if by_jump { Condition::ABOVE } else { Condition::NOT_BELOW }, unusual);
-        hot.alu(Alu::Cmp, Size::Qword, T1, slot!(frame_limit));
-        hot.jump_if(Condition::NOT_BELOW, unusual);
-        if by_jump {
-            hot.mov(T0, Mem::at(T1, Frame::STACK_POINTER));
-        }
-        hot.save(Mem::at(T1, FRAME + Frame::STACK_POINTER), if by_jump { T0 } else { Rsp });
-
-        let (already_open, edge, open) = (T0, T1, open_frames(T1, function));
-        hot.mov(T1, slot!(open_frames));
-        hot.constant(already_open, most_already_open.into());
-        hot.alu(Alu::Cmp, Size::Dword, already_open, open);
-        hot.move_if(Condition::NOT_BELOW, Size::Dword, already_open, open);
-        hot.increment(Size::Dword, open);
-        site_slot(hot, edge);
-        hot.load(Size::Dword, edge, Mem::at(edge, 0));
-        check_target(hot, function, cold.here());
-        emit_edge_search(cold, function, hot.here());
-        // There is no such edge yet.
-        uncount_open(cold, function);
-        cold.jump(unusual);
-
-        hot.increment(Size::Qword, Mem::at(edge, EDGE.calls));
-        apply_totals(hot, self.mode, Alu::Sub);
-        push_frame(hot);
+        let hot = &mut self.code.hot;
+        hot.constant(T0, u64::from(most_already_open) << 32 | u64::from(function.0));
+        hot.mov(T1, Rsp);
+        hot.lea(Size::Qword, Rsp, slot!(routine_stack).plus(size_of::<RoutineStack>()));
+        let call = hot.call();
+        hot.point(call, self.routines.frames.open[usize::from(by_jump)]);
+        hot.mov(Rsp, T1);
+        hot.jump_if(Condition::NOT_EQUAL, unusual);
     }
 
-    /// Returns to `T0` from the top frame, which is `function`'s.
-    pub(super) fn close_frame(&mut self, function: FunctionId, popped: u32) {
-        let unexpected = match popped {
-            PLAIN_RETURN => self.routines.unexpected_return,
-            _ => self.code.stub(Exit::Return { popped }),
+    /// Returns to `T0` from the top frame.
+    pub(super) fn close_frame(&mut self, popped: u32) {
+        let routine = match popped {
+            PLAIN_RETURN => self.routines.frames.close,
+            _ => emit_close_routine(self.code, self.mode, popped),
         };
-        let hot = &mut self.code.hot;
-        leave_at_limit(hot, unexpected);
-        compare_with_top_frame(hot);
-        hot.jump_if(Condition::NOT_EQUAL, unexpected);
-        uncount_open(hot, function);
-        match popped {
-            PLAIN_RETURN => _ = hot.jump(self.routines.tracked_return),
-            _ => emit_return_routine(hot, self.mode, popped),
-        }
+        self.code.hot.jump(routine);
     }
 }
 
@@ -144,20 +138,9 @@ fn compare_with_top_frame(asm: &mut Asm) {
     asm.alu(Alu::Cmp, Size::Qword, Rsp, Mem::at(T1, Frame::STACK_POINTER));
 }
 
-fn leave_at_limit(asm: &mut Asm, to: CodeAddr) {
-    asm.alu(Alu::Cmp, Size::Qword, CLOCK, slot!(limit));
-    asm.jump_if(Condition::NOT_BELOW, to);
-}
-
-/// Uses `T0`.
-fn uncount_open(asm: &mut Asm, function: FunctionId) {
-    asm.mov(T0, slot!(open_frames));
-    asm.alu_constant(Alu::Sub, Size::Dword, open_frames(T0, function), 1);
-}
-
-/// A call subtracts the running totals from the edge in `T1`, and its return adds them. Uses `T0`.
-fn apply_totals(asm: &mut Asm, mode: &Mode, operation: Alu) {
-    let costs = Mem::at(T1, EDGE.costs);
+/// A call subtracts the running totals from its edge, and its return adds them.
+fn apply_totals(asm: &mut Asm, mode: &Mode, operation: Alu, edge: Gpr) {
+    let costs = Mem::at(edge, EDGE.costs);
     asm.mov(T0, CLOCK);
     asm.alu(Alu::Sub, Size::Qword, T0, slot!(clock_origin));
     asm.alu_memory(operation, Size::Qword, costs, T0);
@@ -167,18 +150,67 @@ fn apply_totals(asm: &mut Asm, mode: &Mode, operation: Alu) {
     }
 }
 
-/// Pushes a frame, whose stack pointer is in place, for the edge in `T1`. Uses `T0`.
-fn push_frame(asm: &mut Asm) {
-    let (frame, edge) = (T0, T1);
+/// It is called on the routines' own stack, with the guest's stack pointer in `T1`, which it keeps.
+/// `T0` has the function, and above that the most open frames that its edges tell apart. It sets the
+/// zero flag if it has opened the frame, and otherwise changes nothing.
+fn emit_open_routine(asm: &mut Asm, mode: &Mode, by_jump: bool) -> CodeAddr {
+    let (target, edge, frame, function) = (T0, Rax, Rcx, Rdx);
+    let saved = [edge, frame, function];
+    let leave = |asm: &mut Asm| {
+        saved.into_iter().rev().for_each(|register| asm.pop(register));
+        asm.ret();
+    };
+    let unusual = asm.here();
+    asm.alu_constant(Alu::Or, Size::Dword, edge, 1);
+    leave(asm);
+
+    asm.align(64);
+    let start = asm.here();
+    saved.into_iter().for_each(|register| asm.push(register));
+    asm.alu(Alu::Cmp, Size::Qword, CLOCK, slot!(limit));
+    asm.jump_if(Condition::NOT_BELOW, unusual);
     asm.mov(frame, slot!(top_frame));
+    asm.alu(Alu::Cmp, Size::Qword, T1, Mem::at(frame, Frame::STACK_POINTER));
+    asm.jump_if(if by_jump { Condition::ABOVE } else { Condition::NOT_BELOW }, unusual);
+    asm.alu(Alu::Cmp, Size::Qword, frame, slot!(frame_limit));
+    asm.jump_if(Condition::NOT_BELOW, unusual);
+
+    let open = |table| Mem::at(table, 0).indexed(function, 4);
+    asm.load(Size::Dword, function, target);
+    asm.mov(Rax, slot!(open_frames));
+    asm.load(Size::Dword, Rax, open(Rax));
+    asm.shift(Shift::Left, Size::Qword, Rax, 32);
+    asm.alu(Alu::Or, Size::Qword, Rax, function);
+    asm.alu(Alu::Cmp, Size::Qword, Rax, target);
+    asm.move_if(Condition::BELOW, Size::Qword, target, Rax);
+    site_slot(asm, edge);
+    asm.load(Size::Dword, edge, Mem::at(edge, 0));
+    asm.store(Size::Dword, Mem::at(frame, FRAME + Frame::EDGE), edge);
+    asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    asm.alu(Alu::Cmp, Size::Qword, target, Mem::at(edge, EDGE.target));
+    let is_another = asm.skip_if(Condition::NOT_EQUAL);
+
+    let found = asm.here();
+    asm.mov(T0, slot!(open_frames));
+    asm.increment(Size::Dword, open(T0));
+    if by_jump {
+        asm.mov(T0, Mem::at(frame, Frame::STACK_POINTER));
+    }
     asm.alu_constant(Alu::Add, Size::Qword, frame, FRAME);
     asm.save(slot!(top_frame), frame);
-    asm.alu(Alu::Sub, Size::Qword, edge, slot!(edges));
-    asm.store(Size::Dword, Mem::at(frame, Frame::EDGE), edge);
-    asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
-    asm.load(Size::Dword, T1, Mem::at(edge, EDGE.callee));
-    asm.store(Size::Dword, Mem::at(frame, Frame::CONTEXT), T1);
-    emit_switch_page(asm, T1, T0);
+    asm.save(Mem::at(frame, Frame::STACK_POINTER), if by_jump { T0 } else { T1 });
+    asm.load(Size::Dword, Rdx, Mem::at(edge, EDGE.callee));
+    asm.store(Size::Dword, Mem::at(frame, Frame::CONTEXT), Rdx);
+    emit_switch_page(asm, Rdx, T0);
+    asm.increment(Size::Qword, Mem::at(edge, EDGE.calls));
+    apply_totals(asm, mode, Alu::Sub, edge);
+    asm.alu(Alu::Xor, Size::Dword, edge, edge);
+    leave(asm);
+
+    asm.bind(is_another);
+    emit_edge_search(asm, found);
+    asm.jump(unusual);
+    start
 }
 
 /// The address where the calling site keeps the edge that it last took in this context.
@@ -187,27 +219,18 @@ fn site_slot(asm: &mut Asm, into: Gpr) {
     asm.alu(Alu::Add, Size::Qword, into, slot!(page));
 }
 
-/// Turns an edge's offset in `T1` into its address, and leaves unless it leads to `function` with
-/// the open frames in `T0`.
-fn check_target(asm: &mut Asm, function: FunctionId, otherwise: CodeAddr) {
-    asm.alu(Alu::Add, Size::Qword, T1, slot!(edges));
-    asm.alu_constant(Alu::Cmp, Size::Dword, Mem::at(T1, EDGE.target), function.0 as i32);
-    asm.jump_if(Condition::NOT_EQUAL, otherwise);
-    asm.alu(Alu::Cmp, Size::Dword, T0, Mem::at(T1, EDGE.target + 4));
-    asm.jump_if(Condition::NOT_EQUAL, otherwise);
-}
-
-/// Searches the hash table for the edge, and leaves it in `T1` and the site's slot. Runs on into the
-/// next code if there is none.
-fn emit_edge_search(asm: &mut Asm, function: FunctionId, found: CodeAddr) {
-    let (source, edge) = (Rax, T1);
-    let spilled = Spilled::NONE.extend(asm, Spilled::RAX);
+/// Searches the hash table for an edge, in the registers of [`emit_open_routine`], and puts it in the
+/// site's slot and the new frame. Runs on into the next code if there is none.
+fn emit_edge_search(asm: &mut Asm, found: CodeAddr) {
+    let (target, edge, frame, function, source) = (T0, Rax, Rcx, Rdx, Rbx);
+    asm.push(source);
     asm.mov(source, slot!(page));
     asm.load(Size::Dword, source, Mem::at(source, PAGE_CONTEXT));
     asm.shift(Shift::Left, Size::Qword, source, 32);
     asm.load(Size::Dword, edge, slot!(site));
     asm.alu(Alu::Or, Size::Qword, source, edge);
-    asm.lea(Size::Qword, edge, Mem::at(source, callee_salt(function)));
+    asm.multiply_constant(edge, function, SALT_MULTIPLIER);
+    asm.alu(Alu::Add, Size::Qword, edge, source);
     asm.multiply(Size::Qword, edge, slot!(hash_multiplier));
     asm.shift(Shift::Right, Size::Qword, edge, 32);
     asm.alu(Alu::And, Size::Dword, edge, slot!(bucket_mask));
@@ -218,50 +241,54 @@ fn emit_edge_search(asm: &mut Asm, function: FunctionId, found: CodeAddr) {
     // The bucket is read as if it were an edge's link to the next.
     let next = asm.here();
     asm.load(Size::Dword, edge, Mem::at(edge, EDGE.next));
+    asm.store(Size::Dword, Mem::at(frame, FRAME + Frame::EDGE), edge);
     asm.alu_constant(Alu::Cmp, Size::Dword, edge, 0);
     let exhausted = asm.skip_if(Condition::EQUAL);
-    check_target(asm, function, next);
-    asm.alu(Alu::Cmp, Size::Qword, source, Mem::at(edge, EDGE.source));
-    asm.jump_if(Condition::NOT_EQUAL, next);
-    asm.mov(Rax, edge);
-    asm.alu(Alu::Sub, Size::Qword, Rax, slot!(edges));
+    asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    for (wanted, field) in [(target, EDGE.target), (source, EDGE.source)] {
+        asm.alu(Alu::Cmp, Size::Qword, wanted, Mem::at(edge, field));
+        asm.jump_if(Condition::NOT_EQUAL, next);
+    }
+    asm.load(Size::Dword, Rbx, Mem::at(frame, FRAME + Frame::EDGE));
     site_slot(asm, T0);
-    asm.store(Size::Dword, Mem::at(T0, 0), Rax);
-    spilled.restore(asm);
+    asm.store(Size::Dword, Mem::at(T0, 0), Rbx);
+    asm.pop(source);
     asm.jump(found);
 
     asm.bind(exhausted);
-    spilled.restore(asm);
+    asm.pop(source);
 }
 
-/// Closes the top frame, which is in `T1`, with any below it that have the same return address,
-/// and returns. The top frame no longer counts as open.
-pub(in crate::native) fn emit_return_routine(asm: &mut Asm, mode: &Mode, popped: u32) {
-    let load_edge = |asm: &mut Asm, into: Gpr, frame: i32| {
-        asm.load(Size::Dword, into, Mem::at(T1, frame + Frame::EDGE));
-        asm.alu_constant(Alu::And, Size::Dword, into, !Frame::MARK as i32);
-        asm.alu(Alu::Add, Size::Qword, into, slot!(edges));
-    };
-    let close = asm.here();
-    asm.alu_constant(Alu::Sub, Size::Qword, T1, FRAME);
-    asm.save(slot!(top_frame), T1);
-    load_edge(asm, T1, FRAME);
-    apply_totals(asm, mode, Alu::Add);
+/// Closes the top frame, with any below it that have the same return address, and returns to `T0`.
+/// The engine does that instead if the return is not the frame's.
+fn emit_close_routine(code: &mut CodeBuffer, mode: &Mode, popped: u32) -> CodeAddr {
+    let (unexpected, asm) = (code.stub(Exit::Return { popped }), &mut code.cold);
+    asm.align(64);
+    let start = asm.here();
+    asm.alu(Alu::Cmp, Size::Qword, CLOCK, slot!(limit));
+    asm.jump_if(Condition::NOT_BELOW, unexpected);
     compare_with_top_frame(asm);
-    let was_tail_called = asm.skip_if(Condition::EQUAL);
+    asm.jump_if(Condition::NOT_EQUAL, unexpected);
+
+    let (close, edge) = (asm.here(), T1);
+    asm.lea(Size::Qword, T0, Mem::at(T1, -FRAME));
+    asm.save(slot!(top_frame), T0);
+    asm.load(Size::Dword, edge, Mem::at(T1, Frame::EDGE));
+    asm.alu_constant(Alu::And, Size::Dword, edge, !Frame::MARK as i32);
+    asm.alu(Alu::Add, Size::Qword, edge, slot!(edges));
+    apply_totals(asm, mode, Alu::Add, edge);
+    asm.load(Size::Dword, T0, Mem::at(edge, EDGE.target));
+    asm.mov(T1, slot!(open_frames));
+    asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(T1, 0).indexed(T0, 4), 1);
+    compare_with_top_frame(asm);
+    asm.jump_if(Condition::EQUAL, close);
+
     asm.load(Size::Dword, T1, Mem::at(T1, Frame::CONTEXT));
     emit_switch_page(asm, T1, T0);
     // The block has read this already, so it cannot fault.
     asm.mov(T0, Mem::at(Rsp, 0));
     emit_return(asm, popped);
-
-    asm.bind(was_tail_called);
-    load_edge(asm, T0, 0);
-    asm.load(Size::Dword, T0, Mem::at(T0, EDGE.target));
-    asm.shift(Shift::Left, Size::Qword, T0, 2);
-    asm.alu(Alu::Add, Size::Qword, T0, slot!(open_frames));
-    asm.alu_constant(Alu::Sub, Size::Dword, Mem::at(T0, 0), 1);
-    asm.jump(close);
+    start
 }
 
 /// Makes a context's page the current one.

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `registers` | Borrowing registers and flags, and guest addresses as operands. |
 //! | `counting` | The clock, block counters and running totals. |
+//! | `paths` | Putting those off, along a path through a tree. |
 //! | `probes`, `predictors`, `contest`, `sharing` | The inline parts of the models. |
 //! | `allocators` | The log of calls of `malloc` and its kin. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
@@ -18,6 +19,7 @@ mod contest;
 mod counting;
 mod frames;
 mod lanes;
+mod paths;
 mod predictors;
 mod probes;
 mod registers;
@@ -26,12 +28,14 @@ mod spills;
 mod transfers;
 
 pub(super) use self::contest::{ContestRoutines, emit_contest_routines};
-pub(super) use self::frames::emit_return_routine;
+pub(super) use self::frames::FrameRoutines;
+pub(super) use self::paths::Fork;
+use self::paths::shift_clock;
 use self::registers::State;
 pub(super) use self::spills::{Spilled, with_spilled};
 use super::asm::{Asm, Branch, CodeAddr, Condition, Size};
 use super::buffer::CodeBuffer;
-use super::exits::{Exit, Reason, RecoveryPoint};
+use super::exits::{Arrears, Exit, Reason, RecoveryPoint};
 use super::header::slot;
 use super::map::{Key, Link};
 use super::mode::Mode;
@@ -124,7 +128,9 @@ impl<'a> Masm<'a> {
 
     /// A stub that hands the guest, at `pc` and in the present state, to the engine.
     pub(super) fn stop_stub(&mut self, pc: GuestAddr, reason: Reason) -> CodeAddr {
-        self.code.stub(Exit::Stop { pc, saved: self.state.saved(), reason })
+        let Arrears { uncounted, ticks } = self.state.path.arrears;
+        debug_assert_eq!(ticks, 0);
+        self.code.stub(Exit::Stop { pc, saved: self.state.saved(), reason, uncounted })
     }
 
     pub(super) fn stop(&mut self, pc: GuestAddr, reason: Reason) {
@@ -134,11 +140,13 @@ impl<'a> Masm<'a> {
 
     /// A stub that has the fragment discarded, and the current instruction translated again.
     pub(super) fn stale_stub(&mut self) -> CodeAddr {
+        self.code.add_arrears(self.state.path.arrears);
         self.code.stub(Exit::Stale(self.point()))
     }
 
     /// Notes that the next instruction emitted may fault, with the guest's not yet done.
     pub(super) fn may_fault(&mut self) {
+        self.code.add_arrears(self.state.path.arrears);
         self.code.add_point(self.point());
     }
 
@@ -174,12 +182,19 @@ impl<'a> Masm<'a> {
         let after = hot.here();
         let asm = if resume.is_some() { cold } else { hot };
         prologue(asm, after);
+        // Routines know the clock at the end of the block.
+        let behind = i32::from(self.state.path.arrears.ticks);
+        shift_clock(asm, behind);
         let description = Description::new(request.kind, skipped, request.size, request.detail);
         let (probe, instruction) = (slot!(probe), self.at.instruction());
         asm.store_constant(Size::Dword, probe.plus(Probe::INSTRUCTION), instruction.0 as i32);
         asm.store_constant(Size::Dword, probe.plus(Probe::DESCRIPTION), description.0 as i32);
         let pending = asm.store_place(slot!(probe_resume));
         asm.jump(request.routine);
-        asm.set_place(pending, resume.unwrap_or(asm.here()));
+        asm.set_place(pending, resume.filter(|_| behind == 0).unwrap_or(asm.here()));
+        shift_clock(asm, -behind);
+        if let Some(resume) = resume.filter(|_| behind != 0) {
+            asm.jump(resume);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The branch predictors' inline parts. They need the flags and the scratch registers.
 //!
 //! Cachegrind's test that there is nothing to update, as is usual, and otherwise go to a routine.
-//! The cycle model's tests that the branch is steady, and otherwise does all its work in cold code.
+//! The cycle model's tests that the branch is steady, and otherwise runs a contest.
 //! `emul_cachesim::CoreTables` has the plain versions.
 
 use emul_cachesim::{BranchSite, TableLayout};
@@ -12,7 +12,7 @@ use super::{Masm, Request};
 use crate::meter::{Branch, ProbeKind};
 use crate::native::asm::{Alu, Asm, Condition, Mem, Shift, Size};
 use crate::native::header::{T0, T1, slot};
-use crate::native::planner::Count;
+use crate::native::planner::{Contest, Count};
 use crate::{GuestAddr, Optimisation};
 
 impl Masm<'_> {
@@ -53,8 +53,13 @@ impl Masm<'_> {
     }
 
     /// Most branches are steady, and cost only the test of their streak.
-    pub(in crate::native) fn predict_direction(&mut self, branch: &Branch<Count>, taken: bool) {
-        let (hot, cold, site) = (&mut self.code.hot, &mut self.code.cold, branch.site);
+    pub(in crate::native) fn predict_direction(
+        &mut self,
+        branch: &Branch<Count>,
+        taken: bool,
+        contest: Contest,
+    ) {
+        let (hot, site) = (&mut self.code.hot, branch.site);
         let streak = Mem::table(site.streak(taken));
         if let Some((rounds_ahead, stall)) = branch.stall.as_ref().filter(|_| taken) {
             hot.alu_constant(Alu::Cmp, Size::Byte, streak, (*rounds_ahead).into());
@@ -62,17 +67,17 @@ impl Masm<'_> {
             add_count(hot, stall);
             hot.bind(is_ahead);
         }
-        if self.mode.uses(Optimisation::SharedContests) {
-            return self.share_contest(branch, taken);
+        if contest != Contest::Often && self.mode.uses(Optimisation::SharedContests) {
+            return self.share_contest(branch, taken, contest);
         }
         hot.alu_constant(Alu::Cmp, Size::Byte, streak, BranchSite::streak_end(taken).into());
-        hot.jump_if(Condition::NOT_EQUAL, cold.here());
-        run_contest(cold, site, taken);
-        cold.increment(Size::Byte, streak);
+        let is_steady = hot.skip_if(Condition::EQUAL);
+        run_contest(hot, site, taken);
+        hot.increment(Size::Byte, streak);
         let other = Mem::table(site.streak(!taken));
-        cold.store_constant(Size::Byte, other, BranchSite::streak_start(!taken).into());
-        add_count_times(cold, &branch.misprediction);
-        cold.jump(hot.here());
+        hot.store_constant(Size::Byte, other, BranchSite::streak_start(!taken).into());
+        add_count_times(hot, &branch.misprediction);
+        hot.bind(is_steady);
     }
 
     /// The target is in `T0`, and stays there.

@@ -1,6 +1,7 @@
 //! The inline tests for first-level hits. `emul_cachesim::CoreTables` explains the tables.
 //!
-//! The clock has already moved past the block, so stamps count back from it.
+//! The clock has already moved past the block, so stamps count back from it. On a
+//! [path](super::paths), the clock is the stamp.
 
 use emul_cachesim::{AccessKind, TableLayout};
 
@@ -18,10 +19,12 @@ use crate::native::planner::{DataProbe, FetchProbe};
 const WIDE_ACCESS: u8 = 32;
 
 impl Masm<'_> {
+    /// For one of the `lines` that the instruction has probes for.
     pub(in crate::native) fn probe_fetch(
         &mut self,
         instruction: &GuestInstruction,
         probe: FetchProbe,
+        lines: u16,
     ) {
         let (misses, size) = (&self.routines.misses, instruction.length);
         let request = Request { routine: misses.plain, kind: ProbeKind::Fetch, detail: 0, size };
@@ -31,6 +34,9 @@ impl Masm<'_> {
         let CacheMode::Inline(layout) = self.mode.caches else {
             return self.call_routine_with(None, request, 0, address);
         };
+        if self.state.path.defers {
+            self.tick_for_code(probe.follows_rival, lines);
+        }
         let stamp = Mem::table(layout.code_stamps + probe.record * 8);
         self.code.hot.alu_constant(Alu::Cmp, Size::Qword, stamp, 0);
         let request = Request { routine: misses.code, ..request };
@@ -49,7 +55,11 @@ impl Masm<'_> {
     }
 
     pub(in crate::native) fn probe_data(&mut self, access: &DataAccess, probe: DataProbe) {
-        let DataProbe { ticks_before, skipped } = probe;
+        let DataProbe { mut ticks_before, skipped, shares_stamp, .. } = probe;
+        self.load_address(access);
+        if self.state.path.defers {
+            ticks_before = self.tick_for_data(shares_stamp);
+        }
         let is_read = access.direction.kind(self.mode.modify_counts_as) == AccessKind::Read;
         let request = Request {
             routine: self.routines.misses.plain,
@@ -57,7 +67,6 @@ impl Masm<'_> {
             detail: ticks_before,
             size: u32::from(access.size).min(self.mode.longest_access) as u8,
         };
-        self.load_address(access);
         let CacheMode::Inline(layout) = self.mode.caches else {
             return self.call_routine(None, request);
         };
@@ -122,7 +131,7 @@ impl Masm<'_> {
     }
 
     fn stamp(&mut self, place: Mem, ticks_before: u16) {
-        if ticks_before == 0 {
+        if ticks_before == 0 || self.state.path.defers {
             return self.code.hot.save(place, CLOCK);
         }
         self.code.hot.lea(Size::Qword, T0, Mem::at(CLOCK, -i32::from(ticks_before)));

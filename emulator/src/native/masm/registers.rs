@@ -7,10 +7,11 @@
 //!
 //! Nothing here changes the processor's flags, except to restore the guest's.
 
+use super::paths::PathState;
 use super::{Masm, Spilled, with_spilled};
 use crate::execution::ARENA_SIZE;
 use crate::native::accesses::{Address, Segment};
-use crate::native::asm::{Asm, Branch, Mem, Size};
+use crate::native::asm::{Asm, Mem, Size};
 use crate::native::decode::{GprSet, GuestInstruction};
 use crate::native::exits::{BORROWED, SavedRegisters};
 use crate::native::header::{CLOCK, T0, T1, slot};
@@ -43,7 +44,8 @@ struct Recipe {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::native) struct State {
+pub(super) struct State {
+    pub path: PathState,
     registers: [Location; 3],
     flags: Flags,
     recipe: Option<Recipe>,
@@ -53,6 +55,7 @@ pub(in crate::native) struct State {
 
 impl State {
     pub(super) const BETWEEN_BLOCKS: Self = Self {
+        path: PathState::START,
         registers: [Location::Header; 3],
         flags: Flags::At(Location::Processor),
         recipe: None,
@@ -100,16 +103,6 @@ impl Masm<'_> {
     /// For code that returns and indirect transfers lead to. They leave the flags in the header.
     pub(in crate::native) fn assume_indirect(&mut self) {
         self.state = State::AT_INDIRECT;
-    }
-
-    pub(in crate::native) fn state(&self) -> State {
-        self.state
-    }
-
-    /// Goes on with the code that only `branch` leads to, which was emitted in `state`.
-    pub(in crate::native) fn resume_at(&mut self, branch: Branch, state: State) {
-        self.code.hot.bind(branch);
-        self.state = state;
     }
 
     /// Takes any other register for the code of `body`, which may fault.

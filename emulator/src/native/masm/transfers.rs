@@ -65,7 +65,7 @@ impl Masm<'_> {
     /// Returns to `T0`, and takes `popped` bytes off the stack. Needs the flags and `T1`.
     pub(in crate::native) fn ret(&mut self, popped: u32, owner: Option<FunctionId>) {
         match owner {
-            Some(owner) => self.close_frame(owner, popped),
+            Some(_) => self.close_frame(popped),
             None => routines::emit_return(&mut self.code.hot, popped),
         }
     }

@@ -133,10 +133,28 @@ impl Draft<'_, '_> {
                 Counter::InContext { offset: meter.calls_mut().counter(owner, block, wide), wide }
             }
         };
-        let mut totals = [0; MOST_FIXED_EVENTS];
+        Count { counter, totals: self.totals(&[block]) }
+    }
+
+    /// One count for an execution of each of `blocks`, if there are any.
+    pub(super) fn count_path(&mut self, blocks: &[BlockId]) -> Option<Count> {
+        let (&last, earlier) = blocks.split_last()?;
+        let counter = match self.owner {
+            _ if earlier.is_empty() => return Some(self.count(last, false)),
+            None => Counter::Flat(self.cache.path_counter(earlier, last)),
+            Some(owner) => Counter::InContext {
+                offset: self.context.meter.calls_mut().route_counter(owner, blocks),
+                wide: false,
+            },
+        };
+        Some(Count { counter, totals: self.totals(blocks) })
+    }
+
+    fn totals(&self, blocks: &[BlockId]) -> [u32; MOST_FIXED_EVENTS] {
+        let (mut totals, known) = ([0; MOST_FIXED_EVENTS], self.context.meter.blocks());
         for &(column, event) in &self.cache.mode.totals {
-            totals[column] = meter.blocks().fixed_cost(block, event) as u32;
+            totals[column] = blocks.iter().map(|&it| known.fixed_cost(it, event) as u32).sum();
         }
-        Count { counter, totals }
+        totals
     }
 }

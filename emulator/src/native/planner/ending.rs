@@ -1,10 +1,11 @@
 //! Plans a block's last instruction: what each way out does, and whether the fragment follows it.
 
 use super::liveness::LiveOut;
-use super::{BlockPlan, CallSite, Draft, Edge, Ending, HostCall, Next, Onward};
+use super::{BlockPlan, CallSite, Contest, Draft, Edge, Ending, HostCall, Next, Onward};
 use crate::native::bulk::BulkKind;
 use crate::native::decode::{End, GuestInstruction};
 use crate::native::exits::Reason;
+use crate::native::heat::Gauge;
 use crate::native::map::{EntryKind, Key, Link};
 use crate::{BlockId, GuestAddr, InstructionId, JumpKind};
 
@@ -30,10 +31,7 @@ impl Draft<'_, '_> {
         let ending = match end {
             End::Jump(target) => Ending::Jump(self.edge(block, Way::Jump, target, live.taken)),
             End::Abort(target) => Ending::Abort(self.edge(block, Way::Abort, target, live.taken)),
-            End::Branch(target) => Ending::Branch {
-                taken: self.edge(block, Way::Taken, target, live.taken),
-                not_taken: self.edge(block, Way::NotTaken, last.next(), live.not_taken),
-            },
+            End::Branch(target) => return self.plan_branch(block, target, live),
             End::Call(target) => {
                 let (site, (host_call, next)) = (self.call_site(block.id), self.host_call(last));
                 let callee = Key::new(target, EntryKind::Call, None);
@@ -74,15 +72,34 @@ impl Draft<'_, '_> {
             Ending::Falls(edge)
             | Ending::Jump(edge)
             | Ending::Pause(edge)
-            | Ending::Branch { not_taken: edge, .. }
             | Ending::Bulk(_, Some(edge)) => Some(edge),
             Ending::Repeat(Some(repeat)) => Some(&repeat.next),
             _ => None,
         };
-        let next = onward
-            .filter(|edge| matches!(edge.onward, Onward::Follows))
-            .map(|it| (it.to, EntryKind::Plain));
+        let next = onward.and_then(Edge::next);
+        if matches!(end, End::Syscall | End::Emulated(_) | End::MachineState(_) | End::Bulk(_))
+            && (onward.is_none() || matches!(end, End::Bulk(_)) && self.cache.mode.logs())
+        {
+            // The engine goes on from there.
+            self.note_exit_to(last.next());
+        }
         (ending, next)
+    }
+
+    fn plan_branch(
+        &mut self,
+        block: &BlockPlan,
+        target: GuestAddr,
+        live: LiveOut,
+    ) -> (Ending, Next) {
+        let taken = self.edge(block, Way::Taken, target, live.taken);
+        let not_taken = self.edge(block, Way::NotTaken, block.code.last().next(), live.not_taken);
+        let leads = self.tree.as_ref().map(|tree| tree.expects_taken(block, target));
+        let is_taken = leads == Some(true);
+        let (first, other) = if is_taken { (&taken, &not_taken) } else { (&not_taken, &taken) };
+        self.set_aside(block, other, !is_taken);
+        let next = first.next();
+        (Ending::Branch { taken, not_taken, leads }, next)
     }
 
     pub(super) fn fall(&mut self, block: &BlockPlan, live: LiveOut) -> Edge {
@@ -109,12 +126,15 @@ impl Draft<'_, '_> {
             && !matches!(way, Way::Taken | Way::Abort)
             && (self.loop_body.contains(&to) || !self.is_translated(link.key));
         let crosses = self.copy_mark(from) != self.copy_mark(to);
-        let mode = &self.cache.mode;
-        Edge {
+        let outcome = matches!(way, Way::Taken | Way::NotTaken).then_some(is_taken);
+        let (mode, start) = (&self.cache.mode, block.code.instructions[0].address());
+        let mut edge = Edge {
             to,
             live,
-            predicted: (matches!(way, Way::Taken | Way::NotTaken) && mode.predicts())
-                .then_some(is_taken),
+            predicted: outcome.filter(|_| mode.predicts()),
+            contest: Contest::Cold,
+            gauge: self.gauge(Gauge::fall_throughs(start)).filter(|_| way == Way::NotTaken),
+            settles: None,
             is_logged: is_taken && is_within && mode.jumps,
             site: (crosses || !is_within).then(|| self.call_site(block.id)),
             rejoins: match kind {
@@ -126,7 +146,9 @@ impl Draft<'_, '_> {
                 true => Onward::Follows,
                 false => Onward::Link(link),
             },
-        }
+        };
+        self.graft(block, &mut edge, outcome, link);
+        edge
     }
 
     /// A jump from a function to itself does not rejoin it, whichever has the frame.

@@ -11,18 +11,24 @@ use crate::native::asm::CodeAddr;
 use crate::native::bulk::BulkKind;
 use crate::native::decode::BasicBlock;
 use crate::native::exits::Reason;
-use crate::native::map::{Key, Link};
+use crate::native::heat::Gauge;
+use crate::native::map::{EntryKind, Key, Link};
 use crate::{BlockId, CopyMark, GuestAddr, HeapFunction, InstructionId};
 
 /// It is used again for each translation, so that planning seldom allocates.
 #[derive(Default)]
 pub(in crate::native) struct FragmentPlan {
     pub alignment: u32,
+    pub is_tree: bool,
     pub steps: Vec<Step>,
     /// Those that no step names are spare.
     pub blocks: Vec<BlockPlan>,
     /// The fragment is valid only while these pages of guest code stay as they are.
     pub pages: Vec<GuestAddr>,
+    /// Entries to make trees of if they become hot.
+    pub candidates: Vec<Key>,
+    /// Where a tree often leaves for, which should be trees too.
+    pub warm_exits: Vec<Key>,
 }
 
 pub(in crate::native) enum Step {
@@ -31,6 +37,13 @@ pub(in crate::native) enum Step {
     Join(Option<Key>),
     /// An index into the fragment's blocks.
     Block(usize),
+    /// The way out of that block's branch which was [set aside](Ending::Branch).
+    Aside(usize),
+    /// Ends a path through a tree: counts its blocks and moves the clock.
+    Settle {
+        live: u8,
+        counts: Vec<Count>,
+    },
     /// The guest goes on in another fragment.
     Leave {
         live: u8,
@@ -49,6 +62,7 @@ pub(in crate::native) struct Entry {
     /// The engine takes over unless an indirect jump came from code with this mark.
     pub expected_mark: Option<CopyMark>,
     pub frame: FrameChange,
+    pub gauge: Option<Gauge>,
 }
 
 /// What arriving does to the shadow stack.
@@ -85,7 +99,10 @@ pub(in crate::native) struct BlockPlan {
     pub owner: Option<FunctionId>,
     /// One for each of the code's instructions.
     pub instructions: Vec<InstructionPlan>,
+    pub counting: Counting,
     pub count: Option<Count>,
+    /// It goes up where the block is counted.
+    pub gauge: Option<Gauge>,
     /// The instruction before which it is counted. Without one, that is left to the ending.
     pub count_at: Option<usize>,
     /// Set if the cycle model predicts its last instruction.
@@ -101,12 +118,25 @@ impl Default for BlockPlan {
             first: InstructionId(0),
             owner: None,
             instructions: Vec::new(),
+            counting: Counting::Prompt,
             count: None,
+            gauge: None,
             count_at: None,
             branch: None,
             ending: Ending::Traps,
         }
     }
+}
+
+/// When a block is counted, and when the clock moves past it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::native) enum Counting {
+    /// By itself, and the clock before it runs.
+    Prompt,
+    /// With the rest of its path through a tree, where that ends.
+    Deferred,
+    /// It ends such a path, and its count is the path's.
+    EndsPath,
 }
 
 /// What goes with one guest instruction, in the order in which it is emitted.
@@ -137,11 +167,14 @@ pub(in crate::native) struct MaskedLanes {
 }
 
 /// The clock moves past a block before it runs, so stamps count back from the clock.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(in crate::native) struct FetchProbe {
     /// The line's record in the inline I1.
     pub record: u32,
     pub ticks_before: u16,
+    /// On a path, whose clock moves only as stamps need it: the line must have a later stamp than
+    /// one that the path has fetched.
+    pub follows_rival: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -149,12 +182,16 @@ pub(in crate::native) struct DataProbe {
     pub ticks_before: u16,
     /// The pushes or pops just before it that have no probe.
     pub skipped: u8,
+    /// The length of the run of pushes or pops that it is the first of, or zero.
+    pub leads_run: u8,
+    /// On a path: no other line with the last stamp is in its set, so that stamp will do.
+    pub shares_stamp: bool,
 }
 
 impl DataProbe {
     /// The tick between two accesses' stamps is for the lower line of one that straddles two.
     pub(in crate::native) fn followed_by(later_accesses: usize) -> Self {
-        Self { ticks_before: 2 * later_accesses as u16, skipped: 0 }
+        Self { ticks_before: 2 * later_accesses as u16, ..Self::default() }
     }
 }
 
@@ -184,6 +221,8 @@ pub(in crate::native) enum Ending {
     Branch {
         taken: Edge,
         not_taken: Edge,
+        /// In a tree, whether the edge that follows at once is the taken one. The other is set aside.
+        leads: Option<bool>,
     },
     Call {
         callee: Key,
@@ -213,12 +252,15 @@ pub(in crate::native) enum Ending {
 }
 
 /// One way out of a block, to a known address.
-#[derive(Clone, Copy)]
 pub(in crate::native) struct Edge {
     pub to: GuestAddr,
     pub live: u8,
     /// The outcome, if it goes to the branch predictors.
     pub predicted: Option<bool>,
+    pub contest: Contest,
+    pub gauge: Option<Gauge>,
+    /// If it ends a path through a tree, the counts of that.
+    pub settles: Option<Vec<Count>>,
     /// Whether it is logged as a jump.
     pub is_logged: bool,
     /// Set if it leaves its function or an inlined copy.
@@ -227,8 +269,21 @@ pub(in crate::native) struct Edge {
     pub onward: Onward,
 }
 
+/// How often the cycle model is expected to find that a branch is not steady.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::native) enum Contest {
+    /// The code seldom runs at all.
+    Cold,
+    Seldom,
+    Often,
+}
+
 #[derive(Clone, Copy)]
 pub(in crate::native) enum Onward {
+    /// The target is the tree's next step, and takes the state as it is.
+    Continues {
+        is_backward: bool,
+    },
     /// The target is the fragment's next step.
     Follows,
     Link(Link),
@@ -237,6 +292,12 @@ pub(in crate::native) enum Onward {
 }
 
 impl Edge {
+    /// The block that it leads to, if that is in the same fragment.
+    pub(super) fn next(&self) -> super::Next {
+        matches!(self.onward, Onward::Follows | Onward::Continues { .. })
+            .then_some((self.to, EntryKind::Plain))
+    }
+
     pub(in crate::native) fn has_own_code(&self) -> bool {
         self.predicted.is_some() || self.is_logged || self.site.is_some()
     }

@@ -55,7 +55,8 @@ impl Draft<'_, '_> {
             return true;
         };
         let probed_later = || instructions[killer + 1..].iter().any(|it| it.accesses[0].is_some());
-        (mode.predicts() || mode.jumps) && matches!(end, End::Branch(_))
+        self.tree.is_some()
+            || (mode.predicts() || mode.jumps) && matches!(end, End::Branch(_))
             || mode.simulates_caches() && probed_later()
     }
 }

@@ -3,14 +3,16 @@
 //! A fragment is a chain of basic blocks. It runs on through branches not taken, forward jumps and
 //! calls, until it meets code that is already translated. The planner decodes that code, asks the
 //! tool about it, gives the meter its blocks, allocates counters, and leaves out the probes that
-//! are known to hit. The result is a [`FragmentPlan`].
+//! are known to hit. The result is a [`FragmentPlan`]. A hot fragment is a [`tree`] instead.
 
 mod costs;
 mod ending;
 mod fragment;
 mod liveness;
+mod neighbours;
 mod probes;
 mod repeat;
+pub(super) mod tree;
 
 use std::ops::Range;
 
@@ -18,15 +20,18 @@ use emul_cachesim::CodeRecords;
 use emul_callgraph::FunctionId;
 
 pub(super) use self::fragment::{
-    BlockPlan, CallSite, Count, Counter, DataProbe, Edge, Ending, Entry, FetchProbe, FragmentPlan,
-    FrameChange, HostCall, InlineRepeat, InstructionPlan, MaskedLanes, NewFrame, Onward,
-    RoundCounts, Step,
+    BlockPlan, CallSite, Contest, Count, Counter, Counting, DataProbe, Edge, Ending, Entry,
+    FetchProbe, FragmentPlan, FrameChange, HostCall, InlineRepeat, InstructionPlan, MaskedLanes,
+    NewFrame, Onward, RoundCounts, Step,
 };
+use self::neighbours::Window;
+use self::tree::{Path, Tree};
 use super::bulk::BulkKind;
 use super::cache::CodeCache;
 use super::decode::{self, BlockDecoder, End, LONGEST_INSTRUCTION};
 use super::exits::Reason;
 use super::flags::ALL_FLAGS;
+use super::heat::{Gauge, Readings};
 use super::map::{EntryKind, Key, Link};
 use crate::engine::RunContext;
 use crate::meter::Meter;
@@ -48,6 +53,7 @@ pub(super) struct Planner {
     decoder: BlockDecoder,
     // The rest is kept only to save allocating it.
     plan: FragmentPlan,
+    path: Path,
     entries: Vec<Key>,
     prices: Vec<Price>,
     decoded: Vec<iced_x86::Instruction>,
@@ -61,6 +67,7 @@ impl Planner {
             code_records: meter.machine().inline_layout().map(|layout| CodeRecords::new(layout.i1)),
             decoder: BlockDecoder::new(),
             plan: FragmentPlan::default(),
+            path: Path::default(),
             entries: Vec::new(),
             prices: Vec::new(),
             decoded: Vec::new(),
@@ -68,9 +75,11 @@ impl Planner {
         }
     }
 
+    /// With `heat`, it plans a tree.
     pub(super) fn plan(
         &mut self,
         start: Link,
+        heat: Option<Readings<'_>>,
         cache: &mut CodeCache,
         context: &mut RunContext<'_>,
     ) -> Result<&FragmentPlan, OutOfRecords> {
@@ -79,9 +88,13 @@ impl Planner {
         self.entries.clear();
         self.plan.steps.clear();
         self.plan.pages.clear();
+        self.plan.candidates.clear();
+        self.plan.warm_exits.clear();
+        self.path.restart();
+        let tree = heat.zip(cache.mode.threshold()).map(|(heat, hot)| Tree::new(key, heat, hot));
+        self.plan.is_tree = tree.is_some();
         self.plan.alignment = if key.kind() == EntryKind::Loop { 32 } else { 8 };
         let mut blocks = std::mem::take(&mut self.plan.blocks);
-        blocks.resize_with(BLOCKS_PER_FRAGMENT, BlockPlan::default);
         let copied = if loop_length <= LONGEST_COPIED_LOOP { loop_length.into() } else { 0 };
         let mut draft = Draft {
             planner: self,
@@ -90,12 +103,14 @@ impl Planner {
             owner: key.owner(),
             loop_body: key.pc..key.pc + copied,
             blocks: 0,
-            fetched_line: None,
+            tree,
             is_out_of_records: false,
         };
         let mut next = Some((key.pc, key.kind()));
         while let Some((pc, kind)) = next {
-            next = draft.extend(pc, kind, &mut blocks);
+            blocks.resize_with(blocks.len().max(draft.blocks + 1), BlockPlan::default);
+            let block = &mut blocks[draft.blocks];
+            next = draft.extend(pc, kind, block).or_else(|| draft.resume_aside());
         }
         let is_out_of_records = draft.is_out_of_records;
         self.plan.blocks = blocks;
@@ -116,20 +131,24 @@ struct Draft<'a, 'c> {
     owner: Option<FunctionId>,
     loop_body: Range<GuestAddr>,
     blocks: usize,
-    /// The line of code that is known to be the most recent in I1.
-    fetched_line: Option<u64>,
+    tree: Option<Tree<'a>>,
     is_out_of_records: bool,
 }
 
 impl Draft<'_, '_> {
     /// Adds the block at `pc`, or else ends the fragment there.
-    fn extend(&mut self, pc: GuestAddr, kind: EntryKind, blocks: &mut [BlockPlan]) -> Next {
+    fn extend(&mut self, pc: GuestAddr, kind: EntryKind, block: &mut BlockPlan) -> Next {
         let is_first = self.blocks == 0;
         self.depend_on(pc);
-        let may_grow = is_first || self.cache.mode.uses(Optimisation::Fragments);
-        let Some(block) = blocks.get_mut(self.blocks).filter(|_| may_grow) else {
-            return self.leave(pc, kind);
+        let may_grow = match &self.tree {
+            Some(tree) => tree.has_room_for(pc, self.blocks),
+            None => {
+                self.blocks < BLOCKS_PER_FRAGMENT && self.cache.mode.uses(Optimisation::Fragments)
+            }
         };
+        if !(is_first || may_grow) {
+            return self.leave(pc, kind);
+        }
         let mut end = match self.planner.decoder.decode(pc, self.context.memory, &mut block.code) {
             Ok(end) => end,
             Err(_) if !is_first => return self.leave(pc, kind),
@@ -165,6 +184,9 @@ impl Draft<'_, '_> {
 
     /// Plans the way into a block. Says whether the block is to follow; if not, the engine takes over.
     fn join(&mut self, pc: GuestAddr, kind: EntryKind, live: u8) -> bool {
+        if kind == EntryKind::Plain && self.tree.is_some() && self.blocks > 0 {
+            return true;
+        }
         if kind == EntryKind::Plain && self.is_still_fetched(pc) {
             // No other block may jump here, since it could not skip the fetch.
             self.push(Step::Join(None));
@@ -173,9 +195,11 @@ impl Draft<'_, '_> {
         if !self.enter(pc, kind, live) {
             return false;
         }
-        self.fetched_line = None;
-        // Plain jumps can enter here too, unless the flags would have to be put back for them.
-        if live == 0 {
+        self.planner.path.restart();
+        if self.tree.is_some() && matches!(kind, EntryKind::Call | EntryKind::IndirectCall) {
+            self.planner.path.window = Some(Window::after_call());
+        } else if live == 0 && (self.tree.is_none() || kind == EntryKind::Loop) {
+            // Plain jumps can enter here too, unless the flags would have to be put back for them.
             let key = self.key(pc, EntryKind::Plain);
             self.planner.entries.push(key);
             self.push(Step::Join(Some(key)));
@@ -198,8 +222,16 @@ impl Draft<'_, '_> {
         self.planner.entries.push(key);
         let checks_mark = kind == EntryKind::Jump && self.cache.mode.inlined_copies;
         let expected_mark = checks_mark.then(|| self.copy_mark(pc));
-        self.push(Step::Enter(Entry { key, live, expected_mark, frame }));
-        !matches!(frame, FrameChange::ByEngine(_))
+        let goes_on = !matches!(frame, FrameChange::ByEngine(_));
+        // A return is translated again with its call, which the host predicts it by.
+        let may_be_root = !matches!(kind, EntryKind::Plain | EntryKind::Return);
+        let gauge = self.gauge(Gauge::arrivals(key)).filter(|_| may_be_root && goes_on);
+        self.planner.plan.candidates.extend(gauge.map(|_| key));
+        if !goes_on && self.is_gauged() {
+            self.planner.plan.candidates.push(self.key(pc, EntryKind::Plain));
+        }
+        self.push(Step::Enter(Entry { key, live, expected_mark, frame, gauge }));
+        goes_on
     }
 
     fn frame_change(&mut self, pc: GuestAddr, kind: EntryKind) -> FrameChange {
@@ -235,7 +267,11 @@ impl Draft<'_, '_> {
         if kind != EntryKind::Plain {
             live = self.live_at(pc);
             self.enter(pc, kind, live).then_some(())?;
+        } else if self.tree.is_some() {
+            live = self.live_at(pc);
+            self.settle(live);
         }
+        self.note_exit_to(pc);
         self.push(Step::Leave { live, to: self.key(pc, EntryKind::Plain) });
         None
     }
@@ -249,26 +285,47 @@ impl Draft<'_, '_> {
     }
 
     fn plan_body(&mut self, block: &mut BlockPlan, end: End) {
+        block.counting = self.join_path(block, end);
+        block.gauge = self.gauge(Gauge::executions(block.code.instructions[0].address()));
         block.count_at = self.counting_point(block, end);
         let is_counted = match end {
             End::Bulk(BulkKind::Repeat) => false,
-            End::Traps => block.count_at.is_some(),
+            End::Traps if block.count_at.is_none() => false,
             _ => self.cache.mode.counts,
         };
-        block.count = is_counted.then(|| self.count(block.id, false));
+        block.count = match block.counting {
+            Counting::Prompt => is_counted.then(|| self.count(block.id, false)),
+            Counting::Deferred => None,
+            Counting::EndsPath => self.take_path_count(),
+        };
         self.plan_probes(block);
     }
 
     /// Where the flags are free for counting. It is as late as can be, so that a fault seldom
     /// finds dead flags overwritten.
     fn counting_point(&self, block: &BlockPlan, end: End) -> Option<usize> {
+        let is_probed = self.cache.mode.simulates_caches() || block.code.volatile;
         match end {
             End::Bulk(BulkKind::Repeat) => None,
-            _ if self.cache.mode.simulates_caches() || block.code.volatile => Some(0),
+            _ if block.counting == Counting::Deferred => None,
+            _ if block.counting == Counting::Prompt && is_probed => Some(0),
+            // The probe of its push frees them.
+            End::Call(_) if self.cache.mode.simulates_caches() => {
+                Some(block.instructions.len() - 1)
+            }
             End::Return { .. } | End::IndirectJump | End::IndirectCall => None,
             _ => block.instructions.iter().rposition(|instruction| instruction.live_before == 0),
         }
-        .filter(|_| self.cache.mode.counts)
+        .filter(|_| self.cache.mode.counts || block.gauge.is_some())
+    }
+
+    /// Whether the fragment keeps the heat of its code.
+    fn is_gauged(&self) -> bool {
+        self.tree.is_none() && self.cache.mode.uses(Optimisation::Trees)
+    }
+
+    fn gauge(&self, gauge: Gauge) -> Option<Gauge> {
+        self.is_gauged().then_some(gauge)
     }
 
     fn copy_mark(&mut self, address: GuestAddr) -> CopyMark {
@@ -282,9 +339,13 @@ impl Draft<'_, '_> {
         Key::new(pc, kind, self.owner)
     }
 
-    /// In the cache, or earlier in this fragment.
+    /// In the cache, or earlier in this fragment. For a tree, the first tier does not count.
     fn is_translated(&self, key: Key) -> bool {
-        self.cache.map.get(key).is_some() || self.planner.entries.contains(&key)
+        self.planner.entries.contains(&key)
+            || match self.tree {
+                Some(_) => self.cache.is_in_tree(key),
+                None => self.cache.map.get(key).is_some(),
+            }
     }
 
     fn push(&mut self, step: Step) {

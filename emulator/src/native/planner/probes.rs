@@ -1,9 +1,9 @@
 //! Decides what goes before each instruction of a block, and which probes can be left out.
 
-use emul_cachesim::{CodeRecords, TableLayout};
+use emul_cachesim::{CodeRecords, Geometry, TableLayout};
 use iced_x86::{Code, Mnemonic, OpKind, Register};
 
-use super::{BlockPlan, DataProbe, Draft, FetchProbe};
+use super::{BlockPlan, Counting, DataProbe, Draft, FetchProbe, neighbours};
 use crate::meter::STACK_WORD;
 use crate::native::accesses::{Address, DataAccess, Direction};
 use crate::native::decode::{GprSet, GuestInstruction};
@@ -31,22 +31,26 @@ impl Draft<'_, '_> {
                 for (plan, instruction) in
                     block.instructions.iter_mut().zip(&block.code.instructions)
                 {
-                    plan.fetches[0] = Some(FetchProbe { record: 0, ticks_before: 0 });
+                    plan.fetches[0] = Some(FetchProbe::default());
                     plan.accesses = instruction.accesses.map(|it| it.map(|_| DataProbe::default()));
                 }
             }
             CacheMode::Inline(layout) => {
+                let (mode, path) = (&self.cache.mode, &mut self.planner.path);
                 let records = self.planner.code_records.as_mut().expect("the caches are inline");
                 self.is_out_of_records |=
-                    plan_fetches(block, layout, records, &mut self.fetched_line).is_none();
-                plan_accesses(block, layout, &self.cache.mode);
+                    plan_fetches(block, layout, mode, records, &mut path.fetched).is_none();
+                plan_accesses(block, layout, mode);
+                if block.counting != Counting::Prompt && mode.uses(Optimisation::TreeNeighbours) {
+                    neighbours::thin_probes(block, &mut path.window, mode, layout.d1);
+                }
             }
         }
     }
 
     pub(super) fn is_still_fetched(&self, pc: GuestAddr) -> bool {
         let CacheMode::Inline(layout) = self.cache.mode.caches else { return false };
-        self.fetched_line == Some(code_line(pc, layout))
+        self.planner.path.fetched.contains(&code_line(pc, layout))
             && self.cache.mode.uses(Optimisation::SharedFetches)
     }
 
@@ -64,23 +68,37 @@ fn code_line(address: GuestAddr, layout: TableLayout) -> u64 {
     address.0 >> layout.i1.line_bits()
 }
 
-/// A line that has just been fetched is the most recent, and needs no probe. Gives `None` if the
-/// records have run out.
+/// A line that is known to be the most recent of its set needs no probe. Gives `None` if the records
+/// have run out.
 fn plan_fetches(
     block: &mut BlockPlan,
     layout: TableLayout,
+    mode: &Mode,
     records: &mut CodeRecords,
-    fetched_line: &mut Option<u64>,
+    fetched: &mut Vec<u64>,
 ) -> Option<()> {
+    let forgets = !mode.uses(Optimisation::SharedFetches);
+    if forgets {
+        fetched.clear();
+    }
     let last_line = code_line(block.code.last().next() - 1, layout);
     for (plan, instruction) in block.instructions.iter_mut().zip(&block.code.instructions) {
         for (probe, byte) in
             plan.fetches.iter_mut().zip([instruction.address(), instruction.next() - 1])
         {
             let line = code_line(byte, layout);
-            if fetched_line.replace(line) != Some(line) {
-                let ticks_before = (last_line - line) as u16;
-                *probe = Some(FetchProbe { record: records.record(line)?, ticks_before });
+            if fetched.last() == Some(&line) {
+                continue;
+            }
+            let is_rival = |other: &u64| (other ^ line) & u64::from(layout.i1.sets() - 1) == 0;
+            let rival = fetched.iter().position(is_rival).map(|index| fetched.swap_remove(index));
+            fetched.push(line);
+            if rival != Some(line) {
+                *probe = Some(FetchProbe {
+                    record: records.record(line)?,
+                    ticks_before: (last_line - line) as u16,
+                    follows_rival: rival.is_some() || forgets,
+                });
             }
         }
     }
@@ -94,8 +112,7 @@ fn plan_accesses(block: &mut BlockPlan, layout: TableLayout, mode: &Mode) {
     let mut last: Option<DataAccess> = None;
     // Pushes or pops in a row touch at most two lines, so only the first and last need a probe.
     let mut run = 0;
-    for (index, (instruction, plan)) in instructions.iter().zip(&mut block.instructions).enumerate()
-    {
+    for (index, instruction) in instructions.iter().enumerate() {
         let earlier: u8 = run;
         let continues = instructions.get(index + 1).is_some_and(|next| {
             continues_run(instruction, next, earlier + 1, layout)
@@ -103,6 +120,10 @@ fn plan_accesses(block: &mut BlockPlan, layout: TableLayout, mode: &Mode) {
                 && mode.uses(Optimisation::StackRuns)
         });
         run = if continues { earlier + 1 } else { 0 };
+        if let Some(first) = &mut block.instructions[index - usize::from(earlier)].accesses[0] {
+            first.leads_run = earlier + 1;
+        }
+        let plan = &mut block.instructions[index];
         for (probe, access) in plan.accesses.iter_mut().zip(instruction.accesses.iter().flatten()) {
             later -= 1;
             let repeats = last.is_some_and(|last| repeats(access, &last, layout, mode));
@@ -130,6 +151,10 @@ fn repeats(access: &DataAccess, last: &DataAccess, layout: TableLayout, mode: &M
         && mode.uses(Optimisation::RepeatedAccesses)
 }
 
+pub(super) fn longest_run(d1: Geometry) -> u8 {
+    LONGEST_RUN.min(d1.line() / STACK_WORD as u32) as u8
+}
+
 /// A run stays in one line of code: a fetch could miss too, and misses must reach LL in order.
 fn continues_run(
     instruction: &GuestInstruction,
@@ -144,7 +169,7 @@ fn continues_run(
         _ => None,
     };
     pushes(instruction).is_some_and(|direction| pushes(next) == Some(direction))
-        && u32::from(length) < LONGEST_RUN.min(layout.d1.line() / STACK_WORD as u32)
+        && length < longest_run(layout.d1)
         && code_line(next.next() - 1, layout) == code_line(instruction.next() - 1, layout)
 }
 

@@ -2,6 +2,7 @@
 //! out with the guest's own registers.
 
 mod entering;
+mod promotion;
 mod recovery;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -14,6 +15,7 @@ use super::bulk::Accounting;
 use super::cache::CodeCache;
 use super::exits::{Exit, Reason, SavedRegisters};
 use super::header::T0;
+use super::heat::Readings;
 use super::map::{Key, Link, Lookup};
 use super::planner::{OutOfRecords, Planner};
 use crate::engine::{Budget, Outcome, RunContext};
@@ -33,7 +35,10 @@ pub(super) struct Run<'a, 'c> {
 }
 
 impl Run<'_, '_> {
-    pub(super) fn until(mut self, budget: Budget) -> Outcome {
+    pub(super) fn until(mut self, mut budget: Budget) -> Outcome {
+        if let Some(deadline) = self.promote_hot_code() {
+            budget.until = budget.until.min(deadline);
+        }
         loop {
             if let Some(outcome) = self.serve_exits(budget) {
                 if std::mem::take(&mut self.arena.header().trap_flag_seen) != 0 {
@@ -92,12 +97,14 @@ impl Run<'_, '_> {
                 return Break(Some(Outcome::Transfer(Transfer::Jump { site })));
             }
             Exit::Stale(point) => {
-                self.recover_at(point, point.executed.into());
+                let uncounted = self.catch_up(point);
+                self.recover_at(point, point.executed.into(), uncounted);
                 self.cache.discard_fragment_at(self.arena, self.context.meter, point.at);
                 return Break(None);
             }
-            Exit::Stop { pc, saved, reason } => {
+            Exit::Stop { pc, saved, reason, uncounted } => {
                 self.recover(pc, saved);
+                self.count(uncounted);
                 return Break(self.stopped(reason, site));
             }
             Exit::Fault => return Break(Some(self.fault())),
@@ -118,7 +125,8 @@ impl Run<'_, '_> {
             if flushed {
                 self.cache.flush(self.arena, self.context.meter);
             }
-            match self.planner.plan(link, self.cache, self.context) {
+            let heat = (self.cache.mode.threshold() == Some(0)).then(|| Readings::of(self.arena));
+            match self.planner.plan(link, heat, self.cache, self.context) {
                 Ok(plan) => {
                     return (self.cache.add(plan, self.arena, self.context.meter).start, flushed);
                 }

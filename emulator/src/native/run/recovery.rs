@@ -1,13 +1,13 @@
 //! Gets the guest's own state back out of generated code, and gives it its faults.
 
-use emul_cachesim::Instructions;
+use emul_cachesim::{Instructions, Ticks};
 use iced_x86::Mnemonic;
 
 use super::Run;
 use crate::engine::Outcome;
 use crate::execution::{Fault, Stop};
 use crate::native::decode::LONGEST_INSTRUCTION;
-use crate::native::exits::{RecoveryPoint, SavedRegisters};
+use crate::native::exits::{Arrears, RecoveryPoint, SavedRegisters, Uncounted};
 use crate::{GuestAddr, InstructionId, Note};
 
 /// The kernel shows it set after a fault, so that a breakpoint there does not fire again.
@@ -32,8 +32,23 @@ impl Run<'_, '_> {
         meter.advance((saved.clock(header) - meter.clock().ticks()).instructions());
     }
 
-    /// Recovers in mid-block, after `executed` of its instructions.
-    pub(super) fn recover_at(&mut self, point: RecoveryPoint, executed: u32) {
+    /// Counts the blocks that a tree has put off. The rest must have been recovered.
+    pub(super) fn count(&mut self, uncounted: Uncounted) {
+        for block in self.cache.uncounted(uncounted) {
+            self.context.meter.add_executions(block, 1);
+        }
+    }
+
+    /// Moves the clock to the end of the point's block, and gives the earlier blocks to be counted.
+    pub(super) fn catch_up(&mut self, point: RecoveryPoint) -> Uncounted {
+        let (Arrears { uncounted, ticks }, header) =
+            (self.cache.arrears_at(point), self.arena.header());
+        point.saved.set_clock(header, point.saved.clock(header) + Ticks(ticks.into()));
+        uncounted
+    }
+
+    /// Recovers in mid-block, after `executed` of its instructions and after [`Self::catch_up`].
+    pub(super) fn recover_at(&mut self, point: RecoveryPoint, executed: u32, uncounted: Uncounted) {
         let instructions = self.context.meter.blocks().instructions_of(point.block);
         let last_begun = instructions[usize::from(point.executed)];
         let pc = last_begun.address
@@ -43,6 +58,7 @@ impl Run<'_, '_> {
         let clock = point.saved.clock(header) - clocked + Instructions(executed.into()).ticks();
         point.saved.set_clock(header, clock);
         self.recover(pc, point.saved);
+        self.count(uncounted);
         let meter = &mut *self.context.meter;
         if self.cache.mode.counts {
             meter.cut_short(point.block, executed, point.counted);
@@ -66,12 +82,13 @@ impl Run<'_, '_> {
                 fault.signal, fault.address
             );
         };
+        let uncounted = self.catch_up(point);
         let meter = &mut *self.context.meter;
         let instruction =
             InstructionId(meter.blocks().block(point.block).first.0 + u32::from(point.executed));
         let clock = point.saved.clock(self.arena.header());
         self.log.drain_to_fault(meter, instruction, clock);
-        self.recover_at(point, u32::from(point.executed) + u32::from(is_trap));
+        self.recover_at(point, u32::from(point.executed) + u32::from(is_trap), uncounted);
         self.account_bulk(point.block, true);
         if fault.address.0 == address {
             fault.address = self.registers.rip;
