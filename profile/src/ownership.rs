@@ -87,7 +87,7 @@ const RUNTIME_PREFIXES: &[&str] = &[
     "pthread_",
     "std::",
 ];
-const THREAD_STARTS: &[&str] = &["clone", "clone3", "start_thread"];
+const THREAD_STARTS: &[&str] = &["_start", "clone", "clone3", "start_thread"];
 /// Go's are told by name even with a source, as its toolchain can be anywhere.
 const GO_PREFIXES: &[&str] = &["bufio.", "fmt.", "internal/", "os.", "runtime.", "syscall."];
 
@@ -148,6 +148,12 @@ impl Ownership {
             (Some(object), None) => self.is_my_object(object) && may_be_written_here(code),
             (None, None) => false,
         }
+    }
+
+    /// Quick, and never false if some of the profile's code is the user's.
+    pub fn may_own_some_of(&self, profile: &Profile) -> bool {
+        let mut paths = profile.objects.iter().filter(|it| it.path != NameId::UNKNOWN);
+        self.has_scripts || paths.any(|it| self.is_my_object(&profile.names.text(it.path)))
     }
 
     /// Whether it is the code of an installed program such as `cp`, which stands in for the user's

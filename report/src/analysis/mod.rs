@@ -7,6 +7,7 @@ mod frames;
 mod functions;
 mod graph;
 mod inference;
+mod my_lines;
 mod search;
 pub(crate) mod stacks;
 mod view;
@@ -17,11 +18,12 @@ use emul_profile::model::FunctionId;
 use emul_profile::{CallGraph, Candidate, Format, Loaded, Ownership, Sums, Table};
 
 use crate::metric::Metrics;
-use crate::text::percent;
+use crate::text::{notes, percent};
 pub(crate) use expand::Grain;
 pub(crate) use frames::{FrameId, Frames, Line};
 use graph::Graph;
 pub(crate) use graph::Location;
+pub(crate) use my_lines::MyLines;
 use stacks::{ROOT, Stacks};
 pub use view::{Inlined, Pattern, View};
 
@@ -151,7 +153,8 @@ impl<'a> Analysis<'a> {
         if let Some(difference) = &self.loaded.model_difference {
             self.note(format!("The files model different machines: {difference}."));
         }
-        self.loaded.profile.notes.iter().for_each(|note| self.note(&note.text));
+        let of_runs = self.loaded.profile.notes.iter().map(|note| &*note.text);
+        notes::once(of_runs).into_iter().for_each(|note| self.note(note));
         for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
             if !self.frames.ids().any(|id| pattern.matches(&self.frames, id)) {
                 self.note(format!("No function matches `{}`.", pattern.text()));

@@ -86,6 +86,10 @@ impl<'a> Files<'a> {
         Files { loaded, search, stamps }
     }
 
+    pub(super) fn has(&self, path: &Path) -> bool {
+        self.find(path).is_some()
+    }
+
     pub(crate) fn source(&self, path: &Path) -> Source {
         let unreadable = |why: String| Source { lines: Vec::new(), warning: Some(why) };
         let Some(found) = self.find(path) else { return unreadable(NOT_FOUND.to_owned()) };

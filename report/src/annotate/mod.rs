@@ -1,10 +1,9 @@
 //! `emul annotate`: costs beside the source lines or the instructions that have them.
 
 mod assembly;
+mod choice;
 mod files;
 mod source;
-
-use std::cmp::Reverse;
 
 use emul_profile::Loaded;
 
@@ -13,6 +12,7 @@ use crate::loops::Remark;
 use crate::metric::Metrics;
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, percent};
 use crate::{Error, View, tables};
+use choice::Choice;
 pub(crate) use files::Files;
 pub use files::{Remap, Search};
 pub(crate) use source::{Lines, with_context};
@@ -42,14 +42,14 @@ pub fn annotate(loaded: &Loaded, options: &Options, terminal: Terminal) -> Resul
     let metrics = Metrics::led_by(events, options.sort.as_deref())?.and(events, &options.show)?;
     let analysis =
         Analysis::new(loaded, &options.view, metrics.and_instructions(events), Grain::Function);
-    let (functions, least) = match &options.function {
-        Some(name) => (vec![analysis.find_function(name)?], 0),
+    let files = Files::new(loaded, &options.search);
+    let (Choice { functions, passed_over }, least) = match &options.function {
+        Some(name) => (Choice::of(vec![analysis.find_function(name)?]), 0),
         None => {
             let least = (analysis.totals[0] as f64 * HOT_SHARE) as u64;
-            (costliest(&analysis, least, options.top), least)
+            (Choice::costliest(&analysis, &files, least, options), least)
         }
     };
-    let files = Files::new(loaded, &options.search);
     // Room for the columns of numbers, each with its gap.
     let numbers =
         analysis.totals[..analysis.metrics.shown().len()].iter().map(|&it| grouped(it).len() + 2);
@@ -71,6 +71,7 @@ pub fn annotate(loaded: &Loaded, options: &Options, terminal: Terminal) -> Resul
             out += &table.render(terminal);
         }
     }
+    out.extend(choice::mention(&analysis, &passed_over, terminal));
     Ok(out + &terminal.notes(&analysis.notes()))
 }
 
@@ -79,16 +80,6 @@ struct Section {
     path: String,
     warning: Option<String>,
     table: TextTable,
-}
-
-/// At least one, if anything has a cost.
-fn costliest(analysis: &Analysis, least: u64, top: Option<usize>) -> Vec<FrameId> {
-    let cost = |id: &FrameId| analysis.functions().exclusive.row(id.index())[0];
-    let mut ids: Vec<FrameId> = analysis.frames.ids().filter(|id| cost(id) > 0).collect();
-    ids.sort_by_key(|id| Reverse(cost(id)));
-    let hot = ids.iter().take_while(|id| cost(id) >= least).count();
-    ids.truncate(hot.max(1).min(top.unwrap_or(usize::MAX)));
-    ids
 }
 
 fn title(analysis: &Analysis, function: FrameId, terminal: Terminal) -> String {

@@ -13,8 +13,10 @@ const SHOWN: usize = 7;
 /// if any call it, since a library may take many ways between two of them.
 pub(super) fn costliest(analysis: &Analysis, function: FrameId) -> Option<(Vec<FrameId>, u64)> {
     let (stacks, frames) = (analysis.stacks(), &analysis.frames);
-    let callers = costliest_among(stacks, function, |frame| frames[frame].is_mine)
-        .or_else(|| costliest_among(stacks, function, |_| true))?;
+    // How the runtime reaches the user's `main` is of no interest.
+    let any_callers = || costliest_among(stacks, function, |_| !frames[function].is_mine);
+    let callers =
+        costliest_among(stacks, function, |frame| frames[frame].is_mine).or_else(any_callers)?;
     // By node, how many of the callers are on its stack.
     let mut met = vec![0; stacks.nodes.len()];
     for (id, node) in stacks.nodes.iter().enumerate().skip(1) {

@@ -1,8 +1,12 @@
 //! A report for the terminal.
 
 use super::{Grouping, Kind, Listing, Options, Row, Subject, route, tree};
-use crate::analysis::{Analysis, FrameId};
+use crate::analysis::{Analysis, FrameId, MyLines};
 use crate::text::{Cell, Column, Style, Terminal, TextTable, compact, grouped, percent, shorten};
+
+/// The user's lines are listed if the library code that they call has this share of the total.
+const LIBRARY_PERCENT: u64 = 5;
+const MY_LINES: usize = 5;
 
 pub(super) fn render(
     analysis: &Analysis,
@@ -12,7 +16,8 @@ pub(super) fn render(
 ) -> String {
     let mut out = heading(analysis, terminal) + "\n";
     if let Some(about) = &listing.about {
-        out += &table(analysis, options, std::slice::from_ref(about), "Function").render(terminal);
+        out += &table(analysis, options, std::slice::from_ref(about), "Function", None)
+            .render(terminal);
         out += "\n";
     }
     let title = match options.kind {
@@ -20,15 +25,19 @@ pub(super) fn render(
         Kind::CalleesOf(_) => "Callee",
         _ => "Function",
     };
-    out += &table(analysis, options, &listing.rows, title).render(terminal);
+    let is_plain = options.kind == Kind::By(Grouping::Function) && !options.by_inclusive;
+    let leads_to_mine = is_plain && analysis.has_true_stacks() && !analysis.view.is_mine_only;
+    let mine = leads_to_mine.then(|| MyLines::of(analysis)).flatten();
+    out += &table(analysis, options, &listing.rows, title, mine.as_ref()).render(terminal);
     if listing.rows.is_empty() {
         out += if listing.about.is_some() { "There are none.\n" } else { "Nothing has a cost.\n" };
     } else if listing.omitted > 0 {
         let more = format!("{} more; --top 0 lists all.", grouped(listing.omitted as u64));
         out += &terminal.line(Style::Faint, &more);
     }
-    if options.kind == Kind::By(Grouping::Function) && !options.by_inclusive {
+    if is_plain {
         out += &hottest_stack(analysis, listing, terminal).unwrap_or_default();
+        out.extend(mine.and_then(|mine| my_costliest_lines(analysis, &mine, terminal)));
     }
     out + &terminal.notes(&analysis.notes())
 }
@@ -57,7 +66,13 @@ pub(crate) fn heading(analysis: &Analysis, terminal: Terminal) -> String {
     terminal.line(Style::Strong, &title) + &terminal.paragraph(Style::Plain, &summary)
 }
 
-fn table(analysis: &Analysis, options: &Options, rows: &[Row], title: &str) -> TextTable {
+fn table(
+    analysis: &Analysis,
+    options: &Options,
+    rows: &[Row],
+    title: &str,
+    mine: Option<&MyLines>,
+) -> TextTable {
     let leads_inclusive = options.by_inclusive || !matches!(options.kind, Kind::By(_));
     let metrics = &analysis.metrics;
     let (first, second) = if leads_inclusive { ("Incl.", "Self") } else { ("Self", "Incl.") };
@@ -92,6 +107,12 @@ fn table(analysis: &Analysis, options: &Options, rows: &[Row], title: &str) -> T
         let mut names = name_cells(analysis, row.subject, branches.next().unwrap_or_default());
         if options.kind == Kind::By(Grouping::Line) {
             names.reverse();
+        }
+        if let (Some(mine), Subject::Function(id, _), Some(own)) =
+            (mine, row.subject, &row.exclusive)
+            && let Some((caller, line)) = mine.main_caller(id, own[0]).filter(|it| it.1.number != 0)
+        {
+            names[1] = format!("from {}", analysis.frames.brief_place(caller, line)).into();
         }
         cells.extend(names);
         table.push(cells);
@@ -156,4 +177,24 @@ fn hottest_stack(analysis: &Analysis, listing: &Listing, terminal: Terminal) -> 
     let (share, function) = (percent(cost, own[0]), name(&function));
     let text = format!("{share} of {function} is under {}", callers.join(" > "));
     (cost > 0).then(|| format!("\n{}", terminal.paragraph(Style::Plain, &text)))
+}
+
+fn my_costliest_lines(analysis: &Analysis, mine: &MyLines, terminal: Terminal) -> Option<String> {
+    let (frames, total) = (&analysis.frames, analysis.totals[0]);
+    let mut table = TextTable::new(vec![
+        Column::number(&analysis.metrics.leading().name),
+        Column::number("%"),
+        Column::path("Line"),
+        Column::function("Function"),
+    ]);
+    let lines = mine.costliest().into_iter().take(MY_LINES).filter(|&(_, cost)| cost > total / 200);
+    let lines: Vec<_> = lines.collect();
+    for &((function, line), cost) in &lines {
+        let place = frames.brief_place(function, line);
+        let cells = [grouped(cost), percent(cost, total), place, frames.name(function).into()];
+        table.push(cells.map(Cell::from).into());
+    }
+    let title = "Your costliest lines, with the library code that they call:";
+    (!lines.is_empty() && mine.library_cost() > total / 100 * LIBRARY_PERCENT)
+        .then(|| format!("\n{}{}", terminal.paragraph(Style::Plain, title), table.render(terminal)))
 }

@@ -1,5 +1,6 @@
 //! Text for a terminal: numbers, names and tables.
 
+pub(crate) mod notes;
 mod numbers;
 mod shorten;
 mod table;

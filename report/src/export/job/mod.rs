@@ -15,7 +15,7 @@ use indexmap::{IndexMap, IndexSet};
 use crate::analysis::stacks::{ROOT, Stacks, has_cost};
 use crate::analysis::{Analysis, FrameId, Grain};
 use crate::metric::Metrics;
-use crate::text::percent;
+use crate::text::{notes, percent};
 use crate::{Error, View};
 pub use tau::is_tau_file_of_emul;
 
@@ -209,7 +209,9 @@ impl JobProfile {
                 format!("In {first}{}: {note}", others.unwrap_or_default())
             }
         };
-        let mut notes: Vec<String> = self.notes.iter().take(MAX_NOTES).map(said_of).collect();
+        let notes: Vec<String> = self.notes.iter().map(said_of).collect();
+        let mut notes = notes::once(notes.iter().map(String::as_str));
+        notes.truncate(MAX_NOTES);
         if self.elided > self.total / 2000 {
             let (share, event) = (percent(self.elided, self.total), &self.metrics.leading().name);
             notes.push(format!(

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use emul_tests::{Run, Scratch};
+use emul_tests::{Run, Scratch, Source};
 
-use super::{emul, profile};
+use super::{emul, json, line_with, profile, rows};
 
 const PROGRAM: &str = "\
 __attribute__((noinline)) void spin(void) {
@@ -63,4 +63,26 @@ fn a_changed_source_or_binary_is_flagged() {
     build(&dir, "-O0");
     let text = emul(&dir, "annotate out spin --asm").stdout;
     assert!(text.contains("its build id differs") && !text.contains("cmp"), "{text}");
+}
+
+#[test]
+fn library_costs_lead_to_the_users_line() {
+    let source = Source::file("sample-programs/containers.cpp");
+    let (dir, line) = (Scratch::new(), line_with(&source, "std::sort("));
+    profile(&dir, "out", &source.build(), &[]);
+    let report = emul(&dir, "report out --wide").stdout;
+    let sorting = report.lines().find(|it| it.contains("std::__introsort_loop")).expect(&report);
+    assert!(sorting.ends_with(&format!("from containers.cpp:{line}")), "{report}");
+
+    let by_line = json(&dir, "report out --mine --by line");
+    let mine = rows(&by_line).iter().find(|row| row["line"] == line).unwrap();
+    let (_, closing) = report.split_once("Your costliest lines").expect(&report);
+    let listed = closing.lines().find(|it| it.contains(&format!("cpp:{line} "))).expect(&report);
+    let cost = listed.split_whitespace().next().unwrap().replace(',', "");
+    assert_eq!(cost, mine["exclusive"]["Cy"].to_string(), "{report}");
+
+    let annotated = emul(&dir, "annotate out").stdout;
+    let mut files = annotated.lines().filter(|it| it.starts_with(['/', '.']) && it.contains('.'));
+    assert!(files.all(|it| it.contains("containers")), "{annotated}");
+    assert!(annotated.contains("Costly in libraries") && !annotated.contains("not found"));
 }
