@@ -355,7 +355,7 @@ impl Guest for View<'_> {
     }
 
     fn clock(&self) -> u64 {
-        self.meter.shared_clock().0
+        self.meter.shown_clock()
     }
 
     fn place(&mut self) -> Place {
@@ -368,7 +368,7 @@ impl Guest for View<'_> {
     }
 
     fn is_collecting(&self, thread: ThreadId) -> bool {
-        self.meter.calls().is_collecting(thread)
+        self.meter.is_collecting(thread)
     }
 
     fn is_instrumenting(&self) -> bool {
@@ -408,7 +408,18 @@ impl GuestControl for View<'_> {
     }
 
     fn set_collecting(&mut self, thread: ThreadId, on: bool) {
-        self.meter.calls_mut().set_collecting(thread, on, self.just_entered);
+        self.meter.set_collecting(thread, on, self.just_entered);
+    }
+
+    fn set_excluded(&mut self, on: bool) {
+        match on {
+            true => self.meter.exclude(true),
+            false => self.meter.include(self.registers.program_counter()),
+        }
+    }
+
+    fn exclude_thread(&mut self) {
+        self.meter.exclude(false);
     }
 
     fn set_instrumenting(&mut self, on: bool) {

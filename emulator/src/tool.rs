@@ -178,6 +178,13 @@ pub trait GuestControl: Guest {
     /// Needs call tracking. While it is off, caches, predictors and frames are still updated.
     fn set_collecting(&mut self, thread: ThreadId, on: bool);
 
+    /// While a thread is excluded, it collects nothing and is not observed, and the time in which
+    /// no other works is cut out of the shared clock. [`Guest::is_collecting`] stays as it was.
+    fn set_excluded(&mut self, on: bool);
+
+    /// Excludes this thread for the rest of its life, without stopping the clock.
+    fn exclude_thread(&mut self);
+
     /// Stopping closes all frames.
     fn set_instrumenting(&mut self, on: bool);
 

@@ -6,6 +6,7 @@
 
 pub mod check;
 mod files;
+mod mpi;
 pub mod scale;
 pub mod supervisor;
 mod toml_file;

@@ -1,4 +1,4 @@
-//! `emul scale`: runs one program on several numbers of simulated cores.
+//! `emul scale`: runs one program on several numbers of simulated cores, or of MPI ranks.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -10,10 +10,12 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use emul_profile::{Detail, Gap, LoadError, Loaded};
+use emul_profile::{Gap, LoadError, Loaded, NoteKind};
+use emul_report::ranks::{Job, JobRun};
 use emul_report::threads::{Scaling, thread_profiles};
 
 use crate::files::{PROFILE_PREFIX, files_in, per_process_file, remove_profiles};
+use crate::mpi;
 use crate::supervisor::{self, Ending};
 
 const PLACEHOLDER: &[u8] = b"{cores}";
@@ -30,6 +32,14 @@ pub struct Scale<'a> {
     pub keep: Option<&'a Path>,
     pub stop: &'a AtomicBool,
     pub progress: &'a dyn Fn(NonZeroU32),
+}
+
+/// What the number of cores is the number of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Over {
+    Threads,
+    /// They need no simulated cores, and their work repeats without a deterministic run.
+    Ranks,
 }
 
 pub struct Outcome {
@@ -49,6 +59,8 @@ pub enum ScaleError {
     NoThreadProfile(NonZeroU32),
     #[error("the run with --cores={0} lost some of its costs. {1}")]
     Lost(NonZeroU32, Gap),
+    #[error("the run with --cores={0} cannot be replayed. {1}")]
+    NoReplay(NonZeroU32, String),
     #[error("no number of cores was given")]
     NoCores,
     #[error("interrupted")]
@@ -61,46 +73,97 @@ impl Scale<'_> {
     pub fn run(&self) -> Result<Outcome, ScaleError> {
         let temporary = tempfile::tempdir()
             .map_err(|error| ScaleError::File("write in", std::env::temp_dir(), error))?;
+        let folder = self.keep.unwrap_or(temporary.path());
+        let is_launcher = self.command.first().is_some_and(|program| mpi::is_launcher(program));
+        let guess = if is_launcher && self.has_placeholder() { Over::Ranks } else { Over::Threads };
+        match self.series(guess, true, folder)? {
+            Ok(outcome) => Ok(outcome),
+            Err(better) => self.series(better, false, folder)?.map_err(|_| ScaleError::NoCores),
+        }
+    }
+
+    fn has_placeholder(&self) -> bool {
+        self.command.iter().any(|word| with_cores(word, NonZeroU32::MIN) != *word)
+    }
+
+    /// If `over` is a guess, it stops at a run that shows it wrong, and gives the right one.
+    fn series(
+        &self,
+        over: Over,
+        is_guess: bool,
+        folder: &Path,
+    ) -> Result<Result<Outcome, Over>, ScaleError> {
         let mut cores = self.cores.to_vec();
         cores.sort_unstable();
         cores.dedup();
-        let (mut runs, mut notes, mut last) = (Vec::new(), Vec::new(), None);
+        let (mut runs, mut job_runs, mut notes, mut last) =
+            (Vec::new(), Vec::new(), Vec::new(), None);
         for cores in cores {
             (self.progress)(cores);
-            let folder = self.keep.unwrap_or(temporary.path()).join(format!("cores-{cores}"));
-            let loaded = self.profile(cores, &folder)?.attributed(&[]);
-            let thread_profiles = thread_profiles(&loaded);
-            let thread_profile =
-                *thread_profiles.first().ok_or(ScaleError::NoThreadProfile(cores))?;
-            let processes = (thread_profiles.len() > 1).then(|| {
-                "several processes ran; the figures are for the longest that has threads".to_owned()
-            });
-            let of_run = loaded.profile.notes.iter().map(|note| note.text.clone());
-            for note in of_run.chain(processes) {
-                if !notes.contains(&note) {
-                    notes.push(note);
+            let loaded =
+                self.profile(cores, over, &folder.join(format!("cores-{cores}")))?.attributed(&[]);
+            let job = Job::of(&loaded, &[])
+                .transpose()
+                .map_err(|why| ScaleError::NoReplay(cores, why))?;
+            let has_a_rank_each = job.as_ref().is_some_and(|job| job.size() == cores.get());
+            match over {
+                Over::Ranks if is_guess && !has_a_rank_each => return Ok(Err(Over::Threads)),
+                Over::Threads
+                    if is_guess && has_a_rank_each && cores.get() > 1 && self.has_placeholder() =>
+                {
+                    return Ok(Err(Over::Ranks));
                 }
+                _ => {}
             }
-            runs.push(thread_profile.clone());
+            let of_run = loaded.profile.notes.iter().filter(|note| note.kind != NoteKind::Mpi);
+            let mut more: Vec<_> = of_run.map(|note| note.text.clone()).collect();
+            if let Some(job) = job {
+                job_runs.push(JobRun::new(
+                    &job,
+                    cores.get(),
+                    over == Over::Ranks,
+                    job_runs.first(),
+                ));
+                more.extend(job.notes);
+            } else {
+                let thread_profiles = thread_profiles(&loaded);
+                runs.push(
+                    (*thread_profiles.first().ok_or(ScaleError::NoThreadProfile(cores))?).clone(),
+                );
+                more.extend((thread_profiles.len() > 1).then(|| {
+                    "several processes ran; the figures are for the longest that has threads"
+                        .to_owned()
+                }));
+            }
+            more.retain(|note| !notes.contains(note));
+            notes.append(&mut more);
             last = Some(loaded);
         }
-        let (scaling, last) = Scaling::new(runs).zip(last).ok_or(ScaleError::NoCores)?;
-        Ok(Outcome { scaling, last, notes })
+        let scaling = Scaling::of_job(job_runs).or_else(|| Scaling::new(runs));
+        let (scaling, last) = scaling.zip(last).ok_or(ScaleError::NoCores)?;
+        Ok(Ok(Outcome { scaling, last, notes }))
     }
 
-    fn profile(&self, cores: NonZeroU32, folder: &Path) -> Result<Loaded, ScaleError> {
+    fn profile(&self, cores: NonZeroU32, over: Over, folder: &Path) -> Result<Loaded, ScaleError> {
         let unwritable = |error| ScaleError::File("write in", folder.to_owned(), error);
         remove_profiles(folder).map_err(unwritable)?;
         let profiles = std::path::absolute(folder.join(PROFILE_PREFIX)).map_err(unwritable)?;
         let mut command = supervisor::supervised(self.emul, self.emul, None);
+        command.args(["run", "-q"]).args(self.options);
+        match over {
+            Over::Threads => {
+                command.args(["--deterministic", &format!("--cores={cores}")]);
+                command.env("OMP_NUM_THREADS", cores.to_string());
+            }
+            Over::Ranks => {
+                let defaults = mpi::OVERSUBSCRIPTION.into_iter().chain([("OMP_NUM_THREADS", "1")]);
+                command.envs(defaults.filter(|(name, _)| std::env::var_os(name).is_none()));
+            }
+        }
         command
-            .args(["run", "--deterministic", "-q"])
-            .args(self.options)
-            .arg(format!("--cores={cores}"))
             .arg(per_process_file("--out-file=", &profiles))
             .arg("--")
             .args(self.command.iter().map(|word| with_cores(word, cores)))
-            .env("OMP_NUM_THREADS", cores.to_string())
             .stdin(self.stdin()?);
         let ending = supervisor::run(command, Duration::MAX, self.stop)
             .map_err(|error| ScaleError::File("start", self.emul.to_owned(), error))?;
@@ -111,7 +174,7 @@ impl Scale<'_> {
         }
         let loaded = match &files_in(folder, PROFILE_PREFIX)[..] {
             [] => return Err(ScaleError::NoThreadProfile(cores)),
-            files => emul_profile::load(files, Detail::Lines, true)?,
+            files => Loaded::of_job(files)?,
         };
         let lost = loaded.lost().next().cloned();
         lost.map_or(Ok(loaded), |gap| Err(ScaleError::Lost(cores, gap)))

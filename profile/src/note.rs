@@ -32,6 +32,8 @@ pub enum NoteKind {
     ClockUse,
     /// Some allocations were missed, or their bytes were.
     Heap,
+    /// The costs are those of a rank, without its time in MPI.
+    Mpi,
 }
 
 impl Note {
@@ -50,6 +52,7 @@ impl NoteKind {
             Self::Warning,
             Self::ClockUse,
             Self::Heap,
+            Self::Mpi,
         ];
         known.into_iter().find(|&kind| kind as u32 == number).unwrap_or_default()
     }

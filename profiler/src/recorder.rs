@@ -168,8 +168,9 @@ impl Recorder {
             }
             let notes = &mut self.notes;
             analyses.add_events(Taken { counts: &mut counts, code, thread, time, notes });
-            let tree = settings.observes_accesses().then(|| CallTree::of(&counts));
             let shapes = crate::shapes::of(&counts, code);
+            let names_places = settings.observes_accesses() || self.rank.is_some();
+            let tree = names_places.then(|| CallTree::of(&counts));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.flat.header = Header {
                 pid: Some(self.pid.into()),

@@ -124,6 +124,8 @@ pub struct Graph {
 #[derive(Clone, Debug)]
 pub struct Measurements {
     pub calls: Vec<CallPattern>,
+    /// Whether a rank records its MPI calls, and leaves their code out of its costs.
+    pub mpi: bool,
     pub io: bool,
     pub syscalls: bool,
     /// Note whether the program can tell the time.

@@ -26,6 +26,8 @@ pub enum Error {
     NoRank(PathBuf),
     #[error("rank {0} comes twice, under names that do not say so; merge each rank's files first")]
     RepeatedRank(u32),
+    #[error("{0}")]
+    NoReplay(String),
     #[error("rank {1} has no event {0}")]
     NoEventInRank(String, u32),
     #[error(transparent)]

@@ -84,6 +84,13 @@ section!(pub ThreadCosts {
     ram_bandwidth in 1..=1_000_000 => "the same from and to RAM",
 });
 
+section!(pub NetworkCosts {
+    latency in 0..=1_000_000_000 => "cycles for an empty MPI message to arrive",
+    overhead in 0..=1_000_000 => "cycles that a rank spends on each call or message",
+    kibibyte in 0..=1_000_000 => "cycles for each 1,024 bytes",
+    eager_limit in 0..=u32::MAX => "a send of more bytes waits for its receive",
+});
+
 /// What one operation of a class costs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct ClassCost {
@@ -105,6 +112,8 @@ pub struct Machine {
     pub l2: Geometry,
     /// Used only where cores are simulated.
     pub threads: ThreadCosts,
+    /// Used only to replay MPI calls, so it is no part of the identity.
+    pub network: NetworkCosts,
     pub(super) core: CoreParameters,
     pub(super) memory: MemoryParameters,
     pub(super) costs: [ClassCost; Class::COUNT],

@@ -6,12 +6,23 @@ use std::ops::{Range, RangeInclusive};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::machine::{ClassCost, CoreParameters, MemoryParameters, Parameter, ThreadCosts};
+use super::machine::{
+    ClassCost, CoreParameters, MemoryParameters, NetworkCosts, Parameter, ThreadCosts,
+};
 use super::{Class, Machine, PER_CYCLE};
 use crate::Geometry;
 
-const TOP_KEYS: [&str; 8] =
-    ["base", "name", "description", "core", "caches", "memory", "threads", "instructions"];
+const TOP_KEYS: [&str; 9] = [
+    "base",
+    "name",
+    "description",
+    "core",
+    "caches",
+    "memory",
+    "threads",
+    "network",
+    "instructions",
+];
 const CACHE_KEYS: [&str; 4] = ["i1", "d1", "l2", "ll"];
 /// Keeps the cost of any one block within 31 bits.
 const MOST_CYCLES: u32 = 2000;
@@ -175,6 +186,7 @@ impl Machine {
                 "core" => entry.fill(&mut self.core, CoreParameters::PARAMETERS)?,
                 "memory" => entry.fill(&mut self.memory, MemoryParameters::PARAMETERS)?,
                 "threads" => entry.fill(&mut self.threads, ThreadCosts::PARAMETERS)?,
+                "network" => entry.fill(&mut self.network, NetworkCosts::PARAMETERS)?,
                 "caches" => self.apply_caches(entry)?,
                 "instructions" => self.apply_costs(entry)?,
                 _ => return Err(entry.unknown(TOP_KEYS)),
@@ -209,7 +221,8 @@ impl Machine {
     /// A file that states every parameter.
     pub fn to_toml(&self) -> String {
         let description = self.description.replace('\\', r"\\").replace('"', r#"\""#);
-        let parameters = self.parameters_as_toml(true);
+        let parameters = self.parameters_as_toml(true)
+            + &section_as_toml("network", &self.network, NetworkCosts::PARAMETERS, true);
         format!("name = \"{}\"\ndescription = \"{description}\"\n{parameters}", self.name)
     }
 
@@ -268,6 +281,7 @@ mod tests {
     fn the_identity_follows_the_parameters() {
         let identity = |text| Machine::from_toml("mine", text).unwrap().identity();
         assert_eq!(identity(""), identity("description = 'other'"));
+        assert_eq!(identity(""), identity("network.latency = 1"));
         assert_ne!(identity(""), identity("core.width = 2"));
         assert_ne!(identity(""), identity("caches.l2 = '65536,4,64'"));
     }

@@ -45,6 +45,7 @@ impl Machine {
             core: Default::default(),
             memory: Default::default(),
             threads: Default::default(),
+            network: Default::default(),
             costs: [Default::default(); Class::COUNT],
         };
         for file in *files {

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use emul_profile::diff::{Diff, Limit, Summary};
-use emul_profile::{Detail, load};
+use emul_profile::{Detail, Loaded, load};
 use emul_report::diff::{Comparison, Options};
+use emul_report::ranks::Job;
 
 use super::output::{self, Appearance};
 
@@ -67,6 +68,23 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
 
 fn summarise(path: &Path, notes: &mut Vec<String>) -> Result<Summary> {
     let loaded = load(&[path], Detail::Lines, false)?;
+    // A job needs its companions, and so a second reading, which a pipe does not allow.
+    if loaded.ranks.is_empty() || !loaded.files.iter().all(|file| file.is_file()) {
+        notes.extend(loaded.notes);
+        return Ok(Summary::of(&loaded.profile));
+    }
+    let loaded = Loaded::of_job(&[path])?;
+    let mut summary = Summary::of(&loaded.profile);
+    match Job::of(&loaded, &[]) {
+        Some(Ok(job)) => {
+            if job.is_whole {
+                summary.add_total("elapsed", job.elapsed());
+            }
+            notes.extend(job.notes);
+        }
+        Some(Err(why)) => notes.push(why),
+        None => {}
+    }
     notes.extend(loaded.notes);
-    Ok(Summary::of(&loaded.profile))
+    Ok(summary)
 }

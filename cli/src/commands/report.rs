@@ -1,5 +1,6 @@
 //! `emul report`: where the cost is.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use anyhow::Result;
 use emul_profile::{Detail, load};
 use emul_report::loops::LoopsReport;
 use emul_report::measured::{CallsReport, DataReport, HeapReport, IoReport, SyscallsReport};
-use emul_report::ranks::RanksReport;
+use emul_report::ranks::{RanksReport, network_of, replay_measured_calls};
 use emul_report::tables::{self, Grouping, Kind, Options};
 use emul_report::threads::ThreadsReport;
 
@@ -52,6 +53,9 @@ pub(crate) struct Arguments {
     /// Compare the ranks of an MPI job [default for the files of several ranks]
     #[arg(long, group = "kind", conflicts_with_all = ["view", "inclusive", "show"])]
     ranks: bool,
+    /// Compare the ranks, with their MPI calls replayed on this machine's network
+    #[arg(long, value_name = "NAME|FILE", conflicts_with_all = ["view", "inclusive", "show"])]
+    machine: Option<OsString>,
     /// Show what a run with --calls measured
     #[arg(long, group = "kind", conflicts_with = "view")]
     calls: bool,
@@ -118,11 +122,15 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         };
     }
     let text = if arguments.compares_ranks(&options) {
-        show!(RanksReport::read(&arguments.files, arguments.sort.as_deref())?)
+        let machine = arguments.machine.as_deref().map(crate::machine::load).transpose()?;
+        let network = machine.as_ref().map(network_of);
+        show!(RanksReport::read(&arguments.files, arguments.sort.as_deref(), network)?)
     } else if arguments.loops {
         show!(LoopsReport::new(&load()?, &options.view)?)
     } else if arguments.calls {
-        show!(CallsReport::new(&load()?)?)
+        let mut loaded = load()?;
+        replay_measured_calls(&mut loaded);
+        show!(CallsReport::new(&loaded)?)
     } else if arguments.io {
         show!(IoReport::new(&measured()?)?)
     } else if arguments.threads {
@@ -155,7 +163,8 @@ impl Arguments {
         let has_kind =
             self.by.is_some() || self.tree || self.loops || is_measured || names_function;
         let has_view = options.view.needs_stacks() || self.inclusive || !self.show.is_empty();
-        self.ranks || !has_kind && !has_view && RanksReport::suits(&self.files)
+        self.ranks
+            || !has_kind && !has_view && (self.machine.is_some() || RanksReport::suits(&self.files))
     }
 
     fn kind(&self) -> Kind {

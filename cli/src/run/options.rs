@@ -131,6 +131,9 @@ pub(super) struct LibraryOptions {
     /// Time and size each call of these, as in 'MPI_*,put:bytes=arg2*arg3'
     #[arg(long, value_name = "FUNCTION,..", value_delimiter = ',')]
     pub calls: Vec<CallPattern>,
+    /// In a rank, model MPI's calls; with no, count their code and polling instead [yes]
+    #[arg(long)]
+    pub mpi: Option<bool>,
     /// Count bytes by file and by the call that caused them [no]
     #[arg(long)]
     pub io: Option<bool>,

@@ -267,6 +267,7 @@ impl Given<'_> {
         let cpu_profile = own.transpose()?.or(first.map(|name| self.origin.path(name)));
         Ok(Measurements {
             calls: libraries.calls.clone(),
+            mpi: libraries.mpi.unwrap_or(true),
             io,
             syscalls: libraries.syscalls.unwrap_or(false),
             clock_use: self.options.process.clock_speed.is_some(),

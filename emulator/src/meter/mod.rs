@@ -21,6 +21,7 @@ mod clock;
 mod columns;
 mod dealing;
 mod events;
+mod exclusion;
 mod ledger;
 mod locks;
 mod log;
@@ -43,6 +44,7 @@ pub(crate) use self::clock::Clock;
 use self::columns::Columns;
 pub(crate) use self::columns::MOST_FIXED_EVENTS;
 pub(crate) use self::events::Occurrence;
+use self::exclusion::Exclusions;
 use self::ledger::Ledger;
 use self::locks::LockDetector;
 pub(crate) use self::log::{Log, Sharing};
@@ -70,6 +72,7 @@ pub(crate) struct Meter {
     clock: Clock,
     threads: PerThread<Thread>,
     locks: LockDetector,
+    exclusions: Exclusions,
     is_instrumenting: bool,
     next_sweep: Instructions,
     /// The current thread's, not yet told to the tool.
@@ -90,6 +93,7 @@ impl Meter {
             clock: Clock::new(),
             threads: PerThread::new(Thread::default()),
             locks: LockDetector::default(),
+            exclusions: Exclusions::default(),
             is_instrumenting: plan.instrument_at_start,
             next_sweep: SWEEP_INTERVAL,
             observations: Vec::new(),
@@ -159,12 +163,14 @@ impl Meter {
     }
 
     pub(crate) fn end_thread(&mut self) {
+        self.end_exclusions(true);
         self.threads.end_current();
         self.calls.end_thread();
     }
 
     /// After a fork, in the child.
     pub(crate) fn end_other_threads(&mut self) {
+        self.end_exclusions(false);
         self.threads.take_others().for_each(drop);
         self.calls.end_other_threads();
     }
@@ -308,6 +314,7 @@ impl Meter {
     /// Exchanges an empty buffer for what the current thread has been seen to do since the last time.
     pub(crate) fn swap_observations(&mut self, buffer: &mut Vec<Observation>) {
         std::mem::swap(&mut self.observations, buffer);
+        self.exclusions.apply(self.threads.current_id(), buffer);
     }
 
     pub(crate) fn note(&mut self, note: Note) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use emul_profile::{Detail, Header, Inputs, Loaded, Note, NoteKind, Round};
+use emul_report::ranks::Job;
 use emul_report::threads::thread_profiles;
 
 use super::Trial;
@@ -88,10 +89,16 @@ impl Measured {
         }
         self.measurement.add_profile(&loaded)?;
         // That of a case would be its whole program's.
+        let job = Job::of(&loaded, &[])
+            .and_then(|job| job.inspect_err(|why| _ = self.notes.insert(why.clone())).ok());
+        let of_threads = || thread_profiles(&loaded).iter().map(|it| it.elapsed).max();
         let elapsed =
-            thread_profiles(&loaded).iter().map(|it| it.elapsed).max().filter(|_| round.is_none());
+            job.as_ref().map(Job::elapsed).or_else(of_threads).filter(|_| round.is_none());
+        self.notes.extend(job.into_iter().flat_map(|job| job.notes));
         elapsed.into_iter().for_each(|cycles| self.measurement.add_elapsed(cycles));
-        let matters = |note: &Note| !matches!(note.kind, NoteKind::Stacks | NoteKind::ClockUse);
+        let matters = |note: &Note| {
+            !matches!(note.kind, NoteKind::Stacks | NoteKind::ClockUse | NoteKind::Mpi)
+        };
         let notes = loaded.profile.notes.into_iter().filter(matters);
         self.notes.extend(notes.map(|note| note.text));
         Ok(())
@@ -176,6 +183,7 @@ impl Run<'_> {
         key: impl Fn(Header) -> Key,
     ) -> Result<BTreeMap<Key, Loaded>, String> {
         let mut inputs = Inputs::named(&self.runner.profile(bench, self.seed, self.folder)?);
+        inputs.leave_out_launcher().map_err(|error| error.to_string())?;
         let mut files: BTreeMap<Key, Vec<PathBuf>> = BTreeMap::new();
         for file in &inputs.files {
             let header = Inputs::header(file).map_err(|error| error.to_string())?;

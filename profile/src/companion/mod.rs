@@ -4,6 +4,7 @@
 //! one does.
 
 mod stacks;
+mod traces;
 mod validate;
 mod wire;
 
@@ -52,6 +53,7 @@ macro_rules! sections {
             out.write(KINDS, &Vec::from_iter(part.notes.iter().map(|note| note.kind as u32)))?;
             out.write(LEVELS, &levels(part))?;
             out.write(STARTS, &Vec::from_iter(part.functions.iter().map(|it| it.start)))?;
+            traces::write(out, &part.measurements.mpi_traces)?;
             out.write(STACKS, &Stacks::of(&part.measurements))
         }
 
@@ -63,6 +65,8 @@ macro_rules! sections {
                 LEVELS => set_levels(part, take(&mut body)?)?,
                 STARTS => set_starts(part, take(&mut body)?)?,
                 STACKS => Stacks::decode(&mut body)?.give_to(&mut part.measurements)?,
+                traces::TRACE => part.measurements.mpi_traces.push(Section::decode(&mut body)?),
+                traces::STEPS => part.measurements.mpi_traces.last_mut()?.steps.append(body),
                 _ => {}
             }
             Some(())

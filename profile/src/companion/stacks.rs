@@ -10,7 +10,7 @@ use crate::Measurements;
 use crate::measurements::{Stack, StackFrame};
 
 /// One for each site, transfer and system call of some measurements.
-pub(super) struct Stacks(Vec<Stack>);
+pub(super) struct Stacks(pub Vec<Stack>);
 
 impl Stacks {
     pub(super) fn of(measurements: &Measurements) -> Self {

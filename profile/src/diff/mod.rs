@@ -79,6 +79,16 @@ impl Summary {
         found.map_or(0, |(costs, column)| costs.exclusive[column])
     }
 
+    /// Adds an event that belongs to no function.
+    pub fn add_total(&mut self, event: &str, total: u64) {
+        self.events.push(event.to_owned());
+        self.totals.push(total);
+        for costs in self.functions.values_mut() {
+            costs.exclusive.push(0);
+            costs.inclusive.push(0);
+        }
+    }
+
     fn column(&self, event: &str) -> Option<usize> {
         self.events.iter().position(|name| name == event)
     }

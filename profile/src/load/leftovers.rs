@@ -13,7 +13,7 @@ use super::coverage::Launch;
 use super::siblings::{is_companion, starting_like, threads_of};
 use crate::atomic::folder_of;
 use crate::provenance::escaped_name;
-use crate::{Ended, Header, Job, Provenance, RunId, companion};
+use crate::{Ended, Header, Job, Provenance, Rank, RunId, companion};
 
 /// More than the longest command line, which comes first.
 const MAX_HEADER_BYTES: u64 = 8 << 20;
@@ -24,6 +24,8 @@ pub(super) struct Written {
     pub output: String,
     provenance: Provenance,
     is_checkpoint: bool,
+    /// Also where the launcher ran under emul, and so the run is no rank as a whole.
+    stated_rank: Option<Rank>,
 }
 
 impl Written {
@@ -32,7 +34,12 @@ impl Written {
         let provenance = Provenance::of(&header)?;
         let output = provenance.names.as_ref()?.output_of(path)?.to_owned();
         let is_checkpoint = Ended::of(&header) == Some(Ended::Checkpoint);
-        Some(Self { output, provenance, is_checkpoint })
+        Some(Self { output, provenance, is_checkpoint, stated_rank: Rank::of(&header) })
+    }
+
+    /// Its rank, if it is of the same job as `other`.
+    pub(super) fn rank_beside(&self, other: &Self) -> Option<Rank> {
+        self.stated_rank.filter(|_| Launch::of(&self.provenance) == Launch::of(&other.provenance))
     }
 
     fn rank(&self) -> Option<u32> {

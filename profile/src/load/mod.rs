@@ -3,6 +3,7 @@
 
 mod coverage;
 mod gap;
+mod job;
 mod leftovers;
 mod siblings;
 

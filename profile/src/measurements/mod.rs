@@ -3,6 +3,7 @@
 
 mod attribution;
 mod calls;
+pub mod mpi;
 mod shapes;
 mod stack;
 mod threads;
@@ -33,12 +34,19 @@ pub struct Measurements {
     pub code_shapes: Vec<CodeShapes>,
     /// The machine's peak rates, in hundredths a cycle: FLOPs, then bytes from D1, L2, LL and RAM.
     pub roofs: Vec<u32>,
+    /// One for each rank of an MPI job.
+    pub mpi_traces: Vec<mpi::MpiTrace>,
 }
 
 impl Measurements {
     pub(crate) fn add(&mut self, other: &Self) {
         MeasuredCalls::merge(&mut self.measured_calls, &other.measured_calls);
         Transfers::merge(&mut self.transfers, &other.transfers);
+        let earlier = self.thread_profiles.len() as u32;
+        self.mpi_traces.extend(other.mpi_traces.iter().map(|trace| mpi::MpiTrace {
+            threads: trace.threads.and_then(|index| index.checked_add(earlier)),
+            ..trace.clone()
+        }));
         self.thread_profiles.extend_from_slice(&other.thread_profiles);
         self.data_misses.extend_from_slice(&other.data_misses);
         self.system_calls.extend_from_slice(&other.system_calls);

@@ -11,6 +11,7 @@ mod function_stacks;
 mod gperftools;
 mod heap;
 mod io;
+mod mpi;
 mod objects;
 mod openmp;
 mod rounds;
@@ -84,7 +85,7 @@ pub(crate) struct Taken<'a> {
 /// What an analysis needs to name its findings.
 pub(crate) struct Dump<'a> {
     pub code: &'a mut Code,
-    /// Present if the plan has cores or data misses.
+    /// Present in a rank, and if the plan has cores or data misses.
     pub call_tree: Option<&'a CallTree>,
     /// Whether this is the part that takes what is about the program as a whole.
     pub concludes: bool,
@@ -120,6 +121,7 @@ impl Analyses {
             boxed(objects::Objects::new(settings)),
             boxed(data::DataMeter::new(settings)),
             boxed(threads::Threads::new(settings)),
+            boxed(mpi::Mpi::new(settings)),
             boxed(calls::CallMeter::new(settings)),
             boxed(io::IoMeter::new(settings)),
             boxed(syscalls::SyscallMeter::new(settings)),

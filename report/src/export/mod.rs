@@ -9,6 +9,7 @@ mod job;
 mod parallel;
 mod perfetto;
 mod pprof;
+mod ranks;
 mod samples;
 
 use emul_profile::Loaded;
@@ -86,7 +87,7 @@ pub fn export(loaded: &Loaded, base: Option<&Loaded>, options: &Options) -> Resu
         Format::Flamegraph => flamegraph::render(&analysis, base.as_ref()).into(),
         Format::Dot => dot::render(&analysis).into(),
         Format::Html => html::render(&analysis, base.as_ref(), options).into(),
-        Format::Perfetto => return perfetto::export(loaded),
+        Format::Perfetto => return perfetto::export(loaded, &view.my_folders),
     };
     Ok(Export { bytes, notes: analysis.notes() })
 }

@@ -13,6 +13,9 @@ const LABEL_WIDTH: usize = 90;
 
 /// `null` for a run without simulated cores.
 pub(super) fn data(analysis: &Analysis, scaling: Option<&Scaling>) -> Value {
+    if let Some(job) = super::ranks::data(analysis, scaling) {
+        return job;
+    }
     let thread_profiles = thread_profiles(analysis.loaded);
     let Some(&thread_profile) = thread_profiles.first() else { return Value::Null };
     if thread_profiles.len() > 1 {

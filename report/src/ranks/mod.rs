@@ -1,27 +1,51 @@
-//! Compares the ranks of a parallel job, reading one at a time.
+//! Compares the ranks of a parallel job, reading one at a time, and replays their MPI calls.
 
 mod attribution;
+mod causes;
+mod caveats;
+mod findings;
+mod job;
+mod json;
+mod replay;
+mod scaling;
+#[cfg(test)]
+mod tests;
+mod text;
+mod timeline;
+mod totals;
+mod words;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use emul_profile::{Detail, Inputs, Loaded, Rank};
+use emul_profile::measurements::mpi::Network;
+use emul_profile::{Detail, Inputs, Loaded};
 use serde_json::{Value, json};
 
-use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, percent, printable};
+use crate::text::{
+    Cell, Column, Style, Terminal, TextTable, grouped, indented, percent, printable,
+};
 use crate::{Error, JSON_VERSION};
 use attribution::{Costs, Kind};
+use job::Traces;
+pub use job::{Job, network_of};
+pub use scaling::JobRun;
+pub(crate) use timeline::{Alignment, JobTimeline};
+pub use totals::replay_measured_calls;
 
 const KINDS: [(Kind, &str); 3] =
     [(Kind::Work, "Work"), (Kind::Waiting, "Waiting in MPI"), (Kind::OtherMpi, "Other MPI")];
 /// With more ranks than this, only the spread over them is shown.
 const MOST_LISTED_RANKS: usize = 16;
+const POLLING: &str = "These files have no record of MPI's calls, so waiting is how long the ranks \
+    polled, which depends on the host.";
 
 pub struct RanksReport {
     event: String,
-    /// Each rank's cost of each kind.
-    ranks: BTreeMap<Rank, [u64; 3]>,
+    /// Each rank's cost of each kind: from the replay if there is one, or else from its profile.
+    ranks: BTreeMap<u32, [u64; 3]>,
+    job: Option<Job>,
     functions: BTreeMap<(Kind, String), Spread>,
     runs: usize,
     notes: Vec<String>,
@@ -38,10 +62,10 @@ struct Spread {
 }
 
 impl Spread {
-    fn add(&mut self, rank: Rank, cost: u64) {
+    fn add(&mut self, rank: u32, cost: u64) {
         self.least = if self.ranks == 0 { cost } else { self.least.min(cost) };
         if self.ranks == 0 || cost > self.greatest {
-            (self.greatest, self.greatest_rank) = (cost, rank.number);
+            (self.greatest, self.greatest_rank) = (cost, rank);
         }
         self.ranks += 1;
         self.sum += u128::from(cost);
@@ -61,21 +85,27 @@ fn rank_in_name(path: &Path) -> Option<u32> {
 }
 
 impl RanksReport {
-    /// Whether the files are, by their names, those of several ranks.
+    /// Whether the files are, by their names, those of several ranks and perhaps their launcher.
     pub fn suits(files: &[PathBuf]) -> bool {
         let files = Inputs::named(files).files;
-        let ranks: Option<BTreeSet<u32>> = files.iter().map(|path| rank_in_name(path)).collect();
-        ranks.is_some_and(|ranks| ranks.len() > 1)
+        BTreeSet::from_iter(files.iter().filter_map(|path| rank_in_name(path))).len() > 1
     }
 
-    /// In `event`, or else in cycles if there are any, or else in instructions.
-    pub fn read(files: &[PathBuf], event: Option<&str>) -> Result<Self, Error> {
+    /// Functions are compared in `event`, or else in cycles if there are any, or else in
+    /// instructions. The replay is on `network`, or else on the one that the run was given.
+    pub fn read(
+        files: &[PathBuf],
+        event: Option<&str>,
+        network: Option<Network>,
+    ) -> Result<Self, Error> {
         let mut inputs = Inputs::named(files);
+        let launcher = inputs.leave_out_launcher()?;
         let mut files = inputs.files.clone();
         files.sort_by_key(|path| rank_in_name(path));
         let mut report = Self {
             event: event.unwrap_or_default().to_owned(),
             ranks: BTreeMap::new(),
+            job: None,
             functions: BTreeMap::new(),
             runs: 1,
             notes: Vec::new(),
@@ -83,23 +113,27 @@ impl RanksReport {
         let is_same_rank = |a: &PathBuf, b: &PathBuf| {
             rank_in_name(a).is_some_and(|it| Some(it) == rank_in_name(b))
         };
+        let mut traces = Traces::default();
         for files in files.chunk_by(is_same_rank) {
-            report.add_rank(inputs.load(files, Detail::Lines, true)?)?;
+            let loaded = inputs.load(files, Detail::Lines, true)?;
+            traces.add(&loaded.profile, &[]);
+            let rank =
+                loaded.ranks.first().ok_or_else(|| Error::NoRank(loaded.files[0].clone()))?;
+            report.add_rank(rank.number, loaded)?;
         }
-        report.notes.splice(..0, inputs.notes());
+        report.notes.splice(..0, inputs.notes().into_iter().chain(launcher));
         report.runs = inputs.runs();
+        report.replay(traces, network);
         Ok(report)
     }
 
-    fn add_rank(&mut self, loaded: Loaded) -> Result<(), Error> {
-        let rank = loaded.ranks.first().copied();
-        let rank = rank.ok_or_else(|| Error::NoRank(loaded.files[0].clone()))?;
+    fn add_rank(&mut self, rank: u32, loaded: Loaded) -> Result<(), Error> {
         let events = &loaded.profile.events;
         if self.event.is_empty() {
             self.event = if events.terms("Cy").is_some() { "Cy" } else { "Ir" }.into();
         }
         if events.terms(&self.event).is_none() {
-            return Err(Error::NoEventInRank(self.event.clone(), rank.number));
+            return Err(Error::NoEventInRank(self.event.clone(), rank));
         }
         let mut costs = Costs::new();
         attribution::add_costs(&loaded.profile, &self.event, &mut costs);
@@ -109,7 +143,7 @@ impl RanksReport {
             self.functions.entry(label).or_default().add(rank, cost);
         }
         if self.ranks.insert(rank, totals).is_some() {
-            return Err(Error::RepeatedRank(rank.number));
+            return Err(Error::RepeatedRank(rank));
         }
         self.notes.extend(
             loaded.notes.into_iter().take(MOST_LISTED_RANKS.saturating_sub(self.notes.len())),
@@ -117,35 +151,56 @@ impl RanksReport {
         Ok(())
     }
 
-    pub fn text(&self, top: Option<usize>, terminal: Terminal) -> String {
-        let (count, event) = (self.ranks.len(), printable(&self.event));
-        let runs = if self.runs > 1 { format!(" of {} runs", self.runs) } else { String::new() };
-        let mut sections = vec![format!("{count} ranks{runs}, in {event}. {}\n", self.finding())];
-        if count <= MOST_LISTED_RANKS {
-            sections.push(self.rank_table().render(terminal));
+    fn replay(&mut self, traces: Traces, network: Option<Network>) {
+        if traces.is_empty() {
+            let has_polled = self.ranks.values().any(|costs| costs[Kind::Waiting as usize] > 0);
+            return self.notes.extend(has_polled.then(|| POLLING.to_owned()));
         }
+        match traces.replay(network) {
+            Ok(job) => {
+                self.ranks = job.members().map(|member| (member.number, member.times())).collect();
+                self.notes.extend(job.notes.iter().cloned());
+                self.job = Some(job);
+            }
+            Err(why) => self.notes.push(why),
+        }
+    }
+
+    pub fn text(&self, top: Option<usize>, terminal: Terminal) -> String {
+        let event = printable(&self.event);
+        let (finding, replayed) =
+            self.job.as_ref().map(|job| job.text(top, terminal)).unwrap_or_default();
+        let headline = match &self.job {
+            Some(job) => {
+                let finding =
+                    finding.map_or("No findings.".into(), |it| format!("{}.", printable(&it)));
+                format!("{} {finding}\n", job.headline())
+            }
+            None => {
+                let runs =
+                    if self.runs > 1 { format!(" of {} runs", self.runs) } else { String::new() };
+                format!("{} ranks{runs}, in {event}.\n", self.ranks.len())
+            }
+        };
+        let mut sections = vec![headline, self.rank_table().render(terminal)];
+        sections.extend(replayed);
         let numbers = ["Least", "Mean", "Greatest", "On rank", "Imbalance"].map(Column::number);
         let names = [Column::function("Function"), Column::label("")];
         let mut table = TextTable::new(numbers.into_iter().chain(names).collect());
-        for (kind, title) in KINDS {
-            table.push(self.row(self.spread_of(kind), Cell::styled(title, Style::Strong), ""));
-        }
         for ((kind, name), &spread) in self.costliest().into_iter().take(top.unwrap_or(usize::MAX))
         {
             table.push(self.row(spread, name.into(), ["", "waiting", "MPI"][*kind as usize]));
         }
-        sections.push(table.render(terminal));
-        sections.push(
-            "A function's cost is its own, but an MPI call's includes all that it does. Imbalance is \
-             the greatest over the mean.\n".into(),
-        );
-        sections.extend(self.notes.iter().map(|note| format!("{}\n", printable(note))));
-        sections.join("\n")
+        let title =
+            terminal.line(Style::Strong, &format!("Own {event} of each function, over the ranks"));
+        let body = terminal.paragraph(Style::Plain, &self.finding()) + &table.render(terminal);
+        sections.push(title + &indented(&body));
+        sections.join("\n") + &terminal.notes(&self.notes)
     }
 
     pub fn json(&self) -> Value {
         let ranks = self.ranks.iter().map(|(rank, [work, waiting, other])| {
-            json!({ "rank": rank.number, "work": work, "waiting": waiting, "other_mpi": other })
+            json!({ "rank": rank, "work": work, "waiting": waiting, "other_mpi": other })
         });
         let functions = self.costliest().into_iter().map(|((kind, name), spread)| {
             let [least, mean, greatest] = spread.range(self.ranks.len() as u64);
@@ -155,13 +210,15 @@ impl RanksReport {
                 "greatest_rank": spread.greatest_rank,
             })
         });
-        json!({
-            "version": JSON_VERSION,
-            "event": self.event,
-            "ranks": ranks.collect::<Vec<_>>(),
-            "functions": functions.collect::<Vec<_>>(),
-            "notes": self.notes,
-        })
+        let mut fields = self
+            .job
+            .as_ref()
+            .map_or_else(|| json!({ "ranks": ranks.collect::<Value>() }), |job| job.json(1));
+        fields["version"] = JSON_VERSION.into();
+        fields["event"] = self.event.clone().into();
+        fields["functions"] = functions.collect();
+        fields["notes"] = self.notes.clone().into();
+        fields
     }
 
     fn costliest(&self) -> Vec<(&(Kind, String), &Spread)> {
@@ -183,8 +240,12 @@ impl RanksReport {
         let work = self.functions.iter().filter(|((kind, _), _)| *kind == Kind::Work);
         let worst = work.max_by_key(|(_, spread)| excess(spread));
         // Less than a hundredth of the work is not worth moving.
-        match worst.filter(|(_, spread)| excess(spread) > self.spread_of(Kind::Work).greatest / 100)
-        {
+        let all_work = self
+            .functions
+            .values()
+            .map(|spread| spread.range(ranks)[1])
+            .fold(0, u64::saturating_add);
+        match worst.filter(|(_, spread)| excess(spread) > all_work / 100) {
             None => "The work is evenly spread.".into(),
             Some(((_, name), spread)) => {
                 let (name, rank) = (printable(name), spread.greatest_rank);
@@ -205,11 +266,20 @@ impl RanksReport {
         let titles =
             ["Rank"].into_iter().chain(KINDS.into_iter().flat_map(|(_, title)| [title, ""]));
         let mut table = TextTable::new(titles.map(Column::number).collect());
-        for (rank, costs) in &self.ranks {
-            let total = costs.iter().copied().fold(0, u64::saturating_add);
-            let cells = costs.iter().flat_map(|&cost| [grouped(cost), percent(cost, total)]);
-            table
-                .push([rank.number.to_string()].into_iter().chain(cells).map(Cell::from).collect());
+        let total = |costs: [u64; 3]| costs.into_iter().fold(0, u64::saturating_add);
+        let mut push = |name: String, costs: [u64; 3], whole: u64| {
+            let cells = costs.into_iter().flat_map(|cost| [grouped(cost), percent(cost, whole)]);
+            table.push([name].into_iter().chain(cells).map(Cell::from).collect());
+        };
+        if self.ranks.len() <= MOST_LISTED_RANKS {
+            self.ranks
+                .iter()
+                .for_each(|(rank, &costs)| push(rank.to_string(), costs, total(costs)));
+        } else {
+            let ranges = KINDS.map(|(kind, _)| self.spread_of(kind).range(self.ranks.len() as u64));
+            for (name, index) in ["least", "mean", "greatest"].into_iter().zip(0..) {
+                push(name.into(), ranges.map(|it| it[index]), total(ranges.map(|it| it[1])));
+            }
         }
         table
     }

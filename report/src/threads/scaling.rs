@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::findings::findings;
 use super::{findings_json, sum, words};
 use crate::JSON_VERSION;
+use crate::ranks::JobRun;
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, indented, percent};
 
 /// What costs less than one part in this many of the time is no limit.
@@ -17,6 +18,8 @@ const NOTICEABLE: u64 = 200;
 pub struct Scaling {
     /// By number of cores. Speed-ups are over the first.
     pub(crate) runs: Vec<ThreadProfile>,
+    /// In place of those, for an MPI job.
+    job_runs: Vec<JobRun>,
 }
 
 /// The program or one of its regions.
@@ -37,12 +40,21 @@ impl Scaling {
     /// `None` without any run.
     pub fn new(mut runs: Vec<ThreadProfile>) -> Option<Self> {
         runs.sort_by_key(|thread_profile| thread_profile.cores);
-        (!runs.is_empty()).then_some(Self { runs })
+        (!runs.is_empty()).then_some(Self { runs, job_runs: Vec::new() })
+    }
+
+    /// The runs must be in order.
+    pub fn of_job(job_runs: Vec<JobRun>) -> Option<Self> {
+        (!job_runs.is_empty()).then_some(Self { runs: Vec::new(), job_runs })
     }
 
     /// The program comes first.
     fn curves(&self) -> Vec<Curve> {
-        let first = &self.runs[0];
+        let Some(first) = self.runs.first() else {
+            let points =
+                self.job_runs.iter().map(|run| (run.cores, run.elapsed, run.limit.clone()));
+            return vec![Curve::new("The MPI job, without starting MPI".into(), points)];
+        };
         let whole = self.runs.iter().map(|run| (run.cores, run.elapsed, program_limit(run, first)));
         let mut curves = vec![Curve::new(first.command.clone(), whole)];
         let last = &self.runs[self.runs.len() - 1];
@@ -103,7 +115,7 @@ impl Scaling {
             "version": JSON_VERSION,
             "program": program,
             "regions": curves.collect::<Value>(),
-            "runs": findings.collect::<Value>(),
+            "runs": findings.chain(self.job_runs.iter().map(|run| run.json.clone())).collect::<Value>(),
         })
     }
 }

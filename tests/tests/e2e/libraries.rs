@@ -1,42 +1,12 @@
 //! `--calls`, `--io`, `--filter`, `--gperftools` and MPI jobs, with the real libraries.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use emul_tests::{Run, Scratch, Source, emul_path, missing, require};
+use emul_tests::{Run, Scratch, Source, missing, require};
 use serde_json::{Value, json};
 
 use crate::call_graph::program;
-
-#[derive(Clone, Copy)]
-enum Mpi {
-    Open,
-    Mpich,
-}
-
-impl Mpi {
-    fn build(self, source: &str, libraries: &str) -> PathBuf {
-        let compiler = ["mpicc.openmpi", "mpicc.mpich"][self as usize];
-        Source::file(source).command(&format!("{compiler} -O2 -g $SRC -o $OUT {libraries}")).build()
-    }
-
-    /// Two ranks on this machine, talking through shared memory.
-    fn run(self, options: &[&str], command: &[&Path]) -> Scratch {
-        let dir = Scratch::new();
-        let mut launcher = dir.command(["mpirun.openmpi", "mpirun.mpich"][self as usize]);
-        match self {
-            Self::Open => launcher
-                .args(["--allow-run-as-root", "--oversubscribe"])
-                .args("--mca pml ob1 --mca btl self,vader --mca osc sm,pt2pt".split(' '))
-                .args("--mca oob_tcp_if_include lo".split(' ')),
-            Self::Mpich => launcher
-                .args(["-hosts", "127.0.0.1", "-launcher", "fork"])
-                .env("UCX_TLS", "self,sm"),
-        };
-        launcher.args(["-np", "2"]).arg(emul_path()).args(["-o", "out"]).args(options);
-        launcher.args(command).succeed();
-        dir
-    }
-}
+use crate::mpi::Mpi;
 
 pub(crate) fn has_library(name: &str, package: &str) -> bool {
     let found = Scratch::new().command("cc").arg(format!("-print-file-name={name}")).succeed();
@@ -47,13 +17,13 @@ pub(crate) fn has_library(name: &str, package: &str) -> bool {
     is_found
 }
 
-fn report(dir: &Scratch, arguments: &str) -> Value {
+pub(crate) fn report(dir: &Scratch, arguments: &str) -> Value {
     let run = dir.emul().args(["report", "--json"]).args(arguments.split(' ')).succeed();
     serde_json::from_str(&run.stdout).unwrap()
 }
 
 #[track_caller]
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+pub(crate) fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     let found =
         list.as_array().unwrap().iter().find(|item| item["name"].as_str().unwrap().ends_with(name));
     found.unwrap_or_else(|| panic!("no {name} in {list:#}"))
@@ -84,7 +54,9 @@ fn check_halo_exchange(mpi: Mpi) {
     let relax = named(&ranks["functions"], "relax");
     let ratio = relax["greatest"].as_f64().unwrap() / relax["least"].as_f64().unwrap();
     assert!((2.99..3.01).contains(&ratio) && relax["greatest_rank"] == 1, "{relax}");
-    assert_eq!(named(&ranks["functions"], "MPI_Sendrecv")["kind"], "waiting");
+    assert_eq!(ranks["matrix"][0], json!({ "from": 0, "to": 1, "messages": 2000, "bytes": 16000 }));
+    let finding = &ranks["findings"][0];
+    assert_eq!(finding["title"], "Late sender: MPI_Sendrecv at mpi_halo.c:26 in exchange");
 
     let types = mpi.build("tests/programs/callgraph/mpi_types.c", "");
     let calls = report(&mpi.run(&["--calls=MPI_*"], &[&types]), "--calls out_rank1");

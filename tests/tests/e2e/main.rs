@@ -19,6 +19,7 @@ mod launch;
 mod libraries;
 mod manual;
 mod modes;
+mod mpi;
 mod names;
 mod options;
 mod output_files;

@@ -2,56 +2,62 @@
 
 use emul_emulator::{Guest, GuestAddr};
 
+use crate::analysis::mpi::Mpi;
 use crate::code::Binaries;
 use crate::guest_text::read_word;
 
 /// The most arguments that a rule can refer to.
-pub(super) const ARGUMENTS: usize = 14;
+pub(in crate::analysis) const ARGUMENTS: usize = 14;
 /// A longer array is taken for a wrong argument, and gives an unknown size.
 const LONGEST_ARRAY: u64 = 1 << 20;
 
 /// Arguments count from 1, as in manuals. Memory is as the call has left it.
-pub(super) struct Call<'a> {
+pub(in crate::analysis) struct Call<'a> {
     pub arguments: &'a [u64],
     pub result: u64,
     pub guest: &'a dyn Guest,
     pub binaries: &'a Binaries,
+    /// For the libraries that take MPI's datatypes.
+    pub mpi: Option<&'a Mpi>,
 }
 
 impl Call<'_> {
-    pub(super) fn word(&self, number: usize) -> u64 {
+    pub(in crate::analysis) fn word(&self, number: usize) -> u64 {
         self.arguments[number - 1]
     }
 
     /// A C `int` that must not be negative.
-    pub(super) fn count(&self, number: usize) -> Option<u64> {
+    pub(in crate::analysis) fn count(&self, number: usize) -> Option<u64> {
         u64::try_from(self.word(number) as i32).ok()
     }
 
     /// An `ssize_t` result, in which a failure has moved nothing.
-    pub(super) fn transferred(&self) -> u64 {
+    pub(in crate::analysis) fn transferred(&self) -> u64 {
         (self.result as i64).max(0) as u64
     }
 
-    pub(super) fn load(&self, address: u64) -> Option<u64> {
+    pub(in crate::analysis) fn load(&self, address: u64) -> Option<u64> {
         read_word(self.guest, GuestAddr(address))
     }
 
-    pub(super) fn load_int(&self, address: u64) -> Option<u32> {
+    pub(in crate::analysis) fn load_int(&self, address: u64) -> Option<u32> {
         self.array(address, 1)?.pop().map(u32::from_le_bytes)
     }
 
-    pub(super) fn load_count(&self, address: u64) -> Option<u64> {
+    pub(in crate::analysis) fn load_count(&self, address: u64) -> Option<u64> {
         self.counts(address, 1)?.pop()
     }
 
-    /// An array of `int`s, none negative.
-    pub(super) fn counts(&self, address: u64, length: u64) -> Option<Vec<u64>> {
-        let items = self.array(address, length)?.into_iter();
-        items.map(|bytes| u64::try_from(i32::from_le_bytes(bytes)).ok()).collect()
+    pub(in crate::analysis) fn ints(&self, address: u64, length: u64) -> Option<Vec<i32>> {
+        Some(self.array(address, length)?.into_iter().map(i32::from_le_bytes).collect())
     }
 
-    pub(super) fn words(&self, address: u64, length: u64) -> Option<Vec<u64>> {
+    /// An array of `int`s, none negative.
+    pub(in crate::analysis) fn counts(&self, address: u64, length: u64) -> Option<Vec<u64>> {
+        self.ints(address, length)?.into_iter().map(|it| u64::try_from(it).ok()).collect()
+    }
+
+    pub(in crate::analysis) fn words(&self, address: u64, length: u64) -> Option<Vec<u64>> {
         Some(self.array(address, length)?.into_iter().map(u64::from_le_bytes).collect())
     }
 
@@ -60,7 +66,7 @@ impl Call<'_> {
         self.guest.read(GuestAddr(address), items.as_flattened_mut()).then_some(items)
     }
 
-    pub(super) fn string_length(&self, address: u64) -> Option<u64> {
+    pub(in crate::analysis) fn string_length(&self, address: u64) -> Option<u64> {
         const PIECE: u64 = 64;
         let mut end = address;
         loop {
@@ -74,10 +80,10 @@ impl Call<'_> {
     }
 }
 
-pub(super) fn product(factors: impl IntoIterator<Item = u64>) -> Option<u64> {
+pub(in crate::analysis) fn product(factors: impl IntoIterator<Item = u64>) -> Option<u64> {
     factors.into_iter().try_fold(1, u64::checked_mul)
 }
 
-pub(super) fn sum(terms: impl IntoIterator<Item = u64>) -> Option<u64> {
+pub(in crate::analysis) fn sum(terms: impl IntoIterator<Item = u64>) -> Option<u64> {
     terms.into_iter().try_fold(0, u64::checked_add)
 }

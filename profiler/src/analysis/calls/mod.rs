@@ -14,16 +14,18 @@ use emul_profile::{Spellings, is_clone, stable_name};
 use rustc_hash::FxHashMap;
 
 use super::heap::{Allocator, allocates_for_its_caller};
+use super::mpi::{Mpi, MpiName};
 use super::{Analysis, Dump, Run};
 use crate::code::Code;
 use crate::convert::Part;
 use crate::{Pattern, Settings};
-use call::{ARGUMENTS, Call};
+pub(super) use call::{ARGUMENTS, Call, product, sum};
 use expression::Expression;
 use sizes::{Knowledge, Observer, Size};
 
 /// How many stubs and skipped functions a caller is looked for behind.
 const CALLER_SEARCH: usize = 16;
+pub(super) const NO_CALLER: &str = "(no caller)";
 
 /// `PATTERN` or `PATTERN:bytes=EXPRESSION`.
 #[derive(Clone, Debug)]
@@ -57,6 +59,8 @@ struct Probe {
     size: Option<Size>,
     observer: Option<Observer>,
     is_allocator: bool,
+    /// It is one of MPI's, in any binding, or a wrapper with such a name.
+    is_mpi: bool,
 }
 
 struct OpenCall {
@@ -64,6 +68,7 @@ struct OpenCall {
     /// `None` if it is not counted.
     name: Option<usize>,
     caller: Option<FunctionId>,
+    is_mpi: bool,
     arguments: Option<Box<[u64; ARGUMENTS]>>,
     time_before: u64,
     blocked_before: u64,
@@ -107,10 +112,10 @@ impl Analysis for CallMeter {
                     let probe = self.probe(function, run);
                     self.probes.insert(function, probe);
                 }
-                self.entered(function, run.code, run.guest);
+                self.entered(function, run);
             }
             ToolEvent::Code(CodeEvent::Left { function, returned, .. }) => {
-                self.left(function, returned, run.code, run.guest)
+                self.left(function, returned, run)
             }
             ToolEvent::Process(ProcessEvent::Syscall(call)) => {
                 if let Some(thread) = self.threads.get_mut(&run.guest.thread()) {
@@ -167,6 +172,7 @@ impl CallMeter {
             size,
             observer,
             is_allocator,
+            is_mpi: aliases.iter().any(|name| name.starts_with("MPI_")),
         })
     }
 
@@ -177,42 +183,55 @@ impl CallMeter {
         })
     }
 
-    fn entered(&mut self, function: FunctionId, code: &mut Code, guest: &dyn Guest) {
+    fn entered(&mut self, function: FunctionId, run: &mut Run<'_>) {
         let Some(probe) = &self.probes[&function] else { return };
+        let (code, guest) = (&mut *run.code, &*run.guest);
+        let Some(mpi) = run.earlier.get::<Mpi>() else { return };
         let thread = self.threads.entry(guest.thread()).or_default();
-        // `MPI_Send` may be a wrapper that calls `PMPI_Send`.
-        let is_wrapped =
+        // `ARMCI_Put` may be a wrapper that calls `PARMCI_Put`. And only the program's own calls of
+        // MPI count, not those that a binding or MPI itself makes for them.
+        let mut is_wrapped =
             thread.open.last().is_some_and(|it| it.name == probe.name && it.function != function);
+        if probe.is_mpi {
+            is_wrapped |=
+                thread.open.iter().any(|it| it.is_mpi) || mpi.is_internal(function, guest.thread());
+            mpi.take_size(guest.thread());
+        }
         let name = probe.name.filter(|_| !is_wrapped && guest.is_collecting(guest.thread()));
         let needs_arguments = probe.size.is_some() || probe.observer.is_some();
         thread.open.push(OpenCall {
             function,
             name,
-            caller: name.and_then(|_| caller(probe, code, guest)),
+            caller: name.and_then(|_| caller(probe.is_allocator, code, guest)),
+            is_mpi: probe.is_mpi,
             arguments: needs_arguments
                 .then(|| std::array::from_fn(|index| guest.argument(index)).into()),
-            time_before: guest.cycles(),
+            time_before: mpi.cycles(guest),
             blocked_before: thread.blocked,
         });
     }
 
-    fn left(&mut self, function: FunctionId, returned: bool, code: &Code, guest: &dyn Guest) {
+    fn left(&mut self, function: FunctionId, returned: bool, run: &mut Run<'_>) {
+        let (code, guest) = (&*run.code, &*run.guest);
+        let Some(mpi) = run.earlier.get::<Mpi>() else { return };
         let Some(Some(probe)) = self.probes.get(&function) else { return };
         let Some(thread) = self.threads.get_mut(&guest.thread()) else { return };
         let Some(index) = thread.open.iter().rposition(|it| it.function == function) else {
             return;
         };
         let open = thread.open.remove(index);
+        let of_mpi = open.name.filter(|_| open.is_mpi).and_then(|_| mpi.take_size(guest.thread()));
         let call = open.arguments.as_deref().filter(|_| returned).map(|arguments| Call {
             arguments,
             result: guest.return_value(),
             guest,
             binaries: &code.binaries,
+            mpi: Some(mpi),
         });
         if let Some(name) = open.name {
             let size = probe.size.as_ref().zip(call.as_ref());
-            let bytes = size.and_then(|(size, call)| size(call, &mut self.knowledge));
-            let time = guest.cycles().saturating_sub(open.time_before);
+            let bytes = size.map_or(of_mpi, |(size, call)| size(call, &mut self.knowledge));
+            let time = mpi.cycles(guest).saturating_sub(open.time_before);
             let one =
                 CallTotals::of_one(bytes.unwrap_or(0), time, thread.blocked - open.blocked_before);
             let key = (name, open.caller, bytes.map(Decade::of), Decade::of(time));
@@ -234,7 +253,7 @@ impl CallMeter {
         totals.sort_unstable_by_key(|&(key, _)| key);
         let row = |((name, caller, size, time), totals): (Key, CallTotals)| MeasuredCalls {
             function: self.names[name].clone(),
-            caller: caller.map_or("(no caller)", |caller| code.name(caller)).to_owned(),
+            caller: caller.map_or(NO_CALLER, |caller| code.name(caller)).to_owned(),
             size,
             time,
             totals,
@@ -245,15 +264,17 @@ impl CallMeter {
 
 /// A stub or a cold part has none of its own.
 fn names_of(function: FunctionId, code: &mut Code) -> Vec<String> {
-    if code.is_entry_point(function) { public_names(code.aliases(function)) } else { Vec::new() }
+    let in_c = MpiName::of(function, code).map(|it| it.name);
+    let names = code.is_entry_point(function).then(|| public_names(code.aliases(function)));
+    names.map_or(Vec::new(), |names| in_c.into_iter().chain(names).collect())
 }
 
-fn caller(probe: &Probe, code: &mut Code, guest: &dyn Guest) -> Option<FunctionId> {
+pub(super) fn caller(is_allocator: bool, code: &mut Code, guest: &dyn Guest) -> Option<FunctionId> {
     // Most callers are next to the call, or behind one stub.
     [3, CALLER_SEARCH].into_iter().find_map(|depth| {
         let mut callers = guest.backtrace(depth).into_iter().skip(1).map(|(function, _)| function);
         callers.find(|&function| {
-            let is_between = probe.is_allocator && allocates_for_its_caller(code.name(function));
+            let is_between = is_allocator && allocates_for_its_caller(code.name(function));
             !is_between && !code.functions[function].is_hidden()
         })
     })

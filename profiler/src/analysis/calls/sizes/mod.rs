@@ -2,10 +2,10 @@
 //!
 //! Nothing here may call the guest, since that would change its counts. Where a size hides behind
 //! a handle, the calls that make the handle are watched; what was not seen made is unknown.
+//! MPI has an analysis of its own.
 
 mod armci;
 mod hdf5;
-mod mpi;
 mod pnetcdf;
 mod posix;
 
@@ -21,18 +21,17 @@ pub(super) type Observer = fn(&Call, &mut Knowledge) -> Option<()>;
 /// What the guest's handles stand for.
 #[derive(Default)]
 pub(super) struct Knowledge {
-    mpi: mpi::Handles,
     hdf5: hdf5::Handles,
     pnetcdf: pnetcdf::Handles,
 }
 
 pub(super) fn size_of(function: &str) -> Option<Size> {
-    let libraries = [posix::size_of, mpi::size_of, armci::size_of, hdf5::size_of, pnetcdf::size_of];
+    let libraries = [posix::size_of, armci::size_of, hdf5::size_of, pnetcdf::size_of];
     libraries.iter().find_map(|size_of| size_of(function))
 }
 
 pub(super) fn observer_of(function: &str) -> Option<Observer> {
-    let libraries = [mpi::observer_of, hdf5::observer_of, pnetcdf::observer_of];
+    let libraries = [hdf5::observer_of, pnetcdf::observer_of];
     libraries.iter().find_map(|observer_of| observer_of(function))
 }
 

@@ -77,7 +77,7 @@ fn succeeded(call: &Call) -> Option<()> {
 
 /// The buffer is described by an MPI count and type, or is like the variable.
 fn flexible(call: &Call, known: &mut Knowledge, shape: &str, count: usize) -> Option<u64> {
-    let item_size = match (known.mpi.type_size(call, call.word(count + 1))?, call.word(count)) {
+    let item_size = match (call.mpi?.type_size(call, call.word(count + 1))?, call.word(count)) {
         // `MPI_DATATYPE_NULL`.
         (0, _) => known.pnetcdf.variables.get(&id(call))?.item_size?,
         (size, COUNT_IGNORED) => size,

@@ -1,0 +1,82 @@
+//! Finds the work that made a rank late.
+//!
+//! Since two ranks were last in step, the late one has spent exactly the wait more than the other.
+//! So the causes are its samples in that time less the other's, and its own waiting. Samples are
+//! few, but summed over all the waits at a site, what both ranks did cancels out.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use emul_profile::measurements::CodeSite;
+use rustc_hash::FxHashMap;
+
+use super::job::{Job, Member};
+use super::replay::{Call, WaitKind};
+
+/// The most calls of the late rank that are looked at for one wait. A master has thousands.
+const MOST_CALLS: usize = 64;
+
+/// Cycles that the late ranks spent more than those who waited.
+#[derive(Default)]
+pub(super) struct Excess {
+    /// By the job's index of a place, and of a site.
+    work: FxHashMap<usize, i128>,
+    waiting: FxHashMap<usize, u128>,
+}
+
+impl Excess {
+    /// The wait in `call`, whose rank was last in step with others at `since`.
+    pub(super) fn add(&mut self, waiter: Member, late: Member, call: &Call, mut since: u64) {
+        let (until, calls) = (call.start + call.waiting, &late.history.calls);
+        let earlier = calls[..calls.partition_point(|it| it.end <= until)].iter().rev();
+        for earlier in earlier.take(MOST_CALLS).take_while(|it| it.end > since).collect::<Vec<_>>()
+        {
+            match earlier.cause.filter(|_| earlier.waiting > 0) {
+                Some((_, rank)) if rank == waiter.number => {
+                    since = earlier.end;
+                    break;
+                }
+                Some(_) => {
+                    let waiting = earlier.waiting.min(earlier.end - since);
+                    *self.waiting.entry(late.site_of(earlier)).or_default() += u128::from(waiting);
+                }
+                None => {}
+            }
+        }
+        for (member, sign) in [(late, 1), (waiter, -1)] {
+            let samples = &member.history.samples;
+            let later = &samples[samples.partition_point(|it| it.time <= since)..];
+            for sample in later.iter().take_while(|it| it.time <= until) {
+                let place = member.recorded.places[sample.place as usize];
+                *self.work.entry(place).or_default() += sign * i128::from(sample.work);
+            }
+        }
+    }
+
+    /// For each function and its caller, the line with the greatest excess and the function's
+    /// excess. The greatest come first.
+    pub(super) fn work<'a>(&self, job: &'a Job) -> Vec<(&'a CodeSite, u128)> {
+        let mut functions = BTreeMap::new();
+        for (&place, &cycles) in &self.work {
+            let site = &job.traces.places[place];
+            let key = (site.frames.first().map(|it| &it.function), site.frames.get(1));
+            let (sum, line) = functions.entry(key).or_insert((0, (cycles, site)));
+            (*sum, *line) = (*sum + cycles, (cycles, site).max(*line));
+        }
+        let positive = functions.into_values().filter(|it| it.0 > 0);
+        let mut work: Vec<_> = positive.map(|(sum, (_, site))| (site, sum as u128)).collect();
+        work.sort_by_key(|it| Reverse(it.1));
+        work
+    }
+
+    /// The other site at which the late ranks themselves waited longest.
+    pub(super) fn earlier_wait(&self, own: usize) -> Option<(usize, u128)> {
+        let others = self.waiting.iter().filter(|it| *it.0 != own);
+        others.map(|(&site, &cycles)| (site, cycles)).max_by_key(|&(site, cycles)| (cycles, site))
+    }
+}
+
+/// Whether a rank is in step with others when the call returns. Shorter waits are noise.
+pub(super) fn is_in_step(call: &Call, shortest_wait: u64) -> bool {
+    call.waiting >= shortest_wait || matches!(call.cause, Some((WaitKind::Collective, _)))
+}

@@ -1,0 +1,108 @@
+//! What the replay must know about a trace beforehand, from one pass over it.
+
+use emul_profile::measurements::mpi::{MpiTrace, Operation, Step, StepEvent};
+use rustc_hash::FxHashMap;
+
+/// A year at 3 GHz. More is taken for damage, and ends the trace.
+const MOST_WORK: u64 = 1 << 56;
+
+/// Whom the calls at one site address.
+#[derive(Clone, Copy, Default)]
+struct Addressing {
+    /// Some call addressed another rank than the one that a wildcard had just matched.
+    is_independent: bool,
+    first_peer: Option<u32>,
+    has_several_peers: bool,
+    sends: bool,
+}
+
+pub(in crate::ranks) struct Survey<'a> {
+    trace: &'a MpiTrace,
+    /// How many of its steps are sound.
+    steps: usize,
+    /// Whether it ever receives from any source, and with any tag.
+    pub wildcards: [bool; 2],
+    /// Where the messages of wildcards came from in the real run, by request.
+    sources: FxHashMap<u64, u32>,
+    /// By site.
+    addressing: Vec<Addressing>,
+    tests_between_work: Vec<bool>,
+}
+
+impl<'a> Survey<'a> {
+    /// `tests_between_work` says for each site whether the program goes on when a test fails there.
+    pub(in crate::ranks) fn new(trace: &'a MpiTrace, tests_between_work: Vec<bool>) -> Self {
+        let addressing = vec![Addressing::default(); trace.sites.len()];
+        let sources = FxHashMap::default();
+        let mut survey = Self {
+            trace,
+            steps: 0,
+            wildcards: [false; 2],
+            sources,
+            addressing,
+            tests_between_work,
+        };
+        let (mut total_work, mut made, mut matched) = (0u64, 0u64, None);
+        for Step { work, event } in trace.steps.iter() {
+            total_work = total_work.saturating_add(work);
+            let is_known = match event {
+                StepEvent::Call { site, .. } => (site as usize) < trace.sites.len(),
+                StepEvent::Sample { place } => (place as usize) < trace.places.len(),
+                _ => true,
+            };
+            if !is_known || total_work > MOST_WORK {
+                break;
+            }
+            survey.steps += 1;
+            let StepEvent::Call { site, operations, .. } = event else { continue };
+            for operation in &operations {
+                made += u64::from(operation.makes_request());
+                match *operation {
+                    Operation::Matched { age, from } => {
+                        survey.sources.insert(made.wrapping_sub(age), from);
+                        matched = Some(from).filter(|_| !survey.defers(site, &operations));
+                    }
+                    Operation::Send { to, .. } => survey.addresses(site, to, matched).sends = true,
+                    Operation::Receive { from, tag, .. } => {
+                        survey.wildcards[0] |= from.is_none();
+                        survey.wildcards[1] |= tag.is_none();
+                        from.into_iter().for_each(|from| _ = survey.addresses(site, from, matched));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        survey
+    }
+
+    fn addresses(&mut self, site: u32, peer: u32, matched: Option<u32>) -> &mut Addressing {
+        let site = &mut self.addressing[site as usize];
+        site.is_independent |= matched != Some(peer);
+        site.has_several_peers |= *site.first_peer.get_or_insert(peer) != peer;
+        site
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = Step> {
+        self.trace.steps.iter().take(self.steps)
+    }
+
+    pub(super) fn source_of(&self, request: u64) -> Option<u32> {
+        self.sources.get(&request).copied()
+    }
+
+    /// Whether the site takes its peer from a wildcard's status, as `status.MPI_SOURCE`.
+    pub(super) fn answers(&self, site: u32) -> bool {
+        let site = self.addressing[site as usize];
+        site.has_several_peers && !site.is_independent
+    }
+
+    /// Whether the rank sends to whoever has asked, as a master does.
+    pub(in crate::ranks) fn serves(&self) -> bool {
+        self.addressing.iter().zip(0..).any(|(it, site)| it.sends && self.answers(site))
+    }
+
+    /// Whether a call is a test that would not have held the rank up, had it failed.
+    pub(super) fn defers(&self, site: u32, operations: &[Operation]) -> bool {
+        self.tests_between_work[site as usize] && !operations.iter().any(Operation::makes_request)
+    }
+}
