@@ -17,7 +17,7 @@ mod units;
 pub use access::{Access, AccessKind};
 pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Transfers, Use};
 pub use cycles::{
-    Analysis, Bottleneck, BranchSite, Cause, Class, Core, Flops, L1Miss, Machine, MachineError,
+    Analysis, BranchSite, Cause, Class, Core, Flops, L1Miss, Lead, Machine, MachineError,
     MemoryHint, MemoryOperand, MemoryTiming, MissSample, Operation, PER_CYCLE, Registers, Stride,
     Sum, ThreadCosts, Transfer, signature,
 };

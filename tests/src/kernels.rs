@@ -6,8 +6,8 @@ use std::process::Command;
 use crate::{Run, Source};
 
 const HELD_OUT: &str = "held_out.c";
-const FILES: [&str; 6] =
-    ["arithmetic.c", "branches.c", "memory.c", "containers.cpp", "hazards.c", HELD_OUT];
+const FILES: [&str; 7] =
+    ["arithmetic.c", "branches.c", "memory.c", "containers.cpp", "hazards.c", "mixed.c", HELD_OUT];
 
 /// Has a run count one round of a kernel, once its caches are warm.
 pub const LAST_ROUND: &str = "--region=last_round";

@@ -3,24 +3,8 @@
 use super::Class;
 use super::class::Unit;
 
-/// Causes that have one remedy in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Bottleneck {
-    Chain,
-    Unit,
-    Mispredictions,
-    L2,
-    LastLevel,
-    Ram,
-    Coherence,
-    Tlb,
-    Fetch,
-    /// Misses of which none was sampled.
-    Memory,
-}
-
 macro_rules! causes {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $bottleneck:ident,)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
         /// Profiles store a cause's position, so new ones go at the end.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum Cause {
@@ -35,51 +19,48 @@ macro_rules! causes {
             pub fn name(self) -> &'static str {
                 [$($name,)*][self as usize]
             }
-
-            pub fn bottleneck(self) -> Bottleneck {
-                [$(Bottleneck::$bottleneck,)*][self as usize]
-            }
         }
     };
 }
 
 causes! {
     #[default]
-    Issue "issue" Unit,
+    Issue "issue",
     /// The front end, at taken branches, calls and returns.
-    Jumps "jumps" Unit,
-    IntegerUnits "integer_units" Unit,
-    Multiplier "multiplier" Unit,
-    Divider "divider" Unit,
-    VectorUnits "vector_units" Unit,
-    Shuffles "shuffles" Unit,
-    Loads "loads" Unit,
-    Stores "stores" Unit,
-    FailedForwarding "failed_forwarding" Unit,
-    Atomics "atomics" Unit,
-    Microcode "microcode" Unit,
-    StringInstruction "string_instruction" Unit,
-    IntegerChain "integer_chain" Chain,
-    MultiplyChain "multiply_chain" Chain,
-    DivideChain "divide_chain" Chain,
-    FloatChain "float_chain" Chain,
-    VectorChain "vector_chain" Chain,
+    Jumps "jumps",
+    IntegerUnits "integer_units",
+    Multiplier "multiplier",
+    Divider "divider",
+    VectorUnits "vector_units",
+    Shuffles "shuffles",
+    Loads "loads",
+    Stores "stores",
+    FailedForwarding "failed_forwarding",
+    Atomics "atomics",
+    Microcode "microcode",
+    StringInstruction "string_instruction",
+    IntegerChain "integer_chain",
+    MultiplyChain "multiply_chain",
+    DivideChain "divide_chain",
+    FloatChain "float_chain",
+    VectorChain "vector_chain",
     /// Each load's address comes from the load before.
-    LoadChain "load_chain" Chain,
+    LoadChain "load_chain",
     /// A value is stored and loaded again.
-    MemoryChain "memory_chain" Chain,
-    CallChain "call_chain" Chain,
-    Mispredictions "mispredictions" Mispredictions,
-    L2Latency "l2_latency" L2,
-    L2Bandwidth "l2_bandwidth" L2,
-    LastLevelLatency "ll_latency" LastLevel,
-    LastLevelBandwidth "ll_bandwidth" LastLevel,
-    RamLatency "ram_latency" Ram,
-    RamBandwidth "ram_bandwidth" Ram,
-    Coherence "coherence" Coherence,
-    PageWalks "page_walks" Tlb,
-    Fetch "fetch" Fetch,
-    Misses "misses" Memory,
+    MemoryChain "memory_chain",
+    CallChain "call_chain",
+    Mispredictions "mispredictions",
+    L2Latency "l2_latency",
+    L2Bandwidth "l2_bandwidth",
+    LastLevelLatency "ll_latency",
+    LastLevelBandwidth "ll_bandwidth",
+    RamLatency "ram_latency",
+    RamBandwidth "ram_bandwidth",
+    Coherence "coherence",
+    PageWalks "page_walks",
+    Fetch "fetch",
+    /// Those of which none was sampled.
+    Misses "misses",
 }
 
 impl Cause {
@@ -91,6 +72,10 @@ impl Cause {
     pub fn hides_execution(self) -> bool {
         use Cause::*;
         matches!(self, CallChain | L2Bandwidth | LastLevelBandwidth | RamBandwidth)
+    }
+
+    pub fn waits_for_data(self) -> bool {
+        (Self::L2Latency..=Self::RamBandwidth).contains(&self) || self == Self::PageWalks
     }
 
     /// Of waiting for the result of such an operation.

@@ -53,8 +53,10 @@ macro_rules! classes {
 
 classes! {
     Alu "alu" Alu,
-    /// An address of three parts, or a scaled one, computed into a register.
+    /// An address with a scaled index, computed into a register.
     Address "address" Alu,
+    /// One with a base, an index and an offset.
+    LongAddress "long_address" Alu,
     Shift "shift" Shifter,
     DoubleShift "double_shift" Shifter,
     Select "select" Shifter,

@@ -3,8 +3,7 @@
 //! Values pass through registers, and through memory where `forwarding` can tell that they do.
 
 use super::forwarding::Forward;
-use super::memory::Dependence;
-use super::{Machine, Operation, PER_CYCLE, Registers};
+use super::{Class, Machine, MemoryOperand, Operation, PER_CYCLE, Registers};
 
 /// Rounds simulated before a chain's growth is measured, and while it is.
 const SETTLING_ROUNDS: u32 = 2;
@@ -25,6 +24,8 @@ struct Node {
     /// When its result is ready, given unlimited units.
     finish: u32,
     settled_finish: u32,
+    /// Of its class.
+    latency: u32,
     /// The edge that it waited for longest.
     critical_edge: Option<usize>,
     /// The loads that its result, and its address, derive from: bit `n` for the `n`th load.
@@ -58,39 +59,51 @@ impl Dataflow {
         for (consumer, operation) in operations.iter().enumerate() {
             let latency = operation.class.map_or(0, |class| machine.cost(class).latency);
             let mut finish = latency;
-            let mut depend = |registers: Registers, latency, is_address| {
-                let producers = registers.numbers().filter_map(|number| writers[number]);
-                let edge = |it: u16| Edge { producer: it.into(), consumer, latency, is_address };
-                self.edges.extend(producers.map(edge));
-            };
-            depend(operation.inputs, latency, false);
+            for number in operation.inputs.numbers() {
+                let Some(producer) = writers[number].map(usize::from) else { continue };
+                let latency =
+                    latency_from(machine, &operations[producer], number, operation, latency);
+                self.edges.push(Edge { producer, consumer, latency, is_address: false });
+            }
             if let Some(load) = operation.load() {
-                let (from_cache, from_store) = load_latencies(machine, operation, load.bytes);
-                finish += from_cache;
-                depend(load.registers, finish, true);
+                finish += load_latency(machine, operation, load);
+                let producers = load.registers.numbers().filter_map(|number| writers[number]);
+                let edge = |it: u16| Edge {
+                    producer: it.into(),
+                    consumer,
+                    latency: finish,
+                    is_address: true,
+                };
+                self.edges.extend(producers.map(edge));
                 if let Some(forward) = forwards.next_if(|it| it.load == consumer) {
-                    let wait = match () {
-                        () if forward.fails => machine.core.failed_forward,
-                        () if look_alike(&operations[forward.store], operation) => from_store,
-                        () => from_store.max(machine.core.load_latency),
-                    };
-                    let (producer, latency) = (forward.store, latency + wait);
-                    self.edges.push(Edge { producer, consumer, latency, is_address: false });
-                    finish = latency;
+                    let wait = latency + forwarding_latency(machine, operations, forward, load);
+                    finish = wait.div_ceil(forward.places.into());
+                    let producer = forward.store;
+                    self.edges.push(Edge {
+                        producer,
+                        consumer,
+                        latency: finish,
+                        is_address: false,
+                    });
                 }
             }
             operation.outputs.numbers().for_each(|number| writers[number] = Some(consumer as u16));
-            self.nodes.push(Node { finish, ..Node::default() });
+            self.nodes.push(Node { finish, latency, ..Node::default() });
         }
     }
 
-    /// The cycles of the longest chain within one round. Call it first.
-    pub(super) fn longest_chain(&mut self) -> u32 {
+    /// Runs one round by itself. Call it first.
+    pub(super) fn start(&mut self) {
         self.run_round(|edge| edge.producer < edge.consumer);
-        self.nodes.iter().map(|node| node.finish).max().unwrap_or(0)
     }
 
-    /// The cycles of the chain that ends at an operation. Call it after [`Self::longest_chain`].
+    /// The cycles that an operation waits for its inputs. Call it after [`Self::start`].
+    pub(super) fn wait(&self, operation: usize) -> u32 {
+        let Node { finish, latency, .. } = self.nodes[operation];
+        finish.saturating_sub(latency)
+    }
+
+    /// The cycles of the chain that ends at an operation. Call it after [`Self::start`].
     pub(super) fn chain_to(&self, operation: usize) -> u32 {
         self.nodes[operation].finish
     }
@@ -173,26 +186,70 @@ impl Dataflow {
         self.nodes.iter().fold(0, |all, node| all | node.own_load & node.loads_behind_address)
     }
 
-    /// `chasing` is given for a loop.
-    pub(super) fn dependence(&self, operation: usize, chasing: Option<u64>) -> Dependence {
-        let Node { own_load, loads_behind_address, .. } = self.nodes[operation];
-        match chasing {
-            Some(chasing) if own_load & chasing != 0 => Dependence::Chasing,
-            Some(chasing) if loads_behind_address & chasing != 0 => Dependence::BesideChase,
-            Some(_) => Dependence::Independent,
-            None if loads_behind_address != 0 => Dependence::BesideChase,
-            None => Dependence::Unknown,
+    /// The loads that an operation's result derives from.
+    pub(super) fn loads_behind(&self, operation: usize) -> u64 {
+        self.nodes[operation].loads_behind
+    }
+
+    /// Marks the operations that derive from this one's result, in its round and in the next two.
+    pub(super) fn dependants(&self, operation: usize) -> Vec<bool> {
+        let mut depends = vec![false; self.nodes.len()];
+        for edge in (0..=SETTLING_ROUNDS).flat_map(|_| &self.edges) {
+            depends[edge.consumer] |= edge.producer == operation || depends[edge.producer];
         }
+        depends
     }
 }
 
-/// From the cache, and from a store that is still in flight.
-fn load_latencies(machine: &Machine, operation: &Operation, bytes: u16) -> (u32, u32) {
+/// From the result of `producer`, in the register `number`, to that of `consumer`.
+fn latency_from(
+    machine: &Machine,
+    producer: &Operation,
+    number: usize,
+    consumer: &Operation,
+    usual: u32,
+) -> u32 {
     let core = &machine.core;
-    match (operation.vector_bits, bytes) {
-        (1.., _) => (core.vector_load_latency, core.vector_store_forward),
-        (0, ..4) => (core.load_latency, core.narrow_store_forward),
-        (0, _) => (core.load_latency, core.store_forward),
+    match consumer.class {
+        Some(Class::FloatAdd) if producer.class == consumer.class => {
+            usual.saturating_sub(core.float_add_bypass)
+        }
+        // One that only sets a register from the flags has fewer inputs.
+        Some(Class::Select) if number >= Registers::FIRST_FLAG => {
+            let flags = consumer.inputs.among(Registers::FLAGS).count();
+            let moves = consumer.inputs.count() > flags + 1 || consumer.load().is_some();
+            usual + if flags > 1 && moves { core.two_flags } else { 0 }
+        }
+        // The rest of the register is only merged in at the end.
+        Some(Class::ToVector | Class::IntToFloat) if producer.vector_bits > 0 => {
+            machine.cost(Class::Shuffle).latency
+        }
+        _ => usual,
+    }
+}
+
+fn load_latency(machine: &Machine, operation: &Operation, load: &MemoryOperand) -> u32 {
+    let core = &machine.core;
+    let usual =
+        if operation.vector_bits > 0 { core.vector_load_latency } else { core.load_latency };
+    usual + if load.is_complex { core.complex_address } else { 0 }
+}
+
+/// Of a load from a store that is still in flight.
+fn forwarding_latency(
+    machine: &Machine,
+    operations: &[Operation],
+    forward: &Forward,
+    load: &MemoryOperand,
+) -> u32 {
+    let (core, operation) = (&machine.core, &operations[forward.load]);
+    match () {
+        () if forward.fails => core.failed_forward,
+        () if operation.vector_bits > 0 => core.vector_store_forward,
+        // Neither is renamed like a register.
+        () if load.bytes < 4 || forward.places > 1 => core.narrow_store_forward,
+        () if look_alike(&operations[forward.store], operation) => core.store_forward,
+        () => core.store_forward.max(core.load_latency),
     }
 }
 

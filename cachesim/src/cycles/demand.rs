@@ -1,7 +1,7 @@
 //! What each operation asks of a core's resources, in hundredths of a cycle.
 
 use super::class::Unit;
-use super::{Machine, Operation, PER_CYCLE, Transfer};
+use super::{Machine, MemoryOperand, Operation, PER_CYCLE, Transfer};
 
 /// Beyond the [`Unit`]s, indices into a [`Demand`].
 pub(super) const ISSUE: usize = Unit::COUNT;
@@ -12,6 +12,12 @@ pub(super) const STORES: usize = ISSUE + 4;
 /// Loads whose forwarding fails go one at a time.
 pub(super) const BLOCKED_LOADS: usize = ISSUE + 5;
 pub(super) const RESOURCES: usize = ISSUE + 6;
+
+/// Operations that depend on each other never fill all the units. In hundredths, these are what an
+/// integer and a vector operation take of them, as fitted to the accuracy benchmark.
+const INTEGER_LOAD: u32 = 130;
+const VECTOR_LOAD: u32 = 120;
+const LINE: u32 = 64;
 
 /// For how long each resource is busy.
 pub(super) type Demand = [u32; RESOURCES];
@@ -31,9 +37,11 @@ pub(super) fn demand(machine: &Machine, operation: &Operation) -> Demand {
         }
         demand[unit as usize] = cost.interval * passes;
         match unit.is_vector() {
-            true => demand[VECTOR_UNITS] = PER_CYCLE * passes / core.vector_units,
+            true => demand[VECTOR_UNITS] = VECTOR_LOAD * passes / core.vector_units,
             false if operation.fused => {}
-            false => demand[INTEGER_UNITS] = PER_CYCLE.div_ceil(core.integer_units),
+            false => {
+                demand[INTEGER_UNITS] = (INTEGER_LOAD * slots.min(2)).div_ceil(core.integer_units)
+            }
         }
     }
     demand[ISSUE] = if operation.fused { 0 } else { (PER_CYCLE * slots).div_ceil(core.width) };
@@ -45,9 +53,13 @@ pub(super) fn demand(machine: &Machine, operation: &Operation) -> Demand {
         0 => (core.loads, core.stores),
         _ => (core.vector_loads, core.vector_stores),
     };
-    demand[LOADS] = operation.load().map_or(0, |_| PER_CYCLE * passes / loads);
+    // In 64ths. An access that straddles two lines takes two turns.
+    let lines = |it: &MemoryOperand| {
+        LINE + if it.is_misaligned && it.bytes >= 16 { LINE.min(it.bytes.into()) } else { 0 }
+    };
+    demand[LOADS] = operation.load().map_or(0, |it| PER_CYCLE * passes * lines(it) / LINE / loads);
     // Stores that share a cycle share a line, and updates in place seldom do.
-    let stores = if operation.load().is_some() { 1 } else { stores };
-    demand[STORES] = operation.store().map_or(0, |_| PER_CYCLE * passes / stores);
+    let each = if operation.load().is_some() { PER_CYCLE } else { PER_CYCLE / stores };
+    demand[STORES] = operation.store().map_or(0, |it| each * passes * lines(it) / LINE);
     demand
 }

@@ -12,31 +12,19 @@ use super::demand::{
     BLOCKED_LOADS, Demand, INTEGER_UNITS, ISSUE, LOADS, RESOURCES, STORES, VECTOR_UNITS, demand,
 };
 use super::forwarding::Forwarding;
-use super::memory::Dependence;
-use super::{
-    BranchSite, Cause, Class, Machine, MemoryHint, Operation, PER_CYCLE, Stride, Transfer,
-};
+use super::hint::Loads;
+use super::pipeline::{self, Bounds, Condition};
+use super::{BranchSite, Cause, Class, Machine, MemoryHint, Operation, PER_CYCLE, Stride};
 
 /// A block much longer than this is most likely an unrolled loop, or part of a round too long to
 /// follow, so a chain that it would carry if it repeated is taken to be carried.
-const LONG_BLOCK: u64 = 96;
+const LONG_BLOCK: u64 = 72;
 /// One this short is not even tested for that.
 const SHORT_BLOCK: u64 = 24;
+/// The cycles to step a counter, compare it and branch.
+const COUNTING: u32 = 3;
 /// After this many operations, a store has reached the cache.
 const STORE_LIFE: usize = 64;
-
-// The rest were fitted to the accuracy benchmark. Times are in hundredths of a cycle.
-
-/// What the front end loses at a taken branch, at a call or return, and at an indirect transfer.
-const BRANCH_GAP: u64 = 30;
-const CALL_GAP: u64 = 90;
-const INDIRECT_GAP: u64 = 175;
-/// A queue of this length for one unit half drains while the next block issues.
-const SHORT_QUEUE: u64 = 200;
-/// What an indirect branch adds to a misprediction.
-const LATE_TARGET: u32 = 400;
-/// In cycles. A longer chain to a branch was mostly under way before the branch was fetched.
-const LONGEST_CONDITION: u32 = 40;
 
 /// What keeps code from running faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,17 +45,21 @@ pub struct Analysis {
     pub unchained: u64,
     /// The chain that one round hands to the next.
     pub carried: u64,
-    /// What a misprediction of the last wanted operation loses.
-    pub penalty: u32,
-    /// For a loop that waits for its chain while its last branch does not: how many rounds start
-    /// before the scheduler is full. The code after the loop then runs beside those.
-    pub rounds_ahead: Option<u8>,
-    /// Of `total`, and of `unchained`.
-    pub cause: Cause,
-    pub unchained_cause: Cause,
 }
 
-/// Prices operations on one machine.
+/// The rounds of a loop that start before the core is full, because its branch does not wait for
+/// its chain. The code after the loop then runs beside those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lead {
+    pub rounds: u8,
+    /// The slowest operation on the chain.
+    pub on_chain: usize,
+    /// What limits those rounds.
+    pub cause: Cause,
+}
+
+/// Prices operations on one machine. [`Self::analyse`] comes first, and the other methods tell
+/// more about the same operations.
 pub struct Core {
     machine: Machine,
     forwarding: Forwarding,
@@ -75,11 +67,12 @@ pub struct Core {
     demands: Vec<Demand>,
     /// Each operation's part in the limit.
     weights: Vec<u64>,
-    /// The loads that chase pointers, if the operations are a round.
-    chasing: Option<u64>,
-    prefetches: bool,
-    /// The time of an average operation.
-    pace: u64,
+    /// The cycles of the chain that ends at each operation, within one round.
+    chains: Vec<u32>,
+    repeats: bool,
+    bounds: Bounds,
+    analysis: Analysis,
+    loads: Loads,
 }
 
 impl Core {
@@ -90,9 +83,11 @@ impl Core {
             dataflow: Dataflow::default(),
             demands: Vec::new(),
             weights: Vec::new(),
-            chasing: None,
-            prefetches: false,
-            pace: 0,
+            chains: Vec::new(),
+            repeats: false,
+            bounds: Bounds::default(),
+            analysis: Analysis::default(),
+            loads: Loads::default(),
         }
     }
 
@@ -100,21 +95,18 @@ impl Core {
         &self.machine
     }
 
-    /// Works out the time of `operations`, which [`Self::shares`] and [`Self::hint`] then go into.
-    /// With `repeats`, they are one round of a loop. `branch` is the one whose penalty is wanted.
-    pub fn analyse(&mut self, operations: &[Operation], branch: usize, repeats: bool) -> Analysis {
+    /// With `repeats`, the operations are one round of a loop.
+    pub fn analyse(&mut self, operations: &[Operation], repeats: bool) -> Analysis {
         let count = operations.len() as u64;
         let may_repeat = repeats || count > SHORT_BLOCK;
         self.forwarding.find(operations, may_repeat);
         self.dataflow.build(&self.machine, operations, &self.forwarding.found);
         let busy = self.add_demands(operations, repeats);
-        let busiest = (0..RESOURCES).max_by_key(|&resource| busy[resource]).unwrap_or(ISSUE);
-        let throughput = busy[busiest];
+        self.dataflow.start();
+        self.bounds = Bounds::new(&self.machine.core, operations, &busy, &self.dataflow, repeats);
+        self.chains.clear();
+        self.chains.extend((0..operations.len()).map(|it| self.dataflow.chain_to(it)));
 
-        let longest = u64::from(self.dataflow.longest_chain() * PER_CYCLE);
-        let scheduler = u64::from(self.machine.core.scheduler);
-        let exposed = longest * count / (count + scheduler * 7 / 10);
-        let penalty = self.penalty(&operations[branch], self.dataflow.chain_to(branch));
         self.weights.clear();
         self.weights.resize(operations.len(), 0);
         let on_chain = |index: usize, cycles| self.weights[index] = u64::from(cycles);
@@ -122,75 +114,21 @@ impl Core {
         let doubt = if repeats { 0 } else { LONG_BLOCK.pow(2) };
         let carried = carried * count.pow(2) / (count.pow(2) + doubt);
 
-        let front_end = front_end(operations, &busy);
-        // No scheduler is perfect, so units that are nearly full slow the issue too.
-        let crowded = (busy[ISSUE] + busy[INTEGER_UNITS].max(busy[VECTOR_UNITS])) * 3 / 5;
-        let drained = if repeats { 0 } else { SHORT_QUEUE };
-        let queued =
-            throughput.saturating_sub(front_end) * throughput / (throughput + drained).max(1);
-        let least = if repeats { PER_CYCLE.into() } else { 0 };
-        let unchained = (front_end + queued).max(crowded).max(exposed).max(least);
-        let total = unchained.max(carried);
-
-        let limit = match throughput > carried.max(exposed) {
-            true => Limit::Resource(busiest),
-            false if repeats && carried >= exposed => Limit::CarriedChain,
-            false => Limit::LongChain,
-        };
-        let unchained_cause = match throughput >= front_end {
-            true => self.cause(operations, Limit::Resource(busiest)),
-            false if busy[ISSUE] * 2 > front_end => Cause::Issue,
-            false => Cause::Jumps,
-        };
-        self.weigh(operations, limit);
-        let is_chained = carried.max(exposed) >= throughput.max(front_end);
-        let cause = if is_chained { self.cause(operations, limit) } else { unchained_cause };
-        let runs_ahead = repeats && u64::from(self.dataflow.pace(branch)) < carried;
-        let rounds_ahead = (scheduler / 4 / count).min(BranchSite::STEADY.into()) as u8;
-        let is_worth_it = runs_ahead && rounds_ahead > 1 && total > unchained * 5 / 4;
-
+        let unchained = self.bounds.time(repeats);
+        (self.repeats, self.analysis) =
+            (repeats, Analysis { total: unchained.max(carried), unchained, carried });
+        self.weigh(operations);
         self.dataflow.trace_loads(operations, repeats);
-        self.chasing = repeats.then(|| self.dataflow.chasing_loads());
-        self.prefetches = operations.iter().any(|it| it.prefetches);
-        self.pace = total / count;
-        let rounds_ahead = is_worth_it.then_some(rounds_ahead);
-        Analysis { total, unchained, carried, penalty, rounds_ahead, cause, unchained_cause }
+        self.loads = Loads::of(operations, &self.dataflow, repeats);
+        self.analysis
     }
 
-    /// Of the round that has just been analysed.
-    pub fn stride(&self, operations: &[Operation]) -> Stride {
-        Stride::of_round(operations, &self.dataflow)
-    }
-
-    /// That of a chain needs the weights.
-    fn cause(&self, operations: &[Operation], limit: Limit) -> Cause {
-        let indices = 0..operations.len();
-        match limit {
-            Limit::Resource(ISSUE)
-                if operations
-                    .iter()
-                    .all(|it| it.class.is_none_or(|it| it.unit() != Unit::Microcode)) =>
-            {
-                Cause::Issue
-            }
-            Limit::Resource(LOADS) => Cause::Loads,
-            Limit::Resource(STORES) => Cause::Stores,
-            Limit::Resource(BLOCKED_LOADS) => Cause::FailedForwarding,
-            Limit::Resource(INTEGER_UNITS) => Cause::IntegerUnits,
-            Limit::Resource(VECTOR_UNITS) => Cause::VectorUnits,
-            Limit::Resource(resource) => Cause::heaviest(indices.filter_map(|it| {
-                Some((Cause::queuing_for(operations[it].class?), self.demands[it][resource].into()))
-            })),
-            _ => Cause::heaviest(indices.flat_map(|it| {
-                let class = operations[it].class;
-                let own = class.map_or(0, |it| self.machine.cost(it).latency.into());
-                let own = self.weights[it].min(own);
-                let is_forwarded = self.forwarding.found.iter().any(|forward| forward.load == it);
-                let loading = if is_forwarded { Cause::MemoryChain } else { Cause::LoadChain };
-                let loading = operations[it].load().map(|_| (loading, self.weights[it] - own));
-                loading.into_iter().chain(class.map(|class| (Cause::waiting_for(class), own)))
-            })),
-        }
+    /// Whether the result of an operation in a round reaches the same operation in a later one.
+    /// This ends what is known of the operations last analysed.
+    pub fn feeds_itself(&mut self, operations: &[Operation], index: usize) -> bool {
+        self.forwarding.find(operations, true);
+        self.dataflow.build(&self.machine, operations, &self.forwarding.found);
+        self.dataflow.dependants(index)[index]
     }
 
     /// Divides `total` among the operations, and gives the shares of some. Rounding the running sum
@@ -208,17 +146,119 @@ impl Core {
 
     /// `key` tells the operation from others, wherever it lies.
     pub fn hint(&self, operations: &[Operation], index: usize, key: u8) -> MemoryHint {
-        let dependence = match operations[index].memory {
-            Some(memory) if memory.loads => match self.dataflow.dependence(index, self.chasing) {
-                Dependence::Independent | Dependence::Unknown if self.prefetches => {
-                    Dependence::Prefetched
-                }
-                dependence => dependence,
-            },
-            Some(memory) if memory.is_non_temporal => Dependence::NonTemporal,
-            _ => Dependence::Store,
+        let (dependence, reach) =
+            self.loads.of_access(&self.machine.core, operations, &self.dataflow, index);
+        MemoryHint::new(dependence, reach, self.analysis.total / operations.len() as u64, key)
+    }
+
+    /// What a misprediction of a branch loses.
+    pub fn penalty(&self, operations: &[Operation], branch: usize) -> u32 {
+        let condition = match () {
+            () if self.dataflow.loads_behind(branch) != 0 => Condition::Load,
+            () if !self.repeats => Condition::Earlier,
+            // The time that such a loop saves is taken off its first rounds instead.
+            () if self.runs_ahead(branch) => Condition::Computed,
+            () if self.dataflow.pace(branch) <= PER_CYCLE && self.chains[branch] <= COUNTING => {
+                Condition::Counter
+            }
+            () => Condition::Computed,
         };
-        MemoryHint::new(dependence, self.pace, key)
+        pipeline::penalty(&self.machine.core, &operations[branch], condition, self.chains[branch])
+    }
+
+    /// For a round that ends in its only branch. `None` if it gains nothing by one.
+    pub fn lead(&self, operations: &[Operation]) -> Option<Lead> {
+        let (core, count) = (&self.machine.core, operations.len());
+        self.runs_ahead(count - 1).then_some(())?;
+        let on_chain = (0..count).max_by_key(|&it| self.weights[it])?;
+        let waiting = self.dataflow.dependants(on_chain).into_iter().filter(|&it| it).count();
+        let rounds = (core.scheduler as usize / 4 / waiting.max(1))
+            .min(core.window as usize * 3 / 4 / count);
+        let rounds = rounds.min(BranchSite::STEADY.into()) as u8;
+        let cause = self.cause_of(operations, self.unchained_limit());
+        (rounds > 1).then_some(Lead { rounds, on_chain, cause })
+    }
+
+    pub fn cause(&self, operations: &[Operation]) -> Cause {
+        self.cause_of(operations, self.limit())
+    }
+
+    /// Of a round.
+    pub fn stride(&self, operations: &[Operation]) -> Stride {
+        Stride::of_round(operations, &self.dataflow)
+    }
+
+    fn runs_ahead(&self, branch: usize) -> bool {
+        let Analysis { carried, unchained, .. } = self.analysis;
+        self.repeats
+            && u64::from(self.dataflow.pace(branch)) < carried
+            && carried > unchained * 5 / 4
+    }
+
+    fn limit(&self) -> Limit {
+        match self.analysis.carried > self.analysis.unchained {
+            true if self.repeats => Limit::CarriedChain,
+            true => Limit::LongChain,
+            false => self.unchained_limit(),
+        }
+    }
+
+    fn unchained_limit(&self) -> Limit {
+        let Bounds { front_end, throughput, waiting, busiest, .. } = self.bounds;
+        match front_end.max(throughput).max(waiting) {
+            most if most == throughput => Limit::Resource(busiest),
+            most if most == front_end => Limit::Resource(ISSUE),
+            _ => Limit::LongChain,
+        }
+    }
+
+    fn cause_of(&self, operations: &[Operation], limit: Limit) -> Cause {
+        let Bounds { issue, front_end, throughput, .. } = self.bounds;
+        let queuing = |resource: usize| {
+            let demands = operations
+                .iter()
+                .zip(&self.demands)
+                .map(move |(it, demand)| (it.class, demand[resource]));
+            demands.filter_map(|(class, time)| Some((Cause::queuing_for(class?), u64::from(time))))
+        };
+        let microcode = || queuing(Unit::Microcode as usize);
+        match limit {
+            // Nothing else keeps it from more than a round a cycle.
+            Limit::Resource(_)
+                if self.repeats && front_end.max(throughput) < u64::from(PER_CYCLE) * 3 / 4 =>
+            {
+                Cause::Jumps
+            }
+            Limit::Resource(ISSUE) if issue * 2 < front_end => Cause::Jumps,
+            Limit::Resource(ISSUE) if microcode().map(|it| it.1).sum::<u64>() * 2 > issue => {
+                Cause::heaviest(microcode())
+            }
+            Limit::Resource(ISSUE) => Cause::Issue,
+            Limit::Resource(LOADS) => Cause::Loads,
+            Limit::Resource(STORES) => Cause::Stores,
+            Limit::Resource(BLOCKED_LOADS) => Cause::FailedForwarding,
+            Limit::Resource(INTEGER_UNITS) => Cause::IntegerUnits,
+            Limit::Resource(VECTOR_UNITS) => Cause::VectorUnits,
+            Limit::Resource(unit) => Cause::heaviest(queuing(unit)),
+            Limit::CarriedChain | Limit::LongChain => self.cause_of_chain(operations),
+        }
+    }
+
+    /// An operation's weight is its own latency, and the rest is that of its load.
+    fn cause_of_chain(&self, operations: &[Operation]) -> Cause {
+        let parts = |(index, operation): (usize, &Operation)| {
+            let is_forwarded = self.forwarding.found.iter().any(|it| it.load == index);
+            // An update in place is all a matter of memory.
+            let class = operation
+                .class
+                .filter(|it| !is_forwarded || operation.store().is_none() || *it == Class::Atomic);
+            let weight = self.weights[index];
+            let own = weight.min(class.map_or(0, |class| self.machine.cost(class).latency.into()));
+            let loading = if is_forwarded { Cause::MemoryChain } else { Cause::LoadChain };
+            let loading = operation.load().map(|_| (loading, weight - own));
+            loading.into_iter().chain(class.map(|class| (Cause::waiting_for(class), own)))
+        };
+        Cause::heaviest(operations.iter().enumerate().flat_map(parts))
     }
 
     fn add_demands(&mut self, operations: &[Operation], repeats: bool) -> [u64; RESOURCES] {
@@ -238,19 +278,8 @@ impl Core {
         busy
     }
 
-    /// A misprediction shows only once the condition is known, and `chain` leads to that.
-    fn penalty(&self, branch: &Operation, chain: u32) -> u32 {
-        let core = &self.machine.core;
-        // `mispredict` has a load, a comparison and the branch in it.
-        let cycles = core.mispredict + chain.min(LONGEST_CONDITION);
-        let late = if branch.transfer == Transfer::Indirect { LATE_TARGET } else { 0 };
-        match core.mispredict {
-            0 => 0,
-            _ => cycles.saturating_sub(core.load_latency + 2) * PER_CYCLE + late,
-        }
-    }
-
-    fn weigh(&mut self, operations: &[Operation], limit: Limit) {
+    fn weigh(&mut self, operations: &[Operation]) {
+        let limit = self.limit();
         let latency = |it: &Operation| it.class.map_or(0, |it| self.machine.cost(it).latency);
         for ((weight, demand), operation) in
             self.weights.iter_mut().zip(&self.demands).zip(operations)
@@ -262,15 +291,4 @@ impl Core {
             };
         }
     }
-}
-
-/// The time to issue, with the slots that stay empty where control is transferred.
-fn front_end(operations: &[Operation], busy: &[u64; RESOURCES]) -> u64 {
-    let gaps = operations.iter().map(|it| match it.transfer {
-        Transfer::None | Transfer::Either => 0,
-        Transfer::Taken if it.class == Some(Class::Call) => CALL_GAP,
-        Transfer::Taken => BRANCH_GAP,
-        Transfer::Indirect => INDIRECT_GAP,
-    });
-    (busy[ISSUE] + gaps.sum::<u64>()).max(busy[Unit::Brancher as usize])
 }

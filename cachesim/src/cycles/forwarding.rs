@@ -5,7 +5,7 @@
 //! if they are whatever the real values: `a[i]` and the `a[i + 1]` of the round before, or one field
 //! reached through two copies of a pointer. Addresses that meet by chance are not seen.
 
-use super::{Operation, Registers, Sum, mix};
+use super::{Operation, Registers, Sum, Transfer, mix};
 
 /// A load and the latest store that wrote any of its bytes, by their places in the round. If the
 /// store is not the earlier, it is that of the round before.
@@ -15,6 +15,8 @@ pub(super) struct Forward {
     pub load: usize,
     /// The store lacks some of the bytes, so the load has to wait until it has reached the cache.
     pub fails: bool,
+    /// Among how many places the address is spread, as that of `counts[i % 4]` is among four.
+    pub places: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,8 @@ impl Store {
     }
 }
 
-struct Values([u64; Registers::COUNT]);
+/// Of each register, and how few it can have if that is known.
+struct Values([u64; Registers::COUNT], [u8; Registers::COUNT]);
 
 impl Values {
     const START: Self = {
@@ -45,7 +48,7 @@ impl Values {
             values[number] = mix(mix(1, number as u64), 2);
             number += 1;
         }
-        Self(values)
+        Self(values, [0; _])
     };
 
     fn sum(&self, sum: Sum) -> u64 {
@@ -54,8 +57,15 @@ impl Values {
         value(sum.base).wrapping_add(scaled).wrapping_add(sum.constant)
     }
 
-    /// A plain move, load or store passes its value on.
+    fn places(&self, registers: Registers) -> u8 {
+        registers.numbers().map(|number| self.1[number]).fold(1, u8::max)
+    }
+
+    /// A plain move, load or store passes its value on. One of few values is taken to repeat.
     fn result(&self, operation: &Operation, place: usize, loaded: Option<u64>) -> u64 {
+        if operation.values != 0 {
+            return mix(place as u64, 5);
+        }
         let mut inputs = operation.inputs.numbers().map(|number| self.0[number]).chain(loaded);
         let first = inputs.next().unwrap_or(0);
         inputs.fold(operation.class.map_or(first, |_| mix(first, place as u64)), mix)
@@ -79,6 +89,14 @@ impl Forwarding {
         if has_stores && operations.iter().any(|it| it.load().is_some()) {
             let mut values = Values::START;
             (0..=u8::from(repeats)).for_each(|_| self.evaluate(operations, &mut values, |_| {}));
+        }
+        // An inner loop is there only once, and its last round stores far from where its first loads.
+        if operations.iter().any(|it| it.transfer == Transfer::LeavesLoop) {
+            let moved = operations.iter().fold(Registers::NONE, |all, it| all | it.outputs);
+            let is_fixed = |it: &Forward| {
+                !operations[it.load].memory.is_some_and(|it| it.registers.intersects(moved))
+            };
+            self.found.retain(|it| it.store < it.load || is_fixed(it));
         }
     }
 
@@ -105,7 +123,9 @@ impl Forwarding {
             let address = operation.memory.and_then(|it| it.address).map(|it| values.sum(it));
             at(address);
             let loaded = operation.load().map(|load| match address {
-                Some(address) => self.load(place, address, load.bytes.into()),
+                Some(address) => {
+                    self.load(place, address, load.bytes.into(), values.places(load.registers))
+                }
                 None => mix(place as u64, self.stores.len() as u64),
             });
             let value = values.result(operation, place, loaded);
@@ -114,17 +134,19 @@ impl Forwarding {
                 self.stores.push(Store { operation: place, address, bytes, value });
             }
             let sum = operation.sets.map(|(register, sum)| (register, values.sum(sum)));
-            operation.outputs.numbers().for_each(|number| values.0[number] = value);
+            operation.outputs.numbers().for_each(|number| {
+                (values.0[number], values.1[number]) = (value, operation.values)
+            });
             sum.into_iter().for_each(|(register, sum)| values.0[usize::from(register)] = sum);
         }
     }
 
-    fn load(&mut self, load: usize, address: u64, bytes: u64) -> u64 {
+    fn load(&mut self, load: usize, address: u64, bytes: u64, places: u8) -> u64 {
         let Some(store) = self.stores.iter().rfind(|it| it.overlaps(address, bytes)) else {
             return mix(mix(address, 3), 4);
         };
         let fails = !store.holds(address, bytes);
-        self.found.push(Forward { store: store.operation, load, fails });
+        self.found.push(Forward { store: store.operation, load, fails, places });
         store.value
     }
 }

@@ -50,6 +50,9 @@ section!(pub(super) CoreParameters {
     vector_stores in 1..=16 => "how many of the stores can be",
     load_latency in 1..=100 => "cycles for a load that hits D1",
     vector_load_latency in 1..=100 => "the same for a vector or float",
+    complex_address in 0..=100 => "what an index with a scale or an offset adds to those",
+    two_flags in 0..=100 => "what a condition of two flags adds to a conditional move",
+    float_add_bypass in 0..=100 => "cycles saved where one floating-point sum feeds another",
     store_forward in 0..=100 => "cycles from a store to a load of the same integer",
     narrow_store_forward in 0..=100 => "the same for 1 or 2 bytes",
     vector_store_forward in 0..=100 => "the same for a vector or float",
@@ -67,6 +70,8 @@ section!(pub(super) MemoryParameters {
     ll_transfer in 0..=10_000 => "the same from LL",
     ram_transfer in 0..=10_000 => "the same from RAM",
     parallel_misses in 1..=256 => "independent misses that can overlap",
+    first_tlb_entries in 1..=1_048_576 => "4 KiB pages that the first TLB holds",
+    tlb_latency in 0..=10_000 => "cycles for a miss in it",
     tlb_entries in 1..=1_048_576 => "4 KiB pages that the last TLB holds",
     page_walk in 0..=10_000 => "cycles for a miss in it, if the page table is cached",
 });

@@ -1,66 +1,41 @@
 //! `CyMem`: the cycles that first-level misses add to execution.
 //!
-//! A miss is served by L2, LL or RAM, and then costs one of three things. Part of a stream that
-//! the prefetcher has found, it costs the time to move the line. If the program cannot go on
-//! without it, it costs the whole latency. Otherwise it shares the latency with the misses that
-//! fit in the instruction window beside it. Work done meanwhile hides some of the first and last.
+//! A miss is served by L2, LL or RAM, and the core waits for the later of two things.
+//!
+//! - *Bandwidth.* Each line takes its turn on the way to the core. Work and waiting since the last
+//!   miss have given it time for that.
+//! - *Latency*, unless the prefetcher has found the stream. A miss opens a *window* of the
+//!   instructions that the core can get under way behind it. Their work hides part of its latency,
+//!   and their misses wait beside it.
 
-use super::residency::{FreshPages, PAGE_BITS, Pattern, Prefetcher, Tags};
+use std::hint::select_unpredictable;
+
+use super::hint::Dependence;
+use super::pages::{Frame, Frames, Tlb};
+use super::residency::{CrowdedStores, Pattern, Prefetcher, Tags};
 use super::samples::Sampler;
-use super::{Cause, Machine, MissSample, PER_CYCLE, Stride};
+use super::{Cause, Machine, MemoryHint, MissSample, PER_CYCLE, Stride};
 use crate::{Access, AccessKind};
 
 /// Two misses this few instructions apart are taken to be in one round of their loop.
 const ONE_ROUND: u32 = 32;
-const TLB_WAYS: u32 = 4;
+/// In instructions. After this many, no miss is still under way.
+const LONGEST_GAP: u64 = 1 << 12;
 /// Of a page table.
 const ENTRIES_PER_LINE: u64 = 8;
-const HIDDEN_LATENCY: u32 = 4 * PER_CYCLE;
-/// The levels that serve a miss.
+/// How many overlap. These and the shares of latencies below were fitted to the accuracy benchmark.
+const PARALLEL_WALKS: u32 = 16;
+const PARALLEL_LOOK_UPS: u32 = 3;
+/// What a jump to code beyond L2 costs the branch predictor.
+const COLD_MISPREDICTIONS: u32 = 5;
+/// The levels that serve a miss. LL is between these.
 const L2: usize = 0;
-const LL: usize = 1;
 const RAM: usize = 2;
-
-/// What waits for an access.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Dependence {
-    /// It is not in a loop that we can see.
-    #[default]
-    Unknown,
-    /// The next round of its loop can start without it.
-    Independent,
-    /// It yields the next address, as `node->next` does in a walk along a list.
-    Chasing,
-    /// Its address comes from such a load, as that of `node->value` does.
-    BesideChase,
-    /// It only stores. The kind of an access cannot say so, since the tools disagree on that of a
-    /// read-modify-write.
-    Store,
-    /// It stores past the caches.
-    NonTemporal,
-    /// It is independent, and its loop prefetches. That is taken to be for this load, and in time.
-    Prefetched,
-}
-
-/// What the code around an access says about the cost of its misses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct MemoryHint {
-    dependence: Dependence,
-    /// The hundredths of a cycle that an instruction takes around here.
-    pace: u8,
-    /// Stands for the instruction's address, which would move with the layout.
-    key: u8,
-}
-
-impl MemoryHint {
-    pub(super) fn new(dependence: Dependence, pace: u64, key: u8) -> Self {
-        Self { dependence, pace: u8::try_from(pace).unwrap_or(u8::MAX), key }
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct L1Miss {
     pub access: Access,
+    /// Its address, which only labels samples.
     pub instruction: u64,
     /// The running instruction count.
     pub time: u64,
@@ -73,18 +48,50 @@ pub struct L1Miss {
 struct Source {
     /// Beyond that of a hit in D1.
     latency: u32,
-    /// To move it, if nothing waits.
-    transfer: u32,
-    /// For each of many misses that overlap.
-    queued: u32,
+    /// Its turn, by [`Pattern`], for a load and for a store.
+    turns: [[u32; 3]; 2],
 }
 
 impl Source {
     fn new(machine: &Machine, latency: u32, transfer: u32) -> Self {
-        let latency = latency.saturating_sub(machine.core.load_latency) * PER_CYCLE;
-        let transfer = transfer * PER_CYCLE;
-        Self { latency, transfer, queued: transfer.max(latency / machine.memory.parallel_misses) }
+        let beyond_hit =
+            |latency: u32| latency.saturating_sub(machine.core.load_latency) * PER_CYCLE;
+        let (memory, latency, transfer) =
+            (&machine.memory, beyond_hit(latency), transfer * PER_CYCLE);
+        let queued = transfer.max(latency / memory.parallel_misses);
+        // Even from RAM it is the cache that the lines of one set queue for.
+        let in_set = latency.min(beyond_hit(memory.ll_latency));
+        // A line that is written has to leave D1 again, by the same way.
+        let written = |turn: u32| turn.max(2 * memory.l2_transfer * PER_CYCLE);
+        let loads = [queued, transfer, queued.max(in_set / 4)];
+        let stores =
+            [queued, transfer, queued.max(in_set / 4 + beyond_hit(memory.l2_latency))].map(written);
+        Self { latency, turns: [loads, stores] }
     }
+}
+
+/// Where a miss finds its line.
+#[derive(Clone, Copy)]
+struct Service {
+    level: usize,
+    /// The times to ask the last TLB, and for a page walk.
+    look_up: u32,
+    walk: u32,
+    frame: Frame,
+}
+
+/// The data misses that a core has under way. Times are in hundredths of a cycle.
+#[derive(Clone, Copy, Default)]
+struct InFlight {
+    /// When the last was, in instructions.
+    last: u64,
+    /// Time in which lines could have come, and none was wanted.
+    slack: u32,
+    /// The instructions since the window opened, and how long the core has waited in it.
+    window: u32,
+    waited: u32,
+    /// The key of the last miss, if that was beside a chase.
+    beside_chase: Option<u8>,
 }
 
 /// A core's L2, TLB and prefetcher, and the misses that it has in flight.
@@ -94,21 +101,18 @@ pub struct MemoryTiming {
     sources: [Source; 3],
     /// A page walk, if its entry is in L2 and if it is not.
     walks: [u32; 2],
+    tlb_latency: u32,
     /// Code from beyond L2 has dropped out of the branch target buffer too.
     cold_code: u32,
     parallel_misses: u32,
-    /// The instructions that get under way behind a miss: a third of the window, since other
-    /// queues fill first.
-    reach: u32,
     line_bits: u32,
     l2: Tags,
-    tlb: Tags,
+    tlb: Tlb,
     prefetcher: Prefetcher,
-    fresh_pages: FreshPages,
+    in_flight: InFlight,
+    crowded_stores: CrowdedStores,
+    frames: Frames,
     sampler: Sampler,
-    last_data_miss: u64,
-    /// The key and latency of the last read miss, if that was beside a chase.
-    beside_chase: (u8, u32),
 }
 
 impl MemoryTiming {
@@ -121,61 +125,145 @@ impl MemoryTiming {
                 Source::new(machine, memory.ram_latency, memory.ram_transfer),
             ],
             walks: [0, 2 * memory.ll_latency].map(|more| (memory.page_walk + more) * PER_CYCLE),
-            cold_code: machine.core.mispredict * PER_CYCLE * 5 / 2,
+            cold_code: machine.core.mispredict * PER_CYCLE * COLD_MISPREDICTIONS,
             parallel_misses: memory.parallel_misses,
-            reach: machine.core.window.div_ceil(3),
             line_bits: machine.l2.line_bits(),
             l2: Tags::new(machine.l2.sets(), machine.l2.ways()),
-            tlb: Tags::new(memory.tlb_entries.div_ceil(TLB_WAYS), TLB_WAYS),
+            tlb: Tlb::new([memory.first_tlb_entries, memory.tlb_entries]),
+            tlb_latency: memory.tlb_latency * PER_CYCLE,
             prefetcher: Prefetcher::new(machine.l2.line_bits()),
-            fresh_pages: FreshPages::new(),
+            in_flight: InFlight::default(),
+            crowded_stores: CrowdedStores::default(),
+            frames: Frames::new(),
             sampler: Sampler::default(),
-            last_data_miss: 0,
-            beside_chase: (0, 0),
         }
     }
 
     /// The hundredths of a cycle that a miss adds. Call it for each, in program order.
     #[inline(always)]
     pub fn miss(&mut self, miss: L1Miss) -> u32 {
-        let Access { address, kind, .. } = miss.access;
-        let (level, walk) = self.serve(address, miss.missed_last_level);
-        let source = self.sources[level];
-        let (cycles, pattern) = match kind {
-            // The branch predictor runs ahead of the decoder, and fetches as it goes.
-            AccessKind::Fetch if level == L2 => {
-                ((source.latency + walk) * 2 / 5, Pattern::Scattered)
-            }
+        let service = self.serve(miss.access, miss.missed_last_level);
+        let (cycles, pattern) = match miss.access.kind {
             AccessKind::Fetch => {
-                let runs_on = self.prefetcher.continues_stream(address);
-                (
-                    source.latency + walk + if runs_on { 0 } else { self.cold_code },
-                    Pattern::Scattered,
-                )
+                (self.price_fetch(miss.access.address, service), Pattern::Scattered)
             }
-            _ => self.price(miss, source, walk),
+            _ if miss.hint.is(Dependence::NonTemporal) => {
+                self.price(miss, self.sources[RAM], service)
+            }
+            _ => self.price(miss, self.sources[service.level], service),
         };
         if self.sampler.is_due(cycles) {
-            self.sample(miss, cycles, self.cause(miss, level, walk, pattern));
+            self.sample(miss, cycles, self.cause(miss, service, pattern));
         }
         cycles
     }
 
-    /// Those since the last time.
+    /// The same for data that comes from another core, with this latency in cycles.
+    pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
+        let service = Service { look_up: 0, walk: 0, ..self.serve(miss.access, false) };
+        let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
+        let (cycles, _) = self.price(miss, Source { latency, turns: [[queued; 3]; 2] }, service);
+        if self.sampler.is_due(cycles) {
+            self.sample(miss, cycles, Cause::Coherence);
+        }
+        cycles
+    }
+
+    /// Those that have not been taken away.
     #[inline]
     pub fn samples(&mut self) -> &mut Vec<MissSample> {
         &mut self.sampler.taken
     }
 
+    /// Whether L2 holds a line. With `removes`, it then no longer does.
+    pub(crate) fn snoop(&mut self, address: u64, removes: bool) -> bool {
+        let place = self.tlb.frame(address).map(|frame| frame.place(address));
+        place.is_some_and(|place| self.l2.snoop(place >> self.line_bits, removes))
+    }
+
+    /// Exchanges all that is a core's own.
+    pub fn swap_cores(&mut self, other: &mut Self) {
+        std::mem::swap(self, other);
+        std::mem::swap(&mut self.frames, &mut other.frames);
+        std::mem::swap(&mut self.sampler, &mut other.sampler);
+    }
+
+    #[inline(always)]
+    fn serve(&mut self, Access { address, kind, .. }: Access, missed_last_level: bool) -> Service {
+        let (frame, [looks_up, walks]) =
+            self.tlb.translate(address, kind == AccessKind::Fetch, &mut self.frames);
+        let in_l2 = self.l2.touch(frame.place(address) >> self.line_bits);
+        let level = match missed_last_level {
+            true if !self.frames.first_use(frame, address) => RAM,
+            _ => usize::from(!in_l2),
+        };
+        // The page tables compete with the program for L2, under line numbers that it cannot have.
+        let entry = 1 << 62 | (frame.number() / ENTRIES_PER_LINE);
+        let walk = if walks { self.walks[usize::from(!self.l2.touch(entry))] } else { 0 };
+        Service { level, look_up: u32::from(looks_up) * self.tlb_latency, walk, frame }
+    }
+
+    #[inline(always)]
+    fn price_fetch(&mut self, address: u64, Service { level, walk, frame, .. }: Service) -> u32 {
+        let latency = self.sources[level].latency + walk;
+        match level {
+            // The branch predictor runs ahead of the decoder, and fetches as it goes.
+            L2 => latency * 3 / 10,
+            _ if self.prefetcher.continues_stream(frame, address) => latency,
+            _ => latency + self.cold_code,
+        }
+    }
+
+    /// What kind of miss comes next is as good as random, so this has almost no branch.
+    #[inline(always)]
+    fn price(&mut self, miss: L1Miss, source: Source, service: Service) -> (u32, Pattern) {
+        use Dependence::*;
+        let (hint, flight) = (miss.hint, &mut self.in_flight);
+        let pattern = self.prefetcher.pattern(hint.key, service.frame, miss.access.address);
+        let gap = miss.time.wrapping_sub(flight.last).min(LONGEST_GAP) as u32;
+        let is_foreseen = (pattern == Pattern::Stream) | hint.is(NonTemporal) | hint.is(Prefetched);
+
+        // A stream's pages are looked up ahead of it.
+        let unless_streams = |time| select_unpredictable(pattern == Pattern::Stream, 0, time);
+        let (look_up, walk) = (unless_streams(service.look_up), unless_streams(service.walk));
+        let turn = source.turns[usize::from(hint.is(Store))][pattern as usize];
+        let turn = (turn + walk / PARALLEL_WALKS).max(look_up / PARALLEL_LOOK_UPS);
+        let slack = (flight.slack + gap * hint.pace()).min(source.latency);
+        let for_bandwidth = turn.saturating_sub(slack);
+
+        // The loads that one round makes from one pointer overlap each other, but not the next round.
+        let is_beside = flight.beside_chase.is_some_and(|key| key != hint.key) & (gap < ONE_ROUND);
+        let window = flight.window.saturating_add(gap);
+        let opens = !is_foreseen & !is_beside & (window >= hint.reach());
+        let waited = select_unpredictable(opens, 0, flight.waited);
+        let work = u32::from(!hint.is(Uncertain)) * hint.reach() * hint.pace();
+        let for_latency = (source.latency + look_up + walk).saturating_sub(work + waited);
+
+        let cycles =
+            select_unpredictable(is_foreseen, for_bandwidth, for_bandwidth.max(for_latency));
+        *flight = InFlight {
+            last: miss.time,
+            slack: slack + cycles - turn,
+            window: select_unpredictable(opens, 0, window),
+            waited: waited.saturating_add(cycles).min(u32::MAX / 2),
+            beside_chase: hint.is(BesideChase).then_some(hint.key),
+        };
+        let unseen = match (pattern == Pattern::OneSet) & hint.is(Store) {
+            true => self.crowded_stores.missed(miss.time),
+            false => 0,
+        };
+        (cycles + unseen * self.sources[L2].latency, pattern)
+    }
+
     #[cold]
-    fn cause(&self, miss: L1Miss, level: usize, walk: u32, pattern: Pattern) -> Cause {
+    fn cause(&self, miss: L1Miss, Service { level, walk, .. }: Service, pattern: Pattern) -> Cause {
         use Cause::*;
-        let walk_share = walk * 100 / (walk + self.sources[level].latency).max(1);
+        let whole = u64::from(walk + self.sources[level].latency);
         match pattern {
             _ if miss.access.kind == AccessKind::Fetch => Fetch,
-            _ if miss.hint.dependence == Dependence::NonTemporal => RamBandwidth,
+            _ if miss.hint.is(Dependence::NonTemporal) => RamBandwidth,
             Pattern::Stream => [L2Bandwidth, LastLevelBandwidth, RamBandwidth][level],
-            _ if self.sampler.chance() < walk_share => PageWalks,
+            _ if u64::from(self.sampler.chance()) * whole < u64::from(walk) * 100 => PageWalks,
             _ => [L2Latency, LastLevelLatency, RamLatency][level],
         }
     }
@@ -190,109 +278,29 @@ impl MemoryTiming {
         let (instruction, cycles) = (miss.instruction, cycles.into());
         self.sampler.take(MissSample { instruction, cause, stride, cycles });
     }
-
-    /// The same for data that comes from another core, with this latency in cycles.
-    pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
-        self.serve(miss.access.address, false);
-        let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
-        let (cycles, _) = self.price(miss, Source { latency, transfer: queued, queued }, 0);
-        if self.sampler.is_due(cycles) {
-            self.sample(miss, cycles, Cause::Coherence);
-        }
-        cycles
-    }
-
-    /// Whether L2 holds a line. With `removes`, it then no longer does.
-    pub(crate) fn snoop(&mut self, address: u64, removes: bool) -> bool {
-        self.l2.snoop(address >> self.line_bits, removes)
-    }
-
-    /// Exchanges all that is a core's own. Which pages are new is the same for every core.
-    pub fn swap_cores(&mut self, other: &mut Self) {
-        std::mem::swap(self, other);
-        std::mem::swap(&mut self.fresh_pages, &mut other.fresh_pages);
-        std::mem::swap(&mut self.sampler, &mut other.sampler);
-    }
-
-    /// The shares of a latency here were fitted to the accuracy benchmark.
-    #[inline(always)]
-    fn price(&mut self, miss: L1Miss, source: Source, walk: u32) -> (u32, Pattern) {
-        let MemoryHint { dependence, pace, key } = miss.hint;
-        let since = miss.time.wrapping_sub(std::mem::replace(&mut self.last_data_miss, miss.time));
-        let gap = since.min(self.reach.into()) as u32;
-        let work = gap * u32::from(pace);
-        let pattern = self.prefetcher.pattern(key, miss.access.address);
-        if dependence == Dependence::NonTemporal {
-            return (self.sources[RAM].transfer.saturating_sub(work), pattern);
-        }
-        if pattern == Pattern::Stream {
-            return (source.transfer.saturating_sub(work * 2 / 5), pattern);
-        }
-        let (latency, is_one_set) = (source.latency + walk, pattern == Pattern::OneSet);
-        // Even from RAM it is the cache that such lines queue for.
-        let one_set = u32::from(is_one_set) * source.latency.min(self.sources[LL].latency) / 4;
-        let queued = (source.queued + walk / self.parallel_misses).max(one_set);
-        let part = |of: u32| (u64::from(of) * u64::from(gap) / u64::from(self.reach)) as u32;
-        // Where no loop shows a chain, the scheduler finds other work for this long.
-        let exposed = latency.saturating_sub(HIDDEN_LATENCY);
-        let cycles = match dependence {
-            Dependence::Store | Dependence::NonTemporal => {
-                (if is_one_set { latency / 2 } else { latency / 7 }).saturating_sub(work / 2)
-            }
-            Dependence::Chasing => self.chase(miss.hint, latency, gap),
-            Dependence::BesideChase => self.chase(miss.hint, latency, gap).min(exposed),
-            // From a third of the latency in a burst of misses, to all of it alone.
-            Dependence::Unknown => exposed / 3 + part(exposed) * 2 / 3,
-            Dependence::Independent => queued.max(part(latency)).saturating_sub(work * 3 / 4),
-            Dependence::Prefetched => queued,
-        };
-        (cycles, pattern)
-    }
-
-    /// The level that has the line, and the time for a page walk.
-    #[inline(always)]
-    fn serve(&mut self, address: u64, missed_last_level: bool) -> (usize, u32) {
-        let in_l2 = self.l2.touch(address >> self.line_bits);
-        let level = match missed_last_level {
-            true if !self.fresh_pages.first_use(address) => RAM,
-            _ => usize::from(!in_l2),
-        };
-        let page = address >> PAGE_BITS;
-        if self.tlb.touch(page) {
-            return (level, 0);
-        }
-        // The page tables compete with the program for L2, under line numbers that it cannot have.
-        (level, self.walks[usize::from(!self.l2.touch(1 << 62 | (page / ENTRIES_PER_LINE)))])
-    }
-
-    /// The loads that one round makes from one pointer overlap each other, but not the next round.
-    fn chase(&mut self, hint: MemoryHint, latency: u32, gap: u32) -> u32 {
-        let is_beside = hint.dependence == Dependence::BesideChase;
-        let in_flight = (hint.key, if is_beside { latency } else { 0 });
-        let (other, its_latency) = std::mem::replace(&mut self.beside_chase, in_flight);
-        let overlaps = other != hint.key && gap < ONE_ROUND;
-        latency.saturating_sub(if overlaps { its_latency } else { 0 })
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::pages::PAGE_BITS;
+    use super::Dependence::*;
     use super::*;
 
     const LINES: u64 = 1000;
 
-    /// The mean cost of reads `gap` instructions apart, in a second pass over the same lines.
+    fn miss(line: u64, time: u64, dependence: Dependence, missed_last_level: bool) -> L1Miss {
+        let access = Access { address: (1 << 30) + 64 * line, size: 8, kind: AccessKind::Read };
+        let reach = if matches!(dependence, Independent | Store) { 140 } else { 0 };
+        let hint = MemoryHint::new(dependence, reach, 25, 0);
+        L1Miss { access, instruction: 0, time, hint, missed_last_level }
+    }
+
+    /// The mean cost of misses `gap` instructions apart, in a second pass over the same lines.
     fn cost(lines: fn(u64) -> u64, dependence: Dependence, gap: u64, from_ram: bool) -> u64 {
         let mut timing = MemoryTiming::new(&Machine::default());
         let costs = (0..2 * LINES).map(|step| {
-            let address = (1 << 30) + 64 * lines(step % LINES);
-            u64::from(timing.miss(L1Miss {
-                access: Access { address, size: 8, kind: AccessKind::Read },
-                instruction: 0,
-                time: step * gap,
-                hint: MemoryHint::new(dependence, 25, 0),
-                missed_last_level: from_ram || step < LINES,
-            }))
+            let miss = miss(lines(step % LINES), step * gap, dependence, from_ram || step < LINES);
+            u64::from(timing.miss(miss))
         });
         let mean = Vec::from_iter(costs)[LINES as usize..].iter().sum::<u64>() / LINES;
         (mean + u64::from(PER_CYCLE / 2)) / u64::from(PER_CYCLE)
@@ -303,56 +311,78 @@ mod tests {
         (step * 1021 + step * (step + 1) * 37) / 2 % 4096
     }
 
-    /// All in one set of L2.
-    fn conflicting(step: u64) -> u64 {
-        step * 1024
-    }
-
     #[test]
     fn a_chase_pays_the_latency_of_the_level_that_serves_it() {
-        assert_eq!(cost(scattered, Dependence::Chasing, 4, false), 12 - 4);
-        assert!((340..=356).contains(&cost(scattered, Dependence::Chasing, 4, true)));
-        assert!(cost(conflicting, Dependence::Chasing, 4, false) > 50, "LL and a page walk");
+        assert_eq!(cost(scattered, Chasing, 4, false), 12 - 4);
+        assert!((340..=356).contains(&cost(scattered, Chasing, 4, true)));
+        assert_eq!(cost(|step| step * 64, Chasing, 4, false), 50 - 4 + 7, "LL and the last TLB");
     }
 
     #[test]
     fn independent_misses_overlap_while_they_fit_in_the_window() {
-        let [dense, sparse] =
-            [4, 500].map(|gap| cost(scattered, Dependence::Independent, gap, true));
+        let [dense, sparse] = [4, 500].map(|gap| cost(scattered, Independent, gap, true));
         assert!(dense < 40 && sparse > 300, "{dense} and {sparse}");
     }
 
     #[test]
-    fn streams_and_strides_cost_only_their_transfer() {
+    fn a_stream_costs_what_its_transfer_takes_beyond_the_work() {
         for lines in [|step| step, |step| LINES - step, |step| step * 7] {
-            assert!((10..=11).contains(&cost(lines, Dependence::Chasing, 4, true)));
+            assert!((9..=10).contains(&cost(lines, Chasing, 4, true)));
         }
+        assert_eq!([20, 40].map(|gap| cost(|step| step, Independent, gap, true)), [5, 0]);
     }
 
     #[test]
     fn lines_that_are_whole_pages_apart_overlap_little() {
-        let [pages, padded] = [|step| step * 128, |step| step * 129]
-            .map(|lines| cost(lines, Dependence::Independent, 4, false));
+        let [pages, padded] =
+            [|step| step * 128, |step| step * 129].map(|lines| cost(lines, Independent, 4, false));
         assert!(pages >= 10 && padded <= 2, "{pages} and {padded}");
+    }
+
+    #[test]
+    fn the_stores_between_bursts_that_crowd_a_set_miss_too() {
+        let tiles = |side: u64| {
+            let mut timing = MemoryTiming::new(&Machine::default());
+            let time = |row: u64| (row / side * side * 8 + row % side) * 5;
+            let costs = (0..64).map(|row| timing.miss(miss(row * 64, time(row), Store, false)));
+            costs.sum::<u32>() / 64 / PER_CYCLE
+        };
+        assert!(tiles(8) > tiles(4) + 40, "{} and {}", tiles(8), tiles(4));
     }
 
     #[test]
     fn a_page_walk_costs_more_when_the_page_table_is_not_cached() {
         let mut timing = MemoryTiming::new(&Machine::default());
-        let walks = [0, 1, 0, 8].map(|page| timing.serve(page << PAGE_BITS, false).1 / PER_CYCLE);
-        assert_eq!(walks, [150, 50, 0, 150]);
+        let mut walk =
+            |page: u64| timing.serve(miss(page * 64, 0, Chasing, false).access, false).walk;
+        assert_eq!([0, 1, 0].map(|page| walk(page) / PER_CYCLE), [150, 50, 0]);
     }
 
     #[test]
     fn a_prefetched_load_and_a_non_temporal_store_cost_only_their_turn() {
-        assert!((25..=27).contains(&cost(scattered, Dependence::Prefetched, 500, true)));
-        assert_eq!(cost(scattered, Dependence::NonTemporal, 4, false), 10 - 1);
+        assert!((25..=27).contains(&cost(scattered, Prefetched, 4, true)));
+        assert_eq!(cost(|step| step, NonTemporal, 4, false), 10 - 1);
     }
 
     #[test]
     fn only_the_first_use_of_a_new_line_is_spared_the_trip_to_ram() {
-        let mut pages = FreshPages::new();
-        let uses = [0x5000, 0x5040, 0x5008, 0x5040].map(|address| pages.first_use(address));
-        assert_eq!(uses, [true, true, false, false]);
+        let mut timing = MemoryTiming::new(&Machine::default());
+        let mut is_from_ram =
+            |line| timing.serve(miss(line, 0, Chasing, true).access, true).level == RAM;
+        assert_eq!([0, 1, 0, 1].map(&mut is_from_ram), [false, false, true, true]);
+    }
+
+    #[test]
+    fn moving_an_array_by_whole_pages_moves_no_cost() {
+        let total = |distance: u64| {
+            let mut timing = MemoryTiming::new(&Machine::default());
+            // Two arrays that together just fill L2.
+            let line =
+                |step: u64| scattered(step / 2 % 4000) + step % 2 * (distance << PAGE_BITS) / 64;
+            (0..40_000)
+                .map(|step| timing.miss(miss(line(step), step * 9, Chasing, false)))
+                .sum::<u32>()
+        };
+        [65, 99, 4096].into_iter().for_each(|distance| assert_eq!(total(distance), total(64)));
     }
 }

@@ -11,6 +11,9 @@ pub struct Registers(u128);
 impl Registers {
     /// Registers are numbered below this.
     pub const COUNT: usize = 128;
+    /// Each from here on is a group of flags that is renamed by itself.
+    pub const FIRST_FLAG: usize = 96;
+    pub(super) const FLAGS: Self = Self(u128::MAX << Self::FIRST_FLAG);
     pub const NONE: Self = Self(0);
 
     pub const fn one(number: usize) -> Self {
@@ -19,6 +22,14 @@ impl Registers {
 
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+
+    pub(super) fn among(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub(super) fn count(self) -> u32 {
+        self.0.count_ones()
     }
 
     pub(super) fn numbers(self) -> impl Iterator<Item = usize> {
@@ -69,6 +80,10 @@ pub struct MemoryOperand {
     pub stores: bool,
     /// A store that goes past the caches.
     pub is_non_temporal: bool,
+    /// It takes a step more: to add three parts or to scale the index.
+    pub is_complex: bool,
+    /// Its offset is no multiple of its size, so it is likely to straddle lines.
+    pub is_misaligned: bool,
     pub bytes: u16,
     /// What the address is computed from.
     pub registers: Registers,
@@ -82,6 +97,8 @@ pub enum Transfer {
     #[default]
     None,
     Taken,
+    /// A loop's branch that is not taken, within the round of a loop around that one.
+    LeavesLoop,
     /// A conditional branch whose direction is not known.
     Either,
     /// A call or jump with many possible targets.
@@ -130,6 +147,8 @@ pub struct Operation {
     /// The width of its widest vector or floating-point register, or 0.
     pub vector_bits: u16,
     pub flops: Flops,
+    /// Its result is cut down to one of so few values, if this is not 0.
+    pub values: u8,
     /// Issued as one with the operation before it, as a branch is with its comparison.
     pub fused: bool,
     pub transfer: Transfer,

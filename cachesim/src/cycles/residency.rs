@@ -1,14 +1,11 @@
 //! What the cycle model remembers about addresses, beyond the caches that events are counted for.
 
-pub(super) const PAGE_BITS: u32 = 12;
-/// A prime, so that neither moving all the data nor spacing it by a power of two makes pages meet.
-const STREAM_ENTRIES: usize = 61;
+use super::pages::{Frame, PAGE_BITS};
+
+/// How many pages the prefetcher follows.
+const STREAM_ENTRIES: usize = 64;
 /// How far from a page's last miss the next can be and still continue a stream, in lines.
 const STREAM_REACH: u64 = 2;
-/// Pages this many apart are taken for one when asking whether a page is new: 16 GiB.
-const TRACKED_PAGES: usize = 1 << 22;
-/// How many new pages stay cached until the program gets round to their lines: 8 MiB.
-const FRESH_PAGES: usize = 2048;
 
 /// The tags of an LRU cache, each set ordered from the most recent.
 #[derive(Clone)]
@@ -41,7 +38,7 @@ impl Tags {
         let set = if sets.is_power_of_two() { number & (sets - 1) } else { number % sets };
         let tag = !(number ^ number >> 32) as u32;
         let ways = &mut self.tags[set as usize * self.ways..][..self.ways];
-        if let Ok(ways) = <&mut [u32; 4]>::try_from(&mut *ways) {
+        if let Ok(ways) = <&mut [u32; 16]>::try_from(&mut *ways) {
             return move_to_front(ways, tag);
         }
         match <&mut [u32; 8]>::try_from(&mut *ways) {
@@ -95,8 +92,8 @@ impl Prefetcher {
     }
 
     #[inline]
-    pub(super) fn pattern(&mut self, instruction: u8, address: u64) -> Pattern {
-        let streams = self.continues_stream(address);
+    pub(super) fn pattern(&mut self, instruction: u8, frame: Frame, address: u64) -> Pattern {
+        let streams = self.continues_stream(frame, address);
         let stride = &mut self.strides[usize::from(instruction)];
         let step = address.wrapping_sub(stride.address);
         let is_short = (step as i64).unsigned_abs() < 1 << PAGE_BITS;
@@ -116,38 +113,42 @@ impl Prefetcher {
     }
 
     #[inline]
-    pub(super) fn continues_stream(&mut self, address: u64) -> bool {
+    pub(super) fn continues_stream(&mut self, frame: Frame, address: u64) -> bool {
         let line = address >> self.line_bits;
-        let last_line = &mut self.last_lines[(address >> PAGE_BITS) as usize % STREAM_ENTRIES];
+        let last_line =
+            &mut self.last_lines[(frame.place(0) >> PAGE_BITS) as usize % STREAM_ENTRIES];
         (1..=STREAM_REACH).contains(&line.abs_diff(std::mem::replace(last_line, line)))
     }
 }
 
-/// The first use of a line misses the simulated LL, but seldom the real one: the kernel has just
-/// cleared or filled the page.
-#[derive(Clone)]
-pub(super) struct FreshPages {
-    /// A bit for each page that has been used.
-    used: Vec<u64>,
-    /// The latest new pages, each with a bit for every 64 bytes not yet used.
-    latest: Vec<(u64, u64)>,
+/// Stores that fill one set of D1 again and again, as those of a tile with a stride of 4 KiB do.
+/// A core fetches the lines of waiting stores early, so there they evict each other before their
+/// turn, and the stores that D1 counts as hits miss too.
+#[derive(Clone, Copy, Default)]
+pub(super) struct CrowdedStores {
+    /// The instruction count at the last miss.
+    last: u64,
+    /// How many misses in a row have been one round of a loop apart, and that round's instructions.
+    burst: u32,
+    round: u64,
 }
 
-impl FreshPages {
-    pub(super) fn new() -> Self {
-        Self { used: vec![0; TRACKED_PAGES / 64], latest: vec![(0, 0); FRESH_PAGES] }
-    }
+impl CrowdedStores {
+    /// Two bursts of this many lines overfill a set.
+    const CROWD: u32 = 6;
+    const LONGEST_ROUND: u64 = 32;
+    /// More stores than this do not wait together.
+    const QUEUE: u64 = 128;
 
-    /// Whether this is the first use of a line in a page that is still new.
-    pub(super) fn first_use(&mut self, address: u64) -> bool {
-        let page = address >> PAGE_BITS;
-        let used = &mut self.used[page as usize % TRACKED_PAGES / 64];
-        let (latest, unused) = &mut self.latest[page as usize % FRESH_PAGES];
-        if *used >> (page % 64) & 1 == 0 {
-            *used |= 1 << (page % 64);
-            (*latest, *unused) = (page, u64::MAX);
+    /// Gives how many stores have missed unseen since the last one.
+    pub(super) fn missed(&mut self, time: u64) -> u32 {
+        let gap = time.wrapping_sub(std::mem::replace(&mut self.last, time));
+        if gap <= Self::LONGEST_ROUND {
+            (self.burst, self.round) = (self.burst.saturating_add(1), gap.max(1));
+            return 0;
         }
-        let line = u64::from(*latest == page) << (address / 64 % 64);
-        std::mem::replace(unused, *unused & !line) & line != 0
+        let stores =
+            if std::mem::take(&mut self.burst) < Self::CROWD { 0 } else { gap / self.round - 1 };
+        if stores < Self::QUEUE { stores as u32 } else { 0 }
     }
 }

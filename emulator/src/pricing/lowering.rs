@@ -24,9 +24,9 @@ const FIRST_MMX: usize = FIRST_MASK + 8;
 const X87_STACK: usize = FIRST_MMX + 8;
 /// Cores rename these three groups of flags apart.
 const FLAGS: [(u32, Registers); 3] = [
-    (RflagsBits::CF, Registers::one(X87_STACK + 1)),
-    (RflagsBits::OF, Registers::one(X87_STACK + 2)),
-    (RflagsBits::ZF | RflagsBits::SF | RflagsBits::PF, Registers::one(X87_STACK + 3)),
+    (RflagsBits::CF, Registers::one(Registers::FIRST_FLAG)),
+    (RflagsBits::OF, Registers::one(Registers::FIRST_FLAG + 1)),
+    (RflagsBits::ZF | RflagsBits::SF | RflagsBits::PF, Registers::one(Registers::FIRST_FLAG + 2)),
 ];
 
 pub(crate) struct Lowering {
@@ -95,6 +95,7 @@ impl InstructionSet for Lowering {
             operation.flops = flops(instruction);
         }
         operation.sets = sum_set_by(instruction);
+        operation.values = few_values(instruction);
         operation.prefetches = prefetches(instruction.mnemonic());
         operation.fused = instruction.is_jcc_short_or_near() && previous.is_some_and(fuses);
         operation
@@ -158,7 +159,7 @@ fn vector_bits(register: Register) -> u16 {
 
 fn memory_operand(instruction: &Instruction, used: &UsedMemory) -> MemoryOperand {
     use OpAccess::*;
-    let (base, index) = (used.base(), used.index());
+    let (base, index, bytes) = (used.base(), used.index(), used.memory_size().size());
     let address =
         sum(base, index, used.scale(), used.displacement()).map(|address| match used.segment() {
             Register::FS | Register::GS => Sum { constant: address.constant ^ 1 << 62, ..address },
@@ -168,7 +169,9 @@ fn memory_operand(instruction: &Instruction, used: &UsedMemory) -> MemoryOperand
         loads: matches!(used.access(), Read | CondRead | ReadWrite | ReadCondWrite),
         stores: matches!(used.access(), Write | CondWrite | ReadWrite | ReadCondWrite),
         is_non_temporal: is_non_temporal(instruction.mnemonic()),
-        bytes: used.memory_size().size() as u16,
+        is_complex: index != Register::None && (has_three_parts(instruction) || used.scale() > 1),
+        is_misaligned: base.is_gpr() && used.displacement() % bytes.max(1) as u64 != 0,
+        bytes: bytes as u16,
         registers: registers(base) | registers(index),
         // A masked access may touch any part of its operand.
         address: address.filter(|_| matches!(used.access(), Read | Write | ReadWrite)),
@@ -228,6 +231,12 @@ fn sum_set_by(instruction: &Instruction) -> Option<(u8, Sum)> {
     value.map(|value| (to.full_register().number() as u8, value))
 }
 
+/// How many results a small mask leaves, or 0.
+fn few_values(instruction: &Instruction) -> u8 {
+    let mask = (instruction.mnemonic() == Mnemonic::And).then(|| instruction.try_immediate(1).ok());
+    mask.flatten().filter(|mask| (1..8).contains(mask)).map_or(0, |mask| 1 << mask.count_ones())
+}
+
 fn fuses(instruction: &Instruction) -> bool {
     use Mnemonic::*;
     matches!(instruction.mnemonic(), Cmp | Test | Add | Sub | And | Or | Xor | Inc | Dec)
@@ -250,14 +259,20 @@ fn refine(class: Class, instruction: &Instruction, operation: &Operation) -> Opt
     let has_memory = operation.memory.is_some();
     let is_zeroing = operation.inputs == Registers::NONE && !has_memory;
     Some(match (class, instruction.mnemonic()) {
-        (_, Mnemonic::Movzx | Mnemonic::Movsx | Mnemonic::Movsxd) if has_memory => return None,
+        (_, Mnemonic::Movzx) if has_memory => return None,
         (_, Mnemonic::Xor | Mnemonic::Sub) | (Class::VectorAlu, _) if is_zeroing => return None,
         (_, Mnemonic::Xchg) if has_memory => Class::Atomic,
-        (_, Mnemonic::Lea) if is_complex_address(instruction) => Class::Address,
+        (_, Mnemonic::Lea) if has_three_parts(instruction) => Class::LongAddress,
+        (_, Mnemonic::Lea) if instruction.memory_index_scale() > 1 => Class::Address,
         (_, Mnemonic::Imul) if instruction.op_count() == 1 => Class::MultiplyWide,
         (_, Mnemonic::Jmp) if has_many_targets(instruction) => Class::Call,
 
         (Class::Divide64, _) if first_operand_bytes(instruction) < 8 => Class::Divide32,
+        (Class::ToVector, _) if has_memory => Class::Shuffle,
+        (Class::Shuffle, Mnemonic::Movddup | Mnemonic::Vmovddup) if has_memory => return None,
+        (Class::Shuffle, Mnemonic::Vbroadcastss | Mnemonic::Vbroadcastsd) if has_memory => {
+            return None;
+        }
         (Class::Shuffle, _) if widens_across_lanes(instruction) => Class::Permute,
         (Class::MaskedStore, _) if instruction.op0_kind() == OpKind::Register => Class::Blend,
         _ => class,
@@ -275,11 +290,10 @@ fn widens_across_lanes(instruction: &Instruction) -> bool {
     from.is_vector_register() && to.size() > from.size()
 }
 
-fn is_complex_address(instruction: &Instruction) -> bool {
-    let has_all_parts = instruction.memory_base() != Register::None
+fn has_three_parts(instruction: &Instruction) -> bool {
+    instruction.memory_base() != Register::None
         && instruction.memory_index() != Register::None
-        && instruction.memory_displacement64() != 0;
-    has_all_parts || instruction.memory_index_scale() > 1
+        && instruction.memory_displacement64() != 0
 }
 
 fn first_operand_bytes(instruction: &Instruction) -> usize {

@@ -14,7 +14,9 @@ mod tests;
 
 use std::ops::Range;
 
-use emul_cachesim::{Analysis, Cause, Core, Machine, MemoryHint, Operation, Transfer, signature};
+use emul_cachesim::{
+    Analysis, Cause, Core, Lead, Machine, MemoryHint, Operation, Transfer, signature,
+};
 
 pub(crate) use self::flops::{flops, masked_flops};
 use self::loops::LoopFinder;
@@ -126,27 +128,34 @@ impl<Set: InstructionSet> Pricer<Set> {
         let ((instructions, first), repeats) = (round.unwrap_or((block, 0)), round.is_some());
         let own = first..first + block.len();
         lower(&mut self.lowering, instructions, repeats, &mut self.operations);
-        let analysis = self.core.analyse(&self.operations, own.end - 1, repeats);
-        let signature = signature(&self.operations[own.clone()]);
+        let (core, operations) = (&mut self.core, &self.operations[..]);
+        let analysis = core.analyse(operations, repeats);
+        let signature = signature(&operations[own.clone()]);
         prices.clear();
-        for (index, cycles) in self.core.shares(analysis.total, own.clone()).enumerate() {
-            let key = (signature as u8).wrapping_add(index as u8);
-            let hint = self.core.hint(&self.operations, first + index, key);
+        for (index, cycles) in core.shares(analysis.total, own.clone()).enumerate() {
+            let (key, operation) =
+                ((signature as u8).wrapping_add(index as u8), &operations[first + index]);
+            let hint = core.hint(operations, first + index, key);
             let estimated = !self.lowering.knows(&block[index]);
-            let bytes = self.operations[first + index].bytes_moved();
-            prices.push(Price { cycles, stall: 0, hint, estimated, bytes });
+            prices.push(Price {
+                cycles,
+                stall: 0,
+                hint,
+                estimated,
+                bytes: operation.bytes_moved(),
+            });
         }
         let (flow, extent) = (Set::flow(last), Set::extent(last));
-        let mut shape = Shape::new(&self.operations[own.clone()], flow, extent.end);
-        shape.limit = analysis.cause;
-        if repeats && (shape.distance < 0 || own.end == self.operations.len()) {
-            shape.stride = self.core.stride(&self.operations);
+        let mut shape = Shape::new(&operations[own.clone()], flow, extent.end);
+        shape.limit = core.cause(operations);
+        if repeats && (shape.distance < 0 || own.end == operations.len()) {
+            shape.stride = core.stride(operations);
         }
         let mut whole = BlockPrice { signature, ..BlockPrice::default() };
-        let last_price = &mut prices[block.len() - 1].cycles;
-        if let Some(round) = Set::string_round(last, self.core.machine()) {
-            (*last_price, whole.start) = (round, self.core.machine().string_start());
-            shape.limit = Cause::StringInstruction;
+        let Price { cycles: last_price, hint, .. } = &mut prices[block.len() - 1];
+        if let Some(round) = Set::string_round(last, core.machine()) {
+            (*last_price, whole.start) = (round, core.machine().string_start());
+            (*hint, shape.limit) = (hint.at_pace(round.into()), Cause::StringInstruction);
         }
         match flow {
             Some(Flow::Call(_)) => {
@@ -155,15 +164,17 @@ impl<Set: InstructionSet> Pricer<Set> {
                     shape.limit = Cause::CallChain;
                 }
             }
-            Some(Flow::IndirectJump | Flow::IndirectCall) => whole.penalty = Some(analysis.penalty),
+            Some(Flow::IndirectJump | Flow::IndirectCall) => {
+                whole.penalty = Some(core.penalty(operations, own.end - 1));
+            }
             Some(Flow::Branch(target)) => {
-                whole.penalty = Some(analysis.penalty);
+                whole.penalty = Some(core.penalty(operations, own.end - 1));
                 whole.closes_loop = target <= extent.start;
-                if target == Set::extent(&block[0]).start {
-                    whole.rounds_ahead = self.split_off_stalls(analysis, block, code, prices);
-                }
-                if whole.rounds_ahead.is_some() {
-                    (shape.limit, whole.stall_cause) = (analysis.unchained_cause, analysis.cause);
+                if target == Set::extent(&block[0]).start
+                    && let Some(lead) = self.split_off_stalls(analysis, block, code, prices)
+                {
+                    (whole.rounds_ahead, whole.stall_cause) = (Some(lead.rounds), shape.limit);
+                    shape.limit = lead.cause;
                 }
             }
             _ => {}
@@ -172,33 +183,39 @@ impl<Set: InstructionSet> Pricer<Set> {
     }
 
     /// For a block that is a loop by itself, and has just been analysed. If its first rounds can
-    /// overlap the code around it, gives their number, and the prices become theirs.
+    /// overlap the code around it, the prices become theirs.
     fn split_off_stalls(
         &mut self,
         analysis: Analysis,
         block: &[Set::Instruction],
         code: CodeReader,
         prices: &mut [Price],
-    ) -> Option<u8> {
-        let rounds_ahead = analysis.rounds_ahead?;
+    ) -> Option<Lead> {
+        let lead = self.core.lead(&self.operations)?;
         let early = Vec::from_iter(self.core.shares(analysis.unchained, 0..block.len()));
-        if self.outer_chain(block, code) >= analysis.carried {
+        if self.is_carried_on(lead.on_chain, block, code) {
             return None;
         }
         for (price, early) in prices.iter_mut().zip(early) {
             price.stall = price.cycles.saturating_sub(early);
             price.cycles -= price.stall;
         }
-        Some(rounds_ahead)
+        Some(lead)
     }
 
-    /// What the loop around a loop carries. If that includes the inner chain, nothing overlaps.
-    fn outer_chain(&mut self, block: &[Set::Instruction], code: CodeReader) -> u64 {
-        let Some((round, _)) = self.loops.outer_round(&mut self.lowering, block, code) else {
-            return 0;
+    /// Whether the loop around a loop carries the result of one of its instructions on to the next
+    /// time. Then nothing overlaps.
+    fn is_carried_on(
+        &mut self,
+        index: usize,
+        block: &[Set::Instruction],
+        code: CodeReader,
+    ) -> bool {
+        let Some((round, first)) = self.loops.outer_round(&mut self.lowering, block, code) else {
+            return false;
         };
         lower(&mut self.lowering, round, true, &mut self.operations);
-        self.core.analyse(&self.operations, 0, true).carried
+        self.core.feeds_itself(&self.operations, first + index)
     }
 
     /// A function is priced without regard to its callers. So where a loop's chain runs through one,
@@ -209,10 +226,13 @@ impl<Set: InstructionSet> Pricer<Set> {
             return 0;
         };
         lower(&mut self.lowering, round, true, &mut self.operations);
-        let mut left = self.core.analyse(&self.operations, 0, true).carried;
+        let mut left = self.core.analyse(&self.operations, true).carried;
         for run in round.split_inclusive(|it| Set::flow(it).is_some()) {
+            if left == 0 {
+                break;
+            }
             lower(&mut self.lowering, run, false, &mut self.operations);
-            left = left.saturating_sub(self.core.analyse(&self.operations, 0, false).total);
+            left = left.saturating_sub(self.core.analyse(&self.operations, false).total);
         }
         left as u32
     }
@@ -225,6 +245,10 @@ fn lower<Set: InstructionSet>(
     is_round: bool,
     operations: &mut Vec<Operation>,
 ) {
+    let is_in_round = |target: u64, before: &[Set::Instruction]| {
+        let own = Set::extent(&before[before.len() - 1]).start;
+        target <= own && before.iter().rev().any(|it| Set::extent(it).start == target)
+    };
     operations.clear();
     for (index, instruction) in instructions.iter().enumerate() {
         let previous = index.checked_sub(1).map(|index| &instructions[index]);
@@ -235,6 +259,9 @@ fn lower<Set: InstructionSet>(
             let next = Set::extent(instructions.get(index + 1).unwrap_or(&instructions[0])).start;
             let own = Set::extent(instruction);
             operation.transfer = match is_round {
+                true if next == own.end && is_in_round(target, &instructions[..=index]) => {
+                    Transfer::LeavesLoop
+                }
                 true if next == own.end => Transfer::None,
                 false if target > own.start => Transfer::Either,
                 _ => Transfer::Taken,

@@ -17,7 +17,7 @@ static struct Kernel {
     const char *name;
     void (*set_up)(void);
     u64 (*round)(void);
-} kernels[64];
+} kernels[128];
 static int kernel_count;
 
 #define KERNEL(job, way, set_up, ...)                                                              \

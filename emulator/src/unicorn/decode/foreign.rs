@@ -218,6 +218,8 @@ pub(super) fn memory_operand(
         bytes: operand.size.into(),
         registers,
         is_non_temporal: false,
+        is_complex: false,
+        is_misaligned: false,
         address: text.map(|text| Sum::spelt(registers, rustc_hash::FxBuildHasher.hash_one(text))),
     }
 }

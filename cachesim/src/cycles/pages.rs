@@ -1,0 +1,121 @@
+//! Where pages lie in the modelled memory, and which of them a core's TLB holds.
+//!
+//! Pages get their frames in the order of first use, as they do from a kernel. So moving data by
+//! whole pages, as more code before it does, moves nothing in L2 or the TLB.
+
+use rustc_hash::FxHashMap;
+
+pub(super) const PAGE_BITS: u32 = 12;
+/// How many new pages stay cached until the program gets round to their lines: 8 MiB.
+const FRESH_PAGES: u32 = 2048;
+/// Code is numbered apart, so that a page more of it does not move the data.
+const CODE: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Frame(u32);
+
+impl Frame {
+    pub(super) fn number(self) -> u64 {
+        self.0.into()
+    }
+
+    /// Each 16 frames are turned by another amount, or two arrays that were filled together would
+    /// each have half of the sets.
+    #[inline(always)]
+    pub(super) fn place(self, address: u64) -> u64 {
+        let number = self.number();
+        let turned = number & !15 | (number + (number >> 4) + (number >> 8)) & 15;
+        turned << PAGE_BITS | address & ((1 << PAGE_BITS) - 1)
+    }
+
+    fn slot(self) -> usize {
+        (self.0 % FRESH_PAGES * 2 + self.0 / CODE) as usize
+    }
+}
+
+/// The same for all cores.
+#[derive(Clone)]
+pub(super) struct Frames {
+    of_pages: FxHashMap<u64, Frame>,
+    /// Of data and of code.
+    counts: [u32; 2],
+    /// The latest, each with a bit for every 64 bytes not yet used.
+    fresh: Vec<(Frame, u64)>,
+}
+
+impl Frames {
+    pub(super) fn new() -> Self {
+        let fresh = vec![Default::default(); 2 * FRESH_PAGES as usize];
+        Self { of_pages: FxHashMap::default(), counts: [0; 2], fresh }
+    }
+
+    fn of(&mut self, page: u64, is_code: bool) -> Frame {
+        *self.of_pages.entry(page).or_insert_with(|| {
+            let count = &mut self.counts[usize::from(is_code)];
+            let frame = Frame(*count + u32::from(is_code) * CODE);
+            *count = (*count + 1) % CODE;
+            self.fresh[frame.slot()] = (frame, u64::MAX);
+            frame
+        })
+    }
+
+    /// Whether this is the first use of a line in a page that is still new. It then misses the
+    /// simulated LL, but seldom the real one: the kernel has just cleared or filled the page.
+    #[inline(always)]
+    pub(super) fn first_use(&mut self, frame: Frame, address: u64) -> bool {
+        let (latest, unused) = &mut self.fresh[frame.slot()];
+        let line = u64::from(*latest == frame) << (address / 64 % 64);
+        std::mem::replace(unused, *unused & !line) & line != 0
+    }
+}
+
+/// Each of its two levels holds the pages of its latest misses, which takes no search to tell.
+#[derive(Clone)]
+pub(super) struct Tlb {
+    /// Each page's frame, and at each level the number of the miss that loaded it.
+    pages: FxHashMap<u64, (Frame, [u32; 2])>,
+    misses: [u32; 2],
+    entries: [u32; 2],
+}
+
+impl Tlb {
+    pub(super) fn new(entries: [u32; 2]) -> Self {
+        Self { pages: FxHashMap::default(), misses: [0; 2], entries }
+    }
+
+    /// Gives the frame, and whether each level missed. Code has a first level of its own, which is
+    /// taken to hit.
+    #[inline(always)]
+    pub(super) fn translate(
+        &mut self,
+        address: u64,
+        is_code: bool,
+        frames: &mut Frames,
+    ) -> (Frame, [bool; 2]) {
+        let Some((frame, loaded)) = self.pages.get_mut(&(address >> PAGE_BITS)) else {
+            return (self.add(address >> PAGE_BITS, is_code, frames), [!is_code, true]);
+        };
+        let mut misses = |level: usize, is_asked: bool| {
+            let count = &mut self.misses[level];
+            let misses = is_asked & (count.wrapping_sub(loaded[level]) >= self.entries[level]);
+            *count = count.wrapping_add(misses.into());
+            loaded[level] = std::hint::select_unpredictable(misses, *count, loaded[level]);
+            misses
+        };
+        (*frame, [misses(0, !is_code), misses(1, true)])
+    }
+
+    /// `None` if this core has never used the page.
+    pub(super) fn frame(&self, address: u64) -> Option<Frame> {
+        self.pages.get(&(address >> PAGE_BITS)).map(|entry| entry.0)
+    }
+
+    #[cold]
+    fn add(&mut self, page: u64, is_code: bool, frames: &mut Frames) -> Frame {
+        let frame = frames.of(page, is_code);
+        let [first, last] = self.misses;
+        self.misses = [first.wrapping_add((!is_code).into()), last.wrapping_add(1)];
+        self.pages.insert(page, (frame, self.misses));
+        frame
+    }
+}
