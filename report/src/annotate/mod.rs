@@ -55,7 +55,7 @@ pub fn annotate(loaded: &Loaded, options: &Options, terminal: Terminal) -> Resul
         analysis.totals[..analysis.metrics.shown().len()].iter().map(|&it| grouped(it).len() + 2);
     let numbers = numbers.sum::<usize>() + OTHER_COLUMNS;
     let room = terminal.width.map(|width| width.saturating_sub(numbers).max(LEAST_ROOM));
-    let remarks = Remark::all(&analysis, room);
+    let remarks = Remark::all(&analysis, room, options.function.is_some());
     let tables = match options.shows_instructions {
         true => assembly::tables(&analysis, &files, &functions, &remarks)?,
         false => source::tables(&analysis, &files, &functions, least, options.context, &remarks),

@@ -81,6 +81,11 @@ impl Loop {
         }
     }
 
+    /// The part of its cycles that is in the functions that it calls.
+    pub(crate) fn cycles_in_calls(&self) -> u64 {
+        self.calls.iter().map(|call| call.1).fold(0, u64::saturating_add)
+    }
+
     /// Iterations each time that it is entered.
     pub(crate) fn trips(&self) -> f64 {
         self.iterations as f64 / self.entries.max(1) as f64
@@ -92,7 +97,9 @@ impl Loop {
 
     /// Its arithmetic intensity.
     pub(crate) fn flops_per_byte(&self) -> Option<f64> {
-        self.flops.filter(|_| self.bytes > 0).map(|flops| flops as f64 / self.bytes as f64)
+        self.flops
+            .filter(|&flops| flops > 0 && self.bytes > 0)
+            .map(|flops| flops as f64 / self.bytes as f64)
     }
 }
 
@@ -103,7 +110,7 @@ fn ranked<Key: Ord + Copy>(parts: impl Iterator<Item = (Key, f64)>) -> Vec<(Key,
     parts
 }
 
-/// The costliest cause of the costliest bottleneck.
+/// The costliest cause, counting the work that one hides as its own.
 fn limit(costs: &Costs) -> Cause {
     let mut cycles = costs.cycles;
     let hiding = Cause::ALL.iter().filter(|it| it.hides_execution());
@@ -113,12 +120,7 @@ fn limit(costs: &Costs) -> Cause {
     if let Some(&(cause, _)) = hiding.first().filter(|_| added >= HIDING_SHARE * costs.executing) {
         cycles[cause as usize] += costs.executing;
     }
-    let with_kin = |cause: Cause| {
-        let kin = Cause::ALL.iter().filter(|it| it.bottleneck() == cause.bottleneck());
-        kin.map(|&it| cycles[it as usize]).sum::<f64>() as u64
-    };
-    let rank = |&cause: &Cause| (with_kin(cause), cycles[cause as usize] as u64);
-    Cause::ALL.iter().copied().max_by_key(rank).unwrap_or_default()
+    ranked(Cause::ALL.iter().copied().zip(cycles)).first().map(|it| it.0).unwrap_or_default()
 }
 
 /// Blocks without vectors or floats do not count against vectors if there are blocks with floats.

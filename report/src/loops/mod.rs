@@ -31,7 +31,6 @@ use crate::{Error, JSON_VERSION, View, tables};
 const EXPLAINED: usize = 5;
 const EXPLAINED_SHARE: f64 = 0.02;
 const LISTED_SHARE: f64 = 0.001;
-const REMARKED_SHARE: f64 = 0.005;
 const LONGEST_NAME: usize = 60;
 
 pub struct LoopsReport<'a> {
@@ -105,7 +104,7 @@ impl<'a> LoopsReport<'a> {
                 words::vector(it.vector_bits).into(),
                 words::stride(it.stride).unwrap_or_default().into(),
                 it.flops_per_byte().map(words::figure).unwrap_or_default().into(),
-                words::label(it.limit).into(),
+                words::label(it).into(),
                 self.position(it).into(),
                 self.analysis.frames.name(it.place.frame).into(),
             ]);
@@ -167,7 +166,7 @@ impl<'a> LoopsReport<'a> {
             "innermost": !it.has_inner_loops,
             "Cy": it.cycles,
             "limit": it.limit.name(),
-            "label": words::label(it.limit),
+            "label": words::label(it),
             "verdict": words::verdict(it, frames),
             "causes": Map::from_iter(causes),
             "calls": it.calls.iter().map(|it: &(_, u64)| call(it)).collect::<Value>(),
@@ -192,21 +191,25 @@ pub(crate) struct Remark {
 }
 
 impl Remark {
-    /// For the loops that matter, wrapped to `width`. They know nothing of filters.
-    pub(crate) fn all(analysis: &Analysis, width: Option<usize>) -> Vec<Self> {
+    /// For the loops that matter, wrapped to `width`. Lesser ones do too where the functions shown
+    /// `are_few`. They know nothing of filters.
+    pub(crate) fn all(analysis: &Analysis, width: Option<usize>, are_few: bool) -> Vec<Self> {
         let (loaded, view) = (analysis.loaded, analysis.view);
         let total = loaded.profile.events.column("Cy").map(|column| loaded.totals()[column]);
         let Some(total) = total.filter(|_| !view.is_filtered() && view.filter.is_none()) else {
             return Vec::new();
         };
         let remark = |it: &Loop| {
-            let (figures, verdict) = (words::figures(it), words::verdict(it, &analysis.frames));
-            let text =
-                format!("Loop with {} of Cy: {figures}. {verdict}", percent(it.cycles, total));
+            let text = format!(
+                "Loop, {}: {}",
+                percent(it.cycles, total),
+                words::summary(it, &analysis.frames)
+            );
             let text = Terminal { width, has_colour: false }.paragraph(Style::Plain, &text);
             Self { place: it.place, lines: text.lines().map(str::to_owned).collect() }
         };
-        let matters = |it: &&Loop| it.cycles as f64 >= REMARKED_SHARE * total as f64;
+        let least = if are_few { LISTED_SHARE } else { EXPLAINED_SHARE };
+        let matters = |it: &&Loop| it.cycles as f64 >= least * total as f64;
         Loop::all(analysis).iter().take_while(matters).map(remark).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! A loop's figures and its limit, in words.
 
-use emul_cachesim::{Bottleneck, Cause, Stride};
+use emul_cachesim::{Cause, Stride};
 
 use super::Loop;
 use crate::analysis::Frames;
@@ -8,6 +8,8 @@ use crate::text::{grouped, shorten};
 
 /// A lesser cause is named if it has this share of the loop's cycles.
 const NOTABLE_SHARE: f64 = 0.15;
+const LEADING_SHARE: f64 = 1.0 / 3.0;
+const CALLING_SHARE: f64 = 2.0 / 3.0;
 const LONGEST_NAME: usize = 50;
 const PAGE: u32 = 4096;
 const LINE: u32 = 64;
@@ -57,8 +59,34 @@ fn names(cause: Cause) -> (&'static str, &'static str) {
     }
 }
 
-pub(super) fn label(cause: Cause) -> &'static str {
-    names(cause).0
+fn share(it: &Loop, cycles: u64) -> f64 {
+    cycles as f64 / it.cycles as f64
+}
+
+fn percent(it: &Loop, cycles: u64) -> String {
+    format!("{:.0}%", 100.0 * share(it, cycles))
+}
+
+fn limit_cycles(it: &Loop) -> u64 {
+    it.causes.iter().find(|cause| cause.0 == it.limit).map_or(0, |cause| cause.1)
+}
+
+/// Whether one cause stands out.
+fn has_limit(it: &Loop) -> bool {
+    it.limit.hides_execution() || share(it, limit_cycles(it)) >= LEADING_SHARE
+}
+
+/// Then the loop itself is not what to look at.
+fn is_mostly_calls(it: &Loop) -> bool {
+    share(it, it.cycles_in_calls()) >= CALLING_SHARE && it.limit != Cause::CallChain
+}
+
+pub(super) fn label(it: &Loop) -> &'static str {
+    match () {
+        () if is_mostly_calls(it) => "calls",
+        () if has_limit(it) => names(it.limit).0,
+        () => "several",
+    }
 }
 
 /// Three digits, or all that are before the point.
@@ -86,54 +114,71 @@ pub(super) fn stride(stride: Stride) -> Option<String> {
     })
 }
 
-/// What limits it, and what else takes much of its time.
-pub(super) fn verdict(it: &Loop, frames: &Frames) -> String {
-    let share = |cycles: u64| cycles as f64 / it.cycles as f64;
-    let percent = |cycles: u64| format!("{:.0}%", 100.0 * share(cycles));
-    let own = it.causes.iter().find(|cause| cause.0 == it.limit).map_or(0, |cause| cause.1);
-    let mut text = format!("Limited by {}", names(it.limit).1);
-    text += &match it.limit.hides_execution() {
+fn calls(it: &Loop, frames: &Frames) -> Option<String> {
+    let (&(callee, _), cycles) = (it.calls.first()?, it.cycles_in_calls());
+    let name = shorten(&frames.name(callee), LONGEST_NAME);
+    let which = if it.calls.len() == 1 { " of" } else { ", the costliest being of" };
+    (share(it, cycles) >= NOTABLE_SHARE)
+        .then(|| format!("{} of its cycles are in calls{which} {name}.", percent(it, cycles)))
+}
+
+/// The largest, and those after it that are notable.
+fn listed(it: &Loop, causes: impl Iterator<Item = (Cause, u64)>, least: usize) -> String {
+    let notable = causes
+        .enumerate()
+        .filter(|&(rank, (_, cycles))| rank < least || share(it, cycles) >= NOTABLE_SHARE);
+    let part = |(_, (cause, cycles))| format!("{} {}", names(cause).0, percent(it, cycles));
+    Vec::from_iter(notable.map(part)).join(", ")
+}
+
+fn limit(it: &Loop) -> String {
+    let (name, percent) = (names(it.limit).1, percent(it, limit_cycles(it)));
+    let how_much = match it.limit.hides_execution() {
         true => {
-            format!(": {} of its cycles are waiting that its work does not cover.", percent(own))
+            format!(": it waits for {percent} of its cycles, and less work would only add to that.")
         }
-        false => format!(" ({} of its cycles).", percent(own)),
+        false => format!(" ({percent} of its cycles)."),
     };
-    let waits_for_data = matches!(
-        it.limit.bottleneck(),
-        Bottleneck::L2 | Bottleneck::LastLevel | Bottleneck::Ram | Bottleneck::Tlb
-    );
-    text += match it.stride {
-        _ if !waits_for_data => "",
+    let why = match it.stride {
+        _ if !it.limit.waits_for_data() => "",
         Stride::Bytes(bytes) if bytes.is_multiple_of(PAGE) => {
             " Its accesses are whole pages apart, so they crowd into few cache sets."
         }
         Stride::Bytes(LINE..) => " Its stride takes it to a new line in each iteration.",
         _ => "",
     };
-    let others =
-        it.causes.iter().filter(|cause| cause.0 != it.limit && share(cause.1) >= NOTABLE_SHARE);
-    let others = Vec::from_iter(others.map(|it| format!("{} {}", label(it.0), percent(it.1))));
-    if !others.is_empty() {
-        text += &format!(" Also: {}.", others.join(", "));
-    }
-    let in_calls = it.calls.iter().map(|call| call.1).fold(0, u64::saturating_add);
-    if let Some(&(callee, _)) = it.calls.first().filter(|_| share(in_calls) >= NOTABLE_SHARE) {
-        let name = shorten(&frames.name(callee), LONGEST_NAME);
-        let which = if it.calls.len() == 1 { " of" } else { ", the costliest being of" };
-        text += &format!(" {} is in calls{which} {name}.", percent(in_calls));
-    }
-    text
+    format!("Limited by {name}{how_much}{why}")
 }
 
-/// All that the table says of it.
-pub(super) fn figures(it: &Loop) -> String {
-    let inner = if it.has_inner_loops { " outside its inner loops" } else { "" };
+/// What limits it, and what else takes much of its time.
+pub(super) fn verdict(it: &Loop, frames: &Frames) -> String {
+    let (causes, calls) = (it.causes.iter().copied(), calls(it, frames));
+    let sentences = if is_mostly_calls(it) {
+        [calls, Some(format!("In all, its largest causes are {}.", listed(it, causes, 2))), None]
+    } else if has_limit(it) {
+        let others = listed(it, causes.filter(|cause| cause.0 != it.limit), 0);
+        [Some(limit(it)), (!others.is_empty()).then(|| format!("Also: {others}.")), calls]
+    } else {
+        [Some(format!("It has no one limit: {}.", listed(it, causes, 3))), calls, None]
+    };
+    Vec::from_iter(sentences.into_iter().flatten()).join(" ")
+}
+
+/// What the table says of it.
+pub(super) fn summary(it: &Loop, frames: &Frames) -> String {
+    let inner = if it.has_inner_loops { " outside inner loops" } else { "" };
     let figures = [
         Some(format!("{} trips", figure(it.trips()))),
-        Some(format!("{} cycles an iteration{inner}", figure(it.cycles_per_iteration()))),
+        Some(format!("{} Cy each{inner}", figure(it.cycles_per_iteration()))),
         Some(vector(it.vector_bits)),
         stride(it.stride).map(|stride| format!("stride {stride}")),
-        it.flops_per_byte().map(|intensity| format!("{} FLOPs a byte", figure(intensity))),
+        it.flops_per_byte().map(|intensity| format!("{} Flops/B", figure(intensity))),
     ];
-    Vec::from_iter(figures.into_iter().flatten()).join(", ")
+    let figures = Vec::from_iter(figures.into_iter().flatten()).join(", ");
+    let limit = match calls(it, frames).filter(|_| is_mostly_calls(it)) {
+        Some(calls) => calls,
+        None if has_limit(it) => format!("Limited by {}.", names(it.limit).1),
+        None => format!("No one limit: {}.", listed(it, it.causes.iter().copied().take(2), 2)),
+    };
+    format!("{figures}. {limit}")
 }

@@ -1,6 +1,8 @@
 //! `emul report --loops`, on loops whose trips, strides and limits their source tells.
 
-use emul_tests::{Run, Scratch, Source};
+use std::collections::BTreeMap;
+
+use emul_tests::{Run, Scratch, Source, kernels, skip};
 use serde_json::{Value, json};
 
 use super::{emul, json, line_with, number};
@@ -122,4 +124,43 @@ fn a_profile_without_cycles_is_refused() {
     let run =
         profiled(&sample(), "--cache-sim=no").emul().args(["report", "--loops", "out"]).finish();
     assert!(run.status.code() == Some(2) && run.stderr.contains("--cycles=yes"), "{run}");
+}
+
+/// The slower way of each pair of kernels, and the limits that it may have been written to show.
+fn causes() -> BTreeMap<&'static str, Vec<&'static str>> {
+    let lines = include_str!("../../../accuracy/causes.txt").lines();
+    let words = lines.filter(|line| !line.starts_with('#')).map(str::split_whitespace);
+    words.filter_map(|mut words| Some((words.next()?, words.collect()))).collect()
+}
+
+#[test]
+fn it_names_the_cause_that_the_slower_of_each_pair_of_kernels_shows() {
+    if !(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")) {
+        return skip("the kernels need AVX2");
+    }
+    let (dir, causes, all, mut wrong) = (Scratch::new(), causes(), kernels::all(), Vec::new());
+    let job = |kernel: &kernels::Kernel| kernel.name.split('/').next().map(str::to_owned);
+    for ways in
+        all.chunk_by(|a, b| job(a) == job(b)).filter(|ways| ways.len() > 1 && !ways[0].held_out)
+    {
+        let slower = ways.iter().find(|it| causes.contains_key(&*it.name)).expect(&ways[0].name);
+        let expected = &causes[&*slower.name];
+        if expected.is_empty() {
+            continue;
+        }
+        let mut run = dir.emul();
+        run.args(["-q", "-o", "out", "--cpu=x86-64-v3", kernels::LAST_ROUND]);
+        run.arg(&slower.executable).args([&slower.name, "1"]).succeed();
+        let report = json(&dir, "report --loops out");
+        let costliest = &report["loops"][0];
+        let is_named = |cause: &&str| match cause.split_once('=') {
+            Some((field, value)) => costliest[field].to_string().trim_matches('"') == value,
+            None => cause.split('|').any(|limit| costliest["limit"] == limit),
+        };
+        if !expected.iter().all(is_named) {
+            wrong
+                .push(format!("{}: {} {}", slower.name, costliest["verdict"], costliest["stride"]));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
