@@ -1,7 +1,8 @@
 //! What passes between the Linux layer and whatever executes and measures guest code.
 
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::registers::Gpr;
 use crate::{GuestAddr, Note};
@@ -145,6 +146,31 @@ pub struct SyscallRecord {
     pub cpu_time: Duration,
 }
 
+/// What a user can have a running process do.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Order {
+    Status,
+    /// The tool gets it once for each thread.
+    Backtrace,
+    Dump {
+        label: Option<String>,
+    },
+    Zero,
+    Instrument {
+        on: bool,
+    },
+    /// Once the tool has replied, the process ends as by `SIGKILL` from within the run.
+    Kill,
+}
+
+impl Order {
+    /// The label becomes one line of a header, so it is made fit for that.
+    pub fn dump(label: Option<&str>) -> Self {
+        let line = |text: &str| text.replace(char::is_control, " ").chars().take(1000).collect();
+        Self::Dump { label: label.map(line) }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum ProcessEvent<'a> {
     /// Sent before the thread's first instruction; for the first thread, before any other event.
@@ -184,6 +210,16 @@ pub enum ProcessEvent<'a> {
     /// The image is about to be replaced. If the kernel then refuses, the run goes on.
     Replacing {
         is_followed: bool,
+    },
+    /// The guest is about to wait, or has waited until the time that the tool last gave. Without a
+    /// time, the tool hears no more of it until the guest has run again.
+    Waiting {
+        remind_at: &'a Cell<Option<Instant>>,
+    },
+    /// The user has given an order from outside the run. The reply is text, or why it was refused.
+    Ordered {
+        order: &'a Order,
+        reply: &'a OnceCell<Result<String, String>>,
     },
     /// The last event.
     Ending(Ending),

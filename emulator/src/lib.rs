@@ -33,6 +33,7 @@ pub use counts::{
 pub use execution::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use host_cpu::{Generation, HostCpu};
 pub use host_memory::Allocator;
+pub use linux::remote;
 pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
     in_hidden_copy,

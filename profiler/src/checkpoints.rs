@@ -14,6 +14,7 @@ const FAULT: Duration = Duration::from_micros(1);
 const WRITING: Duration = Duration::from_micros(20);
 /// Memory beyond that is mostly data, which takes no time to write about.
 const LONGEST_GUESS: Duration = Duration::from_secs(2);
+const STARTING_INSTRUCTIONS: u64 = 100_000;
 
 pub(crate) struct Schedule {
     wanted: Checkpoints,
@@ -23,6 +24,10 @@ pub(crate) struct Schedule {
     took: Option<Duration>,
     /// No checkpoint is due before this has passed.
     interval: Duration,
+    /// How many instructions the guest had executed at the last one.
+    saved: Option<u64>,
+    /// And when it last waited.
+    waited_at: Option<u64>,
 }
 
 impl Schedule {
@@ -32,7 +37,7 @@ impl Schedule {
             Checkpoints::Automatic => SHORTEST_INTERVAL,
             Checkpoints::Every(interval) => interval,
         };
-        Self { wanted, since: Instant::now(), took: None, interval }
+        Self { wanted, since: Instant::now(), took: None, interval, saved: None, waited_at: None }
     }
 
     pub(crate) fn is_due(&mut self) -> bool {
@@ -43,8 +48,23 @@ impl Schedule {
         elapsed >= self.interval
     }
 
-    pub(crate) fn restart_after(&mut self, took: Duration) {
-        *self = Self { took: Some(took), ..Self::new(self.wanted) };
+    /// When the next is due, for a guest that waits after so many instructions. `None` if it has
+    /// nothing new to save.
+    pub(crate) fn next_while_waiting(&mut self, instructions: u64) -> Option<Instant> {
+        if self.saved == Some(instructions) {
+            return None;
+        }
+        // It is only reading its libraries, unless it is still there a moment later.
+        let is_starting = self.waited_at.replace(instructions) != Some(instructions)
+            && instructions < STARTING_INSTRUCTIONS;
+        match self.is_due() && is_starting {
+            true => Some(Instant::now() + Duration::from_millis(100)),
+            false => self.since.checked_add(self.interval),
+        }
+    }
+
+    pub(crate) fn restart_after(&mut self, took: Duration, instructions: u64) {
+        *self = Self { took: Some(took), saved: Some(instructions), ..Self::new(self.wanted) };
     }
 }
 

@@ -2,7 +2,9 @@
 //! that returns the exit status.
 
 mod annotate;
+pub(crate) mod callgrind_control;
 mod check;
+mod control;
 mod diff;
 mod export;
 mod generate;
@@ -43,11 +45,13 @@ enum Command {
     Check(check::Arguments),
     /// Predict a parallel program's speed-up, and say what limits it
     Scale(scale::Arguments),
+    /// Dump, zero, start or stop the counts of a running program
+    Control(control::Arguments),
     /// Sum profiles into one
     Merge(merge::Arguments),
     /// List the machines that cycles can be estimated for
     Machines(machines::Arguments),
-    /// Make a link named `valgrind`, for tools that start Valgrind
+    /// Make links named `valgrind` and `callgrind_control`, for tools that start those
     Shim(shim::Arguments),
     /// Print the man page or a shell's completions
     Generate(generate::Arguments),
@@ -71,6 +75,7 @@ pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Scale(arguments) => scale::run(&arguments),
+        Command::Control(arguments) => control::run(&arguments),
         Command::Merge(arguments) => merge::run(&arguments),
         Command::Machines(arguments) => machines::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),

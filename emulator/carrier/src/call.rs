@@ -9,7 +9,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 
 use linux_raw_sys::general::{
-    F_DUPFD, F_GETFL, F_SETFD, FUTEX_CMD_MASK, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE,
+    F_DUPFD, F_GETFL, F_SETFD, F_SETFL, FUTEX_CMD_MASK, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE,
     MAP_ANONYMOUS, MAP_PRIVATE, MAP_STACK, PROT_READ, PROT_WRITE,
 };
 use syscalls::{Errno, Sysno};
@@ -127,15 +127,15 @@ fn only_reads(name: Sysno, arguments: [u64; 6]) -> bool {
         getpid | getppid | gettid | getpgid | getsid | getuid | geteuid | getgid | getegid
         | sched_yield | exit | exit_group | execve | execveat | kill | tkill | rt_sigqueueinfo
         | rt_tgsigqueueinfo | close | close_range | dup3 | memfd_create | write | pwrite64
-        | faccessat | mlock | mlock2 => true,
-        fcntl => matches!(operation, F_DUPFD | F_SETFD | F_GETFL),
+        | faccessat | mlock | mlock2 | setsockopt => true,
+        fcntl => matches!(operation, F_DUPFD | F_SETFD | F_GETFL | F_SETFL),
         futex => {
             matches!(operation & FUTEX_CMD_MASK as u32, FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAKE)
         }
         // These write through one argument, which must be null.
         brk | set_robust_list => arguments[0] == 0,
         rt_sigprocmask | rt_sigaction | fgetxattr => arguments[2] == 0,
-        prlimit64 | timerfd_settime => arguments[3] == 0,
+        prlimit64 | timerfd_settime | timer_settime => arguments[3] == 0,
         _ => false,
     }
 }

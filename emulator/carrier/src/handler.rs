@@ -126,11 +126,15 @@ unsafe extern "C" fn handle(signal: i32, info: &SignalInfo, context: &mut Contex
         return;
     }
 
-    if call::window().contains(&program_counter) {
+    // SAFETY: every carrier has installed its alternate stack before it unblocks a signal.
+    let carrier = unsafe { Carrier::with_alternate_stack(context.alternate_stack) };
+    if call::window().contains(&program_counter) && (!info.is_nudge() || carrier.heeds_nudges()) {
         context.registers[RIP] = call::window_abort() as i64;
     }
-    // SAFETY: every carrier has installed its alternate stack before it unblocks a signal.
-    unsafe { Carrier::with_alternate_stack(context.alternate_stack) }.record_signal(info);
+    if info.is_nudge() {
+        return carrier.record_nudge();
+    }
+    carrier.record_signal(info);
     // Further signals stay with the kernel until this one has been delivered to the guest.
     context.mask = SignalSet::ASYNCHRONOUS.0;
 }

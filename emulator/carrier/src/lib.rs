@@ -23,4 +23,4 @@ pub use call::{HostCall, RESTART, SysResult, pointer, pointer_mut};
 pub use carrier::{Carrier, HostClone, STAGING_SIZE};
 pub use copy::{copy_from_guest, copy_to_guest};
 pub use handler::{Disposition, FaultHook, is_ignored, set_disposition, set_fault_hook};
-pub use signal::{HIGHEST_SIGNAL, SA_RESTORER, SignalInfo, SignalSet, swap_mask};
+pub use signal::{HIGHEST_SIGNAL, NUDGE, SA_RESTORER, SignalInfo, SignalSet, swap_mask};

@@ -1,7 +1,7 @@
 //! The kernel's types for signals.
 
 use linux_raw_sys::general::{
-    SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGTRAP,
+    SI_QUEUE, SI_TIMER, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGTRAP,
 };
 use syscalls::Sysno;
 
@@ -9,6 +9,9 @@ use crate::call::{HostCall, pointer_mut};
 
 pub const SA_RESTORER: u64 = linux_raw_sys::general::SA_RESTORER as u64;
 pub const HIGHEST_SIGNAL: i32 = 64;
+/// A `SIGBUS` with this value is a *nudge*: it is for emul, and the guest never gets it. It brings
+/// a carrier out of a blocking call. No signal number is reserved, and this one is never blocked.
+pub const NUDGE: u64 = u64::from_le_bytes(*b"emul:hey");
 
 /// The kernel's `sigset_t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +64,16 @@ impl SignalInfo {
         words[..2].copy_from_slice(&[signal as u64, u64::from(code as u32)]);
         words[2..][..fields.len()].copy_from_slice(fields);
         Self(words)
+    }
+
+    pub fn nudge() -> Self {
+        Self::new(SIGBUS as i32, SI_QUEUE, &[0, NUDGE])
+    }
+
+    pub fn is_nudge(&self) -> bool {
+        self.signal() == SIGBUS as i32
+            && matches!(self.code(), SI_QUEUE | SI_TIMER)
+            && self.0[3] == NUDGE
     }
 
     pub fn signal(&self) -> i32 {

@@ -4,7 +4,7 @@ use syscalls::Sysno;
 
 use super::address_space::AddressSpace;
 use super::clock::{from_timespec, from_timeval, to_timespec, to_timeval};
-use super::host::{HostCall, SysResult};
+use super::host::{self, Carrier, HostCall, SysResult};
 use super::signal::SignalSet;
 use crate::GuestAddr;
 
@@ -39,6 +39,41 @@ impl Call {
     /// An argument that the kernel declares as `int`.
     pub(super) fn int(&self, index: usize) -> i32 {
         self.arguments[index] as i32
+    }
+
+    /// Whether it takes data or a connection from the descriptor in its first argument.
+    pub(super) fn receives(&self) -> bool {
+        use Sysno::*;
+        matches!(self.name, Some(read | readv | recvfrom | recvmsg | accept | accept4))
+    }
+
+    /// Whether it gives data to that descriptor.
+    pub(super) fn sends(&self) -> bool {
+        matches!(self.name, Some(Sysno::write | Sysno::writev | Sysno::sendto | Sysno::sendmsg))
+    }
+
+    pub(super) fn is_clone(&self) -> bool {
+        matches!(self.name, Some(Sysno::clone | Sysno::clone3 | Sysno::vfork))
+    }
+
+    pub(super) fn awaits_child(&self) -> bool {
+        matches!(self.name, Some(Sysno::wait4 | Sysno::waitid))
+    }
+
+    pub(super) fn awaits_signal(&self) -> bool {
+        matches!(self.name, Some(Sysno::pause | Sysno::rt_sigsuspend | Sysno::rt_sigtimedwait))
+    }
+
+    /// The argument that limits how long a wait in the host kernel lasts, unless it is null.
+    pub(super) fn patience(&self) -> Option<Timeout> {
+        match self.name? {
+            Sysno::futex if self.int(1) & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT => {
+                Some(Timeout::Timespec(3))
+            }
+            Sysno::semtimedop => Some(Timeout::Timespec(3)),
+            Sysno::io_getevents | Sysno::io_pgetevents => Some(Timeout::Timespec(4)),
+            _ => None,
+        }
     }
 }
 
@@ -92,6 +127,19 @@ impl Timeout {
                     _ => [seconds.saturating_add(part / 1_000_000), part % 1_000_000],
                 };
                 read(index)?.map(carried).map(from_timeval).transpose()
+            }
+        }
+    }
+
+    /// The call with `left` nanoseconds as its timeout. The guest's memory stays as it is.
+    pub(super) fn replace(self, call: &Call, left: u64, carrier: Carrier) -> Call {
+        match self {
+            Self::Milliseconds(index) => call.with_argument(index, left.div_ceil(1_000_000)),
+            Self::Timespec(index) | Self::UpdatedTimespec(index) => {
+                call.with_address(index, host::stage(carrier, &to_timespec(left)))
+            }
+            Self::UpdatedTimeval(index) => {
+                call.with_address(index, host::stage(carrier, &to_timeval(left)))
             }
         }
     }

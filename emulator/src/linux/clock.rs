@@ -7,9 +7,12 @@ use super::host::{self, SysResult};
 pub(super) const NANOSECONDS: u64 = 1_000_000_000;
 /// The simulated machine runs at 3 GHz.
 pub(super) const CYCLES_PER_NANOSECOND: u64 = 3;
-/// It has been up for an hour when the program starts, at midnight UTC on 1 January 2026.
+/// It has been up for an hour when the program starts.
 const UPTIME: u64 = 3600 * NANOSECONDS;
-pub(super) const BOOT_DATE: u64 = 1_767_225_600 * NANOSECONDS - UPTIME;
+/// That is at midnight UTC on 1 January 2036. The date is later than any real file's, so that `make`
+/// finds nothing from the future, and 32 bits still hold it.
+pub(super) const START_DATE: u64 = 2_082_758_400 * NANOSECONDS;
+pub(super) const BOOT_DATE: u64 = START_DATE - UPTIME;
 
 /// Nanoseconds on the guest's `CLOCK_MONOTONIC`.
 pub(super) type Instant = u64;

@@ -31,6 +31,8 @@ mod own_files;
 mod platform;
 mod procfs;
 mod random;
+mod remainder;
+pub mod remote;
 mod resume;
 mod roster;
 mod scheduler;

@@ -16,6 +16,16 @@ pub(super) fn task_state(tid: i32) -> Option<u8> {
     status.rsplit(|&byte| byte == b')').next()?.get(1).copied()
 }
 
+/// The ids of a process's threads.
+pub(super) fn tasks(pid: i32) -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub(super) fn parent_of(pid: i32) -> Option<i32> {
+    field(format!("/proc/{pid}/status"), "PPid:", 10).map(|parent| parent as i32)
+}
+
 /// The signals that the kernel has queued for a thread, or else for the process.
 pub(super) fn pending_signals(tid: Option<i32>) -> SignalSet {
     let pending = match tid {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::Limits;
 use super::roster::RosterLink;
 use super::seccomp::Filters;
+use super::world::RotaLink;
 
 /// It starts the argument, and has the version of what follows.
 const PREFIX: &str = concat!("--resume-", env!("CARGO_PKG_VERSION"), "=");
@@ -33,7 +34,7 @@ pub(super) struct Resume {
     /// The rest is a deterministic run's state.
     pub seed: u64,
     pub cycles: u64,
-    pub has_relatives: bool,
+    pub rota: Option<RotaLink>,
     pub alarm: [u64; 2],
     pub identities: Option<RawFd>,
 }

@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::AtomicU64;
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
 use super::HiddenFile;
@@ -28,7 +28,15 @@ impl SharedCounters {
 
     /// Takes over the counters for which an earlier emul called [`Self::inherit_across_exec`].
     pub fn adopt(count: usize, number: RawFd) -> io::Result<Self> {
-        let file = HiddenFile::adopt(number)?;
+        Self::in_file(count, HiddenFile::adopt(number)?)
+    }
+
+    /// Those of another process, whose file this one has opened.
+    pub(super) fn open(count: usize, file: File) -> io::Result<Self> {
+        Self::in_file(count, HiddenFile::duplicate(file)?)
+    }
+
+    fn in_file(count: usize, file: HiddenFile) -> io::Result<Self> {
         if file.with_file(File::metadata)?.len() != bytes(count) {
             return Err(io::ErrorKind::InvalidData.into());
         }
@@ -80,5 +88,7 @@ fn memory_file(length: u64) -> io::Result<HiddenFile> {
     }
     let file = File::from(memfd_create(c"emul", MemfdFlags::CLOEXEC)?);
     file.set_len(length)?;
+    // A process of the run may become another user's, who can then reach its files through `/proc`.
+    rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
     HiddenFile::duplicate(file)
 }

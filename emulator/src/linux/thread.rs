@@ -8,6 +8,7 @@ use std::rc::Rc;
 use super::call::{Call, Signature};
 use super::host::Carrier;
 use super::limits::Limits;
+use super::remainder::Remainder;
 use super::seccomp::Filters;
 use super::signal::{Actions, ThreadSignals};
 use super::thread_map::ThreadMap;
@@ -30,6 +31,8 @@ pub(super) struct Thread {
     /// The system call that it is making, or made last.
     pub call: Call,
     pub signature: Signature,
+    /// What is left of that call, if it may have to be made in several goes.
+    pub remainder: Remainder,
     /// The elapsed and CPU time when that call began, if calls are timed.
     pub call_started: (u64, u64),
     /// The program counter and stack pointer at a call that is to be made again.
@@ -72,6 +75,7 @@ impl Thread {
             cpu_time: 0,
             call: Call::default(),
             signature: Signature::default(),
+            remainder: Remainder::default(),
             call_started: (0, 0),
             restart_at: None,
             clear_tid: GuestAddr(0),

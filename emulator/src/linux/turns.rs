@@ -28,6 +28,7 @@ pub(super) fn run(kernel: &mut Kernel) -> ! {
         if let Some(id) = next {
             kernel.threads.switch_to(id);
             kernel.carriers.prepare_to_run(kernel.carrier());
+            kernel.expect_work();
             take_turn(kernel, id);
             kernel.scheduler.end_turn();
         }
@@ -96,6 +97,9 @@ fn run_slice(kernel: &mut Kernel) -> Executed {
 
 fn handle_stop(kernel: &mut Kernel, slice: &Executed) {
     match slice.stop {
+        Stop::SliceOver if kernel.has_company() => {
+            kernel.give_way_if_stuck(fingerprint(&kernel.threads.current().registers));
+        }
         Stop::SliceOver => {}
         Stop::Pause => kernel.scheduler.give_way(),
         Stop::Syscall => system_call(kernel, slice.call.unwrap_or(CallKind::Other)),

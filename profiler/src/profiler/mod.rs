@@ -1,5 +1,6 @@
 //! The [`Tool`] that both profiling tools are.
 
+mod control;
 mod oracle;
 mod process;
 
@@ -159,7 +160,7 @@ impl Profiler {
                 self.dump(&Trigger::Checkpoint, guest);
             });
         }
-        self.checkpoints.restart_after(started.elapsed());
+        self.checkpoints.restart_after(started.elapsed(), guest.instructions());
     }
 
     fn dump_for(&mut self, option: &str, function: FunctionId, guest: &mut dyn GuestControl) {

@@ -68,6 +68,8 @@ impl Profiler {
             ProcessEvent::Syscall(call) => self.syscall_returned(call, guest),
             ProcessEvent::SignalDelivered { .. } => self.collecting.enter_handler(guest),
             ProcessEvent::SignalReturned => self.collecting.leave_handler(guest),
+            ProcessEvent::Waiting { remind_at } => remind_at.set(self.while_waiting(guest)),
+            ProcessEvent::Ordered { order, reply } => _ = reply.set(self.obey(order, guest)),
             ProcessEvent::Forked => self.forked(guest),
             ProcessEvent::LosingPrivileges if is_profiling => {
                 self.recorder.files.reserve(self.settings.dialect == Dialect::Emul);

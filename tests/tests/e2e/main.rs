@@ -4,6 +4,7 @@
 mod architectures;
 mod call_graph;
 mod check;
+mod control;
 mod counting;
 mod cycles;
 mod determinism;
@@ -36,4 +37,5 @@ mod sizes;
 mod suites;
 mod traces;
 mod transparency;
+mod turns;
 mod unsupported;

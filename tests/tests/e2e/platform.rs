@@ -116,28 +116,6 @@ fn the_ends_of_a_socket_pair_have_inodes_of_their_own() {
 }
 
 #[test]
-fn polling_for_another_process_is_named() {
-    let polls = "mkfifo go; (read x < go; : > t) & [ -e t ]; echo > go; until [ -e t ]; do :; done";
-    let finished = shell(&DETERMINISTIC, polls);
-    assert!(finished.stderr.contains("makes, changes or removes a file"), "{finished}");
-    let finished = shell(&DETERMINISTIC, "[ -e t ] || touch t; [ -e t ]");
-    assert!(!finished.stderr.contains("may vary"), "{finished}");
-
-    let text = r#"
-        #include <sys/mman.h>
-        #include <unistd.h>
-        int main(void) {
-            volatile int *flag = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-            if (!fork()) *flag = 1;
-            while (!*flag) {}
-        }
-    "#;
-    let program = Source::text("shared.c", text).build();
-    let finished = Scratch::new().emul().args(DETERMINISTIC).arg(program).succeed();
-    assert!(finished.stderr.contains("memory that it shares"), "{finished}");
-}
-
-#[test]
 fn mlockall_locks_what_it_says_and_fails_as_it_does_natively() {
     let text = r#"
         #include <errno.h>

@@ -9,7 +9,7 @@
 
 mod serve;
 
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use linux_raw_sys::general::{CLONE_CHILD_CLEARTID, CLONE_VM, FUTEX_WAIT, FUTEX_WAKE_PRIVATE};
@@ -57,6 +57,10 @@ struct Record {
     offspring: CarrierCell,
     call: [AtomicU64; 7],
     interruptible: AtomicBool,
+    /// A nudge ends the call that it is making.
+    heeds_nudges: AtomicBool,
+    /// One has come since that call began.
+    was_nudged: AtomicBool,
     result: AtomicU64,
     /// When to ask for attention, on the monotonic clock; 0 for never.
     alarm: AtomicU64,
@@ -231,6 +235,24 @@ impl Carrier {
         self.call_and_wait(call, true)
     }
 
+    /// Like [`Self::call_unless_signalled`], but a nudge interrupts the call too.
+    pub fn block_in(self, call: &HostCall) -> SysResult {
+        self.heed_nudges();
+        let result = self.call_and_wait(call, true);
+        self.0.heeds_nudges.store(false, Release);
+        result
+    }
+
+    /// Whether a nudge has come since the last [`Self::block_in`] or [`Self::post`] began.
+    pub fn was_nudged(self) -> bool {
+        self.0.was_nudged.load(SeqCst)
+    }
+
+    fn heed_nudges(self) {
+        self.0.was_nudged.store(false, Release);
+        self.0.heeds_nudges.store(true, Release);
+    }
+
     fn call_and_wait(self, call: &HostCall, interruptible: bool) -> SysResult {
         if !self.is_vfork_child() || self == baton::current_carrier() {
             self.take_over();
@@ -244,9 +266,10 @@ impl Carrier {
         self.take_result().unwrap_or(Err(Errno::ESRCH))
     }
 
-    /// Has the carrier make a call, unless it catches a signal first, and then ask for attention.
-    /// If it is running the baton, the call starts when the baton leaves.
+    /// Has the carrier make a call, unless a signal or a nudge comes first, and then ask for
+    /// attention. If it is running the baton, the call starts when the baton leaves.
     pub fn post(self, call: &HostCall) {
+        self.heed_nudges();
         self.post_as(call, true);
     }
 
@@ -351,6 +374,6 @@ impl Carrier {
 
 fn store_all(cells: &[AtomicU64], values: &[u64]) {
     for (cell, &value) in cells.iter().zip(values) {
-        cell.store(value, core::sync::atomic::Ordering::Release);
+        cell.store(value, Release);
     }
 }

@@ -45,6 +45,17 @@ impl Carrier {
         self.report();
     }
 
+    /// Called by the signal handler.
+    pub(crate) fn record_nudge(self) {
+        self.0.was_nudged.store(true, SeqCst);
+        self.0.wakeups.fetch_add(1, SeqCst);
+        self.report();
+    }
+
+    pub(crate) fn heeds_nudges(self) -> bool {
+        self.0.heeds_nudges.load(SeqCst)
+    }
+
     /// # Safety
     ///
     /// The caller must be this carrier's kernel thread, and not on the baton.
@@ -82,6 +93,7 @@ impl Carrier {
             None if self.0.interruptible.load(SeqCst) => call.run_unless(&self.0.caught),
             None => call.run(),
         };
+        self.0.heeds_nudges.store(false, SeqCst);
         self.0.result.store(encode(result), SeqCst);
         self.0.status.store(status::FINISHED, SeqCst);
         if self.is_vfork_child() {

@@ -49,6 +49,11 @@ impl FileStatus {
         self.kind == libc::S_IFCHR && libc::major(self.device) == 1 && libc::minor(self.device) <= 9
     }
 
+    /// Whether it is a pipe or a socket.
+    pub(in crate::linux) fn is_channel(&self) -> bool {
+        matches!(self.kind, libc::S_IFIFO | libc::S_IFSOCK)
+    }
+
     pub(in crate::linux) fn is_terminal(&self) -> bool {
         self.kind == libc::S_IFCHR && matches!(libc::major(self.device), 4 | 5 | 136..=143)
     }

@@ -2,7 +2,9 @@
 
 mod controls;
 mod file_status;
+mod processes;
 mod queries;
+mod sockets;
 mod staging;
 
 pub(super) use controls::{add_seccomp_filter, describe_memory, expire_timer};
@@ -12,11 +14,13 @@ pub(super) use emul_carrier::{
     current_carrier, is_ignored, park, pointer, set_disposition, set_fault_hook, start, swap_mask,
 };
 pub(super) use file_status::FileStatus;
+pub(super) use processes::{Alarm, await_end, nudge, ring, sleep_on};
 pub(super) use queries::{
-    auxiliary_value, clock_time, file_system_type, has_no_new_privileges, limit, monotonic_time,
-    pending_signals, segment_size,
+    auxiliary_value, clock_time, file_system_type, has_no_new_privileges, is_ready, limit,
+    monotonic_time, pending_signals, segment_size,
 };
-pub(super) use staging::{stage, stage_mask, stage_path};
+pub(super) use sockets::{Endpoint, Socket};
+pub(super) use staging::{stage, stage_mask, stage_path, stage_signal_info};
 use syscalls::Errno;
 
 pub(super) fn errno_of(error: impl Into<std::io::Error>) -> Errno {

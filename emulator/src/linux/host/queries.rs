@@ -47,6 +47,13 @@ pub(in crate::linux) fn has_no_new_privileges(carrier: Carrier) -> SysResult<boo
     carrier.call(&call).map(|answer| answer != 0)
 }
 
+/// Whether a descriptor has one of `events`, or an error.
+pub(in crate::linux) fn is_ready(descriptor: RawFd, events: i16) -> bool {
+    let mut entry = libc::pollfd { fd: descriptor, events, revents: 0 };
+    // SAFETY: the kernel writes only to `entry`, which outlives the call.
+    unsafe { HostCall::unchecked(Sysno::poll, [pointer_mut(&mut entry), 1, 0]) }.run() != Ok(0)
+}
+
 /// The magic number of the file system that a descriptor is open on.
 pub(in crate::linux) fn file_system_type(descriptor: RawFd) -> SysResult<i64> {
     const WORDS: usize = size_of::<libc::statfs>() / 8;

@@ -35,3 +35,8 @@ pub(in crate::linux) fn stage_mask(carrier: Carrier, mask: u64, size: u64) -> [G
     copy_to_guest(address, [mask, address, size].as_bytes());
     [GuestAddr(address), GuestAddr(address + 8)]
 }
+
+/// Room for a `siginfo_t`, which takes the place of the path.
+pub(in crate::linux) fn stage_signal_info(carrier: Carrier) -> GuestAddr {
+    GuestAddr(carrier.staging_area())
+}

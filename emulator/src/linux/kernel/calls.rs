@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use syscalls::Errno;
+use syscalls::{Errno, Sysno};
 
 use super::Kernel;
 use crate::linux::arch::foreign;
 use crate::linux::call::{Call, Signature};
 use crate::linux::host::{self, HostCall, RESTART, SysResult};
+use crate::linux::remainder::Remainder;
 use crate::{ProcessEvent, SyscallRecord, ThreadId};
 
 /// How far a handler has got with a call.
@@ -69,37 +70,49 @@ impl Kernel<'_> {
         self.carrier().call(&self.host_call(call))
     }
 
-    /// Whether nothing else in the process could need attention while the current thread blocks.
+    /// Whether nothing else could need attention while the current thread blocks.
     pub(in crate::linux) fn may_block_in_place(&self) -> bool {
-        self.threads.count() == 1 && self.next_timer().is_none()
+        self.is_lone_thread() && !self.has_company()
+    }
+
+    /// The same, but for other processes. Nudges go to the first thread, so it has to be that.
+    pub(in crate::linux) fn is_lone_thread(&self) -> bool {
+        let thread = self.threads.current();
+        self.threads.count() == 1
+            && thread.tid == thread.process.pid.get()
+            && self.next_timer().is_none()
     }
 
     /// Passes on any call, as the current thread, without stalling the others.
     pub(in crate::linux) fn forward(&mut self, call: &Call) -> Outcome {
-        let call = &self.with_real_deadline(call)?;
-        if self.may_block_in_place() {
-            return self.call_own(call).map(Progress::Done);
+        let call = self.with_simulated_deadline(call)?;
+        let mut call = self.with_host_ids(&call);
+        if call.name == Some(Sysno::rt_sigtimedwait) && call.arguments[1] == 0 {
+            // Only the details tell a nudge from a signal.
+            call = call.with_address(1, host::stage_signal_info(self.carrier()));
         }
-        if let Some(determinism) = self.world.determinism_mut() {
-            determinism.blocks_in(call);
+        let blocks_in_place =
+            self.is_lone_thread() && !(self.has_company() && may_wait_for_process(&call));
+        let thread = self.threads.current_mut();
+        thread.remainder = Remainder::timed(call, &thread.signature, &self.memory);
+        if blocks_in_place {
+            return self.block_in_place().map(Progress::Done);
         }
-        self.carrier().post(&self.host_call(call));
+        self.carrier().post(&call.for_host());
         self.scheduler.wait_in_kernel();
         Ok(Progress::Blocked)
     }
 
     pub(in crate::linux) fn finish_call(&mut self, id: ThreadId, mut result: SysResult) {
         let call = self.threads[id].call;
+        result = self.threads[id].remainder.finish(result);
         if let (Some(architecture), Ok(value)) = (self.cpu.foreign(), result) {
             result = foreign::calls::finish_call(architecture, &call, value, &self.memory);
         }
-        result = self.account_for_deadline(id, result);
+        result = self.drop_deadline(id, result);
         let repeatable =
             self.with_determinism(id, |it, caller| it.after_call(caller, &call, result));
         result = repeatable.unwrap_or(result);
-        if self.world.has_relatives() && self.are_others_waiting(id) {
-            self.catch_up_with_relatives();
-        }
         let thread = &mut self.threads[id];
         if result != Err(Errno::EINTR) {
             thread.signals.set_temporary_mask(None);
@@ -123,6 +136,36 @@ impl Kernel<'_> {
         };
         self.notify_of(id, ProcessEvent::Syscall(&record));
     }
+}
+
+/// Whether another process may be what a call waits for, as opposed to a disk or a device.
+fn may_wait_for_process(call: &Call) -> bool {
+    use Sysno::*;
+    let is_self_reliant = matches!(
+        call.name,
+        Some(
+            ioctl
+                | fsync
+                | fdatasync
+                | sync
+                | syncfs
+                | truncate
+                | ftruncate
+                | fallocate
+                | copy_file_range
+                | getdents
+                | mknod
+                | mknodat
+                | fgetxattr
+                | flistxattr
+                | capget
+                | personality
+                | pidfd_open
+                | sched_getparam
+                | sched_getscheduler
+        )
+    );
+    !is_self_reliant
 }
 
 /// The elapsed and the CPU time.

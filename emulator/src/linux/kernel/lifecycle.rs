@@ -7,6 +7,7 @@ use crate::linux::host::{self, Carrier, HostCall};
 use crate::linux::scheduler::State;
 use crate::linux::signal::{self, SignalSet};
 use crate::linux::thread::Thread;
+use crate::linux::world::rota::Activity;
 use crate::{Ending, GuestAddr, ProcessEvent, ThreadId};
 
 impl Kernel<'_> {
@@ -34,6 +35,7 @@ impl Kernel<'_> {
         self.scheduler.after_fork();
         self.futexes.after_fork();
         self.roster.after_fork();
+        self.reminder = Default::default();
         self.world.after_fork(seed);
         self.memory.after_fork();
     }
@@ -63,6 +65,7 @@ impl Kernel<'_> {
         let carrier = self.carrier();
         if carrier.is_vfork_child() {
             end_as(ending, carrier);
+            self.await_vfork_child_s_end(self.threads.current().process.pid.get());
             self.remove_thread(self.threads.current_id());
         } else if !self.await_vfork_children(Some(ending)) {
             self.end_own_process(ending);
@@ -75,11 +78,13 @@ impl Kernel<'_> {
         let _ = signal::set_host_mask(carrier, SignalSet::ALL);
         self.threads.current().process.limits.borrow().lift(carrier);
         let ending = self.roster.begin_ending(ending);
+        self.set_activity(Activity::Working);
         self.report_open_waits();
         self.notify(ProcessEvent::Ending(ending));
+        self.begin_leaving();
         self.roster.leave(ending);
         self.dismiss_vfork_children();
-        self.let_parent_catch_up();
+        self.world.rota().inspect(|rota| rota.hand_over());
         end_as(ending, carrier);
         // Only the first process of a PID namespace outlives a fatal signal of its own.
         if let Ending::Signal(signal) = ending {
@@ -108,6 +113,7 @@ impl Kernel<'_> {
     /// Forgets a thread that has exited, or whose process is gone.
     pub(in crate::linux) fn remove_thread(&mut self, id: ThreadId) {
         self.cancel_wait(id);
+        self.world.determinism_mut().and_then(|it| it.take_deadline(id));
         self.scheduler.remove(id);
         self.notify_of(id, ProcessEvent::ThreadEnded);
         let Some(thread) = self.threads.remove(id) else { return };

@@ -5,6 +5,7 @@
 
 mod calls;
 mod deterministic;
+mod interruptions;
 mod lifecycle;
 mod signals;
 mod vfork;
@@ -17,6 +18,7 @@ use std::rc::Rc;
 use syscalls::Errno;
 
 pub(super) use self::calls::{Outcome, Progress};
+use self::interruptions::Reminder;
 use super::address_space::{AddressSpace, CodeChange};
 use super::arch::Cpu;
 use super::carriers::Carriers;
@@ -32,7 +34,7 @@ use super::roster::Roster;
 use super::scheduler::{Cores, Scheduler};
 use super::signal::{Actions, SignalSet, ThreadSignals};
 use super::thread::{Process, Thread, Threads};
-use super::world::{Determinism, Identities, World};
+use super::world::{Determinism, Identities, Rota, World, is_rank};
 use super::{Launch, Loaded, own_files};
 use crate::{Note, ProcessEvent, ThreadId};
 
@@ -50,6 +52,7 @@ pub(super) struct Kernel<'a> {
     pub cores: Option<u32>,
     pub carriers: Carriers,
     pub roster: Roster,
+    reminder: Reminder,
     /// emul's own executable, once its path may have become unreachable.
     pub own_executable: Option<HiddenFile>,
 }
@@ -63,6 +66,7 @@ impl<'a> Kernel<'a> {
             (None, None) => Identities::default(),
         };
         let limits = launch.deterministic_seed.map(|_| Limits::fixed(launch.stack_size));
+        let rota_link = resume.as_ref().map(|resume| resume.rota);
         let resume = resume
             .unwrap_or_else(|| Resume { limits: limits.unwrap_or_default(), ..Resume::default() });
         let pid = identities.to_guest(std::process::id() as i32);
@@ -82,7 +86,12 @@ impl<'a> Kernel<'a> {
             .map(|(count, costs)| Cores::new(count.get(), costs));
         let world = match launch.deterministic_seed {
             Some(_) => {
-                let mut determinism = Determinism::new(identities, random, resume.has_relatives);
+                let rota = match rota_link {
+                    Some(link) => Rota::rejoin(link, is_rank(&launch)),
+                    None => Rota::new(is_rank(&launch)),
+                };
+                let rota = rota.map_err(host::errno_of)?;
+                let mut determinism = Determinism::new(identities, rota, random);
                 determinism.timers_mut().set_alarm(resume.alarm, &clock)?;
                 World::Deterministic(Box::new(determinism))
             }
@@ -101,6 +110,7 @@ impl<'a> Kernel<'a> {
             futexes: Futexes::default(),
             carriers,
             roster: Roster::join(resume.roster).map_err(|_| Errno::ENOMEM)?,
+            reminder: Reminder::default(),
             own_executable: None,
         })
     }
@@ -111,6 +121,7 @@ impl<'a> Kernel<'a> {
         self.notify(ProcessEvent::ThreadStarted { parent: None });
         self.announce_identity();
         self.report_code_changes();
+        self.join_rota();
         if !self.world.ids().are_simulated() {
             self.note_leak("its real process id, if it uses that");
         }
@@ -151,10 +162,15 @@ impl<'a> Kernel<'a> {
     }
 
     pub(super) fn note(&mut self, note: Note) {
-        let thread = self.threads.get(self.threads.current_id()).or(self.threads.iter().next());
-        if let Some(id) = thread.map(|thread| thread.id) {
+        if let Some(id) = self.any_thread() {
             self.notify_of(id, ProcessEvent::Note(&note));
         }
+    }
+
+    /// The current thread, or another if that is gone.
+    fn any_thread(&self) -> Option<ThreadId> {
+        let thread = self.threads.get(self.threads.current_id()).or(self.threads.iter().next());
+        thread.map(|thread| thread.id)
     }
 
     pub(super) fn report_code_changes(&mut self) {

@@ -25,6 +25,7 @@ impl Kernel<'_> {
         clears_handlers: bool,
     ) {
         let thread = &self.threads[id];
+        self.world.rota().inspect(|rota| rota.count_in(host_pid));
         let pid = self.world.ids().bind(thread.tid, host_pid);
         thread.process.pid.set(pid);
         if clears_handlers {

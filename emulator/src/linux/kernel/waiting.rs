@@ -6,19 +6,21 @@ use super::Kernel;
 use crate::ThreadId;
 use crate::linux::clock::to_timespec;
 use crate::linux::futex::Woken;
-use crate::linux::host::{self, Carrier, RESTART, SysResult};
-use crate::linux::scheduler::{Cause, Restart, State, Wait};
+use crate::linux::host::{self, Carrier, SysResult};
+use crate::linux::scheduler::{Cause, State, Wait};
+use crate::linux::thread::Thread;
 
 impl Kernel<'_> {
     /// Returns once some thread can run.
     pub(in crate::linux) fn await_runnable_thread(&mut self) {
+        if self.is_deterministic() {
+            return self.await_turn_to_run();
+        }
         loop {
             self.die_if_doomed();
-            self.retry_polls();
             self.collect_news();
-            if !self.is_deterministic() {
-                self.carriers.release_spare();
-            }
+            self.attend_to_tool();
+            self.carriers.release_spare();
             if self.scheduler.ready_count() > 0 {
                 return;
             }
@@ -27,13 +29,10 @@ impl Kernel<'_> {
     }
 
     fn idle(&mut self) {
-        let first = self.scheduler.next_deadline();
-        if self.is_deterministic() {
-            return self.idle_until(first.map(|(deadline, _)| deadline));
-        }
-        if let Some((deadline, id)) = first {
+        if let Some((deadline, id)) = self.scheduler.next_deadline() {
             self.carriers.set_alarm(deadline, self.threads[id].carrier);
         }
+        self.set_reminder_alarm();
         host::park();
     }
 
@@ -52,6 +51,7 @@ impl Kernel<'_> {
                 Cause::Futex { .. } => self.wake(id, Err(Errno::ETIMEDOUT)),
             }
         }
+        self.expire_calls();
         self.fire_timers();
     }
 
@@ -73,7 +73,7 @@ impl Kernel<'_> {
             (State::Runnable, Some(_)) => self.scheduler.signalled(id),
             (State::Waiting(wait), Some(signal)) => self.interrupt(id, wait, signal),
             (State::InKernel, _) => {
-                if let Some(result) = carrier.take_result() {
+                if let Some(result) = self.take_result(id) {
                     self.wake(id, result);
                 }
             }
@@ -86,13 +86,10 @@ impl Kernel<'_> {
     }
 
     fn interrupt(&mut self, id: ThreadId, wait: Wait, signal: i32) {
-        let action = self.threads[id].process.actions.borrow().get(signal);
-        let restarts = match wait.cause.restart() {
-            Restart::Always => true,
-            Restart::IfAsked if action.has(libc::SA_RESTART) => true,
-            _ => !action.is_handler(),
-        };
-        let mut error = if restarts { RESTART } else { Errno::EINTR };
+        let Thread { call, remainder, .. } = &self.threads[id];
+        let is_transfer = call.receives() || call.sends() || call.awaits_child();
+        let restart = if is_transfer { remainder.restart() } else { wait.cause.restart() };
+        let mut error = self.interruption(id, restart, signal);
         if let (Cause::Sleep { remaining }, Some(deadline)) = (wait.cause, wait.deadline) {
             let left = to_timespec(deadline.saturating_sub(self.clock().now()));
             error = self.memory.write_optional(remaining, left).err().unwrap_or(error);

@@ -153,6 +153,36 @@ impl Scheduler {
     }
 }
 
+/// Time among the processes of a deterministic run, in cycles.
+impl Scheduler {
+    /// The time of the runnable thread that is furthest behind.
+    pub(super) fn next_due(&self) -> Option<u64> {
+        self.queue.next_due()
+    }
+
+    /// The time of the thread that ran last.
+    pub(super) fn present(&self) -> u64 {
+        self.queue.present()
+    }
+
+    /// A thread of another process has run last, until `time`.
+    pub(super) fn set_present(&mut self, time: u64) {
+        self.queue.set_present(time);
+    }
+
+    /// Moves what the clocks say, but no thread's own time.
+    pub(super) fn advance_clock(&mut self, time: u64) {
+        self.queue.advance_clock(time);
+    }
+
+    /// The running thread is taken to spin until `time`.
+    pub(super) fn spin_until(&mut self, time: u64) {
+        let id = self.turn().thread;
+        self.queue.catch_up(id, time);
+        self.cut_turn_short();
+    }
+}
+
 /// Turns.
 impl Scheduler {
     /// Takes the next thread from the queue, and begins its turn. That fails, and the caller is to
@@ -226,9 +256,7 @@ impl Scheduler {
     /// Simulated cores have their own account of spinning.
     pub(super) fn give_way(&mut self) {
         if let (Some(next), None) = (self.queue.next_due(), &self.cores) {
-            let id = self.turn().thread;
-            self.queue.catch_up(id, next);
-            self.cut_turn_short();
+            self.spin_until(next);
         }
     }
 
@@ -259,7 +287,7 @@ impl Scheduler {
         }
     }
 
-    fn cut_turn_short(&mut self) {
+    pub(super) fn cut_turn_short(&mut self) {
         self.turn().is_over = true;
     }
 

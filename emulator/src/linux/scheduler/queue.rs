@@ -142,6 +142,14 @@ impl RunQueue {
         self.tasks[id].time = self.tasks[id].time.max(time);
     }
 
+    pub(super) fn set_present(&mut self, time: u64) {
+        self.present = time;
+    }
+
+    pub(super) fn advance_clock(&mut self, time: u64) {
+        self.clock.advance_to(time);
+    }
+
     pub(super) fn jump_to(&mut self, time: u64) {
         self.present = self.present.max(time);
         self.clock.advance_to(time);

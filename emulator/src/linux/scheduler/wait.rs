@@ -31,7 +31,7 @@ pub(in crate::linux) enum Cause {
     Sleep { remaining: GuestAddr },
     /// `address` is null in a wait on several futexes.
     Futex { address: GuestAddr, restart: Restart },
-    /// For descriptors or signals, in a deterministic run.
+    /// For descriptors, signals or children, in a deterministic run.
     Poll,
     /// For the vfork children to leave, before the process ends in this way, or else calls `exec`.
     VforkChildren { ending: Option<Ending> },

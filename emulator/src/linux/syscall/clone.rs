@@ -55,7 +55,7 @@ struct Request {
 
 pub(super) fn clone(kernel: &mut Kernel, call: &Call) -> Outcome {
     let mut request = Request::read(kernel, call)?;
-    request.simulated_id = kernel.world.reserve_id(!request.has(CLONE_THREAD));
+    request.simulated_id = kernel.world.reserve_id();
     match (request.has(CLONE_VM), request.has(CLONE_THREAD)) {
         (false, _) => fork(kernel, &request).map(Progress::Done),
         (true, true) => start_thread(kernel, &request).map(Progress::Done),
@@ -222,10 +222,14 @@ fn new_thread(
 
 fn fork(kernel: &mut Kernel, request: &Request) -> SysResult {
     let (home, own) = (host::current_carrier(), kernel.carrier());
+    let seat = kernel.reserve_seat();
     kernel.roster.expect_child();
     let result = own.fork(request.for_host()).inspect_err(|_| kernel.roster.stop_expecting_child());
     if own.is_vfork_child() && result != Ok(0) {
         home.take_over();
+    }
+    if result != Ok(0) {
+        kernel.await_child(seat, result);
     }
     let (child, seed) = (result?, kernel.world.random());
     if child != 0 {
@@ -233,6 +237,7 @@ fn fork(kernel: &mut Kernel, request: &Request) -> SysResult {
     }
     kernel.after_fork(seed);
     become_child(kernel, request);
+    kernel.take_seat(seat);
     Ok(0)
 }
 

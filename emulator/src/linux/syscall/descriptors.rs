@@ -79,6 +79,9 @@ pub(super) fn ioctl(kernel: &mut Kernel, call: &Call) -> Outcome {
 /// Reads and writes. Handing one to the thread's own carrier costs far more than finding out that
 /// it cannot block.
 pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
+    if kernel.is_deterministic() && !kernel.carrier().is_vfork_child() {
+        kernel.nearest_carrier().take_over();
+    }
     if kernel.may_block_in_place() || kernel.separate_view().is_some() {
         return kernel.forward(call);
     }
@@ -89,17 +92,18 @@ pub(super) fn transfer(kernel: &mut Kernel, call: &Call) -> Outcome {
     let status = FileStatus::of(call.int(0))?;
     // Some files of /proc and /sys block, and a few depend on who reads them.
     if status.is_memory_device()
-        || (status.kind == libc::S_IFREG && !is_on_virtual_file_system(call.int(0)))
+        || (status.kind == libc::S_IFREG
+            && (kernel.is_lone_thread() || !is_on_virtual_file_system(call.int(0))))
     {
         return kernel.call_nearby(call).map(Progress::Done);
     }
     let flags = HostCall::new(Sysno::fcntl, [descriptor, libc::F_GETFL as u64]).run()?;
     if flags & libc::O_NONBLOCK as u64 == 0 {
-        return kernel.forward(call);
+        let is_own = kernel.is_own_channel(&status) && (call.receives() || call.sends());
+        return if is_own { kernel.wait_between_turns(call) } else { kernel.forward(call) };
     }
     // SIGPIPE goes to the thread that wrote, and a signalfd has the signals of the one that reads.
-    let is_stream = matches!(status.kind, libc::S_IFIFO | libc::S_IFSOCK);
-    let is_anonymous = is_stream && kernel.action(libc::SIGPIPE).is_ignore();
+    let is_anonymous = status.is_channel() && kernel.action(libc::SIGPIPE).is_ignore();
     if is_anonymous { kernel.call_nearby(call) } else { kernel.call_own(call) }.map(Progress::Done)
 }
 

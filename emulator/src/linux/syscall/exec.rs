@@ -23,6 +23,7 @@ use crate::linux::procfs::{self};
 use crate::linux::resume::Resume;
 use crate::linux::seccomp::Filters;
 use crate::linux::signal::{SignalSet, mask_call, set_host_mask};
+use crate::linux::world::rota::{Activity, SeatId};
 use crate::{ExecPlan, GuestAddr, Note, ProcessEvent};
 
 /// The kernel's limits on one string, and on all of them.
@@ -67,7 +68,7 @@ pub(super) fn exec(kernel: &mut Kernel, call: &Call) -> Outcome {
                         .into(),
                 ));
             }
-            replace_image(kernel, &request.call(0), true)
+            replace_image(kernel, &request.call(0), true, None)
         }
     };
     if error == Errno::ENOEXEC && kernel.cpu.foreign().is_some() && !kernel.carrier().is_gone() {
@@ -236,6 +237,7 @@ fn follow(
         Err(error) => return error,
     };
     let alarm = kernel.world.determinism().map(|it| it.timers().alarm(kernel.clock()));
+    let (seat, rota) = kernel.seat_for_exec().unzip();
     let resume = Resume {
         first_argument: std::mem::replace(&mut arguments[0], program.into()),
         program: copy,
@@ -246,7 +248,7 @@ fn follow(
         filters: kernel.threads.current().filters.clone(),
         seed: kernel.world.random(),
         cycles: kernel.clock().cycles(),
-        has_relatives: kernel.world.has_relatives(),
+        rota,
         alarm: alarm.filter(|_| !carrier.is_vfork_child()).unwrap_or_default(),
         identities: kernel.world.ids().inherit_across_exec(),
     };
@@ -267,7 +269,7 @@ fn follow(
     if carrier.is_vfork_child() {
         kernel.roster.expect_child();
     }
-    let error = replace_image(kernel, &HostCall::new(Sysno::execveat, call), false);
+    let error = replace_image(kernel, &HostCall::new(Sysno::execveat, call), false, seat);
     if carrier.is_vfork_child() && !carrier.is_gone() {
         kernel.roster.stop_expecting_child();
     }
@@ -279,7 +281,12 @@ fn follow(
 }
 
 /// Only returns if the kernel refuses, or in a vfork child.
-fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno {
+fn replace_image(
+    kernel: &mut Kernel,
+    call: &HostCall,
+    is_native: bool,
+    seat: Option<SeatId>,
+) -> Errno {
     let carrier = kernel.carrier();
     let thread = kernel.threads.current();
     let (process, mask) = (thread.process.clone(), thread.signals.mask());
@@ -287,6 +294,9 @@ fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno
     // An ignored fault signal stays ignored in the new program, but the host catches it.
     let ignored = SignalSet::FAULTS.iter().filter(|&signal| kernel.action(signal).is_ignore());
     let mut reset = SignalSet::of(&ignored.collect::<Vec<_>>());
+    if is_native {
+        kernel.note_leak("a program that runs natively");
+    }
     if !carrier.is_vfork_child() {
         if let Err(error) = set_host_mask(carrier, SignalSet::ALL) {
             return error;
@@ -294,6 +304,7 @@ fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno
         if !kernel.roster.begin_exec() {
             kernel.die_by_sigkill();
         }
+        kernel.set_activity(Activity::Working);
         kernel.report_open_waits();
         kernel.notify_unlimited(ProcessEvent::Replacing { is_followed: !is_native });
         // What arrived meanwhile goes to the new program. Handling it here and starting again
@@ -302,14 +313,15 @@ fn replace_image(kernel: &mut Kernel, call: &HostCall, is_native: bool) -> Errno
         reset = reset.with(pending.without(mask));
     }
     if is_native {
-        kernel.note_leak("a program that runs natively");
         process.limits.borrow().enforce(carrier);
     }
     process.actions.borrow().prepare_for_exec(reset, carrier);
     let mask = if is_native { mask } else { SignalSet::ALL };
-    let result = (carrier.call_unless_signalled(&mask_call(&mask)))
-        .and_then(|_| filters.enforce(carrier))
-        .and_then(|()| carrier.call_unless_signalled(call));
+    let result = kernel.exec_in_seat(seat, || {
+        carrier.call_unless_signalled(&mask_call(&mask))?;
+        filters.enforce(carrier)?;
+        carrier.call_unless_signalled(call)
+    });
 
     if !carrier.is_vfork_child() {
         kernel.roster.exec_failed();

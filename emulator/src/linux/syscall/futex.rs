@@ -24,13 +24,15 @@ fn operate(kernel: &mut Kernel, call: &Call) -> Outcome {
     let operation = flags & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
     if flags & FUTEX_PRIVATE_FLAG == 0 && kernel.memory.is_shared(address) {
         return match operation {
-            FUTEX_WAKE | FUTEX_WAKE_BITSET => kernel.call_nearby(call).map(Progress::Done),
-            _ => {
-                if kernel.world.has_relatives() {
-                    kernel.note_leak("the timing of other processes");
+            FUTEX_WAKE | FUTEX_WAKE_BITSET => {
+                let woken = kernel.call_nearby(call)?;
+                if woken > 0 && kernel.has_company() {
+                    // Or else this process could take the lock again and again.
+                    kernel.end_process_turn();
                 }
-                kernel.forward(call)
+                Ok(Progress::Done(woken))
             }
+            _ => kernel.forward(call),
         };
     }
     let may_choose_clock =

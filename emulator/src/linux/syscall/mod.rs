@@ -14,6 +14,7 @@ mod polls;
 mod process;
 mod sandbox;
 mod signals;
+mod sockets;
 mod spec;
 mod table;
 mod time;
@@ -51,6 +52,9 @@ pub(super) fn make(kernel: &mut Kernel, call: Call) {
     let id = kernel.threads.current_id();
     let spec = table::describe(&call);
     kernel.begin_call(call, spec.signature);
+    if kernel.is_deterministic() {
+        kernel.announce_call(spec.is_self_contained);
+    }
     let outcome = sandbox::intercept(kernel, &call).unwrap_or_else(|| match kernel.cpu.foreign() {
         Some(architecture) => foreign::translate(kernel, architecture, &call, &spec),
         None => spec.make(kernel, &call),
@@ -59,7 +63,7 @@ pub(super) fn make(kernel: &mut Kernel, call: Call) {
         conclude(kernel, outcome);
     }
     if kernel.is_deterministic() && !spec.is_self_contained {
-        kernel.settle();
+        kernel.settle_call();
     }
 }
 

@@ -4,13 +4,12 @@
 use std::ffi::OsStr;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use syscalls::{Errno, Sysno};
 
 use crate::linux::call::Call;
-use crate::linux::host::{self, HostCall, SysResult, pointer};
+use crate::linux::host::{self, FileStatus, HostCall, SysResult, pointer};
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::own_files::OwnFile;
 use crate::linux::platform::descriptor::{self, Simulated};
@@ -33,8 +32,8 @@ impl PathArgument {
         use Sysno::*;
         let (index, folder) = match call.name {
             Some(
-                open | stat | readlink | lstat | access | chdir | statfs | chmod | chown | getxattr
-                | lgetxattr | setxattr | listxattr | llistxattr,
+                open | stat | readlink | lstat | access | chdir | mkdir | statfs | chmod | chown
+                | getxattr | lgetxattr | setxattr | listxattr | llistxattr,
             ) => (0, libc::AT_FDCWD),
             _ => (1, call.int(0)),
         };
@@ -67,6 +66,9 @@ impl PathArgument {
         let (Some(cores), false) = (kernel.cores, self.path.as_os_str().is_empty()) else {
             return Ok(None);
         };
+        if kernel.is_deterministic() && self.is_shared_by_jvms() {
+            return Err(Errno::ENOENT);
+        }
         let view = kernel.separate_view();
         let base = match self.folder {
             _ if self.path.is_absolute() => None,
@@ -90,11 +92,18 @@ impl PathArgument {
         }
     }
 
+    /// Every JVM publishes its counters in this folder, and looks through those of all the others
+    /// as it starts. Without the folder it keeps them in memory.
+    fn is_shared_by_jvms(&self) -> bool {
+        self.path.as_os_str().as_bytes().starts_with(b"/tmp/hsperfdata_")
+    }
+
     /// Lets a deterministic run notice polling.
     fn report_look(&self, kernel: &mut Kernel, result: SysResult) {
         // What another folder's descriptor leads to may change with the next `open`.
         let is_lasting = self.folder == libc::AT_FDCWD || self.path.is_absolute();
         if is_lasting
+            && !self.path.starts_with("/proc")
             && !self.path.as_os_str().is_empty()
             && matches!(result, Ok(_) | Err(Errno::ENOENT))
         {
@@ -124,9 +133,10 @@ impl PathArgument {
 
     /// Whether opening it may wait for something, as a FIFO or a terminal does.
     fn may_block(&self, kernel: &Kernel) -> bool {
-        let metadata = self.reachable(kernel).metadata();
-        let kind = metadata.map(|metadata| metadata.file_type());
-        kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device())
+        let file = self.reachable(kernel).metadata().map(FileStatus::from);
+        file.is_ok_and(|it| {
+            matches!(it.kind, libc::S_IFIFO | libc::S_IFCHR) && !it.is_memory_device()
+        })
     }
 }
 
@@ -170,6 +180,12 @@ pub(super) fn open(kernel: &mut Kernel, call: &Call) -> Outcome {
     }
     if kernel.is_deterministic() && !argument.may_block(kernel) {
         return open_and_record(kernel, call, &argument, flags).map(Progress::Done);
+    }
+    if let Some(determinism) = kernel.world.determinism()
+        && let Ok(file) = argument.reachable(kernel).metadata().map(FileStatus::from)
+        && file.kind == libc::S_IFIFO
+    {
+        determinism.channels().opening_fifo(&file, flags);
     }
     if !argument.is_translated
         && (kernel.may_block_in_place()
@@ -246,7 +262,7 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
         Some(argument) => pass_on(kernel, call, argument, flags & libc::AT_SYMLINK_NOFOLLOW == 0)?,
         None => kernel.call_nearby(call).map(|_| None)?,
     };
-    if kernel.cores.is_none() {
+    if kernel.cores.is_none() && argument.is_some() {
         return Ok(0);
     }
     let read = |kernel: &Kernel| {
@@ -266,13 +282,19 @@ pub(super) fn stat(kernel: &mut Kernel, call: &Call) -> SysResult {
             status = read(kernel)?;
         }
     }
-    kernel.with_files(kernel.threads.current_id(), |files| {
-        files.show(&mut status, argument.is_some())
-    });
+    kernel.with_files(kernel.threads.current_id(), |files| files.show(&mut status));
     if let Some(file) = simulated {
         status.set_inode(descriptor::inode_number(&file.path));
     }
     status.write(&kernel.memory).map(|()| 0)
+}
+
+/// `mkdir`, in a deterministic run.
+pub(super) fn mkdir(kernel: &mut Kernel, call: &Call) -> SysResult {
+    match PathArgument::of(kernel, call).is_shared_by_jvms() {
+        true => Err(Errno::EACCES),
+        false => kernel.call_nearby(call),
+    }
 }
 
 pub(super) fn access(kernel: &mut Kernel, call: &Call) -> SysResult {

@@ -17,7 +17,7 @@ pub(super) fn sigtimedwait(kernel: &mut Kernel, call: &Call) -> Outcome {
     if kernel.is_deterministic() { kernel.poll(call) } else { kernel.forward(call) }
 }
 
-/// `poll`, `select`, `epoll_wait` and `sigsuspend`, perhaps under a mask of their own.
+/// `poll`, `select`, `epoll_wait`, `pause` and `sigsuspend`, perhaps under a mask of their own.
 pub(super) fn wait(kernel: &mut Kernel, call: &Call) -> Outcome {
     let Signature { timeout, mask, .. } = kernel.threads.current().signature;
     let mask = mask.map_or(Ok(None), |mask| mask.read(call, &kernel.memory))?;
@@ -28,7 +28,7 @@ pub(super) fn wait(kernel: &mut Kernel, call: &Call) -> Outcome {
     }
     let blocks_signals = !signals.mask().is_empty();
     let call = &with_wakeable_mask(kernel, call, mask)?;
-    if kernel.is_deterministic() && timeout.is_some() {
+    if kernel.is_deterministic() {
         return kernel.poll(call);
     }
     let only_looks = matches!(timeout, Some(Timeout::Milliseconds(index)) if call.int(index) == 0);

@@ -32,10 +32,11 @@ pub(super) fn set_robust_list(kernel: &mut Kernel, call: &Call) -> SysResult {
 }
 
 pub(super) fn sched_yield(kernel: &mut Kernel, call: &Call) -> SysResult {
-    if kernel.scheduler.ready_count() == 0 {
-        return kernel.host_call(call).run();
+    match kernel.scheduler.ready_count() {
+        0 if kernel.has_company() => kernel.give_way_to_process(),
+        0 => return kernel.host_call(call).run(),
+        _ => kernel.scheduler.give_way(),
     }
-    kernel.scheduler.give_way();
     Ok(0)
 }
 
@@ -72,6 +73,9 @@ pub(super) fn prctl(kernel: &mut Kernel, call: &Call) -> SysResult {
 pub(super) fn change_privileges(kernel: &mut Kernel, call: &Call) -> SysResult {
     if !kernel.carrier().is_vfork_child() {
         kernel.hold_own_executable();
+        // Some of these calls fail in a process that has several threads.
+        kernel.carrier().take_over();
+        kernel.carriers.release_spare();
         kernel.carriers.await_retired();
         kernel.carriers.diverge();
         kernel.notify_unlimited(ProcessEvent::LosingPrivileges);

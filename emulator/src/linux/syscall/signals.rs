@@ -8,6 +8,7 @@ use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::roster::{Target, Victims};
 use crate::linux::signal::{Action, AlternateStack, SignalSet};
 use crate::linux::thread::Thread;
+use crate::linux::world::rota::Activity;
 
 const SET_SIZE: u64 = 8;
 
@@ -67,18 +68,29 @@ pub(super) fn sigreturn(kernel: &mut Kernel, _: &Call) -> Outcome {
     kernel.leave_handler().map(|()| Progress::NoReturn)
 }
 
+/// `signalfd`, which must not take the nudges that are meant for emul.
+pub(super) fn signalfd(kernel: &mut Kernel, call: &Call) -> SysResult {
+    let [mask] = kernel.memory.read_words(call.address(1))?;
+    let mask = SignalSet(mask).without(SignalSet::of(&[libc::SIGBUS]));
+    kernel.call_nearby(&call.with_address(1, host::stage(kernel.carrier(), &mask.0)))
+}
+
 pub(super) fn send(kernel: &mut Kernel, call: &Call) -> Outcome {
     if let Some(target) = target_of_sigkill(kernel, call) {
         return kill(kernel, call, target);
     }
-    let (tid, signal) = match call.name {
-        Some(Sysno::pidfd_send_signal) => return kernel.call_own(call).map(Progress::Done),
-        Some(Sysno::tkill) => (Some(call.int(0)), call.int(1)),
-        Some(Sysno::tgkill | Sysno::rt_tgsigqueueinfo) => (Some(call.int(1)), call.int(2)),
-        _ => (None, call.int(1)),
+    let (pid, tid, signal) = match call.name {
+        Some(Sysno::pidfd_send_signal) => (None, None, call.int(1)),
+        Some(Sysno::tkill) => (None, Some(call.int(0)), call.int(1)),
+        Some(Sysno::tgkill | Sysno::rt_tgsigqueueinfo) => {
+            (Some(call.int(0)), Some(call.int(1)), call.int(2))
+        }
+        _ => (Some(call.int(0)).filter(|&pid| pid > 0), None, call.int(1)),
     };
+    kernel.set_activity(Activity::Signalling);
     let result = kernel.call_own(call)?;
-    kernel.await_receiver(signal, call.int(0), tid);
+    kernel.await_receiver(signal, pid.unwrap_or(0), tid);
+    kernel.await_signal(signal, pid);
     Ok(Progress::Done(result))
 }
 
@@ -95,11 +107,14 @@ fn target_of_sigkill(kernel: &Kernel, call: &Call) -> Option<Target> {
 
 /// SIGKILL cannot be caught, so its victims write their profiles before it is sent.
 fn kill(kernel: &mut Kernel, call: &Call, target: Target) -> Outcome {
+    kernel.set_activity(Activity::Working);
     let victims = kernel.roster.prepare_kill(target);
     if victims == Victims::IncludeSelf {
         kernel.die_by_sigkill();
     }
-    match kernel.carrier().call(&kernel.host_call(call)) {
+    let result = kernel.carrier().call(&kernel.host_call(call));
+    kernel.await_signal(libc::SIGKILL, None);
+    match result {
         Err(Errno::ESRCH) if victims == Victims::Others => Ok(Progress::Done(0)),
         result => result.map(Progress::Done),
     }

@@ -44,7 +44,7 @@ pub(super) fn describe(call: &Call) -> Spec {
         exit_group => may_block(super::exit::exit_group),
         wait4 => may_block(tracing::wait4).ids(&[0]),
         waitid if call.int(3) & libc::WNOHANG != 0 => own().ids(&[1]),
-        waitid => blocking().ids(&[1]),
+        waitid => may_block(|kernel, call| kernel.wait_for_child(call)).ids(&[1]),
         ptrace => may_block(tracing::ptrace).ids(&[1]),
         pidfd_open => blocking().ids(&[0]),
         kcmp => blocking().ids(&[0, 1]),
@@ -100,6 +100,7 @@ pub(super) fn describe(call: &Call) -> Spec {
         rt_sigaction => handled(signals::sigaction),
         rt_sigprocmask => handled(signals::sigprocmask),
         rt_sigpending => handled(signals::sigpending),
+        signalfd | signalfd4 => handled(signals::signalfd),
         sigaltstack => handled(signals::sigaltstack),
         rt_sigreturn => may_block(signals::sigreturn),
         kill | tkill | rt_sigqueueinfo => may_block(signals::send).ids(&[0]),
@@ -108,6 +109,7 @@ pub(super) fn describe(call: &Call) -> Spec {
 
         // Waiting for signals and descriptors.
         rt_sigtimedwait => may_block(polls::sigtimedwait).timeout(Timespec(2)),
+        pause => may_block(polls::wait),
         rt_sigsuspend => may_block(polls::wait).mask(Pointer(0)),
         poll => may_block(polls::wait).timeout(Milliseconds(2)),
         ppoll => may_block(polls::wait).timeout(UpdatedTimespec(2)).mask(Pointer(3)),
@@ -141,10 +143,12 @@ pub(super) fn describe(call: &Call) -> Spec {
         setitimer => handled(super::time::measure).simulated(timers::setitimer),
         getitimer => anywhere().simulated(timers::getitimer),
         timer_create => handled(super::time::measure).simulated(timers::timer_create),
-        timer_settime | timerfd_settime => anywhere().simulated(timers::settime),
-        timer_gettime | timerfd_gettime => anywhere().simulated(timers::gettime),
-        timer_getoverrun => anywhere().simulated(timers::timer_getoverrun),
-        timer_delete => anywhere().simulated(timers::timer_delete),
+        timer_settime => handled(super::time::timer).simulated(timers::settime),
+        timer_gettime => handled(super::time::timer).simulated(timers::gettime),
+        timer_getoverrun => handled(super::time::timer).simulated(timers::timer_getoverrun),
+        timer_delete => handled(super::time::timer).simulated(timers::timer_delete),
+        timerfd_settime => anywhere().simulated(timers::settime),
+        timerfd_gettime => anywhere().simulated(timers::gettime),
         timerfd_create => anywhere(),
 
         // Paths.
@@ -157,7 +161,8 @@ pub(super) fn describe(call: &Call) -> Spec {
             handled(paths::follow)
         }
         getxattr | lgetxattr | setxattr | listxattr | llistxattr => handled(paths::follow),
-        getcwd | umask | mkdir | mkdirat | rmdir | unlink | unlinkat | lchown => anywhere(),
+        mkdir | mkdirat => anywhere().simulated(paths::mkdir),
+        getcwd | umask | rmdir | unlink | unlinkat | lchown => anywhere(),
         rename | renameat | renameat2 | link | symlink | symlinkat => anywhere(),
 
         // Descriptors.
@@ -187,7 +192,8 @@ pub(super) fn describe(call: &Call) -> Spec {
         recvfrom | recvmsg | sendto | sendmsg | accept | accept4 => {
             may_block(descriptors::transfer)
         }
-        socket | socketpair | bind | listen | setsockopt => anywhere(),
+        bind => anywhere().simulated(super::sockets::bind),
+        socket | socketpair | listen | setsockopt => anywhere(),
         getsockopt | getsockname | getpeername | shutdown => anywhere().descriptors(&[0]),
 
         _ => blocking(),

@@ -1,6 +1,6 @@
 //! Clocks and sleeps.
 
-use syscalls::Sysno;
+use syscalls::{Errno, Sysno};
 
 use crate::GuestAddr;
 use crate::linux::call::Call;
@@ -53,6 +53,11 @@ pub(super) fn measure(kernel: &mut Kernel, call: &Call) -> SysResult {
         _ => true,
     };
     if is_personal { kernel.call_and_pin(call) } else { kernel.call_nearby(call) }
+}
+
+/// The calls on a POSIX timer. To the guest, emul's own does not exist.
+pub(super) fn timer(kernel: &mut Kernel, call: &Call) -> SysResult {
+    if kernel.is_own_timer(call.int(0)) { Err(Errno::EINVAL) } else { kernel.call_nearby(call) }
 }
 
 /// The thread whose CPU time a clock measures.

@@ -81,7 +81,8 @@ pub(super) fn settime(kernel: &mut Kernel, call: &Call) -> SysResult {
 pub(super) fn gettime(kernel: &mut Kernel, call: &Call) -> SysResult {
     match current_setting(kernel, key_of(call)) {
         Ok(setting) => write_setting(&kernel.memory, call.address(1), setting, to_timespec),
-        Err(_) => kernel.call_nearby(call),
+        Err(_) if call.name == Some(Sysno::timerfd_gettime) => kernel.call_nearby(call),
+        error => error.map(|_| 0),
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) fn wait4(kernel: &mut Kernel, call: &Call) -> Outcome {
         return if only_looks {
             kernel.call_own(call).map(Progress::Done)
         } else {
-            kernel.forward(call)
+            kernel.wait_for_child(call)
         };
     }
     if call.arguments[1] != 0 {

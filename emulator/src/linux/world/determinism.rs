@@ -1,20 +1,20 @@
 //! The state of a deterministic run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::RawFd;
-use std::sync::atomic::Ordering::SeqCst;
 
-use rustc_hash::{FxHashMap, FxHashSet};
 use syscalls::Sysno;
 
+use super::channels::{Channel, Channels};
 use super::file_system::{FileHistory, FileSystem};
 use super::identities::Identities;
+use super::rota::Rota;
 use super::timers::{Expiry, Timers};
 use crate::ThreadId;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::call::Call;
 use crate::linux::clock::{Clock, Instant};
-use crate::linux::host::{self, FileStatus};
+use crate::linux::host::FileStatus;
 use crate::linux::procfs;
 use crate::linux::random::Random;
 
@@ -25,48 +25,38 @@ pub(in crate::linux) struct Caller<'a> {
     pub pid: i32,
     /// Its id, if its descriptors and directories may differ from the running carrier's.
     pub separate_view: Option<i32>,
-    /// It is the only thread.
-    pub is_alone: bool,
 }
 
-#[derive(Default)]
 pub(in crate::linux) struct Determinism {
     pub(super) identities: Identities,
+    pub(super) rota: Rota,
     pub(super) random: Random,
     pub(super) timers: Timers,
     files: FileHistory,
     /// Of the calls that wait in the host kernel, on the simulated clock.
-    deadlines: FxHashMap<ThreadId, Instant>,
+    deadlines: BTreeMap<ThreadId, Instant>,
     /// The threads in a call that is tried again between turns.
     pollers: BTreeSet<ThreadId>,
-    /// The inodes of the pipes and socket pairs that this process made.
-    pub(super) own_channels: FxHashSet<u64>,
-    /// Other processes of the same run may act on this one, in their own time.
-    pub(super) has_relatives: bool,
-    /// It has waited for a descriptor whose other end is outside the process.
+    /// It has waited for a descriptor that something outside the run can make ready.
     pub(super) watches_outside: bool,
     /// What has reached the guest that differs from run to run, until that is reported.
     leaks: Vec<&'static str>,
-    /// Some leak has been reported.
-    may_vary: bool,
-    /// The real time since which the process may have been waiting without its clock moving.
-    waiting_since: u64,
 }
 
 impl Determinism {
-    pub(in crate::linux) fn new(
-        identities: Identities,
-        random: Random,
-        has_relatives: bool,
-    ) -> Self {
-        let waiting_since = host::monotonic_time();
-        Self { identities, random, has_relatives, waiting_since, ..Self::default() }
+    pub(in crate::linux) fn new(identities: Identities, rota: Rota, random: Random) -> Self {
+        let (timers, files, deadlines, pollers, watches_outside, leaks) = Default::default();
+        Self { identities, rota, random, timers, files, deadlines, pollers, watches_outside, leaks }
     }
 
     /// The child has its own random numbers, and no timers.
     pub(super) fn after_fork(&mut self, seed: u64) {
-        let Self { identities, own_channels, .. } = std::mem::take(self);
-        *self = Self { own_channels, ..Self::new(identities, Random::new(seed), true) };
+        self.random = Random::new(seed);
+        (self.timers, self.files, self.deadlines, self.pollers) = Default::default();
+    }
+
+    pub(in crate::linux) fn channels(&self) -> Channels<'_> {
+        self.rota.channels()
     }
 
     pub(super) fn note_leak(&mut self, source: &'static str) {
@@ -108,42 +98,6 @@ impl Determinism {
     }
 }
 
-/// Time among the processes of a run.
-///
-/// Each has its own clock, which stands still while it waits. So one that keeps being woken by
-/// another would never reach a deadline, and would not see time pass while the other sleeps. Once
-/// its counts may vary anyway, its waits therefore take their real length, as far as some process
-/// has got by waiting for a deadline.
-impl Determinism {
-    pub(in crate::linux) fn allow_variation(&mut self) {
-        self.may_vary = true;
-    }
-
-    /// The process has just been busy.
-    pub(super) fn restart_wait(&mut self) {
-        if self.has_relatives {
-            self.waiting_since = host::monotonic_time();
-        }
-    }
-
-    /// The clock has jumped to a deadline.
-    pub(in crate::linux) fn has_waited_until(&mut self, deadline: Instant) {
-        self.restart_wait();
-        self.identities.latest_time().inspect(|latest| _ = latest.fetch_max(deadline, SeqCst));
-    }
-
-    /// When a wait that has just been ended from outside did end, if that is later than `now`.
-    pub(in crate::linux) fn end_of_wait(&mut self, now: Instant) -> Option<Instant> {
-        let latest = self.identities.latest_time()?.load(SeqCst);
-        if !self.may_vary || latest <= now {
-            return None;
-        }
-        let since = self.waiting_since;
-        self.restart_wait();
-        Some(latest.min(now + (self.waiting_since - since)))
-    }
-}
-
 /// What threads wait for.
 impl Determinism {
     pub(in crate::linux) fn set_deadline(&mut self, id: ThreadId, deadline: Instant) {
@@ -152,6 +106,10 @@ impl Determinism {
 
     pub(in crate::linux) fn take_deadline(&mut self, id: ThreadId) -> Option<Instant> {
         self.deadlines.remove(&id)
+    }
+
+    pub(in crate::linux) fn first_deadline(&self) -> Option<(Instant, ThreadId)> {
+        self.deadlines.iter().map(|(&id, &deadline)| (deadline, id)).min()
     }
 
     pub(in crate::linux) fn begin_poll(&mut self, id: ThreadId, descriptors: Vec<RawFd>) {
@@ -163,30 +121,16 @@ impl Determinism {
         self.pollers.remove(&id);
     }
 
+    pub(in crate::linux) fn has_pollers(&self) -> bool {
+        !self.pollers.is_empty()
+    }
+
     pub(in crate::linux) fn pollers(&self) -> Vec<ThreadId> {
         self.pollers.iter().copied().collect()
     }
 
-    /// Notes what a call that is about to block its carrier waits for.
-    pub(in crate::linux) fn blocks_in(&mut self, call: &Call) {
-        if is_read(call) {
-            self.watch(call.int(0));
-        }
-    }
-
-    pub(in crate::linux) fn has_relatives(&self) -> bool {
-        self.has_relatives
-    }
-
     pub(in crate::linux) fn watches_outside(&self) -> bool {
         self.watches_outside
-    }
-
-    /// Whether something other than this process's threads and timers is likely to end such a call.
-    pub(in crate::linux) fn may_be_ended_from_outside(&self, call: &Call) -> bool {
-        let awaits_signal =
-            matches!(call.name, Some(Sysno::pause | Sysno::rt_sigsuspend | Sysno::rt_sigtimedwait));
-        !awaits_signal && (self.watches_outside || !is_read(call))
     }
 
     /// Whether a write is to the standard output or error that the process was given. Whoever reads
@@ -197,18 +141,19 @@ impl Determinism {
             && FileStatus::of(call.int(0)).is_ok_and(|status| self.leads_outside(&status))
     }
 
-    /// Whether an open file is a pipe, socket or terminal that this process did not make.
-    pub(super) fn leads_outside(&self, status: &FileStatus) -> bool {
-        let is_channel = matches!(status.kind, libc::S_IFIFO | libc::S_IFSOCK);
-        status.is_terminal() || (is_channel && !self.own_channels.contains(&status.inode))
+    /// Whether an open file is a terminal, or a pipe or socket whose other end the run does not have.
+    pub(in crate::linux) fn leads_outside(&self, status: &FileStatus) -> bool {
+        status.is_terminal() || (status.is_channel() && self.channels().get(status).is_none())
+    }
+
+    /// Whether something outside the run can make a descriptor ready.
+    pub(in crate::linux) fn is_exposed(&self, descriptor: RawFd) -> bool {
+        FileStatus::of(descriptor).is_ok_and(|status| {
+            self.leads_outside(&status) || self.channels().get(&status) == Some(Channel::Open)
+        })
     }
 
     pub(super) fn watch(&mut self, descriptor: RawFd) {
-        self.watches_outside = self.watches_outside
-            || FileStatus::of(descriptor).is_ok_and(|status| self.leads_outside(&status));
+        self.watches_outside = self.watches_outside || self.is_exposed(descriptor);
     }
-}
-
-fn is_read(call: &Call) -> bool {
-    matches!(call.name, Some(Sysno::read | Sysno::readv | Sysno::recvfrom | Sysno::recvmsg))
 }

@@ -1,5 +1,5 @@
 //! A process's dealings with files in a deterministic run: what its calls change, what it is shown,
-//! and whether it has met another process there.
+//! and whether something outside the run has been at them.
 
 use std::ffi::OsStr;
 use std::os::fd::RawFd;
@@ -7,22 +7,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
-use rustix::process::{Pid, test_kill_process};
 use syscalls::Sysno;
 
-use super::files::{Change, EPOCH, Field, FileTable, Slot};
+use super::files::{Change, Field, FileTable, Slot};
 use super::path_watch::PathWatch;
 use super::status::GuestStatus;
 use crate::linux::address_space::AddressSpace;
 use crate::linux::call::Call;
-use crate::linux::clock::{NANOSECONDS, from_timespec};
+use crate::linux::clock::{BOOT_DATE, NANOSECONDS, START_DATE, from_timespec};
 use crate::linux::host::FileStatus;
 use crate::linux::platform::descriptor::Entries;
 use crate::linux::procfs;
 use crate::linux::random::Random;
 
-const POLLING: &str = "when another process ends, or makes, changes or removes a file";
-const SHARED_MEMORY: &str = "memory that it shares with another process";
+const POLLING: &str = "when a process outside the run ends, or makes or removes a file";
 const TOO_MANY: &str = "the times and inode numbers of more files than emul keeps track of";
 /// The C library sizes its buffers by what `stat` suggests, which depends on the file system.
 const BLOCK_SIZE: u64 = 4096;
@@ -31,10 +29,6 @@ const TIMES: [Field; 4] = [Field::Accessed, Field::Modified, Field::Changed, Fie
 /// What a process remembers between calls.
 #[derive(Default)]
 pub(in crate::linux) struct FileHistory {
-    /// Its clock when it last advanced the file clock.
-    counted_until: u64,
-    /// The file clock when it started.
-    started: u64,
     /// How many inode numbers it has given out.
     made: u64,
     paths: PathWatch,
@@ -60,20 +54,16 @@ pub(in crate::linux) struct FileSystem<'a> {
 }
 
 impl<'a> FileSystem<'a> {
-    /// Does its work at a process's first call. The run's standard streams count as its own.
+    /// Does its work at the run's first call. The run's standard streams count as its own.
     pub(super) fn start(&mut self) {
-        if self.history.started != 0 {
-            return;
-        }
-        (self.history.counted_until, self.history.started) = (self.now, self.table.now());
-        if self.table.now() == EPOCH {
+        if self.table.now() == START_DATE {
             for stream in 0..=2 {
                 let is_input = |file: &FileStatus| stream == 0 && is_regular(file);
                 let file =
                     self.open_file(stream).filter(|it| !is_input(it) && !it.is_memory_device());
                 self.made(file.filter(|file| self.slot(file).is_none()));
             }
-            self.table.advance(1);
+            self.table.advance_to(START_DATE);
         }
     }
 
@@ -107,29 +97,22 @@ impl<'a> FileSystem<'a> {
             linkat | renameat | renameat2 => {
                 [1, 3].map(at).into_iter().for_each(|it| self.named(&self.path(call, it), false));
             }
-            bind | chdir | fchdir | chroot | mount | umount2 | setns => self.history.paths.forget(),
+            bind | chdir | fchdir | chroot | mount | umount2 | setns => self.table.count_renaming(),
 
             socket | accept | accept4 | memfd_create => self.made(self.open_file(result as RawFd)),
             getdents64 => self.listed(call, result),
-            read | readv | pread64 | preadv | preadv2 => {
-                let slot =
-                    self.open_file(call.int(0)).filter(is_regular).and_then(|it| self.slot(&it));
-                self.watch_writer(slot, self.history.started, POLLING);
+            mmap if call.int(3) & (libc::MAP_SHARED | libc::MAP_ANONYMOUS) == libc::MAP_SHARED
+                && call.int(2) & libc::PROT_WRITE != 0 =>
+            {
+                self.written(call.int(4));
             }
-            mmap if call.int(3) & (libc::MAP_SHARED | libc::MAP_ANONYMOUS) == libc::MAP_SHARED => {
-                self.mapped(call.int(4), call.int(2) & libc::PROT_WRITE != 0);
-            }
-            nanosleep | clock_nanosleep => self.advance(),
-            clone | clone3 | fork | vfork if result != 0 => self.cloned(call),
-            wait4 if result != 0 => self.history.paths.child_reaped(),
-            waitid if call.int(3) & libc::WNOWAIT == 0 => self.history.paths.child_reaped(),
             _ => {}
         }
     }
 
     /// A call has found out whether something is at `path`.
     pub(in crate::linux) fn looked(&mut self, path: &Path, exists: bool) {
-        if self.history.paths.looked(path, exists) {
+        if self.history.paths.looked(path, exists, self.table.renamings()) {
             self.history.leak = Some(POLLING);
         }
     }
@@ -154,7 +137,7 @@ impl<'a> FileSystem<'a> {
     }
 
     /// Puts the run's own figures in the answer to a `stat`.
-    pub(in crate::linux) fn show(&mut self, status: &mut GuestStatus, is_by_path: bool) {
+    pub(in crate::linux) fn show(&mut self, status: &mut GuestStatus) {
         let file = status.file();
         if matches!(file.kind, libc::S_IFREG | libc::S_IFDIR) {
             status.set_block_size(BLOCK_SIZE);
@@ -162,15 +145,12 @@ impl<'a> FileSystem<'a> {
         let is_stored = matches!(file.kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFLNK);
         let slot = self.slot(&file);
         if !is_stored || (slot.is_none() && procfs::is_kernel_file_system(file.file_system)) {
-            TIMES.into_iter().for_each(|field| status.set_time(field, EPOCH));
+            TIMES.into_iter().for_each(|field| status.set_time(field, START_DATE));
         }
         let Some(slot) = slot else { return };
         if is_stored && slot.get(Field::HostModified).unwrap_or(0) != file.modified {
             // Through a mapping, or by a program that runs natively.
             self.change(Some(file), Change::Contents);
-        }
-        if is_by_path && is_regular(&file) {
-            self.watch_writer(Some(slot), self.history.started, POLLING);
         }
         slot.get(Field::Number).into_iter().for_each(|number| status.set_inode(number));
         for field in TIMES {
@@ -194,7 +174,7 @@ impl<'a> FileSystem<'a> {
             self.change(file, Change::Attributes)
         }
         self.change(path.parent().and_then(follow), Change::Contents);
-        self.history.paths.forget();
+        self.table.count_renaming();
     }
 
     fn times_set(&mut self, call: &Call) {
@@ -207,8 +187,8 @@ impl<'a> FileSystem<'a> {
         let times = given.map_or([now; 2], |[a, b, c, d]| [[a, b], [c, d]]);
         // A time that was copied from another of the run's files must not reach the disk.
         let host_times = times.map(|time| {
-            let is_simulated = from_timespec(time)
-                .is_ok_and(|time| (EPOCH..self.table.now() + NANOSECONDS).contains(&time));
+            let simulated = START_DATE..BOOT_DATE + self.now + NANOSECONDS;
+            let is_simulated = from_timespec(time).is_ok_and(|time| simulated.contains(&time));
             Timespec { tv_sec: 0, tv_nsec: if is_simulated { UTIME_NOW } else { UTIME_OMIT } }
         });
         let host_times =
@@ -243,55 +223,12 @@ impl<'a> FileSystem<'a> {
         let _ = self.memory.write(call.address(1), &entries);
     }
 
-    fn mapped(&mut self, descriptor: RawFd, is_writable: bool) {
-        let file = self.open_file(descriptor).filter(is_regular);
-        let since = if is_writable { 0 } else { self.history.started };
-        self.watch_writer(file.and_then(|file| self.slot(&file)), since, SHARED_MEMORY);
-        self.change(file.filter(|_| is_writable), Change::Contents);
-    }
-
-    fn cloned(&mut self, call: &Call) {
-        let flags = match call.name {
-            Some(Sysno::clone) => call.int(0),
-            Some(Sysno::clone3) => self.memory.read_u32(call.address(0)).unwrap_or(0) as i32,
-            Some(Sysno::vfork) => libc::CLONE_VM,
-            _ => 0,
-        };
-        if flags & libc::CLONE_THREAD == 0 {
-            self.history.paths.child_started();
-        }
-        // emul cannot see whether the two read what the other writes.
-        if flags & libc::CLONE_VM == 0
-            && self.memory.mapped_bytes(|it| it.shared && it.is_writable()) > 0
-        {
-            self.history.leak = Some(SHARED_MEMORY);
-        }
-    }
-
-    /// It is a leak to use a file that a process which is still running has changed `since`.
-    fn watch_writer(&mut self, slot: Option<Slot>, since: u64, leak: &'static str) {
-        let recent = slot.filter(|slot| slot.get(Field::Modified) > Some(since));
-        let writer = recent.and_then(|slot| slot.get(Field::Writer));
-        let other = writer.filter(|&pid| pid != u64::from(std::process::id()));
-        if other
-            .and_then(|pid| Pid::from_raw(pid as i32))
-            .is_some_and(|it| test_kill_process(it).is_ok())
-        {
-            self.history.leak = Some(leak);
-        }
-    }
-
     fn change(&mut self, file: Option<FileStatus>, change: Change) {
         let Some(file) = file else { return };
-        self.advance();
+        self.table.advance_to(BOOT_DATE + self.now);
         if self.table.record(&file, change).is_none() {
             self.history.leak = Some(TOO_MANY);
         }
-    }
-
-    fn advance(&mut self) {
-        let before = std::mem::replace(&mut self.history.counted_until, self.now);
-        self.table.advance(self.now.saturating_sub(before).max(1));
     }
 
     fn slot(&self, file: &FileStatus) -> Option<Slot<'a>> {

@@ -4,9 +4,7 @@
 //! the processes of the run share, and `stat` answers from that. Files that the run has not touched
 //! keep their own numbers and times: caches such as Python's `.pyc` files depend on them.
 //!
-//! A file that the run writes must be newer than those, or `make` would never be done. That is why
-//! the *file clock* starts in 2036, and not with the simulated clock. It advances by the simulated
-//! time of every process, so a later change has a later time, whoever makes it.
+//! A change is dated by the simulated clock, and always later than the one before.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU64;
@@ -14,15 +12,16 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::linux::clock::NANOSECONDS;
+use crate::linux::clock::START_DATE;
 use crate::linux::host::FileStatus;
 
-/// Midnight UTC on 1 January 2036, which 32 bits still hold.
-pub(super) const EPOCH: u64 = 2_082_758_400 * NANOSECONDS;
 const SLOTS: usize = 1 << 18;
 const MOST_PROBES: usize = 256;
-/// The size of the table: the file clock, and then the slots.
-pub(super) const WORDS: usize = 1 + SLOTS * SLOT_WORDS;
+/// The table has the time of the last change, the number of changes to folders, and then the slots.
+const LAST_CHANGE: usize = 0;
+const RENAMINGS: usize = 1;
+const FIRST_SLOT: usize = 2;
+pub(super) const WORDS: usize = FIRST_SLOT + SLOTS * SLOT_WORDS;
 
 /// The words of a slot. Zero stands for the host's value.
 #[derive(Clone, Copy)]
@@ -36,10 +35,8 @@ pub(super) enum Field {
     Born,
     /// The host's time of modification when the slot was last brought up to date.
     HostModified,
-    /// The host's id of the process that did that.
-    Writer,
 }
-const SLOT_WORDS: usize = Field::Writer as usize + 1;
+const SLOT_WORDS: usize = Field::HostModified as usize + 1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Slot<'a>(&'a [AtomicU64]);
@@ -66,12 +63,24 @@ pub(super) enum Change {
 pub(super) struct FileTable<'a>(pub &'a [AtomicU64]);
 
 impl<'a> FileTable<'a> {
+    /// The date of the last change.
     pub(super) fn now(self) -> u64 {
-        EPOCH + self.0[0].load(SeqCst)
+        START_DATE + self.0[LAST_CHANGE].load(SeqCst)
     }
 
-    pub(super) fn advance(self, nanoseconds: u64) {
-        self.0[0].fetch_add(nanoseconds, SeqCst);
+    /// Begins a change.
+    pub(super) fn advance_to(self, date: u64) {
+        let next = |last: u64| Some((last + 1).max(date.saturating_sub(START_DATE)));
+        let _ = self.0[LAST_CHANGE].fetch_update(SeqCst, SeqCst, next);
+    }
+
+    /// How often the run has changed what a path leads to.
+    pub(super) fn renamings(self) -> u64 {
+        self.0[RENAMINGS].load(SeqCst)
+    }
+
+    pub(super) fn count_renaming(self) {
+        self.0[RENAMINGS].fetch_add(1, SeqCst);
     }
 
     pub(super) fn find(self, file_system: u64, inode: u64) -> Option<Slot<'a>> {
@@ -98,13 +107,12 @@ impl<'a> FileTable<'a> {
         let now = self.now();
         stamped.iter().for_each(|&field| slot.set(field, now));
         slot.set(Field::HostModified, file.modified);
-        slot.set(Field::Writer, std::process::id().into());
         Some(slot)
     }
 
     fn probes(self, key: u64) -> impl Iterator<Item = Slot<'a>> {
         let slots = (0..MOST_PROBES).map(move |step| ((key >> 1) as usize + step) % SLOTS);
-        slots.map(move |index| Slot(&self.0[1 + index * SLOT_WORDS..][..SLOT_WORDS]))
+        slots.map(move |index| Slot(&self.0[FIRST_SLOT + index * SLOT_WORDS..][..SLOT_WORDS]))
     }
 }
 

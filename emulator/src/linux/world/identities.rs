@@ -8,7 +8,6 @@ use std::hash::BuildHasher;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rustc_hash::FxBuildHasher;
@@ -24,16 +23,19 @@ use crate::linux::random::Random;
 const HOST_IDS: usize = 1 << 22;
 const FIRST_GUEST_ID: usize = 5_000_000;
 const GUEST_IDS: usize = 1 << 20;
-/// Where the table has the host's id for the first process of the run.
-const FIRST_PROCESS: usize = HOST_IDS + GUEST_IDS;
-/// Where it has the furthest that any process's clock has got by waiting.
-const LATEST_TIME: usize = FIRST_PROCESS + 1;
-/// The rest is the run's [`FileTable`].
-const FILES: usize = LATEST_TIME + 1;
+/// The rest of the table is the run's [`FileTable`].
+const FILES: usize = HOST_IDS + GUEST_IDS;
 /// After this many ids that are in use, the next is taken regardless.
 const ATTEMPTS: usize = 16;
-/// The processes of an MPI job exchange their ids, but are separate runs.
 const RANK_VARIABLES: [&str; 3] = ["PMIX_RANK=", "PMI_RANK=", "OMPI_COMM_WORLD_RANK="];
+
+/// Whether the program is a rank of an MPI job, or was started by one.
+pub(in crate::linux) fn is_rank(launch: &Launch) -> bool {
+    let is_set = |name: &&str| {
+        launch.inheritance.environment.iter().any(|it| it.as_bytes().starts_with(name.as_bytes()))
+    };
+    RANK_VARIABLES.iter().any(is_set)
+}
 
 /// The guest's id for each of the host's, and then the reverse. Without a table, they are the same.
 #[derive(Default)]
@@ -45,16 +47,11 @@ impl Identities {
     /// Names this process, and those that it can ask about. The names depend on the command, so
     /// that different commands that run at once do not pick the same temporary files.
     pub(in crate::linux) fn new(launch: &Launch, seed: u64) -> Self {
-        let is_rank = |entry: &std::ffi::OsString| {
-            RANK_VARIABLES.iter().any(|name| entry.as_bytes().starts_with(name.as_bytes()))
-        };
-        if launch.inheritance.environment.iter().any(is_rank) {
+        // Ranks exchange their ids, but each is then a run of its own.
+        if is_rank(launch) {
             return Self::default();
         }
         let identities = Self(SharedCounters::new(FILES + files::WORDS).ok());
-        if let Some(table) = &identities.0 {
-            table[FIRST_PROCESS].store(std::process::id().into(), SeqCst);
-        }
         let command = (Path::new(&launch.program).file_name(), &launch.arguments);
         let mut random = Random::new(seed ^ FxBuildHasher.hash_one(command));
         for call in [Sysno::getpid, Sysno::getppid, Sysno::getpgid, Sysno::getsid] {
@@ -80,19 +77,8 @@ impl Identities {
         self.0.is_some()
     }
 
-    pub(super) fn latest_time(&self) -> Option<&AtomicU64> {
-        self.0.as_ref().map(|table| &table[LATEST_TIME])
-    }
-
     pub(super) fn files(&self) -> Option<FileTable<'_>> {
         self.0.as_ref().map(|table| FileTable(&table[FILES..]))
-    }
-
-    /// Whether this process is not the run's first.
-    pub(in crate::linux) fn is_child(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|table| table[FIRST_PROCESS].load(SeqCst) != u64::from(std::process::id()))
     }
 
     /// Picks the id of a thread or process that is about to be created.

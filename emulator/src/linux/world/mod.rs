@@ -2,15 +2,18 @@
 //!
 //! The scheduler is repeatable by itself, as it counts work. A deterministic world replaces the
 //! other sources of chance: timers follow the simulated clock, random bytes come from the seed, and
-//! ids and file times are made up. What comes from outside the process cannot be fixed. That is a
-//! *leak*, and is named in a note.
+//! ids and file times are made up. The processes of the run take turns, by the [`Rota`]. What comes
+//! from outside the run cannot be fixed. That is a *leak*, and is named in a note.
 
+mod channels;
 mod determinism;
 mod file_system;
 mod files;
 mod identities;
 mod path_watch;
 mod results;
+pub(super) mod rota;
+mod sockets;
 pub(super) mod status;
 mod stored_ids;
 pub(super) mod timers;
@@ -21,7 +24,8 @@ use super::host;
 use super::random::Random;
 pub(super) use determinism::{Caller, Determinism};
 pub(super) use file_system::FileSystem;
-pub(super) use identities::Identities;
+pub(super) use identities::{Identities, is_rank};
+pub(super) use rota::{Rota, RotaLink};
 
 pub(super) enum World {
     Real,
@@ -44,17 +48,18 @@ impl World {
         self.determinism().map_or(Identities::REAL, |determinism| &determinism.identities)
     }
 
-    /// Whether other processes of a deterministic run may act on this one.
-    pub(super) fn has_relatives(&self) -> bool {
-        self.determinism().is_some_and(Determinism::has_relatives)
+    pub(super) fn rota(&self) -> Option<&Rota> {
+        self.determinism().map(|determinism| &determinism.rota)
+    }
+
+    pub(super) fn rota_mut(&mut self) -> Option<&mut Rota> {
+        self.determinism_mut().map(|determinism| &mut determinism.rota)
     }
 
     /// Picks the id of a child that is about to be created, for [`Identities::bind`].
-    pub(super) fn reserve_id(&mut self, is_process: bool) -> i32 {
-        self.determinism_mut().map_or(0, |determinism| {
-            determinism.has_relatives |= is_process;
-            determinism.identities.reserve(&mut determinism.random)
-        })
+    pub(super) fn reserve_id(&mut self) -> i32 {
+        self.determinism_mut()
+            .map_or(0, |determinism| determinism.identities.reserve(&mut determinism.random))
     }
 
     /// A number for the guest, or the seed of a child or a new program.
@@ -67,7 +72,6 @@ impl World {
 
     pub(super) fn before_call(&mut self, call: &Call, memory: &AddressSpace) {
         if let Self::Deterministic(determinism) = self {
-            determinism.restart_wait();
             stored_ids::lend_host_ids(call, memory, &determinism.identities);
         }
     }

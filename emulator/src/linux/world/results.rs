@@ -5,9 +5,9 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use libc::signalfd_siginfo;
-use syscalls::Errno;
 use syscalls::Sysno::*;
 
+use super::channels::Channel;
 use super::determinism::{Caller, Determinism};
 use super::stored_ids;
 use super::timers::Key;
@@ -20,7 +20,6 @@ use crate::linux::signal::SignalInfo;
 
 /// `/dev/random` and `/dev/urandom`.
 const RANDOM_DEVICES: [u64; 2] = [libc::makedev(1, 8), libc::makedev(1, 9)];
-const OTHER_PROCESSES: &str = "the timing of other processes";
 
 impl Determinism {
     /// Rewrites what a call has stored, and returns the result that the guest gets.
@@ -31,16 +30,10 @@ impl Determinism {
         result: SysResult,
     ) -> SysResult {
         stored_ids::restore_guest_ids(call, caller.memory, &self.identities, result);
-        let is_lock = call.name == Some(flock)
-            || (call.name == Some(fcntl)
-                && matches!(call.int(1), libc::F_SETLK | libc::F_OFD_SETLK));
-        let is_refused = is_lock && matches!(result, Err(Errno::EAGAIN | Errno::EACCES));
-        if call.name == Some(kill) && call.int(1) == 0 {
+        self.after_socket_call(caller, call, result);
+        if call.name == Some(kill) && call.int(1) == 0 && !self.is_of_the_run(call.int(0)) {
             let process = PathBuf::from(format!("/proc/{}", call.int(0)));
             self.with_files(caller, |files| files.looked(&process, result.is_ok()));
-        }
-        if self.has_relatives && (is_refused || call.name == Some(shmat)) {
-            self.note_leak(OTHER_PROCESSES);
         }
         let value = result?;
         self.with_files(caller, |files| files.after(call, value));
@@ -55,11 +48,11 @@ impl Determinism {
             vfork | clone | clone3 => return Ok(self.guest_id(result)),
             fcntl if call.int(1) == libc::F_GETOWN => return Ok(self.guest_id(result)),
             wait4 => {
-                self.reaped(caller, call.int(2), result != 0, call.address(3))?;
+                clear_usage(caller, call.address(3))?;
                 return Ok(self.guest_id(result));
             }
             waitid => {
-                self.reaped(caller, call.int(3), true, call.address(4))?;
+                clear_usage(caller, call.address(4))?;
                 self.rewrite_signal_info(caller, call.address(2))?;
             }
             rt_sigtimedwait => self.rewrite_signal_info(caller, call.address(1))?,
@@ -71,7 +64,6 @@ impl Determinism {
             read | pread64 | readv | preadv | preadv2 | recvfrom | recvmsg | recvmmsg => {
                 self.received(caller, call, result)?;
             }
-            accept | accept4 | connect => self.note_leak("a socket"),
             pipe | pipe2 => self.made_channel(caller, call.address(0))?,
             socketpair => self.made_channel(caller, call.address(3))?,
             epoll_ctl if call.int(1) == libc::EPOLL_CTL_ADD => self.watch(call.int(2)),
@@ -81,7 +73,9 @@ impl Determinism {
                 self.watches_outside = true;
                 self.note_leak("the timing of asynchronous file operations");
             }
-            msgrcv | semop | semtimedop | mq_timedreceive => self.note_leak(OTHER_PROCESSES),
+            msgrcv | semop | semtimedop | mq_timedreceive => {
+                self.note_leak("a message queue or System V semaphore, which any process can use");
+            }
             _ => {}
         }
         Ok(result)
@@ -96,17 +90,9 @@ impl Determinism {
         caller.memory.write_u32(address, self.guest_id(id.into()) as u32)
     }
 
-    fn reaped(
-        &mut self,
-        caller: &Caller,
-        options: i32,
-        found: bool,
-        usage: GuestAddr,
-    ) -> SysResult<()> {
-        if (options & libc::WNOHANG != 0 && !found) || !caller.is_alone {
-            self.note_leak(OTHER_PROCESSES);
-        }
-        caller.memory.write_optional(usage, [0; size_of::<libc::rusage>() / 8])
+    /// Whether the guest's id for a process or a group is that of one of the run's.
+    fn is_of_the_run(&self, id: i32) -> bool {
+        id == 0 || self.rota.has_had(self.identities.to_host(id).unsigned_abs())
     }
 
     fn rewrite_signal_info(&mut self, caller: &Caller, address: GuestAddr) -> SysResult<()> {
@@ -128,8 +114,8 @@ impl Determinism {
         if is_from_child || matches!(code, libc::SI_USER | libc::SI_TKILL) {
             let sender = info.0[2] as u32;
             info.0[2] = info.0[2] >> 32 << 32 | self.guest_id(sender.into());
-            if !is_from_child && sender != 0 && sender != std::process::id() {
-                self.note_leak("a signal from another process");
+            if !is_from_child && sender != 0 && !self.rota.has_had(sender) {
+                self.note_leak("a signal from outside the run");
             }
         }
         info
@@ -153,8 +139,9 @@ impl Determinism {
                     self.write_random(caller, address, length)?;
                 }
             }
-            libc::S_IFIFO | libc::S_IFSOCK if length > 0 && self.has_relatives => {
-                self.note_leak(OTHER_PROCESSES);
+            // Anybody can send it a datagram.
+            libc::S_IFSOCK if self.channels().get(&status) == Some(Channel::Open) => {
+                self.note_leak("a socket");
             }
             _ if length > 0 && self.leads_outside(&status) => self.note_leak(match status.kind {
                 libc::S_IFIFO => "a pipe from outside",
@@ -205,11 +192,14 @@ impl Determinism {
         for end in [descriptors, descriptors + 4] {
             let descriptor = caller.memory.read_u32(end)? as RawFd;
             self.with_files(caller, |files| files.made(files.open_file(descriptor)));
-            let status = FileStatus::of(descriptor);
-            self.own_channels.extend(status.map(|status| status.inode));
+            self.channels().record(descriptor, Some(Channel::Closed));
         }
         Ok(())
     }
+}
+
+fn clear_usage(caller: &Caller, usage: GuestAddr) -> SysResult<()> {
+    caller.memory.write_optional(usage, [0; size_of::<libc::rusage>() / 8])
 }
 
 fn is_signal_descriptor(descriptor: RawFd, length_read: u64) -> bool {

@@ -7,8 +7,8 @@ use std::os::fd::RawFd;
 use syscalls::{Errno, Sysno};
 
 use crate::linux::address_space::AddressSpace;
-use crate::linux::call::{Call, Timeout};
-use crate::linux::host::{self, SysResult};
+use crate::linux::call::Call;
+use crate::linux::host::SysResult;
 use crate::linux::kernel::{Kernel, Outcome, Progress};
 use crate::linux::scheduler::{Cause, State, Wait};
 use crate::linux::signal::set_host_mask;
@@ -17,7 +17,7 @@ use crate::linux::world::Determinism;
 use crate::{GuestAddr, ThreadId};
 
 impl Kernel<'_> {
-    /// `poll`, `select`, `epoll_wait`, `rt_sigtimedwait` and their variants.
+    /// `poll`, `select`, `epoll_wait`, `pause`, `rt_sigtimedwait` and their variants.
     pub(in crate::linux) fn poll(&mut self, call: &Call) -> Outcome {
         let Thread { id, signature, .. } = *self.threads.current();
         let timeout =
@@ -55,7 +55,13 @@ impl Kernel<'_> {
 
     /// Wakes the thread if something is ready, or if its time is up.
     pub(in crate::linux::kernel) fn retry_poll(&mut self, id: ThreadId, is_due: bool) {
-        if let Some(result) = self.attempt(id, is_due) {
+        let Thread { call, signature, .. } = self.threads[id];
+        let result = match signature.timeout.is_some() || call.awaits_signal() {
+            true => self.attempt(id, is_due),
+            false => self.retry_transfer(id, is_due),
+        };
+        if let Some(result) = result {
+            self.rota().count_event();
             self.report_time_left(id);
             self.wake(id, result);
         }
@@ -73,14 +79,7 @@ impl Kernel<'_> {
     /// Makes a thread's call without waiting. `None` if nothing is ready and that is not `last`.
     fn attempt(&self, id: ThreadId, last: bool) -> Option<SysResult> {
         let Thread { call, signature, carrier, .. } = self.threads[id];
-        let at_once = match signature.timeout? {
-            Timeout::Milliseconds(index) => call.with_argument(index, 0),
-            Timeout::Timespec(index)
-            | Timeout::UpdatedTimespec(index)
-            | Timeout::UpdatedTimeval(index) => {
-                call.with_address(index, host::stage(carrier, &[0_u64; 2]))
-            }
-        };
+        let at_once = signature.timeout?.replace(&call, 0, carrier);
         let at_once = signature.mask.map_or(at_once, |mask| at_once.with_argument(mask.index(), 0));
         let sets = descriptor_sets(&call, &self.memory);
         let is_personal = call.name == Some(Sysno::rt_sigtimedwait);

@@ -10,15 +10,18 @@ use crate::linux::signal::SignalInfo;
 use crate::linux::world::timers::{Expiry, Notice};
 
 impl Kernel<'_> {
-    /// When the next timer on a wall clock expires.
+    /// When the next timer on a wall clock expires, or the next call in the host kernel.
     pub(in crate::linux::kernel) fn next_timer(&self) -> Option<Instant> {
-        self.world.determinism()?.timers().next_expiry(self.clock())
+        let determinism = self.world.determinism()?;
+        let deadline = determinism.first_deadline().map(|(deadline, _)| deadline);
+        deadline.into_iter().chain(determinism.timers().next_expiry(self.clock())).min()
     }
 
     pub(in crate::linux::kernel) fn fire_timers(&mut self) {
         while let Some(expiry) =
             self.world.determinism_mut().and_then(|it| it.take_expiry(self.scheduler.clock()))
         {
+            self.rota().count_event();
             self.give_notice(expiry);
             self.settle();
         }

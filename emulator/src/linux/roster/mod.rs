@@ -8,8 +8,12 @@
 //! slot's number. The kernel drops that lock when the process dies or runs a native program, and
 //! names its owner by an id that is valid in the asker's PID namespace. So the roster has no stale
 //! entries, and only a process that emul is running is ever woken.
+//!
+//! `emul control` finds the processes in the same way, and leaves its requests in the [`mailbox`].
 
 #![allow(unsafe_code)]
+
+pub(super) mod mailbox;
 
 use std::fs::{self, File};
 use std::ops::Range;
@@ -24,23 +28,29 @@ use serde::{Deserialize, Serialize};
 use syscalls::Sysno;
 
 use super::shared_counters::SharedCounters;
+use super::{host, procfs};
 use crate::Ending;
 
 const SLOTS: usize = 1 << 12;
-/// The shared counters: three totals, then two for each slot.
+/// The shared counters: four of the run's, two for each slot, and the mailbox.
 const NEXT_SLOT: usize = 0;
 /// Processes that are being started and have no slot yet.
 const NEWBORN: usize = 1;
 /// Set once any process has asked for SIGKILL at its parent's death.
 const HAS_DEPENDANTS: usize = 2;
-const FIRST_SLOT: usize = 3;
-const COUNTERS: usize = FIRST_SLOT + 2 * SLOTS;
+/// The id of the run's first process.
+const FOUNDER: usize = 3;
+const FIRST_SLOT: usize = 4;
+const MAILBOX: usize = FIRST_SLOT + 2 * SLOTS;
+const COUNTERS: usize = MAILBOX + mailbox::WORDS;
 
 /// The states of a slot.
 const RUNNING: u64 = 0;
 const DOOMED: u64 = 1;
 /// It is writing its profile, to end or to `exec`.
 const SAVING: u64 = 2;
+/// It is running, and a nudge is being sent, which would kill a program that emul does not run.
+const NUDGED: u64 = 3;
 
 /// The host never blocks SIGBUS in a thread of emul's.
 const WAKING_SIGNALS: [i32; 2] = [SIGCONT, SIGBUS];
@@ -85,9 +95,9 @@ pub(super) struct Roster {
     kills_own_group: bool,
 }
 
-struct Member {
-    slot: usize,
-    pid: i32,
+pub(super) struct Member {
+    pub slot: usize,
+    pub pid: i32,
 }
 
 impl Roster {
@@ -96,11 +106,33 @@ impl Roster {
         let adopted = link.and_then(|link| SharedCounters::adopt(COUNTERS, link.file).ok());
         let shared = adopted.map_or_else(|| SharedCounters::new(COUNTERS), Ok)?;
         let mut roster = Self { shared, slot: None, kills_own_group: false };
+        _ = roster.shared[FOUNDER].compare_exchange(0, std::process::id().into(), SeqCst, SeqCst);
         roster.enrol();
         if link.is_some_and(|link| link.pid != std::process::id()) {
             roster.stop_expecting_child();
         }
         Ok(roster)
+    }
+
+    /// For a process outside the run, which has opened the file of one within. It gets no slot.
+    pub(super) fn visit(file: File) -> std::io::Result<Self> {
+        Ok(Self {
+            shared: SharedCounters::open(COUNTERS, file)?,
+            slot: None,
+            kills_own_group: false,
+        })
+    }
+
+    pub(super) fn founder(&self) -> i32 {
+        self.shared[FOUNDER].load(SeqCst) as i32
+    }
+
+    /// Brings a process out of a blocking call, unless it is ending or about to `exec`.
+    pub(super) fn nudge(&self, &Member { slot, pid }: &Member) {
+        if self.change_state(slot, RUNNING, NUDGED) {
+            let _ = host::nudge(pid, pid);
+            self.change_state(slot, NUDGED, RUNNING);
+        }
     }
 
     pub(super) fn link(&self) -> Option<RosterLink> {
@@ -151,7 +183,13 @@ impl Roster {
 
     /// Has senders wait until the next program has enrolled. Fails if this process is doomed.
     pub(super) fn begin_exec(&self) -> bool {
-        self.slot.is_none_or(|slot| self.change_state(slot, RUNNING, SAVING))
+        let Some(slot) = self.slot else { return true };
+        // The sender of a nudge may have been killed in the middle.
+        let (started, state) = (Instant::now(), self.state(slot));
+        while state.load(SeqCst) == NUDGED && started.elapsed() < NEWBORN_PATIENCE {
+            sleep(Duration::from_micros(500));
+        }
+        self.interrupt(slot, SAVING)
     }
 
     pub(super) fn exec_failed(&self) {
@@ -208,7 +246,7 @@ impl Roster {
             let mut victims = self.others();
             victims.retain(|member| self.reaches(target, member));
             // All are doomed before any is woken, so that none sees another die.
-            victims.iter().for_each(|member| _ = self.change_state(member.slot, RUNNING, DOOMED));
+            victims.iter().for_each(|member| _ = self.interrupt(member.slot, DOOMED));
             for Member { slot, pid } in victims {
                 let is_doomed = self.state(slot).load(SeqCst) == DOOMED;
                 // One that was stopped in the middle of saving needs only to go on.
@@ -235,7 +273,7 @@ impl Roster {
         is_meant && pid > 1 && call(Sysno::kill, [pid, 0, 0]) == 0
     }
 
-    fn others(&self) -> Vec<Member> {
+    pub(super) fn others(&self) -> Vec<Member> {
         let (mut members, mut unexplored) = (Vec::new(), vec![Range { start: 0, end: SLOTS }]);
         while let Some(range) = unexplored.pop() {
             let found = self.lock(libc::F_GETLK, libc::F_WRLCK, range.clone());
@@ -260,6 +298,12 @@ impl Roster {
         let file = self.shared.file().filter(|_| !slots.is_empty())?.with_file(File::as_raw_fd);
         // SAFETY: these commands only access the struct.
         (unsafe { libc::fcntl(file, command, &raw mut lock) } == 0).then_some(lock)
+    }
+
+    /// Changes the state of a process that is running.
+    fn interrupt(&self, slot: usize, to: u64) -> bool {
+        let change = |from| matches!(from, RUNNING | NUDGED).then_some(to);
+        self.state(slot).fetch_update(SeqCst, SeqCst, change).is_ok()
     }
 
     fn change_state(&self, slot: usize, from: u64, to: u64) -> bool {
@@ -315,9 +359,7 @@ fn pid_of(file: RawFd) -> Option<i32> {
 
 /// Signals each thread, since only one of them may be in the call that keeps emul from running.
 fn wake(pid: i32, signals: &[i32]) {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let threads = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for tid in threads.filter(|&tid| tid != pid).chain([pid]) {
+    for tid in procfs::tasks(pid).filter(|&tid| tid != pid).chain([pid]) {
         signals.iter().for_each(|&signal| _ = call(Sysno::tgkill, [pid, tid, signal]));
     }
 }
