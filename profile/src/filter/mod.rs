@@ -17,6 +17,7 @@ const MOST_RULES_NAMED: usize = 8;
 /// Decides which functions are shown as part of their callers.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
+    path: PathBuf,
     functions: Vec<Rule<NamePattern>>,
     files: Vec<Rule<glob::Pattern>>,
     /// The sections that mean nothing here.
@@ -63,7 +64,13 @@ impl Filter {
             })
             .map_err(|error| FilterError::Unreadable(path.into(), error))?;
         Self::parse(&String::from_utf8_lossy(&bytes), demangle)
+            .map(|filter| Self { path: path.into(), ..filter })
             .map_err(|(line, cause)| FilterError::Wrong(path.into(), line, cause))
+    }
+
+    /// The file that it was read from.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     fn parse(text: &str, demangle: &dyn Fn(&str) -> String) -> Result<Self, Fault> {

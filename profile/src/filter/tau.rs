@@ -46,6 +46,7 @@ pub(super) fn parse(text: &str) -> Result<Filter, Fault> {
         functions: rules(&included, &excluded, "#", routine),
         files: rules(&included_files, &excluded_files, "*", shell_glob),
         ignored,
+        ..Filter::default()
     })
 }
 

@@ -17,8 +17,13 @@ pub(super) struct Bar {
     pub(super) base: Option<Vec<u64>>,
 }
 
-/// About the `count` widest, each before its callees, which come costliest first.
-pub(super) fn bars(analysis: &Analysis, base: Option<&Analysis>, count: usize) -> Vec<Bar> {
+/// About the `count` widest, each before its callees, which come costliest first; and how many there
+/// are in all.
+pub(super) fn bars(
+    analysis: &Analysis,
+    base: Option<&Analysis>,
+    count: usize,
+) -> (Vec<Bar>, usize) {
     let stacks = analysis.stacks().without_sites();
     let is_shown = stacks.costliest(count);
     let mut base = base.map(Base::new);
@@ -43,7 +48,7 @@ pub(super) fn bars(analysis: &Analysis, base: Option<&Analysis>, count: usize) -
         bars.push(Bar { frame, depth: open.len(), costs, base });
         open.push(twin);
     }
-    bars
+    (bars, stacks.nodes.len() - 1)
 }
 
 /// The base's stacks by names that hold across builds.

@@ -19,7 +19,7 @@ const MAX_TOOLTIP: usize = 400;
 const SCRIPT: &str = include_str!("page/flamegraph.js");
 
 pub(super) fn render(analysis: &Analysis, base: Option<&Analysis>) -> String {
-    let mut bars = bars(analysis, base, MAX_BARS);
+    let (mut bars, _) = bars(analysis, base, MAX_BARS);
     let total = analysis.shown_totals()[0];
     bars.retain(|bar| bar.costs[0] as f64 >= total as f64 * LEAST_SHARE);
     let heading = heading(analysis, base);
