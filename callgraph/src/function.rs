@@ -22,6 +22,27 @@ pub struct FunctionTraits {
     pub leaves_by_jump: bool,
     /// Entering and leaving it is reported to the tool.
     pub hooked: bool,
+    /// Set if the tool only wants to time its calls, which generated code may then do in its place.
+    pub timing: Option<Timing>,
+    /// It is passed over in the search for a timed allocator's caller.
+    pub allocates_for_its_caller: bool,
+}
+
+/// What a tool needs to know of a call, besides its caller and its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Plain,
+    /// The result and the first arguments, at least one.
+    Arguments {
+        count: u8,
+        allocates: bool,
+    },
+}
+
+impl Timing {
+    pub const MOST_ARGUMENTS: usize = 4;
+    /// Among how many frames a caller is looked for.
+    pub const CALLER_SEARCH: usize = 16;
 }
 
 impl FunctionTraits {
@@ -40,6 +61,8 @@ impl Default for FunctionTraits {
             skipped: false,
             leaves_by_jump: false,
             hooked: false,
+            timing: None,
+            allocates_for_its_caller: false,
         }
     }
 }

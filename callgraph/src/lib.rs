@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 mod calibration;
+mod callers;
 mod contexts;
 mod edges;
 mod entries;
@@ -41,7 +42,7 @@ mod tests;
 mod weights;
 
 pub use entries::Mode;
-pub use function::{ContextId, FunctionId, FunctionTraits, Site};
+pub use function::{ContextId, FunctionId, FunctionTraits, Site, Timing};
 pub use graph::{CallGraph, Left};
 pub use places::PlaceKind;
 pub use shadow_stack::ShadowStack;
@@ -55,5 +56,5 @@ pub mod layout {
     pub use crate::edges::{EDGE, HASH_MULTIPLIER, SALT_MULTIPLIER};
     pub use crate::graph::Bases;
     pub use crate::pages::{PAGE_CONTEXT, PAGE_FUNCTION};
-    pub use crate::shadow_stack::Frame;
+    pub use crate::shadow_stack::{Frame, HOOKED};
 }

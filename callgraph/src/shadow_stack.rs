@@ -16,7 +16,7 @@ use crate::{ContextId, FunctionId, Site};
 /// The stack pointer of frames that no `ret` is expected to close.
 pub(crate) const BOTTOM: u64 = u64::MAX - 1;
 /// Set in a frame's stack pointer, so that generated code leaves its return to the slow path.
-pub(crate) const HOOKED: u64 = 1;
+pub const HOOKED: u64 = 1;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]

@@ -38,6 +38,7 @@ pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
     in_hidden_copy,
 };
+pub use meter::{CallProgress, TimedCall};
 pub use note::Note;
 pub use observation::{Activity, HeapFunction, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};

@@ -91,6 +91,8 @@ pub struct CallPlan {
     pub depth_limit: Option<u32>,
     /// Follow threads through the code that [`crate::CodeOracle::inlined_copy_at`] marks.
     pub inlined_copies: bool,
+    /// Some functions may have a [`emul_callgraph::Timing`].
+    pub timing: bool,
 }
 
 /// A step that makes a run faster and changes no count. Tests turn each off and compare.
@@ -128,6 +130,10 @@ pub enum Optimisation {
     TreeNeighbours,
     /// Copy the body of a short loop several times into its tree.
     TreeUnrolling,
+    /// Probe the lanes of a gather or scatter in generated code.
+    InlineGathers,
+    /// Time a call in generated code, rather than stop at its entry and its return.
+    TimedCalls,
 }
 
 impl Optimisation {
@@ -148,6 +154,8 @@ impl Optimisation {
         ("tree-paths", Self::TreePaths),
         ("tree-neighbours", Self::TreeNeighbours),
         ("tree-unrolling", Self::TreeUnrolling),
+        ("inline-gathers", Self::InlineGathers),
+        ("timed-calls", Self::TimedCalls),
     ];
 }
 

@@ -34,6 +34,7 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
         meter,
         tool,
         observations: Vec::new(),
+        timed_calls: Vec::new(),
         next_progress: PROGRESS_INTERVAL,
         last_on_core: ThreadId(1),
     };
@@ -59,8 +60,9 @@ struct Session<'t> {
     meter: Meter,
     copies: InlinedCopies,
     tool: &'t mut dyn Tool,
-    /// An empty buffer, to swap for the meter's.
+    /// Empty buffers, to swap for the meter's.
     observations: Vec<Observation>,
+    timed_calls: Vec<crate::TimedCall>,
     next_progress: Instructions,
     /// The thread that the current core's models last ran.
     last_on_core: ThreadId,
@@ -274,6 +276,13 @@ impl Session<'_> {
             observations.clear();
         }
         self.observations = observations;
+        let mut calls = std::mem::take(&mut self.timed_calls);
+        self.meter.swap_timed_calls(&mut calls);
+        if !calls.is_empty() {
+            self.dispatch(ToolEvent::Timed(&calls), registers, memory);
+            calls.clear();
+        }
+        self.timed_calls = calls;
     }
 
     fn dispatch(
@@ -350,8 +359,8 @@ impl Guest for View<'_> {
         self.meter.clock().instructions().0
     }
 
-    fn cycles(&self) -> u64 {
-        self.meter.work(self.thread()).cycles
+    fn time(&self) -> u64 {
+        self.meter.time()
     }
 
     fn clock(&self) -> u64 {

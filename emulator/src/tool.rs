@@ -74,6 +74,8 @@ pub enum ToolEvent<'a> {
     ClientRequest([u64; 6]),
     /// What the thread has done since the last event, in order.
     Observed(&'a [Observation]),
+    /// Its calls since then that had no [`CodeEvent::Entered`], of functions with a timing.
+    Timed(&'a [crate::TimedCall]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,7 +137,12 @@ pub trait Guest {
     fn instructions(&self) -> u64;
 
     /// This thread's simulated cycles so far, or its instructions where cycles are not modelled.
-    fn cycles(&self) -> u64;
+    fn cycles(&self) -> u64 {
+        emul_cachesim::Cycles::of_hundredths(self.time()).0
+    }
+
+    /// The same in hundredths.
+    fn time(&self) -> u64;
 
     /// Where cores are simulated, this thread's time on the clock that they share.
     fn clock(&self) -> u64;

@@ -118,7 +118,7 @@ impl Selection {
                     .as_ref()
                     .is_some_and(|filter| code.ask(filter, function, Filter::excludes)),
             leaves_by_jump: code.is_lazy_binding_resolver(function),
-            hooked: false,
+            ..FunctionTraits::default()
         };
         for rule in self.matching(function, code) {
             match self.rules[rule].effect {

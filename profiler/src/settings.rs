@@ -228,6 +228,10 @@ impl Settings {
             stacks: self.dialect == Dialect::Emul,
             depth_limit: graph.depth_limit,
             inlined_copies: !collection.regions.is_empty(),
+            // The call graph can look past a stub for a caller only if the stub is skipped.
+            timing: !self.measurements.calls.is_empty()
+                && graph.skip_plt
+                && self.dialect == Dialect::Emul,
         };
         Plan::new(PlanOptions {
             instrument_at_start: collection.instrument_at_start && self.tool != ToolKind::None,

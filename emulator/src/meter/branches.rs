@@ -1,5 +1,6 @@
 //! Cycles that only some executions of a branch have: a misprediction, and the stall of a loop
-//! whose first rounds are over. The `Flops` of a lane that a mask leaves active are counted alike.
+//! whose first rounds are over. The flops or the access of a lane that a mask leaves active are
+//! counted alike.
 //!
 //! Each has a fixed price, so each is a block of its own that executes nothing. Generated code
 //! counts it like any other, with no log. Such blocks become [`Extra`]s when the counts are taken.
@@ -54,6 +55,16 @@ impl Blocks {
         }])
     }
 
+    /// The same for one lane of a gather or a scatter.
+    pub(crate) fn intern_lane_access(
+        &mut self,
+        instruction: InstructionId,
+        writes: bool,
+    ) -> BlockId {
+        let lane = stand_in(*self.instruction(instruction), Role::Lane, 0);
+        self.intern(&[Instruction { reads: (!writes).into(), writes: writes.into(), ..lane }])
+    }
+
     /// Moves the executions of blocks that execute nothing to `extras`.
     pub(super) fn make_extras(&self, executions: &mut Vec<Executions>, extras: &mut Vec<Extra>) {
         executions.retain(|&Executions { context, block, count }| {
@@ -61,6 +72,8 @@ impl Blocks {
             let event = match instructions[0].role {
                 Role::Misprediction => Event::CyBranch,
                 Role::Stall => Event::CyExec,
+                Role::Lane if instructions[0].reads != 0 => Event::Dr,
+                Role::Lane if instructions[0].writes != 0 => Event::Dw,
                 Role::Lane => Event::Flops,
                 _ => return true,
             };

@@ -33,6 +33,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod timing;
 
 use emul_cachesim::{Event, Instructions, PER_CYCLE, Ticks};
 
@@ -52,6 +53,9 @@ pub(crate) use self::machine::SimulatedMachine;
 use self::reasons::SampledMisses;
 pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD};
 use self::threads::{PerThread, Thread};
+use self::timing::TimedCalls;
+pub use self::timing::{CallProgress, TimedCall};
+pub(crate) use self::timing::{FIXED_TIME, Repeats, TimingStep};
 use crate::execution::Work;
 use crate::linux::AddressSpace;
 use crate::{
@@ -73,6 +77,7 @@ pub(crate) struct Meter {
     threads: PerThread<Thread>,
     locks: LockDetector,
     exclusions: Exclusions,
+    timed: TimedCalls,
     is_instrumenting: bool,
     next_sweep: Instructions,
     /// The current thread's, not yet told to the tool.
@@ -94,6 +99,7 @@ impl Meter {
             threads: PerThread::new(Thread::default()),
             locks: LockDetector::default(),
             exclusions: Exclusions::default(),
+            timed: TimedCalls::default(),
             is_instrumenting: plan.instrument_at_start,
             next_sweep: SWEEP_INTERVAL,
             observations: Vec::new(),
@@ -191,6 +197,11 @@ impl Meter {
         })
     }
 
+    /// See [`crate::Guest::time`].
+    pub(crate) fn time(&self) -> u64 {
+        self.threads.current().time
+    }
+
     /// The current thread makes a system call from this instruction.
     pub(crate) fn enter_syscall(&mut self, instruction: InstructionId) {
         self.threads.current_mut().last_syscall = Some(instruction);
@@ -226,7 +237,7 @@ impl Meter {
     /// Takes the running totals of the fixed events after Ir from an engine that keeps them.
     #[inline]
     pub(crate) fn store_totals(&mut self, totals: &[u64; MOST_FIXED_EVENTS]) {
-        for event in [Event::CyExec, Event::CyBranch] {
+        for event in FIXED_TIME {
             if let Some(column) = self.columns.of(event) {
                 self.threads.current_mut().spend(event, totals[column] - self.calls.total(column));
             }

@@ -21,6 +21,7 @@ pub(crate) enum ProbeKind {
     /// Announces a frame that has opened since the last record.
     NewFrame,
     Allocator,
+    Timing,
 }
 
 /// What a place in generated code tells the routine that it calls, and through it the meter.

@@ -83,6 +83,34 @@ impl Round {
     }
 }
 
+/// The elements of a gather or a scatter.
+#[derive(Clone, Copy)]
+pub(super) struct Lanes {
+    pub count: usize,
+    pub element_size: usize,
+    pub index_size: usize,
+    pub scatters: bool,
+    has_vector_mask: bool,
+}
+
+impl Lanes {
+    pub(super) fn of(instruction: &Instruction) -> Self {
+        let scatters = instruction.op0_kind() == OpKind::Memory;
+        let data = instruction.op_register(scatters.into());
+        let element_size = instruction.memory_size().size();
+        let index_size = if instruction.is_vsib64() { 8 } else { 4 };
+        let count =
+            (data.size() / element_size).min(instruction.memory_index().size() / index_size);
+        let has_vector_mask = instruction.op_mask() == Register::None;
+        Self { count, element_size, index_size, scatters, has_vector_mask }
+    }
+
+    /// The bit of the mask that enables a lane.
+    pub(super) fn mask_bit(self, lane: usize) -> usize {
+        if self.has_vector_mask { (lane + 1) * self.element_size * 8 - 1 } else { lane }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bulk {
     pub kind: BulkKind,
@@ -286,16 +314,11 @@ impl Accounting<'_, '_> {
     /// One access for each lane that was enabled and no longer is.
     fn gather(&mut self) {
         let decoded = self.bulk.decoded;
-        let scatters = decoded.op0_kind() == OpKind::Memory;
-        let data = decoded.op_register(scatters.into());
-        let (element, index_size) =
-            (decoded.memory_size().size(), if decoded.is_vsib64() { 8 } else { 4 });
-        let state = &self.registers.extended;
+        let (lanes, state) = (Lanes::of(&decoded), &self.registers.extended);
         let indices = vector(state, decoded.memory_index());
-        let lanes = (data.size() / element).min(decoded.memory_index().size() / index_size);
-        let enabled = |mask: &[u8], lane: usize| match decoded.op_mask() {
-            Register::None => mask[(lane + 1) * element - 1] & 0x80 != 0,
-            _ => mask[lane / 8] >> (lane % 8) & 1 != 0,
+        let enabled = |mask: &[u8], lane: usize| {
+            let bit = lanes.mask_bit(lane);
+            mask[bit / 8] >> (bit % 8) & 1 != 0
         };
         let left = match decoded.op_mask() {
             Register::None => vector(state, decoded.op2_register()),
@@ -307,15 +330,15 @@ impl Accounting<'_, '_> {
         };
         let (header, registers, base) = (self.header, self.registers, Address::of(&decoded));
         let done = |&lane: &usize| enabled(&header.before_gather, lane) && !enabled(&left, lane);
-        let addresses = (0..lanes).filter(done).map(|lane| {
-            let index = match index_size {
+        let addresses = (0..lanes.count).filter(done).map(|lane| {
+            let index = match lanes.index_size {
                 4 => i32::from_le_bytes(indices.as_chunks().0[lane]).into(),
                 _ => i64::from_le_bytes(indices.as_chunks().0[lane]),
             };
             base.evaluate(registers, (index as u64).wrapping_mul(base.scale.into()))
         });
-        let kind = if scatters { AccessKind::Write } else { AccessKind::Read };
-        self.access_each(addresses, element, kind);
+        let kind = if lanes.scatters { AccessKind::Write } else { AccessKind::Read };
+        self.access_each(addresses, lanes.element_size, kind);
     }
 }
 

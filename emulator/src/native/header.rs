@@ -4,7 +4,7 @@
 use emul_cachesim::Ticks;
 
 use crate::execution::Fault;
-use crate::meter::{MOST_FIXED_EVENTS, Probe};
+use crate::meter::{MOST_FIXED_EVENTS, Probe, Repeats};
 use crate::registers::Gpr;
 
 /// The first scratch register. It carries the target of a return or an indirect jump.
@@ -13,6 +13,7 @@ pub(super) const T1: Gpr = Gpr::R9;
 /// The ticks that all threads have executed.
 pub(super) const CLOCK: Gpr = Gpr::R11;
 pub(super) const TICKS_PER_INSTRUCTION: i32 = Ticks::PER_INSTRUCTION.0 as i32;
+pub(super) const REPEATS: usize = 32;
 
 /// A header field as a memory operand.
 macro_rules! slot {
@@ -93,6 +94,10 @@ pub(super) struct Header {
     pub before_repeat: [u64; 3],
     /// The mask before a gather or scatter.
     pub before_gather: [u8; 32],
+    pub gather_indices: [[u64; 4]; 2],
+    pub lanes_probed: u32,
+    /// How far the clock has moved in this run only so that each lane has its own stamp.
+    pub skipped_ticks: Ticks,
 
     pub guest_fs: u64,
     pub guest_gs: u64,
@@ -113,4 +118,10 @@ pub(super) struct Header {
     pub fault_address_in_code: u64,
     /// Where the return address of the thread's open call of an allocator is, or zero.
     pub allocator_slot: u64,
+
+    /// The calls that generated code has begun to time in this run, and that are still open.
+    pub timed_calls: u32,
+    /// The cursor when generated code was entered.
+    pub log_start: u64,
+    pub repeats: [Repeats; REPEATS],
 }

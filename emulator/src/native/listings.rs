@@ -39,8 +39,8 @@ fn header_field(offset: usize) -> Option<String> {
     let fields = fields!(
         borrowed flags limit parked_clock return_address spills lent lookup_tables hash_multiplier site site_slot
         bucket_mask clock_origin totals page top_frame frame_limit edges buckets pages page_starts open_frames
-        old_stack_pointer routine_stack probe history path arena before_repeat before_gather guest_fs guest_gs host_fs
-        allocator_slot
+        old_stack_pointer routine_stack probe history path arena before_repeat before_gather gather_indices
+        lanes_probed skipped_ticks guest_fs guest_gs host_fs allocator_slot timed_calls
     );
     let (start, name) =
         fields.into_iter().rfind(|field| field.0 <= offset && offset < size_of::<Header>())?;

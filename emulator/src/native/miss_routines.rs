@@ -124,7 +124,9 @@ impl Builder<'_> {
             asm.store(Size::Dword, Mem::at(record, Record::PROBE).plus(field), value);
         }
         asm.save(Mem::at(record, Record::VALUE), T0);
-        asm.save(Mem::at(record, Record::CLOCK), CLOCK);
+        asm.mov(value, CLOCK);
+        asm.alu(Alu::Sub, Size::Qword, value, slot!(skipped_ticks));
+        asm.save(Mem::at(record, Record::CLOCK), value);
         if let Some(extra) = extra {
             asm.save(Mem::at(record, Record::EXTRA), extra);
         }

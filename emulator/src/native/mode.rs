@@ -33,6 +33,7 @@ pub(super) struct Mode {
     pub jumps: bool,
     pub cores: bool,
     pub follows_allocator: bool,
+    pub times_calls: bool,
     /// The running totals to keep besides the clock, each with its place in the header.
     pub totals: Vec<(usize, Event)>,
     pub virtual_machine_state: bool,
@@ -66,6 +67,9 @@ impl Mode {
             jumps: on && plan.jumps,
             cores: on && plan.cores,
             follows_allocator: on && plan.allocations,
+            times_calls: on
+                && plan.calls.is_some_and(|calls| calls.timing)
+                && plan.uses(Optimisation::TimedCalls),
             totals: meter.fixed_events().iter().copied().enumerate().skip(1).filter(kept).collect(),
             virtual_machine_state: setup.virtual_machine_state,
             xsave_mask: (setup.xcr0 != host.xcr0).then_some(setup.xcr0 as u32),
@@ -91,8 +95,18 @@ impl Mode {
         !matches!(self.caches, CacheMode::None)
     }
 
+    pub(super) fn probes_gathers(&self) -> bool {
+        matches!(self.caches, CacheMode::Inline(_))
+            && !self.cores
+            && self.uses(Optimisation::InlineGathers)
+    }
+
     pub(super) fn logs(&self) -> bool {
-        self.simulates_caches() || self.predicts() || self.jumps || self.follows_allocator
+        self.simulates_caches()
+            || self.predicts()
+            || self.jumps
+            || self.follows_allocator
+            || self.times_calls
     }
 
     pub(super) fn predicts(&self) -> bool {

@@ -93,6 +93,7 @@ pub(super) struct Routines {
     /// What fills each direct-mapped table at first.
     pub empty_entry: [CodeAddr; 3],
     pub frames: FrameRoutines,
+    pub timed_return: Option<CodeAddr>,
     pub contests: ContestRoutines,
     pub misses: MissRoutines,
 }
@@ -110,6 +111,7 @@ impl Routines {
             lookup: entries.map(|entry| entry.0),
             empty_entry: entries.map(|entry| entry.1),
             frames: FrameRoutines::emit(code, mode),
+            timed_return: mode.times_calls.then(|| super::masm::emit_timed_return(code, mode)),
             contests: emit_contest_routines(&mut code.cold, mode),
             misses: MissRoutines::emit(code, mode),
         }

@@ -22,7 +22,7 @@ mod threads;
 
 use std::any::Any;
 
-use emul_callgraph::FunctionId;
+use emul_callgraph::{FunctionId, FunctionTraits};
 use emul_emulator::{Counts, GuestControl, HeapFunction, Observation, ThreadId, ToolEvent};
 
 use crate::Settings;
@@ -134,8 +134,19 @@ impl Analyses {
         Self(all.into_iter().flatten().collect())
     }
 
-    pub(crate) fn hooks(&self, function: FunctionId, code: &mut Code) -> bool {
-        self.0.iter().any(|analysis| analysis.hooks(function, code))
+    pub(crate) fn add_hooks(
+        &mut self,
+        function: FunctionId,
+        traits: &mut FunctionTraits,
+        code: &mut Code,
+    ) {
+        let hooking = self.0.iter().filter(|analysis| analysis.hooks(function, code));
+        let hooks = hooking.count() + usize::from(traits.hooked);
+        traits.hooked = hooks > 0;
+        if let Some(calls) = Earlier(&mut self.0).get::<calls::CallMeter>() {
+            traits.timing = (hooks == 1).then(|| calls.timing(function, code)).flatten();
+            traits.allocates_for_its_caller = heap::allocates_for_its_caller(code.name(function));
+        }
     }
 
     /// What the engine should log the function's calls as.

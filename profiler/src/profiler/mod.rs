@@ -303,7 +303,7 @@ impl Tool for Profiler {
             }
             ToolEvent::Progress => self.slice_ended(guest),
             ToolEvent::ClientRequest(words) => self.client_request(words, guest),
-            ToolEvent::Code(_) | ToolEvent::Observed(_) => {}
+            ToolEvent::Code(_) | ToolEvent::Observed(_) | ToolEvent::Timed(_) => {}
         }
         if !is_end {
             self.tell_analyses(event, guest);

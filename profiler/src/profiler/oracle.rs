@@ -21,7 +21,7 @@ impl CodeOracle for Profiler {
 
     fn traits(&mut self, function: FunctionId) -> FunctionTraits {
         let mut traits = self.selection.traits(function, &mut self.code, &self.settings);
-        traits.hooked |= self.analyses.hooks(function, &mut self.code);
+        self.analyses.add_hooks(function, &mut traits, &mut self.code);
         if traits.skipped {
             self.code.functions.skip(function);
         }

@@ -151,6 +151,34 @@ fn measuring_changes_no_count() {
 }
 
 #[test]
+fn generated_code_times_calls_as_hooks_do() {
+    fn without_real_time(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(without_real_time),
+            Value::Object(fields) => fields.retain(|name, value| {
+                without_real_time(value);
+                !name.contains("blocked")
+            }),
+            _ => {}
+        }
+    }
+    let program = program("timed.c");
+    for mode in ["--cycles=yes", "--cache-sim=no", "--cores=2"] {
+        let [timed, hooked] = [None, Some("--disable-optimisation=timed-calls")].map(|choice| {
+            let dir = Scratch::new();
+            let calls = "--calls=my_*,my_missing:bytes=arg1+ret,malloc,free";
+            let options = ["-o", "out", "--deterministic", calls, mode];
+            dir.emul().args(options).args(choice).arg(&program).succeed();
+            let mut calls = report(&dir, "--calls out");
+            without_real_time(&mut calls);
+            calls
+        });
+        assert_eq!(measured(&timed, "my_missing"), json!([6000, 8_997_000, "work"]));
+        assert_eq!(timed, hooked, "{mode}");
+    }
+}
+
+#[test]
 fn a_missing_or_truncated_rank_is_named() {
     let dir = Scratch::new();
     for rank in ["0", "2", "3"] {

@@ -116,6 +116,16 @@ impl Calls {
         self.graph.backtrace(self.stacks.current())
     }
 
+    /// See [`CallGraph::ends_of`].
+    pub(super) fn ends_of(&self, edge: u32) -> (FunctionId, Option<FunctionId>) {
+        self.graph.ends_of(edge)
+    }
+
+    /// See [`CallGraph::caller_at`].
+    pub(super) fn caller_at(&self, depth: u32, function: FunctionId) -> Option<FunctionId> {
+        self.graph.caller_at(self.stacks.current(), depth as usize, function)
+    }
+
     /// Has the engine stop when the top frame returns.
     pub(crate) fn watch_return(&mut self) {
         self.stacks.current_mut().watch_return();

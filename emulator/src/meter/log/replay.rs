@@ -96,10 +96,19 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         let at = self.occurrence(record);
         if CALLS && record.is_new_frame() {
             self.meter.calls.announce(at.depth, record.probe.instruction);
-        } else if CALLS && record.is(ProbeKind::Allocator) {
-            self.meter.allocator_logged(at, record.detail(), record.value);
+        } else if CALLS && record.is_any(&[ProbeKind::Allocator, ProbeKind::Timing]) {
+            self.call_logged(at, record);
         } else {
             self.meter.charge_group(at, record.group(), cost);
+        }
+    }
+
+    #[inline(never)]
+    fn call_logged(&mut self, at: Occurrence, record: &Record) {
+        if record.is(ProbeKind::Timing) {
+            self.meter.timing_logged(at, record);
+        } else {
+            self.meter.allocator_logged(at, record.detail(), record.value);
         }
     }
 

@@ -187,6 +187,10 @@ impl Asm {
         self.encode(Size::Qword, &[0x0f, 0xbf], to as u8, from.into(), &[]);
     }
 
+    pub(super) fn load_signed_dword(&mut self, to: Gpr, from: Mem) {
+        self.encode(Size::Qword, &[0x63], to as u8, from.into(), &[]);
+    }
+
     pub(super) fn test(&mut self, size: Size, operand: impl Into<Operand>, mask: u32) {
         let opcode = 0xf6 | u8::from(size != Size::Byte);
         self.encode(

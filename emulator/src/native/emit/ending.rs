@@ -92,6 +92,7 @@ impl BlockEmitter<'_, '_> {
                 self.masm.asm().undefined();
             }
             Ending::Repeat(ref inline) => self.repeat(last, inline.as_ref()),
+            Ending::Gather { ref lane, ref next } => self.gather(last, lane, next),
             Ending::Bulk(kind, ref next) => self.bulk(last, kind, next.as_ref()),
         }
         None

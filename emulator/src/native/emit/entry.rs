@@ -37,6 +37,10 @@ pub(super) fn emit(&Entry { key, live, expected_mark, frame, gauge }: &Entry, ma
     match frame {
         FrameChange::None => {}
         FrameChange::Open(frame) => return masm.open_frame(pc, frame),
+        FrameChange::OpenTimed(frame, timing) => {
+            masm.open_frame(pc, frame);
+            return masm.start_timing(pc, timing, frame.by_jump);
+        }
         FrameChange::RejoinIfOpen(function) => masm.stop_if_open(pc, function),
         FrameChange::ByEngine(reason) => return masm.stop(pc, reason),
     }

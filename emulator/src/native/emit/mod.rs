@@ -6,6 +6,7 @@
 
 mod ending;
 mod entry;
+mod gather;
 mod relocate;
 mod repeat;
 

@@ -33,6 +33,14 @@ impl Masm<'_> {
         self.code.hot.lea(Size::Qword, CLOCK, later);
     }
 
+    /// Makes room for more stamps than an instruction has. No time passes. Needs the flags.
+    pub(in crate::native) fn skip_ticks(&mut self, ticks: i32) {
+        self.code.hot.alu_constant(Alu::Add, Size::Qword, CLOCK, ticks);
+        for reading in [slot!(skipped_ticks), slot!(limit), slot!(clock_origin)] {
+            self.code.hot.alu_constant(Alu::Add, Size::Qword, reading, ticks);
+        }
+    }
+
     /// Needs the flags.
     pub(in crate::native) fn stop_if_slice_is_over(&mut self, pc: GuestAddr) {
         let slice_over = self.stop_stub(pc, Reason::SliceOver);

@@ -11,6 +11,7 @@
 //! | `paths` | Putting those off, along a path through a tree. |
 //! | `probes`, `predictors`, `contest`, `sharing` | The inline parts of the models. |
 //! | `allocators` | The log of calls of `malloc` and its kin. |
+//! | `timing` | Timing the calls of chosen functions. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
 //! | `transfers` | Host calls and returns, and the look-up of indirect targets. |
 
@@ -25,6 +26,7 @@ mod probes;
 mod registers;
 mod sharing;
 mod spills;
+mod timing;
 mod transfers;
 
 pub(super) use self::contest::{ContestRoutines, emit_contest_routines};
@@ -33,6 +35,7 @@ pub(super) use self::paths::Fork;
 use self::paths::shift_clock;
 use self::registers::State;
 pub(super) use self::spills::{Spilled, with_spilled};
+pub(super) use self::timing::emit_timed_return;
 use super::asm::{Asm, Branch, CodeAddr, Condition, Size};
 use super::buffer::CodeBuffer;
 use super::exits::{Arrears, Exit, Reason, RecoveryPoint};

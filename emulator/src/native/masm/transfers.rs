@@ -64,6 +64,7 @@ impl Masm<'_> {
 
     /// Returns to `T0`, and takes `popped` bytes off the stack. Needs the flags and `T1`.
     pub(in crate::native) fn ret(&mut self, popped: u32, owner: Option<FunctionId>) {
+        self.stop_timing();
         match owner {
             Some(_) => self.close_frame(popped),
             None => routines::emit_return(&mut self.code.hot, popped),

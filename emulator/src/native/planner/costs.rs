@@ -6,7 +6,7 @@ use super::{BlockPlan, Count, Counter, Draft, MaskedLanes, Planner};
 use crate::counts::Role;
 use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::accesses;
-use crate::native::bulk::{Bulk, BulkKind, Round};
+use crate::native::bulk::{Bulk, BulkKind, Lanes, Round};
 use crate::native::decode::{BasicBlock, End};
 use crate::pricing::{BlockPrice, Price, flops, masked_flops};
 use crate::{BlockId, GuestAddr, Instruction, InstructionId};
@@ -96,6 +96,13 @@ impl Draft<'_, '_> {
             block
         };
         self.cache.bulk.insert(block, Bulk { kind, decoded, block, round });
+    }
+
+    /// Counts one access of the gather or scatter that is the block.
+    pub(super) fn lane_count(&mut self, block: &BlockPlan) -> Count {
+        let scatters = Lanes::of(&block.code.last().decoded).scatters;
+        let lane = self.context.meter.blocks_mut().intern_lane_access(block.first, scatters);
+        self.count(lane, true)
     }
 
     fn price(&mut self, code: &BasicBlock) -> BlockPrice {

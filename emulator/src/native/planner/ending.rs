@@ -63,6 +63,9 @@ impl Draft<'_, '_> {
             End::Traps => Ending::Traps,
             End::Pause => Ending::Pause(self.fall(block, live)),
             End::Bulk(BulkKind::Repeat) => Ending::Repeat(self.plan_repeat(block, live)),
+            End::Bulk(BulkKind::Gather) if mode.probes_gathers() => {
+                Ending::Gather { lane: self.lane_count(block), next: self.fall(block, live) }
+            }
             End::Bulk(kind) => {
                 Ending::Bulk(kind, (!mode.simulates_caches()).then(|| self.fall(block, live)))
             }
@@ -72,6 +75,7 @@ impl Draft<'_, '_> {
             Ending::Falls(edge)
             | Ending::Jump(edge)
             | Ending::Pause(edge)
+            | Ending::Gather { next: edge, .. }
             | Ending::Bulk(_, Some(edge)) => Some(edge),
             Ending::Repeat(Some(repeat)) => Some(&repeat.next),
             _ => None,
@@ -79,6 +83,7 @@ impl Draft<'_, '_> {
         let next = onward.and_then(Edge::next);
         if matches!(end, End::Syscall | End::Emulated(_) | End::MachineState(_) | End::Bulk(_))
             && (onward.is_none() || matches!(end, End::Bulk(_)) && self.cache.mode.logs())
+            && !matches!(ending, Ending::Gather { .. })
         {
             // The engine goes on from there.
             self.note_exit_to(last.next());

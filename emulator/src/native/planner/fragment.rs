@@ -70,6 +70,7 @@ pub(in crate::native) struct Entry {
 pub(in crate::native) enum FrameChange {
     None,
     Open(NewFrame),
+    OpenTimed(NewFrame, emul_callgraph::Timing),
     /// The engine takes over if this function has a frame, which the jump may rejoin.
     RejoinIfOpen(FunctionId),
     /// The engine always takes over.
@@ -249,6 +250,11 @@ pub(in crate::native) enum Ending {
     /// For these two, `None` leaves the accounting to the engine.
     Repeat(Option<InlineRepeat>),
     Bulk(BulkKind, Option<Edge>),
+    /// A gather or scatter that generated code accounts for. `lane` counts one access.
+    Gather {
+        lane: Count,
+        next: Edge,
+    },
 }
 
 /// One way out of a block, to a known address.

@@ -251,8 +251,11 @@ impl Draft<'_, '_> {
         self.owner = Some(function);
         let traits = meter.calls_mut().traits(function, *tool);
         let frame = NewFrame { function, most_already_open: traits.most_already_open(), by_jump };
-        let stops = traits.hooked || self.copy_mark(pc) != CopyMark::NONE;
-        if stops { FrameChange::ByEngine(frame.reason()) } else { FrameChange::Open(frame) }
+        let timing = traits.timing.filter(|_| self.cache.mode.times_calls);
+        if traits.hooked && timing.is_none() || self.copy_mark(pc) != CopyMark::NONE {
+            return FrameChange::ByEngine(frame.reason());
+        }
+        timing.map_or(FrameChange::Open(frame), |timing| FrameChange::OpenTimed(frame, timing))
     }
 
     /// Has the call graph count the function's open frames, so that generated code can ask.

@@ -7,6 +7,7 @@
 
 use std::ops::ControlFlow;
 
+use emul_cachesim::Ticks;
 use emul_callgraph::layout::Frame;
 
 use super::Run;
@@ -54,7 +55,8 @@ impl Run<'_, '_> {
         [header.history, header.path] = meter.machine().histories();
         header.lookup_tables = tables;
         header.limit = meter.clock().ticks_at(budget.until);
-        header.jump_mark = 0;
+        (header.jump_mark, header.timed_calls) = (0, 0);
+        header.skipped_ticks = Ticks(0);
         header.allocator_slot = meter.allocator_slot();
         header.stop_at_pause = budget.stop_at_pause.into();
         header.clock_origin = meter.clock().ticks().wrapping_sub(meter.calls_mut().ticks());
@@ -84,6 +86,7 @@ impl Run<'_, '_> {
         let announceable = if self.cache.mode.logs() { bases.frame_capacity } else { 0 };
         let room = self.log.open(bases.frames, announceable);
         (header.log_cursor, header.log_end) = (room.start as u64, room.end as u64);
+        header.log_start = header.log_cursor;
 
         // SAFETY: the arena holds only the gate and what the cache has emitted. The header's pointers
         // are fresh, and all that they point to stays borrowed by `self` until the exit.

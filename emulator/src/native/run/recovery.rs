@@ -27,8 +27,12 @@ impl Run<'_, '_> {
         let (header, meter) = (self.arena.header(), &mut *self.context.meter);
         saved.recover(header, self.registers);
         self.registers.rip = pc;
+        if self.cache.mode.times_calls {
+            meter.stop_timing(&mut header.repeats);
+        }
         meter.store_totals(&header.totals);
         meter.machine_mut().set_histories([header.history, header.path]);
+        meter.skip_stamps(header.skipped_ticks);
         meter.advance((saved.clock(header) - meter.clock().ticks()).instructions());
     }
 
@@ -86,7 +90,8 @@ impl Run<'_, '_> {
         let meter = &mut *self.context.meter;
         let instruction =
             InstructionId(meter.blocks().block(point.block).first.0 + u32::from(point.executed));
-        let clock = point.saved.clock(self.arena.header());
+        let header = self.arena.header();
+        let clock = point.saved.clock(header) - header.skipped_ticks;
         self.log.drain_to_fault(meter, instruction, clock);
         self.recover_at(point, u32::from(point.executed) + u32::from(is_trap), uncounted);
         self.account_bulk(point.block, true);

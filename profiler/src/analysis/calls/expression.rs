@@ -24,6 +24,16 @@ impl Expression {
         self.value(arguments, result)?.try_into().ok()
     }
 
+    /// How many of the first arguments it needs.
+    pub(super) fn arguments(&self) -> usize {
+        match self {
+            Self::Number(_) | Self::Result => 0,
+            Self::Argument(number) => *number,
+            Self::Int(inner) => inner.arguments(),
+            Self::Operation(left, _, right) => left.arguments().max(right.arguments()),
+        }
+    }
+
     fn value(&self, arguments: &[u64], result: u64) -> Option<i64> {
         match self {
             Self::Number(number) => Some(*number),

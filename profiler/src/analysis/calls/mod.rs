@@ -3,15 +3,15 @@
 mod call;
 mod expression;
 mod sizes;
+mod timed;
+mod totals;
 
-use std::rc::Rc;
 use std::str::FromStr;
 
-use emul_callgraph::FunctionId;
+use emul_callgraph::{FunctionId, Timing};
 use emul_emulator::{CodeEvent, Guest, ProcessEvent, ThreadId, ToolEvent};
-use emul_profile::measurements::{CallTotals, Decade, MeasuredCalls};
 use emul_profile::{Spellings, is_clone, stable_name};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::heap::{Allocator, allocates_for_its_caller};
 use super::mpi::{Mpi, MpiName};
@@ -22,9 +22,8 @@ use crate::{Pattern, Settings};
 pub(super) use call::{ARGUMENTS, Call, product, sum};
 use expression::Expression;
 use sizes::{Knowledge, Observer, Size};
+use totals::Totals;
 
-/// How many stubs and skipped functions a caller is looked for behind.
-const CALLER_SEARCH: usize = 16;
 pub(super) const NO_CALLER: &str = "(no caller)";
 
 /// `PATTERN` or `PATTERN:bytes=EXPRESSION`.
@@ -63,6 +62,17 @@ struct Probe {
     is_mpi: bool,
 }
 
+/// What the patterns and the rules say of one function.
+struct Description {
+    /// The indices of those that match it.
+    patterns: Vec<usize>,
+    name: Option<String>,
+    size: Option<Size>,
+    observer: Option<Observer>,
+    is_allocator: bool,
+    is_mpi: bool,
+}
+
 struct OpenCall {
     function: FunctionId,
     /// `None` if it is not counted.
@@ -70,6 +80,7 @@ struct OpenCall {
     caller: Option<FunctionId>,
     is_mpi: bool,
     arguments: Option<Box<[u64; ARGUMENTS]>>,
+    /// In hundredths.
     time_before: u64,
     blocked_before: u64,
 }
@@ -81,7 +92,12 @@ struct ThreadCalls {
     blocked: u64,
 }
 
-type Key = (usize, Option<FunctionId>, Option<Decade>, Decade);
+impl ThreadCalls {
+    /// `ARMCI_Put` may be a wrapper that calls `PARMCI_Put`.
+    fn wraps(&self, function: FunctionId, probe: &Probe) -> bool {
+        self.open.last().is_some_and(|it| it.name == probe.name && it.function != function)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct CallMeter {
@@ -91,9 +107,11 @@ pub(super) struct CallMeter {
     /// Functions of one name are counted together.
     names: Vec<String>,
     name_ids: FxHashMap<String, usize>,
+    /// Those that a function with a [`Timing`] may have.
+    timed_names: FxHashSet<String>,
     knowledge: Knowledge,
     threads: FxHashMap<ThreadId, ThreadCalls>,
-    totals: FxHashMap<Key, CallTotals>,
+    totals: Totals,
 }
 
 impl Analysis for CallMeter {
@@ -117,6 +135,7 @@ impl Analysis for CallMeter {
             ToolEvent::Code(CodeEvent::Left { function, returned, .. }) => {
                 self.left(function, returned, run)
             }
+            ToolEvent::Timed(calls) => self.timed(calls, run),
             ToolEvent::Process(ProcessEvent::Syscall(call)) => {
                 if let Some(thread) = self.threads.get_mut(&run.guest.thread()) {
                     thread.blocked += call.elapsed.as_nanos() as u64;
@@ -130,12 +149,12 @@ impl Analysis for CallMeter {
     }
 
     fn reset(&mut self) {
-        self.totals.clear();
+        self.totals = Totals::default();
     }
 
     fn add_to(&mut self, part: &mut Part, dump: &mut Dump<'_>) {
         if let Some(companion) = &mut part.companion {
-            companion.measurements.measured_calls = self.take(dump.code);
+            companion.measurements.measured_calls = self.totals.take(&self.names, dump.code);
         }
     }
 }
@@ -148,32 +167,41 @@ impl CallMeter {
 
     /// For a function that is being entered for the first time.
     fn probe(&mut self, function: FunctionId, run: &mut Run<'_>) -> Option<Probe> {
-        let (wanted, aliases) = (&self.wanted, names_of(function, run.code));
+        let Description { patterns, name, size, observer, is_allocator, is_mpi } =
+            self.describe(function, run.code);
+        patterns.iter().for_each(|&pattern| run.processes.mark_matched(pattern));
+        let name = name.map(|name| self.intern(&stable_name(&name)));
+        (name.is_some() || observer.is_some()).then_some(Probe {
+            name,
+            size,
+            observer,
+            is_allocator,
+            is_mpi,
+        })
+    }
+
+    fn describe(&self, function: FunctionId, code: &mut Code) -> Description {
+        let (wanted, aliases) = (&self.wanted, names_of(function, code));
         let matching =
             |it: &CallPattern| aliases.iter().find(|name| it.pattern.names(&Spellings::of(name)));
         let patterns: Vec<usize> =
             (0..wanted.len()).filter(|&it| matching(&wanted[it]).is_some()).collect();
-        patterns.iter().for_each(|&pattern| run.processes.mark_matched(pattern));
         let given = patterns.iter().rev().find_map(|&index| wanted[index].size.clone());
         let name = wanted.iter().find_map(matching);
         // The compiler may have dropped or split a clone's arguments.
         let has_arguments = name.is_some_and(|name| !is_clone(name));
-        let name = name.map(|name| self.intern(&stable_name(name)));
-        let given = given.map(|size| -> Size {
-            Rc::new(move |call, _| size.bytes(call.arguments, call.result))
+        let given = given.and_then(|size| {
+            sizes::of_arguments(size.arguments(), move |call| {
+                size.bytes(call.arguments, call.result)
+            })
         });
         let size = given
             .or_else(|| aliases.iter().find_map(|it| sizes::size_of(it)))
             .filter(|_| has_arguments);
         let observer = aliases.iter().find_map(|name| sizes::observer_of(name));
         let is_allocator = aliases.iter().any(|name| Allocator::of_c(name).is_some());
-        (name.is_some() || observer.is_some()).then_some(Probe {
-            name,
-            size,
-            observer,
-            is_allocator,
-            is_mpi: aliases.iter().any(|name| name.starts_with("MPI_")),
-        })
+        let is_mpi = aliases.iter().any(|name| name.starts_with("MPI_"));
+        Description { patterns, name: name.cloned(), size, observer, is_allocator, is_mpi }
     }
 
     fn intern(&mut self, name: &str) -> usize {
@@ -188,10 +216,8 @@ impl CallMeter {
         let (code, guest) = (&mut *run.code, &*run.guest);
         let Some(mpi) = run.earlier.get::<Mpi>() else { return };
         let thread = self.threads.entry(guest.thread()).or_default();
-        // `ARMCI_Put` may be a wrapper that calls `PARMCI_Put`. And only the program's own calls of
-        // MPI count, not those that a binding or MPI itself makes for them.
-        let mut is_wrapped =
-            thread.open.last().is_some_and(|it| it.name == probe.name && it.function != function);
+        // Only the program's own calls of MPI count, not those that a binding or MPI itself makes.
+        let mut is_wrapped = thread.wraps(function, probe);
         if probe.is_mpi {
             is_wrapped |=
                 thread.open.iter().any(|it| it.is_mpi) || mpi.is_internal(function, guest.thread());
@@ -206,7 +232,7 @@ impl CallMeter {
             is_mpi: probe.is_mpi,
             arguments: needs_arguments
                 .then(|| std::array::from_fn(|index| guest.argument(index)).into()),
-            time_before: mpi.cycles(guest),
+            time_before: guest.time().wrapping_add(mpi.time_correction(guest.thread())),
             blocked_before: thread.blocked,
         });
     }
@@ -230,12 +256,11 @@ impl CallMeter {
         });
         if let Some(name) = open.name {
             let size = probe.size.as_ref().zip(call.as_ref());
-            let bytes = size.map_or(of_mpi, |(size, call)| size(call, &mut self.knowledge));
-            let time = mpi.cycles(guest).saturating_sub(open.time_before);
-            let one =
-                CallTotals::of_one(bytes.unwrap_or(0), time, thread.blocked - open.blocked_before);
-            let key = (name, open.caller, bytes.map(Decade::of), Decade::of(time));
-            self.totals.entry(key).or_default().add(&one);
+            let bytes = size.map_or(of_mpi, |(size, call)| (size.of)(call, &mut self.knowledge));
+            let now = guest.time().wrapping_add(mpi.time_correction(guest.thread()));
+            let (time, blocked) =
+                (now.saturating_sub(open.time_before), thread.blocked - open.blocked_before);
+            self.totals.add((name, open.caller), 1, bytes, time, blocked);
         }
         if let Some((observer, call)) = probe.observer.zip(call) {
             observer(&call, &mut self.knowledge);
@@ -245,20 +270,6 @@ impl CallMeter {
     /// The name that a function is measured under.
     pub(super) fn name_of(&self, function: FunctionId) -> Option<&str> {
         Some(&self.names[self.probes.get(&function)?.as_ref()?.name?])
-    }
-
-    /// The calls that have ended since the last time.
-    fn take(&mut self, code: &mut Code) -> Vec<MeasuredCalls> {
-        let mut totals: Vec<_> = self.totals.drain().collect();
-        totals.sort_unstable_by_key(|&(key, _)| key);
-        let row = |((name, caller, size, time), totals): (Key, CallTotals)| MeasuredCalls {
-            function: self.names[name].clone(),
-            caller: caller.map_or(NO_CALLER, |caller| code.name(caller)).to_owned(),
-            size,
-            time,
-            totals,
-        };
-        totals.into_iter().map(row).collect()
     }
 }
 
@@ -271,7 +282,7 @@ fn names_of(function: FunctionId, code: &mut Code) -> Vec<String> {
 
 pub(super) fn caller(is_allocator: bool, code: &mut Code, guest: &dyn Guest) -> Option<FunctionId> {
     // Most callers are next to the call, or behind one stub.
-    [3, CALLER_SEARCH].into_iter().find_map(|depth| {
+    [3, Timing::CALLER_SEARCH].into_iter().find_map(|depth| {
         let mut callers = guest.backtrace(depth).into_iter().skip(1).map(|(function, _)| function);
         callers.find(|&function| {
             let is_between = is_allocator && allocates_for_its_caller(code.name(function));

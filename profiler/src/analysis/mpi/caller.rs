@@ -42,9 +42,9 @@ impl Caller {
         self.excluded_at.is_some()
     }
 
-    /// The thread's cycles, less those of the calls that have returned.
-    pub(super) fn own_cycles(&self, guest: &dyn Guest) -> u64 {
-        guest.cycles() - self.excluded
+    /// Those of the calls that have returned.
+    pub(super) fn excluded_cycles(&self) -> u64 {
+        self.excluded
     }
 
     /// With simulated cores, the clock that they share, from which the emulator cuts MPI's time.

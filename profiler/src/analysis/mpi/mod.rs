@@ -220,10 +220,11 @@ impl Mpi {
         self.threads.get_mut(&thread)?.last_size.take()
     }
 
-    /// The thread's cycles, with the model's cost for each call in place of its polling.
-    pub(super) fn cycles(&self, guest: &dyn Guest) -> u64 {
-        let thread = self.threads.get(&guest.thread());
-        thread.map_or(guest.cycles(), |it| it.caller.own_cycles(guest) + it.modelled)
+    /// Added to [`Guest::time`], with wrapping, this puts the model's cost for each call in place
+    /// of its polling.
+    pub(super) fn time_correction(&self, thread: ThreadId) -> u64 {
+        let cycles = |it: &Thread| it.modelled.wrapping_sub(it.caller.excluded_cycles());
+        self.threads.get(&thread).map_or(0, cycles).wrapping_mul(emul_cachesim::PER_CYCLE.into())
     }
 
     fn role(&mut self, function: FunctionId, code: &Code) -> Option<Rc<Role>> {

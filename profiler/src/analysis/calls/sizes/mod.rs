@@ -13,8 +13,15 @@ use std::rc::Rc;
 
 use super::call::Call;
 
+#[derive(Clone)]
+pub(super) struct Size {
+    pub of: Rc<Rule>,
+    /// Set if it needs nothing but the result and so many of the first arguments.
+    pub arguments: Option<usize>,
+}
+
 /// `None` if the size cannot be known.
-pub(super) type Size = Rc<dyn Fn(&Call, &mut Knowledge) -> Option<u64>>;
+type Rule = dyn Fn(&Call, &mut Knowledge) -> Option<u64>;
 /// Learns from a call that has returned. `None` if there was nothing to learn.
 pub(super) type Observer = fn(&Call, &mut Knowledge) -> Option<()>;
 
@@ -36,5 +43,12 @@ pub(super) fn observer_of(function: &str) -> Option<Observer> {
 }
 
 fn rule(size: impl Fn(&Call, &mut Knowledge) -> Option<u64> + 'static) -> Option<Size> {
-    Some(Rc::new(size))
+    Some(Size { of: Rc::new(size), arguments: None })
+}
+
+pub(super) fn of_arguments(
+    count: usize,
+    size: impl Fn(&Call) -> Option<u64> + 'static,
+) -> Option<Size> {
+    Some(Size { of: Rc::new(move |call, _| size(call)), arguments: Some(count) })
 }
