@@ -15,7 +15,7 @@ mod tables;
 mod units;
 
 pub use access::{Access, AccessKind};
-pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Transfers, Use};
+pub use coherence::{Claim, Coherence, CoreModels, Moment, SliceTimes, Traffic, Transfers, Use};
 pub use cycles::{
     Analysis, BranchSite, Cause, Class, Core, Flops, L1Miss, Lead, Machine, MachineError,
     MemoryHint, MemoryOperand, MemoryTiming, MissSample, Operation, PER_CYCLE, Registers, Stride,

@@ -65,6 +65,11 @@ impl Contexts {
         self.limits.is_some() && self.get(context).path.is_none() && self.mode(context).collecting
     }
 
+    /// Whether the context would have a path, if its costs were being collected.
+    pub(crate) fn is_uncollected(&self, context: ContextId) -> bool {
+        self.limits.is_some() && self.get(context).path.is_none() && !self.mode(context).collecting
+    }
+
     /// The memory that goes to counting by path.
     pub(crate) fn bytes(&self) -> usize {
         self.counted * CONTEXT_BYTES + self.pages.bytes_by_path() * BYTES_PER_PAGE_BYTE

@@ -2,6 +2,7 @@
 //!
 //! Such a context keeps its path from being pruned, so their number is limited. Past the limit a
 //! new place keeps only its innermost frames, and past twice the limit only half of those.
+//! So does one where costs are not being collected, since no paths are followed there.
 
 use rustc_hash::FxHashMap;
 
@@ -48,7 +49,8 @@ impl CallGraph {
         context: ContextId,
         kind: PlaceKind,
     ) -> ContextId {
-        if !self.contexts.is_sampled(context) {
+        let is_uncollected = depth > 0 && self.contexts.is_uncollected(context);
+        if !self.contexts.is_sampled(context) && !is_uncollected {
             return context;
         }
         let before = self.contexts.all.len();
@@ -58,7 +60,8 @@ impl CallGraph {
                 1 => INNERMOST,
                 _ => INNERMOST / 2,
             };
-        let place = if depth <= kept {
+        let kept = if is_uncollected { kept.min(depth).min(INNERMOST) } else { kept };
+        let place = if depth <= kept && !is_uncollected {
             let path = self.path(stack, depth);
             self.contexts.of_path(path)
         } else {

@@ -36,11 +36,13 @@ pub(crate) struct SliceReport {
     pub has_written: bool,
     /// It wrote a line that its core did not own.
     pub has_claimed: bool,
-    /// It used a line that cores fight over.
+    /// It used a line that cores fight over, or waited for bandwidth.
     pub is_contended: bool,
+    /// The tool saw it get something done.
+    pub has_progressed: bool,
     /// It found a lock taken.
     pub has_collided: bool,
-    /// Cycles spent on page faults, and waiting for writes that it saw too early.
+    /// Cycles spent on page faults and bandwidth, and waiting for writes that it saw too early.
     pub delay: u64,
     /// The waiting cores whose lines it wrote, and when.
     pub disturbed: Vec<(u32, u64)>,

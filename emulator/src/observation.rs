@@ -1,6 +1,7 @@
 //! What a run tells its tool about threads and data, beyond counts. Times are simulated cycles on
 //! the clock that all cores share.
 
+use emul_cachesim::Traffic;
 use emul_callgraph::ContextId;
 
 use crate::GuestAddr;
@@ -16,6 +17,8 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Activity {
     Working,
+    /// In the kernel, to create a thread.
+    Creating,
     /// At the address that it last had to get from another core.
     Spinning(GuestAddr),
     /// It was run too late, and found there what another thread wrote just before a wait. On real
@@ -39,7 +42,8 @@ pub enum LockChange {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Observation {
-    /// Time that no span covers was spent working.
+    /// Time that no span covers was spent working. A thread that blocks first gets an empty span,
+    /// as the rest is known only when it runs again.
     Span {
         from: u64,
         to: u64,
@@ -61,6 +65,19 @@ pub enum Observation {
         cycles: u64,
         place: Place,
     },
+    /// These three take time that is part of a later span. The first use of a page:
+    PageFault {
+        cycles: u32,
+        place: Place,
+    },
+    /// Lines that came from a core which was no longer using them.
+    Migrated {
+        cycles: u64,
+        /// Of the first.
+        place: Place,
+    },
+    /// The latest misses that went beyond L2.
+    Traffic(Traffic),
     /// A data access that missed while costs were collected. Needs `Plan::data_misses`.
     Missed {
         address: GuestAddr,

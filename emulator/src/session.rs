@@ -444,6 +444,10 @@ impl GuestControl for View<'_> {
         self.meter.empty_caches();
     }
 
+    fn note_progress(&mut self) {
+        self.meter.machine_mut().note_progress();
+    }
+
     fn charge(&mut self, event: Event, amount: u64) {
         self.meter.charge_last_syscall(event, amount);
     }

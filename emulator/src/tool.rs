@@ -201,6 +201,9 @@ pub trait GuestControl: Guest {
 
     fn empty_caches(&mut self);
 
+    /// This thread has got something done, so it is not spinning, however often it pauses.
+    fn note_progress(&mut self);
+
     /// Adds one of the plan's `tool_events` to this thread's last system call instruction.
     fn charge(&mut self, event: Event, amount: u64);
 }

@@ -4,12 +4,15 @@
 //! another core's D1 or L2 holds modified, or a write to a line that another holds at all. One core
 //! runs at a time, and whoever drives it has its models meanwhile.
 
+mod bandwidth;
 mod contention;
 mod directory;
 
+pub use bandwidth::Traffic;
 pub use contention::{Moment, SliceTimes, Transfers};
 
 use crate::{Caches, CoreTables, Machine, MemoryTiming, ThreadCosts};
+use bandwidth::Bandwidth;
 use contention::Contention;
 use directory::{Directory, Entry, Holders};
 
@@ -38,7 +41,8 @@ pub struct CoreModels {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Claim {
     pub is_coherence_miss: bool,
-    /// No core has used its page before.
+    /// No core has used it before, and none has used its page.
+    pub is_new_line: bool,
     pub is_new_page: bool,
     /// Another core had just used it.
     pub was_in_use: bool,
@@ -69,6 +73,7 @@ pub struct Coherence {
     caches: Caches,
     directory: Directory,
     contention: Contention,
+    bandwidth: Bandwidth,
     cores: Vec<Core>,
     running: usize,
     /// The waiting cores that have lost a line which they were polling.
@@ -100,6 +105,7 @@ impl Coherence {
             caches,
             directory: Directory::default(),
             contention: Contention::default(),
+            bandwidth: Bandwidth::new(&machine.threads, caches.d1.line_bits()),
             cores: vec![Core::new(None)],
             running: 0,
             disturbed: Vec::new(),
@@ -202,9 +208,34 @@ impl Coherence {
             _ => return self.take_from_others(line, writes),
         };
         let before = std::mem::replace(entry, Entry::new(holders, entry.heat()));
-        let is_new_page = before.holders() == Holders::Nobody
-            && self.directory.is_alone(line >> bits, (PAGE >> bits).max(1));
-        Claim { is_new_page, ..Claim::default() }
+        let is_new_line = before.holders() == Holders::Nobody;
+        let is_new_page =
+            is_new_line && self.directory.is_alone(line >> bits, (PAGE >> bits).max(1));
+        Claim { is_new_line, is_new_page, ..Claim::default() }
+    }
+
+    /// The running core writes a line for the first time in a while.
+    #[inline]
+    pub fn count_write(&mut self, line: u64, claim: Claim) {
+        self.bandwidth.wrote(line, claim.is_new_line);
+    }
+
+    /// Counts the traffic of a first-level miss, before `memory` has served it. Says whether it is
+    /// time to [`Self::share_bandwidth`].
+    #[inline]
+    pub fn count_miss(
+        &mut self,
+        (line, claim): (u64, Claim),
+        missed_last_level: bool,
+        memory: &mut MemoryTiming,
+    ) -> bool {
+        (missed_last_level || !memory.snoop(line, false))
+            && self.bandwidth.fetched(line, missed_last_level, claim.is_new_line)
+    }
+
+    /// Moves the lines that have been counted, at this time on the shared clock.
+    pub fn share_bandwidth(&mut self, time: u64) -> Traffic {
+        self.bandwidth.settle(time)
     }
 
     /// An access to a watched line. Gives whether the core had lost the line, and what the access
@@ -254,7 +285,8 @@ impl Coherence {
                 models.tables.invalidate(line);
             }
             let Some((rest_stamp, rest_time)) = core.rests_since else { continue };
-            if writes && stamp >= core.slice_began {
+            // One round of a spin may take several slices, as when it pauses and then yields.
+            if writes && stamp >= core.slice_began.min(rest_stamp) {
                 self.disturbed.push(other);
                 if !core.polled.contains(&line) {
                     core.polled.push(line);

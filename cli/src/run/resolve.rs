@@ -96,7 +96,8 @@ impl Given<'_> {
             layout: defaults.layout,
             // Valgrind takes 0 for its default, and gives no stack less than a mebibyte.
             stack_size: process.main_stacksize.filter(|&size| size > 0).map(|it| it.max(1 << 20)),
-            vdso: defaults.vdso,
+            // Its `getcpu` would give the host's CPU.
+            vdso: defaults.vdso && settings.simulation.cores.is_none(),
             clone3: defaults.clone3,
             time_syscalls: settings.times_system_calls(),
             deterministic_seed: is_deterministic.then(|| process.seed.unwrap_or(0)),

@@ -84,7 +84,10 @@ fn run_slice(kernel: &mut Kernel) -> Executed {
             None => 0,
         };
     }
-    let only_read = stop == Stop::SliceOver && report.has_read && !report.has_written;
+    let only_fenced =
+        || !report.has_claimed && x86_64::is_before_fence(&thread.registers, &kernel.memory);
+    let only_read =
+        stop == Stop::SliceOver && report.has_read && (!report.has_written || only_fenced());
     Executed {
         work: work_since(before, thread),
         stop,

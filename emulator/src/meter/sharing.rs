@@ -64,7 +64,8 @@ impl Meter {
         is_running: bool,
     ) {
         if is_running {
-            let since = (activity != Activity::Working).then_some(Cycles(from));
+            let works = matches!(activity, Activity::Working | Activity::Creating);
+            let since = (!works).then_some(Cycles(from));
             self.machine.set_resting(self.clock.ticks(), since);
         }
         let activity = match activity {
@@ -91,6 +92,7 @@ impl Meter {
             self.charge_group(at, Group::of(access.kind), Cost::cycles(cycles));
             self.observe_miss(at, access, MissCost { coherence: 1, cycles, ..MissCost::default() });
         }
+        self.observe_delays(at);
     }
 
     /// Does for a bulk instruction's access what generated code does for the others.
@@ -126,6 +128,7 @@ impl Meter {
         }
         self.charge_miss(at, access.kind, misses, cycles);
         self.observe_miss(at, access, cost);
+        self.observe_delays(at);
     }
 
     /// An access to a watched line.
@@ -189,7 +192,22 @@ impl Meter {
         if miss.was_in_use {
             let cost = Transfers { misses: 1, cycles: miss.cycles.into() };
             self.observe_sharing(at, access, miss.usage, cost);
+        } else if let Some(Observation::Migrated { cycles, .. }) = self.observations.last_mut() {
+            *cycles += u64::from(miss.cycles);
+        } else {
+            let place = self.place_of(at, PlaceKind::Miss);
+            self.observations.push(Observation::Migrated { cycles: miss.cycles.into(), place });
         }
+    }
+
+    #[inline]
+    fn observe_delays(&mut self, at: Occurrence) {
+        let Some(delays) = self.machine.take_delays() else { return };
+        if delays.page_fault > 0 {
+            let place = self.place(at);
+            self.observations.push(Observation::PageFault { cycles: delays.page_fault, place });
+        }
+        self.observations.extend(delays.traffic.map(Observation::Traffic));
     }
 
     fn observe_span(&mut self, at: Occurrence, span: std::ops::Range<Cycles>, activity: Activity) {

@@ -3,6 +3,7 @@
 //! A reader skips sections that it does not know, so adding one needs no new version. Changing
 //! one does.
 
+mod accounts;
 mod stacks;
 mod traces;
 mod validate;
@@ -13,6 +14,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::{Checksum, NameId, NoteKind, Profile};
+use accounts::Accounts;
 use stacks::Stacks;
 use validate::is_consistent;
 pub(crate) use wire::bytes_as_numbers;
@@ -26,6 +28,7 @@ const PART: &[u8; 4] = b"PART";
 const LEVELS: &[u8; 4] = b"LEVL";
 const KINDS: &[u8; 4] = b"KIND";
 const STARTS: &[u8; 4] = b"STRT";
+const ACCOUNTS: &[u8; 4] = b"ACCT";
 const STACKS: &[u8; 4] = b"STKS";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +57,7 @@ macro_rules! sections {
             out.write(LEVELS, &levels(part))?;
             out.write(STARTS, &Vec::from_iter(part.functions.iter().map(|it| it.start)))?;
             traces::write(out, &part.measurements.mpi_traces)?;
+            out.write(ACCOUNTS, &Accounts::of(&part.measurements))?;
             out.write(STACKS, &Stacks::of(&part.measurements))
         }
 
@@ -64,6 +68,7 @@ macro_rules! sections {
                     .for_each(|(note, kind)| note.kind = NoteKind::numbered(kind)),
                 LEVELS => set_levels(part, take(&mut body)?)?,
                 STARTS => set_starts(part, take(&mut body)?)?,
+                ACCOUNTS => Accounts::decode(&mut body)?.give_to(&mut part.measurements)?,
                 STACKS => Stacks::decode(&mut body)?.give_to(&mut part.measurements)?,
                 traces::TRACE => part.measurements.mpi_traces.push(Section::decode(&mut body)?),
                 traces::STEPS => part.measurements.mpi_traces.last_mut()?.steps.append(body),
@@ -181,5 +186,6 @@ fn decode_whole(file: &[u8], after_version: &[u8]) -> Option<(Vec<Profile>, Chec
             decode_section(parts.last_mut()?, tag, body)?;
         }
     }
+    parts.iter_mut().for_each(|part| Accounts::estimate(&mut part.measurements));
     parts.iter().all(is_consistent).then_some((parts, profile))
 }

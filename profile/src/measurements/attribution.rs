@@ -21,9 +21,13 @@ impl Measurements {
 
     /// Names each row's site or function from its stack. This can be done again by another rule.
     pub fn attribute(&mut self, ownership: &Ownership) {
-        for site in self.sites_mut().into_iter().filter(|site| !site.stack.0.is_empty()) {
-            *site = site.stack.site(ownership);
-        }
+        let anew = |site: &mut CodeSite| {
+            if !site.stack.0.is_empty() {
+                *site = site.stack.site(ownership);
+            }
+        };
+        self.sites_mut().into_iter().for_each(anew);
+        self.thread_profiles.iter_mut().flat_map(|it| it.account.sites_mut()).for_each(anew);
         for row in self.transfers.iter_mut().filter(|row| !row.stack.0.is_empty()) {
             let (user, callee) = row.stack.cause(ownership);
             row.user_function = user.unwrap_or(Transfers::NO_USER_CODE).to_owned();
@@ -45,6 +49,7 @@ impl Measurements {
             thread_profile.locks.iter_mut().for_each(|lock| join_sites(&mut lock.sites));
             join_sites(&mut thread_profile.serial_sites);
             join_waits(&mut thread_profile.waits);
+            thread_profile.account.sites_mut().for_each(|site| site.stack = Stack::default());
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a run measured besides costs. Each kind has its own type and its own section of the
 //! companion, where a type's fields are stored in the order in which they are declared.
 
+mod account;
 mod attribution;
 mod calls;
 pub mod mpi;
@@ -8,6 +9,7 @@ mod shapes;
 mod stack;
 mod threads;
 
+pub use account::{Account, AccountEntry, Category, MemoryTraffic, TaskConstruct};
 pub use calls::{CallTotals, Decade, MeasuredCalls, Transfers};
 pub use shapes::{BlockExit, BlockShape, CodeShapes, SampledMisses};
 pub use stack::{Stack, StackFrame};

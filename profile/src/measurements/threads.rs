@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Stack;
+use super::{Account, Category, Stack};
 
 /// A line of source, and the function that it is in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub struct DataObject {
     pub allocated_at: Option<CodeSite>,
 }
 
-/// One process on simulated cores, from its start to its end.
+/// One process on simulated cores, from its start to its end or while a `--region` was open.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThreadProfile {
     pub command: String,
@@ -57,10 +57,13 @@ pub struct ThreadProfile {
     pub regions: Vec<ParallelRegion>,
     pub locks: Vec<ContendedLock>,
     pub sharing: Vec<Sharing>,
-    /// The time for which the first thread worked alone, outside regions, and its largest parts.
+    /// The time for which one thread worked alone, outside regions, and its largest parts.
     pub serial: u64,
     pub serial_sites: Vec<(CodeSite, u64)>,
     pub timeline: Option<Timeline>,
+    /// It has a section of its own.
+    #[serde(skip)]
+    pub account: Account,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,11 +96,14 @@ pub enum WaitKind {
     Sleep,
     SystemCall,
     Core,
+    Ordering,
+    Task,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waits {
     pub thread: u32,
+    #[serde(serialize_with = "WaitKind::as_first_stored")]
     pub kind: WaitKind,
     pub site: CodeSite,
     pub count: u64,
@@ -111,6 +117,7 @@ pub struct Waits {
 pub struct ParallelRegion {
     pub site: CodeSite,
     pub visits: u64,
+    /// The time for which any visit was open.
     pub elapsed: u64,
     /// What `elapsed` would lose if the work between each two barriers were spread evenly.
     pub imbalance: u64,
@@ -236,9 +243,9 @@ impl SystemCalls {
 }
 
 impl WaitKind {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 11] = {
         use WaitKind::*;
-        [Lock, Barrier, Condition, Join, Idle, Signal, Sleep, SystemCall, Core]
+        [Lock, Barrier, Condition, Join, Idle, Signal, Sleep, SystemCall, Core, Ordering, Task]
     };
 
     pub fn name(self) -> &'static str {
@@ -252,6 +259,8 @@ impl WaitKind {
             "sleep",
             "system call",
             "no core",
+            "ordering",
+            "task",
         ];
         names[self as usize]
     }
@@ -283,6 +292,7 @@ impl ThreadProfile {
             })
         };
         self.cores > 0
+            && self.account.is_consistent(self.regions.len())
             && self.threads.iter().all(|thread| thread.start <= thread.end)
             && self.timeline.as_ref().is_none_or(is_labelled)
     }
@@ -296,10 +306,13 @@ impl ThreadProfile {
         self.threads.iter().fold(0, |sum, thread| sum.saturating_add(thread.stalled))
     }
 
-    /// The share of the cores' time that was work, other than stalls on contended lines.
+    /// The time of all the cores together.
+    pub fn capacity(&self) -> u64 {
+        self.elapsed.saturating_mul(self.cores.into())
+    }
+
+    /// The share of that which was work.
     pub fn efficiency(&self) -> f64 {
-        (self.work().saturating_sub(self.stalled()) as f64
-            / (self.elapsed.max(1) as f64 * f64::from(self.cores)))
-        .min(1.0)
+        (self.account.total(Category::Work) as f64 / self.capacity().max(1) as f64).min(1.0)
     }
 }

@@ -158,6 +158,10 @@ impl<'a> Namer<'a> {
         DataObject { storage, name, allocated_at: None }
     }
 
+    pub(super) fn function(&self, context: ContextId) -> Option<FunctionId> {
+        self.tree.contexts[context.0 as usize].function
+    }
+
     /// The functions that are open in a context, outermost first.
     pub(super) fn functions(&self, context: ContextId) -> Vec<FunctionId> {
         let stack = self.stack(Place { context, address: Default::default() });

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::perfetto::resolution_note;
 use crate::analysis::Analysis;
 use crate::text::{printable, shorten};
-use crate::threads::{Scaling, findings_json, headline, serial_remark, thread_profiles};
+use crate::threads::{Scaling, account_json, findings_json, headline, summary, thread_profiles};
 
 const MOST_THREADS: usize = 256;
 const LABEL_WIDTH: usize = 90;
@@ -30,7 +30,8 @@ pub(super) fn data(analysis: &Analysis, scaling: Option<&Scaling>) -> Value {
     });
     json!({
         "headline": headline(thread_profile),
-        "serial": serial_remark(thread_profile),
+        "serial": summary(thread_profile),
+        "account": account_json(thread_profile),
         "elapsed": thread_profile.elapsed,
         "findings": findings_json(thread_profile),
         "threads": threads.collect::<Value>(),

@@ -1,8 +1,9 @@
 //! A thread profile as JSON.
 
-use emul_profile::measurements::{CodeSite, SharedLine, ThreadProfile};
+use emul_profile::measurements::{Category, CodeSite, SharedLine, ThreadProfile};
 use serde_json::{Value, json};
 
+use super::account::{Entries, gigabytes_per_second, traffic};
 use super::findings::{findings, lock_name};
 use super::sum;
 use super::words::{object_json, site_json};
@@ -10,8 +11,9 @@ use super::words::{object_json, site_json};
 pub(crate) fn findings_json(thread_profile: &ThreadProfile) -> Value {
     let findings = findings(thread_profile).into_iter().map(|finding| {
         json!({
-            "kind": finding.fault.name(),
-            "cycles": finding.cycles,
+            "kind": finding.kind,
+            "part": finding.category.name(),
+            "cycles": finding.elapsed(thread_profile),
             "site": site_json(&finding.site),
             "title": finding.title,
             "explanation": finding.explanation,
@@ -19,6 +21,20 @@ pub(crate) fn findings_json(thread_profile: &ThreadProfile) -> Value {
         })
     });
     findings.collect()
+}
+
+/// The cycles of every part, or `null` if they are not all known.
+fn parts(entries: &Entries) -> Value {
+    let part = |category: Category| (category.name(), entries.under(category).cycles());
+    if entries.run.account.is_partial {
+        Value::Null
+    } else {
+        Category::ALL.map(part).into_iter().collect()
+    }
+}
+
+pub(crate) fn account_json(run: &ThreadProfile) -> Value {
+    parts(&Entries::of(run))
 }
 
 fn sites(sites: &[(CodeSite, u64)]) -> Value {
@@ -66,7 +82,8 @@ pub(super) fn thread_profile(thread_profile: &ThreadProfile) -> Value {
             "busiest": sites(&thread.busiest),
         })
     });
-    let regions = thread_profile.regions.iter().map(|region| {
+    let regions = thread_profile.regions.iter().enumerate().map(|(index, region)| {
+        let levels = |[ll, ram]: [Value; 2]| json!({ "LL": ll, "RAM": ram });
         let work = region
             .work
             .iter()
@@ -79,6 +96,18 @@ pub(super) fn thread_profile(thread_profile: &ThreadProfile) -> Value {
             "work": work.collect::<Value>(),
             "lock_waiting": region.lock_waiting,
             "sharing": region.sharing,
+            "account": parts(&Entries::of(thread_profile).in_region(index)),
+            "bytes": levels(traffic(thread_profile, Some(index)).bytes.map(Value::from)),
+            "gigabytes_per_second": levels(gigabytes_per_second(thread_profile, index).map(Value::from)),
+        })
+    });
+    let tasks = thread_profile.account.tasks.iter().map(|task| {
+        json!({
+            "site": site_json(&task.site),
+            "count": task.count,
+            "work": task.work,
+            "longest": task.longest,
+            "creation": task.creation,
         })
     });
     let locks = thread_profile.locks.iter().map(|lock| {
@@ -112,9 +141,11 @@ pub(super) fn thread_profile(thread_profile: &ThreadProfile) -> Value {
         "efficiency": thread_profile.efficiency(),
         "serial": thread_profile.serial,
         "serial_sites": sites(&thread_profile.serial_sites),
+        "account": account_json(thread_profile),
         "findings": findings_json(thread_profile),
         "threads": threads.collect::<Value>(),
         "regions": regions.collect::<Value>(),
+        "tasks": tasks.collect::<Value>(),
         "locks": locks.collect::<Value>(),
         "sharing": sharing.collect::<Value>(),
     })

@@ -1,27 +1,31 @@
 //! `emul report --threads`: what a run on simulated cores showed.
 
+mod account;
 mod findings;
 mod json;
 mod scaling;
 mod tables;
-mod teams;
 pub(crate) mod words;
 
 use std::cmp::Reverse;
 
 use emul_profile::Loaded;
-use emul_profile::measurements::ThreadProfile;
+use emul_profile::measurements::{Category, ThreadProfile};
 use serde_json::{Value, json};
 
-pub(crate) use self::json::findings_json;
+pub(crate) use self::json::{account_json, findings_json};
 pub use self::scaling::Scaling;
 use crate::text::{Style, Terminal, compact, counted, grouped, indented, percent};
 use crate::{Error, JSON_VERSION};
-use findings::findings;
+use account::Entries;
+use findings::{findings, start_up};
 use tables::Tables;
 
 /// Of the processes that one profile sums, the most that are shown by default.
 const PROCESSES_SHOWN: usize = 3;
+
+/// The parts of the account that its first line names.
+const PARTS_NAMED: usize = 4;
 
 pub struct ThreadsReport<'a> {
     thread_profiles: Vec<&'a ThreadProfile>,
@@ -75,34 +79,47 @@ fn sum(amounts: impl IntoIterator<Item = u64>) -> u64 {
 
 pub(crate) fn headline(thread_profile: &ThreadProfile) -> String {
     format!(
-        "{} on {}: {} cycles elapsed, parallel efficiency {:.1}%.",
+        "{} on {}: {} cycles elapsed{}, parallel efficiency {:.1}%.",
         counted(thread_profile.threads.len() as u64, "thread"),
         counted(thread_profile.cores.into(), "core"),
         grouped(thread_profile.elapsed),
+        if thread_profile.account.is_of_region { " inside --region" } else { "" },
         100.0 * thread_profile.efficiency(),
     )
 }
 
-/// It is no finding, since every program has some.
-pub(crate) fn serial_remark(thread_profile: &ThreadProfile) -> Option<String> {
-    let (site, _) = thread_profile
-        .serial_sites
-        .first()
-        .filter(|_| thread_profile.serial > thread_profile.elapsed / 10)?;
-    let share = percent(thread_profile.serial, thread_profile.elapsed);
-    Some(format!(
-        "Serial code takes {share} of the time; its largest part is at {}.",
-        words::site(site)
-    ))
+/// The account in a sentence or two.
+pub(crate) fn summary(run: &ThreadProfile) -> String {
+    if run.account.is_partial {
+        return "An earlier release recorded this run, and did not keep why cores were idle. Run it \
+                again for the whole account."
+            .to_owned();
+    }
+    let (parts, whole) = (Entries::of(run).by_category(), run.capacity());
+    let parts = parts.into_iter().filter(|part| part.1 >= whole / 100).take(PARTS_NAMED);
+    let parts =
+        parts.map(|(category, cycles)| format!("{} {}", category.name(), percent(cycles, whole)));
+    let mut text = match Vec::from_iter(parts).join(", ") {
+        none if none.is_empty() => return "No time passed.".to_owned(),
+        parts => format!("The cores' time: {parts}."),
+    };
+    if start_up(run) > whole / 10 {
+        text += &format!(
+            " The run is so short that {} of it is lost to starting and ending the process and its \
+             threads.",
+            percent(start_up(run), whole),
+        );
+    }
+    text
 }
 
-fn text(thread_profile: &ThreadProfile, top: Option<usize>, terminal: Terminal) -> String {
+fn text(run: &ThreadProfile, top: Option<usize>, terminal: Terminal) -> String {
     let inner = Terminal { width: terminal.width.map(|it| it.saturating_sub(2)), ..terminal };
     let prose = Terminal { width: terminal.width.map(|it| it.saturating_sub(4)), ..terminal };
-    let mut text = terminal.line(Style::Strong, &thread_profile.command);
-    text += &terminal.paragraph(Style::Plain, &headline(thread_profile));
-    text.extend(serial_remark(thread_profile).map(|it| terminal.paragraph(Style::Plain, &it)));
-    let findings = findings(thread_profile);
+    let mut text = terminal.line(Style::Strong, &run.command);
+    text += &terminal.paragraph(Style::Plain, &headline(run));
+    text += &terminal.paragraph(Style::Plain, &summary(run));
+    let findings = findings(run);
     text += "\n";
     text += &match findings.is_empty() {
         true => terminal.line(Style::Good, "No findings."),
@@ -110,21 +127,29 @@ fn text(thread_profile: &ThreadProfile, top: Option<usize>, terminal: Terminal) 
     };
     for (finding, rank) in findings.iter().zip(1..) {
         let (cycles, share) =
-            (compact(finding.cycles), percent(finding.cycles, thread_profile.elapsed));
+            (compact(finding.elapsed(run)), percent(finding.lost, run.capacity()));
         text += &indented(&inner.paragraph(Style::Hot, &format!("{rank}. {}", finding.title)));
-        let body =
-            format!("Costs {cycles} cycles, {share} of the elapsed time. {}", finding.explanation);
-        let body =
-            prose.paragraph(Style::Plain, &body) + &prose.paragraph(Style::Plain, finding.advice);
+        let cost = format!("Costs {cycles} cycles, {share} of the elapsed time.");
+        let paragraphs = [&format!("{cost} {}", finding.explanation), finding.advice];
+        let paragraphs = paragraphs.into_iter().filter(|it| !it.is_empty());
+        let body: String = paragraphs.map(|it| prose.paragraph(Style::Plain, it)).collect();
         text += &indented(&indented(&body));
     }
-    let tables = Tables { thread_profile, top };
+
+    use Category::*;
+    let tables = |about: &[Category]| {
+        let is_short = !findings.iter().any(|finding| about.contains(&finding.category));
+        Tables { thread_profile: run, top, is_short }
+    };
+    let of_regions = [Imbalance, Barriers, Forking, Bandwidth, Coherence, FewThreads];
     let sections = [
-        ("Threads", tables.threads()),
-        ("Waiting", tables.waits()),
-        ("Parallel regions", tables.regions()),
-        ("Contended locks", tables.locks()),
-        ("Contended cache lines", tables.lines()),
+        ("Cores times elapsed time", tables(&[]).account()),
+        ("Parallel regions", tables(&of_regions).regions()),
+        ("Tasks", tables(&[Tasks, Imbalance]).tasks()),
+        ("Threads", tables(&[Imbalance, NoCore, FewThreads]).threads()),
+        ("Waiting", tables(&[Locks, Ordering, Barriers, Sleeping]).waits()),
+        ("Contended locks", tables(&[Locks]).locks()),
+        ("Contended cache lines", tables(&[Coherence]).lines()),
     ];
     for (title, table) in sections.map(|(title, table)| (title, table.render(inner))) {
         if !table.is_empty() {

@@ -1,16 +1,17 @@
 //! `emul scale`: one program on several numbers of cores.
 
-use emul_profile::measurements::{ParallelRegion, ThreadProfile};
+use emul_profile::measurements::{Category, ParallelRegion, ThreadProfile};
 use serde_json::{Value, json};
 
+use super::account::Entries;
 use super::findings::findings;
-use super::{findings_json, sum, words};
+use super::{account_json, findings_json, sum, words};
 use crate::JSON_VERSION;
 use crate::ranks::JobRun;
 use crate::text::{Cell, Column, Style, Terminal, TextTable, grouped, indented, percent};
 
-/// What costs less than one part in this many of the time is no limit.
-const LIMITING: u64 = 20;
+/// A run has no limit while it loses less than one part in this many of its time.
+const LIMITING: u64 = 10;
 /// Nor is a region shown that takes less than one part in this many.
 const NOTICEABLE: u64 = 200;
 
@@ -60,13 +61,16 @@ impl Scaling {
         let last = &self.runs[self.runs.len() - 1];
         for region in last.regions.iter().filter(|it| it.elapsed >= last.elapsed / NOTICEABLE) {
             let is_same =
-                |other: &&ParallelRegion| other.site.frames.first() == region.site.frames.first();
-            let runs = self
-                .runs
-                .iter()
-                .filter_map(|run| Some((run.cores, run.regions.iter().find(is_same)?)));
-            let base = runs.clone().next().map_or(0, |(_, region)| work(region));
-            let points = runs.map(|(cores, it)| (cores, it.elapsed, region_limit(it, cores, base)));
+                |other: &ParallelRegion| other.site.frames.first() == region.site.frames.first();
+            let runs = self.runs.iter().filter_map(|run| {
+                let index = run.regions.iter().position(is_same)?;
+                Some((Entries::of(run).in_region(index), run.regions[index].elapsed))
+            });
+            let Some((base, _)) = runs.clone().next() else { continue };
+            let points = runs.map(|(entries, elapsed)| {
+                let limit = limit(&entries, &base, |category| category.name().to_owned());
+                (entries.run.cores, elapsed, limit)
+            });
             curves.push(Curve::new(format!("Region at {}", words::site(&region.site)), points));
         }
         curves
@@ -109,7 +113,7 @@ impl Scaling {
         let findings = self
             .runs
             .iter()
-            .map(|run| json!({ "cores": run.cores, "findings": findings_json(run) }));
+            .map(|run| json!({ "cores": run.cores, "account": account_json(run), "findings": findings_json(run) }));
         let program = curves.next();
         json!({
             "version": JSON_VERSION,
@@ -133,61 +137,45 @@ impl Curve {
     }
 }
 
-fn work(region: &ParallelRegion) -> u64 {
-    sum(region.work.iter().map(|it| it.1))
-}
-
-/// The costliest cause. What no cause accounts for goes by the name of `rest`.
-fn limit(mut causes: Vec<(u64, String)>, rest: &str, elapsed: u64, ideal: u64) -> String {
-    let unexplained =
-        elapsed.saturating_sub(ideal).saturating_sub(sum(causes.iter().map(|it| it.0)));
-    causes.push((unexplained, rest.to_owned()));
-    let worst = causes.into_iter().max().filter(|&(cycles, _)| cycles > elapsed / LIMITING);
-    worst
-        .map(|(cycles, what)| format!("{what} ({})", percent(cycles.min(elapsed), elapsed)))
-        .unwrap_or_default()
+/// The part of the account that has grown most since the run on the fewest cores. Those growths add
+/// up to all that the speed-up falls short by.
+fn limit(entries: &Entries, base: &Entries, name: impl Fn(Category) -> String) -> String {
+    let is_base = entries.run.cores == base.run.cores;
+    if is_base && base.run.cores == 1 {
+        return String::new();
+    }
+    let growth = |category| {
+        let before = base.under(category).cycles();
+        let before = if is_base && category != Category::Work { 0 } else { before };
+        (entries.under(category).cycles().saturating_sub(before), category)
+    };
+    let (parts, whole) = (Category::ALL.map(growth), entries.cycles());
+    // However small it is, it is the limit when many such parts together are large.
+    let is_limited = sum(parts.map(|part| part.0)) > whole / LIMITING;
+    let worst = parts.into_iter().max().filter(|_| is_limited);
+    worst.map_or_else(String::new, |(cycles, category)| {
+        let what = match category {
+            Category::Work => "more work than on fewer cores".to_owned(),
+            _ => name(category),
+        };
+        format!("{what} ({})", percent(cycles, whole))
+    })
 }
 
 fn program_limit(run: &ThreadProfile, first: &ThreadProfile) -> String {
-    let cores = u64::from(run.cores);
-    if cores == 1 {
-        return String::new();
-    }
-    let findings = findings(run).into_iter();
-    let mut causes: Vec<_> = findings
-        .map(|it| (it.cycles, format!("{} at {}", it.fault.name(), it.site.position())))
-        .collect();
-    let site = run.serial_sites.first().map(|(site, _)| format!(", most at {}", site.position()));
-    causes.push((
-        run.serial - run.serial / cores,
-        format!("serial code{}", site.unwrap_or_default()),
-    ));
-    let extra = run.work().saturating_sub(first.work()).saturating_sub(run.stalled());
-    causes.push((extra / cores, "more work than on fewer cores".to_owned()));
-    let busy_threads =
-        run.threads.iter().filter(|thread| thread.work > run.elapsed / LIMITING).count();
-    let rest = if (busy_threads as u64) < cores {
-        "fewer busy threads than cores"
-    } else {
-        "starting and waking threads"
-    };
-    limit(causes, rest, run.elapsed, first.work() / cores)
-}
-
-fn region_limit(region: &ParallelRegion, cores: u32, base_work: u64) -> String {
-    let (cores, team) = (u64::from(cores), region.work.len() as u64);
-    if cores == 1 {
-        return String::new();
-    }
-    let at_once = team.clamp(1, cores);
-    let extra = work(region).saturating_sub(base_work);
-    let causes = [
-        (region.imbalance, "imbalance"),
-        (region.lock_waiting / at_once, "waiting for locks"),
-        (region.sharing / at_once, "contended cache lines"),
-        (extra / at_once, "more work than on fewer cores"),
-        (base_work / at_once - base_work / cores, "fewer threads than cores"),
-    ];
-    let causes = causes.map(|(cycles, what)| (cycles, what.to_owned())).into();
-    limit(causes, "forking, barriers and joining", region.elapsed, base_work / cores)
+    let entries = Entries::of(run);
+    limit(&entries, &Entries::of(first), |category| {
+        let (own, name) = (entries.under(category), category.name());
+        let lasting = own.only(|entry| !entry.is_start_up);
+        if lasting.cycles() < own.cycles() / 2 {
+            return format!("{name} at start-up");
+        }
+        let finding = findings(run).into_iter().find(|finding| finding.category == category);
+        let (name, position) = match finding {
+            Some(it) if category == Category::Coherence => (it.kind, it.site.position()),
+            Some(it) => (name, it.site.position()),
+            None => (name, lasting.main_site().map(|site| site.position()).unwrap_or_default()),
+        };
+        if position.is_empty() { name.to_owned() } else { format!("{name} at {position}") }
+    })
 }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::measurements::{Sharing, ThreadProfile, WaitKind, Waits};
+use emul_profile::measurements::{Category, Sharing, ThreadProfile, WaitKind, Waits};
 
+use super::account::{Entries, gigabytes_per_second};
 use super::findings::{lock_name, main_uses};
 use super::{sum, words};
 use crate::text::{Cell, Column, Style, TextTable, counted, grouped, percent};
@@ -12,10 +13,14 @@ use crate::text::{Cell, Column, Style, TextTable, counted, grouped, percent};
 /// Rows that cost less than one part in this many of the elapsed time are left to `--top=0`.
 const NOTICEABLE: u64 = 10_000;
 const USES_SHOWN: usize = 8;
+/// A short table has this many lines or so, of rows that cost one part in a hundred.
+const SHORT: usize = 4;
 
 pub(super) struct Tables<'a> {
     pub thread_profile: &'a ThreadProfile,
     pub top: Option<usize>,
+    /// It led to no finding. Without a `top` it is whole all the same.
+    pub is_short: bool,
 }
 
 impl Tables<'_> {
@@ -26,14 +31,14 @@ impl Tables<'_> {
         rows: impl IntoIterator<Item = (u64, Vec<Vec<Cell>>)>,
     ) -> TextTable {
         let (mut table, mut shown, mut left_out) = (TextTable::new(columns), 0, 0);
+        let least = self.thread_profile.elapsed / if self.is_short { 100 } else { NOTICEABLE };
+        let mut length = 0;
         for (cost, lines) in rows {
-            if self
-                .top
-                .is_some_and(|top| shown == top || cost < self.thread_profile.elapsed / NOTICEABLE)
-            {
+            let is_full = |top| shown == top || self.is_short && length >= SHORT;
+            if self.top.is_some_and(|top| is_full(top) || cost < least) {
                 left_out += 1;
             } else {
-                shown += 1;
+                (shown, length) = (shown + 1, length + lines.len());
                 lines.into_iter().for_each(|line| table.push(line));
             }
         }
@@ -41,6 +46,42 @@ impl Tables<'_> {
             table.push(vec![Cell::styled(format!("{left_out} more"), Style::Faint)]);
         }
         table
+    }
+
+    pub(super) fn account(&self) -> TextTable {
+        let (run, entries) = (self.thread_profile, Entries::of(self.thread_profile));
+        let numbers = ["Cycles", "Share"].map(Column::number).into_iter();
+        let mut table = TextTable::new(
+            numbers.chain([Column::label("Part"), Column::code("Most at")]).collect(),
+        );
+        if run.account.is_partial {
+            return table;
+        }
+        for (category, cycles) in entries.by_category() {
+            let lasting = entries.under(category).only(|entry| !entry.is_start_up);
+            let place = match lasting.main_site() {
+                _ if category == Category::Work => String::new(),
+                _ if lasting.cycles() < cycles / 2 => "start-up".to_owned(),
+                site => site.map(words::site).unwrap_or_default(),
+            };
+            let row =
+                [grouped(cycles), percent(cycles, run.capacity()), category.name().into(), place];
+            table.push(row.map(Cell::from).into());
+        }
+        let whole = [grouped(run.capacity()), percent(1, 1), "in all".to_owned()];
+        table.push(whole.map(|text| Cell::styled(text, Style::Faint)).into());
+        table
+    }
+
+    pub(super) fn tasks(&self) -> TextTable {
+        let rows = self.thread_profile.account.tasks.iter().map(|task| {
+            let [grain, creation] = [task.work, task.creation].map(|it| it / task.count.max(1));
+            let numbers = [task.work, task.count, grain, task.longest, creation].map(grouped);
+            let row = numbers.into_iter().chain([words::site(&task.site)]).map(Cell::from);
+            (task.work.saturating_add(task.creation), vec![row.collect()])
+        });
+        let numbers = ["Work", "Tasks", "Grain", "Longest", "To create"].map(Column::number);
+        self.table(numbers.into_iter().chain([Column::code("Directive")]).collect(), rows)
     }
 
     pub(super) fn threads(&self) -> TextTable {
@@ -104,21 +145,39 @@ impl Tables<'_> {
     }
 
     pub(super) fn regions(&self) -> TextTable {
-        let rows = self.thread_profile.regions.iter().map(|region| {
+        let (run, entries) = (self.thread_profile, Entries::of(self.thread_profile));
+        let rows = run.regions.iter().enumerate().map(|(index, region)| {
+            let own = entries.in_region(index).only(|_| !run.account.is_partial);
+            let (parts, whole) = (own.by_category(), own.cycles());
+            let loss = parts.iter().find(|part| part.0 != Category::Work && part.1 > whole / 100);
+            let rate = |rate: f64| if rate < 0.05 { String::new() } else { format!("{rate:.1}") };
+            let [ll, ram] = gigabytes_per_second(run, index).map(rate);
             let row = [
                 grouped(region.elapsed),
-                percent(region.elapsed, self.thread_profile.elapsed),
+                percent(region.elapsed.min(run.elapsed), run.elapsed),
                 grouped(region.visits),
-                grouped(region.elapsed / region.visits.max(1)),
                 region.work.len().to_string(),
-                percent(region.imbalance, region.elapsed),
+                ll,
+                ram,
+                percent(own.under(Category::Work).cycles(), whole),
+                loss.map(|it| format!("{} {}", it.0.name(), percent(it.1, whole)))
+                    .unwrap_or_default(),
                 words::site(&region.site),
             ];
             (region.elapsed, vec![row.map(Cell::from).into()])
         });
-        let numbers =
-            ["Cycles", "Share", "Visits", "Per visit", "Threads", "Imbalance"].map(Column::number);
-        self.table(numbers.into_iter().chain([Column::code("Region")]).collect(), rows)
+        let columns = vec![
+            Column::number("Cycles"),
+            Column::number("Share"),
+            Column::number("Visits"),
+            Column::number("Threads").optional(1),
+            Column::number("LL GB/s").optional(2),
+            Column::number("RAM GB/s"),
+            Column::number("Work"),
+            Column::label("Largest loss"),
+            Column::code("Region"),
+        ];
+        self.table(columns, rows)
     }
 
     pub(super) fn locks(&self) -> TextTable {
@@ -158,11 +217,13 @@ impl Tables<'_> {
         let (verdict, style) =
             if sharing.is_false { ("false", Style::Hot) } else { ("true", Style::Plain) };
         let mut rows: Vec<Vec<Cell>> = Vec::new();
-        let examples =
-            &sharing.examples[..sharing.examples.len().min(self.top.map_or(usize::MAX, |_| 2))];
+        let most = self.top.map_or(usize::MAX, |_| if self.is_short { 1 } else { 2 });
+        let examples = &sharing.examples[..sharing.examples.len().min(most)];
         for line in examples {
             let mut uses: Vec<_> = match self.top {
-                Some(_) => main_uses(line).take(USES_SHOWN).collect(),
+                Some(_) => {
+                    main_uses(line).take(if self.is_short { SHORT } else { USES_SHOWN }).collect()
+                }
                 None => line.uses.iter().collect(),
             };
             uses.sort_by_key(|usage| (usage.thread, &usage.bytes));

@@ -19,7 +19,11 @@ pub(crate) fn function(name: &str) -> String {
 
 /// `sim.cpp:12 in solve(int)`. The body of a region or closure goes by the function around it.
 pub(crate) fn site(site: &CodeSite) -> String {
-    let is_named = |name: &&str| !name.contains("omp_outlined") && !name.starts_with("operator()");
+    let is_named = |name: &&str| {
+        !name.contains("omp_outlined")
+            && !name.contains("omp_task_entry")
+            && !name.starts_with("operator()")
+    };
     let name = site.frames.iter().map(|frame| &*frame.function).find(is_named);
     match (site.frames.first(), name) {
         (Some(frame), _) if frame.file.is_empty() => function(&frame.function),

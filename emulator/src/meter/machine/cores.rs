@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use emul_cachesim::{
     Access, AccessKind, Claim, Coherence, Cycles, Instructions, MemoryTiming, Moment, PER_CYCLE,
-    SliceTimes, Ticks, Transfers, Use,
+    SliceTimes, Ticks, Traffic, Transfers, Use,
 };
 
 use super::{SimulatedMachine, Site};
@@ -51,6 +51,13 @@ pub(in crate::meter) struct CoherenceMiss {
     pub wait: Range<Cycles>,
 }
 
+/// What an access has put on its thread's clock, though not in `Cy`.
+#[derive(Clone, Copy, Default)]
+pub(in crate::meter) struct Delays {
+    pub page_fault: u32,
+    pub traffic: Option<Traffic>,
+}
+
 pub(super) struct Cores {
     coherence: Coherence,
     /// The shared clock, less the running thread's own cycles. It wraps.
@@ -63,6 +70,8 @@ pub(super) struct Cores {
     /// A write is priced before it is probed, and its miss must not pay for the line again.
     last_paid: PaidLine,
     report: SliceReport,
+    /// Not yet observed.
+    delays: Option<Delays>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -92,6 +101,7 @@ impl Cores {
             speed: SPEED_UNIT,
             last_paid: PaidLine::default(),
             report: SliceReport::default(),
+            delays: None,
         })
     }
 
@@ -111,8 +121,25 @@ impl Cores {
     /// The kernel's work is part of the thread's time, but not of `Cy`.
     fn fault_in(&mut self, claim: Claim) {
         if claim.is_new_page {
-            self.delay(Cycles(self.coherence.costs().page_fault.into()));
+            let cycles = self.coherence.costs().page_fault;
+            self.delay(Cycles(cycles.into()));
+            self.delays.get_or_insert_default().page_fault += cycles;
         }
+    }
+
+    /// The record of a miss has no `CyExec` total, so that is estimated.
+    fn time_of_miss(&self, site: Site<'_>, now: Now) -> Cycles {
+        let since = site.time.saturating_sub(now.instructions).0 * self.speed / SPEED_UNIT;
+        self.time_at(now, now.executed + Cycles(since))
+    }
+
+    fn share_bandwidth(&mut self, time: Cycles) {
+        let traffic = self.coherence.share_bandwidth(time.0);
+        let stall = traffic.stalls.map(u64::from).iter().sum();
+        self.delay(Cycles(stall));
+        // Long turns would let one core take all that there is, for a long time.
+        self.report.is_contended |= stall > 0;
+        self.delays.get_or_insert_default().traffic = Some(traffic);
     }
 
     fn delay(&mut self, cycles: Cycles) {
@@ -174,13 +201,13 @@ impl SimulatedMachine {
             start: cores.start.0,
             end: end.0,
         };
-        let is_contended = cores.coherence.end_slice(times, &mut self.tables);
+        cores.report.is_contended |= cores.coherence.end_slice(times, &mut self.tables);
         let length = (now.stamp - began.stamp).instructions();
         if length > SHORT_SLICE {
             cores.speed = (now.executed - began.executed).0 * SPEED_UNIT / length.0;
         }
         let [has_read, has_written] = [0, 1].map(|kind| now.accesses[kind] != began.accesses[kind]);
-        SliceReport { is_contended, has_read, has_written, ..std::mem::take(&mut cores.report) }
+        SliceReport { has_read, has_written, ..std::mem::take(&mut cores.report) }
     }
 
     /// The shared clock when the thread's `CyExec` total was `executed`, which is now or later.
@@ -208,6 +235,7 @@ impl SimulatedMachine {
         let line = cores.coherence.line_of(access.address);
         let claim = cores.coherence.claim(line, true);
         cores.report.has_claimed = true;
+        cores.coherence.count_write(line, claim);
         cores.fault_in(claim);
         claim.is_coherence_miss.then(|| {
             cores.last_paid = PaidLine { line, time: site.time };
@@ -228,10 +256,7 @@ impl SimulatedMachine {
         if let Some((cores, timing)) = self.cores.as_mut().zip(self.timing.as_mut()) {
             let claim = cores.claim_lines(access);
             if claim.is_coherence_miss {
-                // The record of a miss has no `CyExec` total, so that is estimated.
-                let now = now();
-                let since = site.time.saturating_sub(now.instructions).0 * cores.speed / SPEED_UNIT;
-                let time = cores.time_at(now, now.executed + Cycles(since));
+                let time = cores.time_of_miss(site, now());
                 let usage = if access.kind == AccessKind::Write { Use::Modify } else { Use::Read };
                 let contest = Contest { site, access, usage, claim, time };
                 let miss = cores.transfer(contest, &mut timing.memory);
@@ -241,8 +266,20 @@ impl SimulatedMachine {
             if cores.last_paid == (PaidLine { line, time: site.time }) {
                 return (0, None);
             }
+            if cores.coherence.count_miss((line, claim), missed_last_level, &mut timing.memory) {
+                cores.share_bandwidth(cores.time_of_miss(site, now()));
+            }
         }
         (self.memory_cycles(site, access, missed_last_level), None)
+    }
+
+    #[inline]
+    pub(in crate::meter) fn take_delays(&mut self) -> Option<Delays> {
+        self.cores.as_mut()?.delays.take()
+    }
+
+    pub(crate) fn note_progress(&mut self) {
+        self.cores.iter_mut().for_each(|cores| cores.report.has_progressed = true);
     }
 
     pub(in crate::meter) fn has_cores(&self) -> bool {

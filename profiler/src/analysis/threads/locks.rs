@@ -32,6 +32,12 @@ struct Lock {
 #[derive(Default)]
 pub(super) struct Held(Vec<(u64, u64)>);
 
+impl Held {
+    pub(super) fn latest(&self) -> Option<u64> {
+        self.0.last().map(|it| it.0)
+    }
+}
+
 /// Some waiting for a lock.
 pub(super) struct LockWait {
     pub address: u64,
@@ -90,6 +96,11 @@ impl Locks {
 
     pub(super) fn is_certain(&self, address: u64) -> bool {
         self.0.get(&address).is_some_and(|lock| lock.is_certain)
+    }
+
+    /// A thread that spins at a word which others keep taking may never get it.
+    pub(super) fn is_taken_often(&self, address: u64) -> bool {
+        self.0.get(&address).is_some_and(|lock| lock.acquisitions > 1)
     }
 
     pub(super) fn describe(&self, waits: &[LockWait], namer: &mut Namer) -> Vec<ContendedLock> {

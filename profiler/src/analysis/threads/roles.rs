@@ -13,7 +13,19 @@ pub(super) enum Role {
         body: usize,
     },
     Body,
+    /// Every thread of the team calls it, and it ends a phase.
     Barrier,
+    /// It may wait for the team, but is followed by a barrier or by the region's end.
+    Gather,
+    /// Decides which thread runs a `single`.
+    Single,
+    /// Creates tasks, whose body is this argument, or else goes on with the last that were.
+    Spawn {
+        body: Option<usize>,
+        is_loop: bool,
+    },
+    Task,
+    TaskWait,
     /// A lock that is not simply an exchange on a word. `status` says that it returns 0 on success.
     Acquire {
         lock: usize,
@@ -22,31 +34,66 @@ pub(super) enum Role {
     Release {
         lock: usize,
     },
+    /// Start-up is over, or the program is ending.
+    Main,
+    Exit,
 }
 
 impl Role {
     pub(super) fn of(function: FunctionId, code: &Code) -> Option<Self> {
-        code.by_exported_name(function, Self::named)
+        code.by_exported_name(function, |name, library| {
+            Self::in_openmp(name).or_else(|| Self::elsewhere(name, library))
+        })
     }
 
-    fn named(name: &str, library: &str) -> Option<Self> {
+    fn in_openmp(name: &str) -> Option<Self> {
         if let Some(fork) = Fork::named(name) {
             return fork.waits.then_some(Role::Fork { body: fork.body });
         }
+        // Clang calls it directly if the task's `if` clause is false.
+        if name.starts_with(".omp_task_entry") {
+            return Some(Role::Task);
+        }
+        // GCC has one body jump to another that is the same, before a runtime is given that.
+        if name.contains("._omp_fn.") {
+            return Some(Role::Body);
+        }
+        let spawn = |body, is_loop| Role::Spawn { body, is_loop };
+        let of_gcc = name.strip_prefix("GOMP_").map(|name| name.trim_end_matches("_cancel"));
+        Some(match of_gcc.or(name.strip_prefix("__kmpc_"))? {
+            "teams_reg" => Role::Fork { body: 0 },
+            "barrier" | "loop_end" | "sections_end" | "cancel_barrier" | "copyprivate" => {
+                Role::Barrier
+            }
+            "single_copy_end" | "workshare_task_reduction_unregister" => Role::Gather,
+            "reduce" | "reduce_nowait" | "end_reduce" | "barrier_master" => Role::Gather,
+            "single" | "single_start" | "single_copy_start" => Role::Single,
+            "task" => spawn(Some(0), false),
+            "taskloop" | "taskloop_ull" if of_gcc.is_some() => spawn(Some(0), true),
+            "omp_task_alloc" => spawn(Some(5), false),
+            "omp_task" | "omp_task_with_deps" => spawn(None, false),
+            "omp_task_begin_if0" | "omp_task_complete_if0" => spawn(None, false),
+            "taskloop" | "taskloop_5" => spawn(None, true),
+            "taskwait" | "taskwait_depend" | "taskgroup_end" | "end_taskgroup" => Role::TaskWait,
+            "omp_taskwait" | "omp_taskwait_deps_51" | "omp_wait_deps" | "omp_taskyield" => {
+                Role::TaskWait
+            }
+            "critical" | "critical_with_hint" => Role::Acquire { lock: 2, status: false },
+            "end_critical" => Role::Release { lock: 2 },
+            _ => return None,
+        })
+    }
+
+    fn elsewhere(name: &str, library: &str) -> Option<Self> {
         let is_llvm = library.starts_with("libomp") || library.starts_with("libiomp");
         let is_lock = |prefix| name.strip_prefix(prefix).is_some_and(|it| it.ends_with("lock"));
         Some(match name {
-            "GOMP_barrier" | "GOMP_loop_end" | "GOMP_sections_end" | "__kmpc_barrier" => {
-                Role::Barrier
-            }
+            "__libc_start_main" => Role::Main,
+            "exit" => Role::Exit,
             "pthread_rwlock_unlock" | "pthread_spin_unlock" => Role::Release { lock: 0 },
             _ if is_lock("pthread_rwlock_") || is_lock("pthread_spin_") => {
                 Role::Acquire { lock: 0, status: true }
             }
-            "__kmpc_critical" | "__kmpc_critical_with_hint" => {
-                Role::Acquire { lock: 2, status: false }
-            }
-            "__kmpc_end_critical" => Role::Release { lock: 2 },
             "omp_set_lock" | "omp_set_nest_lock" if is_llvm => {
                 Role::Acquire { lock: 0, status: false }
             }
@@ -72,26 +119,23 @@ const WAITING_FUNCTIONS: &[(WaitKind, &[&str])] = &[
             "JoinHandle",
             "JoinInner",
             "LockLatch",
-            "GOMP_taskwait",
-            "GOMP_taskgroup_end",
-            "omp_taskwait",
-            "end_taskgroup",
         ],
     ),
     (
-        WaitKind::Barrier,
+        WaitKind::Ordering,
         &[
-            "pthread_barrier",
-            "GOMP_barrier",
-            "GOMP_loop_end",
-            "GOMP_sections_end",
-            "__kmpc_barrier",
-            "__kmpc_reduce",
-            "std::barrier",
-            "std::latch",
-            "barrier::Barrier",
+            "GOMP_ordered",
+            "GOMP_loop_ordered",
+            "GOMP_loop_ull_ordered",
+            "gomp_ordered",
+            "GOMP_doacross",
+            "__kmpc_ordered",
+            "__kmpc_end_ordered",
+            "__kmpc_doacross",
+            "__kmpc_dispatch_fini",
         ],
     ),
+    (WaitKind::Barrier, &["pthread_barrier", "std::barrier", "std::latch", "barrier::Barrier"]),
     (
         WaitKind::Condition,
         &[
@@ -116,9 +160,11 @@ const WAITING_FUNCTIONS: &[(WaitKind, &[&str])] = &[
             "pthread_spin_",
             "mtx_",
             "lll_lock",
-            "_critical",
+            "GOMP_critical",
+            "__kmpc_critical",
+            "__kmpc_end_critical",
             "GOMP_atomic",
-            "GOMP_ordered",
+            "__kmpc_atomic",
             "omp_set_",
             "omp_unset_",
             "Mutex",

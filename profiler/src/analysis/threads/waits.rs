@@ -1,4 +1,5 @@
-//! Waiting, by thread and place. What each wait was for is decided at the end, from its stack.
+//! Waiting, by thread and place. Outside OpenMP, what a wait was for is decided at the end, from its
+//! whole stack.
 
 use std::collections::BTreeMap;
 
@@ -12,23 +13,17 @@ use crate::analysis::sites::Namer;
 /// Past this, waits at further locks are not told apart by lock.
 const MOST_CAUSES: usize = 1 << 18;
 
-/// Where a thread is in the life of its OpenMP team.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Stage {
-    #[default]
-    Outside,
-    InBody(usize),
-    /// It has finished the body of this region, and others have not.
-    AtEnd(usize),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Cause {
     pub thread: u32,
     pub place: Place,
     /// Its address is zero unless that may be a lock.
     pub activity: Activity,
-    pub stage: Stage,
+    /// What it is for, if that was known at the time.
+    pub kind: Option<WaitKind>,
+    pub region: Option<usize>,
+    /// The thread has left that region's body, so its stack has no line of it.
+    pub is_at_end: bool,
 }
 
 #[derive(Default)]
@@ -91,7 +86,7 @@ impl WaitTable {
         namer.prepare(places);
         let (mut rows, mut at_locks, mut labels) = (BTreeMap::new(), Vec::new(), Vec::new());
         for &(cause, count, cycles) in &self.causes {
-            let Cause { thread, place, activity, stage } = cause;
+            let Cause { thread, place, activity, region, .. } = cause;
             let address = address_of(activity).filter(|&address| address != 0);
             let (kind, site) =
                 classify(cause, address.is_some_and(|it| locks.is_certain(it)), regions, namer);
@@ -103,7 +98,7 @@ impl WaitTable {
                     count,
                     cycles,
                 }));
-                if let Stage::InBody(region) | Stage::AtEnd(region) = stage {
+                if let Some(region) = region {
                     regions[region].lock_waiting += cycles;
                 }
             }
@@ -139,22 +134,16 @@ fn classify(
     namer: &mut Namer,
 ) -> (WaitKind, CodeSite) {
     let named = namer.name(cause.place);
-    let kind = match (cause.activity, named.wait, cause.stage) {
-        (Activity::Queued, ..) => return (WaitKind::Core, CodeSite::default()),
-        (Activity::Sleeping, ..) => WaitKind::Sleep,
-        (Activity::InKernel, ..) => WaitKind::SystemCall,
-        (_, Some(WaitKind::Lock), _) if named.has_user_code => WaitKind::Lock,
-        (_, _, Stage::AtEnd(region)) if named.is_in_openmp => {
-            return (WaitKind::Barrier, regions[region].site.clone());
-        }
-        _ if named.is_in_openmp && !named.has_user_code => WaitKind::Idle,
-        (_, Some(kind), _) => kind,
-        _ if named.is_in_openmp => WaitKind::Barrier,
+    let kind = match (cause.activity, cause.kind.or(named.wait)) {
+        (Activity::Queued, _) => return (WaitKind::Core, CodeSite::default()),
+        (Activity::Sleeping, _) => WaitKind::Sleep,
+        (Activity::InKernel, _) => WaitKind::SystemCall,
+        (_, Some(kind)) => kind,
         _ if is_at_lock => WaitKind::Lock,
-        (Activity::Early(_), _, Stage::InBody(region)) => {
-            return (WaitKind::Barrier, regions[region].site.clone());
-        }
         _ => WaitKind::Signal,
     };
+    if let Some(region) = cause.region.filter(|_| cause.is_at_end) {
+        return (kind, regions[region].site.clone());
+    }
     (kind, if kind == WaitKind::Idle { CodeSite::default() } else { named.site.clone() })
 }

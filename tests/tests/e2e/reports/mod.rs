@@ -1,5 +1,6 @@
 //! The commands that read profiles: report, annotate, diff, merge and export.
 
+mod account;
 mod annotate;
 mod compare;
 mod diagnosis;

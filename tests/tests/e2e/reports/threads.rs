@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{emul, json, number};
 
-fn items(value: &Value) -> &[Value] {
+pub(super) fn items(value: &Value) -> &[Value] {
     value.as_array().expect("a list")
 }
 
@@ -204,7 +204,7 @@ fn scale_gives_the_speed_up_of_the_arithmetic_and_its_limit() {
         ("imbalance {cores}", [1.0, 4.0 / 3.0, 16.0 / 7.0], "imbalance at"),
         // Twice the work, so that starting the process and its threads is under 3% of the time.
         ("imbalance {cores} fixed 2", [1.0, 2.0, 4.0], ""),
-        ("imbalance 2 fixed", [1.0, 2.0, 2.0], "fewer busy threads"),
+        ("imbalance 2 fixed", [1.0, 2.0, 2.0], "too few threads"),
     ] {
         let points = points(words);
         let is_close =

@@ -77,6 +77,15 @@ pub(in crate::linux) fn take_vsyscall(
     Some(Call { name: Some(name), number: name.id() as u64, ..pending_call(registers) })
 }
 
+/// Whether one of the next few instructions is `lock orq $0, (%rsp)`. That is GCC's fence, as for
+/// `omp flush`, and a write that changes nothing.
+pub(in crate::linux) fn is_before_fence(registers: &Registers, memory: &AddressSpace) -> bool {
+    const FENCE: [u8; 6] = [0xf0, 0x48, 0x83, 0x0c, 0x24, 0];
+    let mut code = [0; 24];
+    memory.read(registers.program_counter(), &mut code).is_ok()
+        && code.windows(FENCE.len()).any(|bytes| bytes == FENCE)
+}
+
 /// The call that `int $0x80` makes, if it is one whose arguments mean the same in 64-bit code.
 pub(in crate::linux) fn pending_legacy_call(registers: &X86Registers) -> Option<Call> {
     use Sysno::*;

@@ -16,7 +16,7 @@ use self::spinning::{Spin, SpinSites};
 use super::queue::RunQueue;
 use super::turn::{CallKind, Executed, Turn};
 use super::wait::{Cause, State, Wait};
-use crate::linux::clock::CYCLES_PER_NANOSECOND;
+use crate::linux::clock::{CYCLES_PER_NANOSECOND, Instant};
 use crate::linux::thread_map::ThreadMap;
 use crate::{Activity, GuestAddr, ThreadId};
 
@@ -139,6 +139,11 @@ impl Cores {
         }
     }
 
+    /// Tells of a stop whose span will come only when it is over.
+    fn announce(&mut self, thread: ThreadId, activity: Activity, queue: &RunQueue) {
+        self.spans.push_back(Span { thread, times: [queue[thread].time; 2], activity });
+    }
+
     fn spend(&mut self, id: ThreadId, cycles: u32, activity: Activity, queue: &mut RunQueue) {
         let from = queue[id].time;
         queue.spend(id, cycles.into());
@@ -168,6 +173,7 @@ impl Cores {
         self.end_stop(id, queue, has_deadlines);
         if !has_core {
             self.accounts[id].stopped = Some((Activity::Queued, queue[id].time));
+            self.announce(id, Activity::Queued, queue);
             self.assignment.wait_for_core(id);
             return None;
         }
@@ -264,20 +270,12 @@ impl Cores {
 
     fn begin_stop(&mut self, id: ThreadId, queue: &mut RunQueue) {
         let (account, time) = (&mut self.accounts[id], queue[id].time);
-        let (activity, deadline) = match queue[id].state {
-            State::Runnable if account.parking == Parking::No => return,
-            State::Runnable => {
+        let Some((activity, deadline)) = blocking(queue[id].state) else {
+            if account.parking != Parking::No {
                 queue[id].due = Some(account.spin.next_round(time, self.assignment.core_count()));
                 account.stopped = Some((SPINNING, time));
-                return;
             }
-            State::InKernel | State::Starting { .. } => (Activity::InKernel, None),
-            State::Waiting(Wait { cause, deadline }) => match cause {
-                Cause::Sleep { .. } => (Activity::Sleeping, deadline),
-                Cause::VforkChildren { .. } => (Activity::InKernel, None),
-                Cause::Poll => (Activity::InKernel, deadline),
-                Cause::Futex { address, .. } => (Activity::AtFutex(address), deadline),
-            },
+            return;
         };
         let left = deadline.map(|deadline| deadline.saturating_sub(queue.clock().now()));
         account.parking = Parking::No;
@@ -285,6 +283,20 @@ impl Cores {
         account.timeout =
             left.map(|left| time.saturating_add(left.saturating_mul(CYCLES_PER_NANOSECOND)));
     }
+}
+
+/// What a thread that cannot run is doing, and until when at the latest.
+fn blocking(state: State) -> Option<(Activity, Option<Instant>)> {
+    Some(match state {
+        State::Runnable => return None,
+        State::InKernel | State::Starting { .. } => (Activity::InKernel, None),
+        State::Waiting(Wait { cause, deadline }) => match cause {
+            Cause::Sleep { .. } => (Activity::Sleeping, deadline),
+            Cause::VforkChildren { .. } => (Activity::InKernel, None),
+            Cause::Poll => (Activity::InKernel, deadline),
+            Cause::Futex { address, .. } => (Activity::AtFutex(address), deadline),
+        },
+    })
 }
 
 /// System calls and waking, with the kernel's time where threads depend on it.
@@ -333,6 +345,9 @@ impl Cores {
     pub(super) fn end_call(&mut self, turn: &mut Turn, kind: CallKind, queue: &mut RunQueue) {
         let (id, before) = (turn.thread, self.before_call);
         if !queue.can_run(id) {
+            if let Some((activity, _)) = queue.get(id).and_then(|task| blocking(task.state)) {
+                self.announce(id, activity, queue);
+            }
             return;
         }
         if kind == CallKind::Yield {
@@ -345,7 +360,7 @@ impl Cores {
             if let CallKind::Futex { address, .. } = kind {
                 self.spend(id, self.costs.wake_call, Activity::AtFutex(address), queue);
             } else if queue.thread_count() > before.threads {
-                self.spend(id, self.costs.thread_creation, Activity::Working, queue);
+                self.spend(id, self.costs.thread_creation, Activity::Creating, queue);
             }
         }
     }

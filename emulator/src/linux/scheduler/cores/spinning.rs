@@ -82,6 +82,8 @@ impl Spin {
         let is_stuck = fingerprint.is_some() && fingerprint == before.fingerprint;
         // A spin with a time limit reads the clock.
         let may_be_round = yields || matches!(stop, Stop::Pause | Stop::Query(_));
+        // libomp pauses after each task.
+        let may_be_round = may_be_round && !report.has_progressed;
         let may_search = yields || !report.has_claimed;
         let longest = if may_search { SEARCH_PER_CORE * (cores + 4) } else { SHORT_ROUND };
         let is_round =
@@ -90,7 +92,7 @@ impl Spin {
             sites.0.insert(program_counter);
         }
 
-        let is_hint = is_stuck || yields || stop == Stop::Pause;
+        let is_hint = is_stuck || (yields || stop == Stop::Pause) && !report.has_progressed;
         // One that wakes others in every slice is passing a lock, and has no wait to come to.
         let has_woken = !report.disturbed.is_empty();
         let has_met = is_hint || has_woken && !before.has_woken;

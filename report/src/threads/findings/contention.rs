@@ -1,89 +1,129 @@
-//! What is wrong with a parallel run, in plain words.
-//!
-//! A finding's cost is the elapsed cycles that it accounts for: what its threads lost together,
-//! divided by how many of them run at once.
+//! Findings about locks and cache lines. The account has only their sums, which are divided among
+//! the locks and objects by what each is known to have cost.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use emul_profile::measurements::{
-    CodeSite, ContendedLock, DataObject, LineUse, ParallelRegion, SharedLine, Sharing, Storage,
-    ThreadProfile, WaitKind,
+    Category, ContendedLock, DataObject, LineUse, SharedLine, Sharing, Storage, ThreadProfile,
 };
 
-use super::{sum, teams, words};
-use crate::text::{compact, grouped, percent};
+use super::super::account::Entries;
+use super::super::{sum, words};
+use super::Finding;
+use super::causes::{at, largest_sites};
+use crate::text::{compact, counted, grouped};
 
-/// Below this no cost is worth a finding, whatever its share.
-const LEAST_COST: u64 = 50_000;
 /// Data that changes hands less often is not what a lock is there for.
 const LEAST_MISSES: u64 = 8;
-/// With fewer, creating the threads could be all of a region's overhead.
-const MANY_VISITS: u64 = 200;
+const MANY_LINES: u64 = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    FalseSharing,
-    TrueSharing,
-    Lock,
-    Imbalance,
-    Barrier,
-    Overhead,
-}
+/// Those of one kind that each lose less than `large` are joined.
+pub(super) fn findings(losses: &Entries, large: u64) -> Vec<Finding> {
+    let (run, coherence) = (losses.run, losses.under(Category::Coherence));
+    let named = run.sharing.iter().filter(|it| !it.is_internal && !it.examples.is_empty());
+    let (passed_on, fought_over): (Vec<_>, Vec<_>) = named.partition(|it| is_passed_on(it));
+    let visible = || fought_over.iter().copied();
+    let on_lines = Division::new(coherence.cycles(), sum(visible().map(|it| it.cycles)));
+    let waiting = losses.under(Category::Locks);
+    let at_locks = Division::new(waiting.cycles(), sum(run.locks.iter().map(|it| it.waiting)));
+    let guard_of = |sharing| run.locks.iter().position(|lock| guards(lock, sharing));
 
-impl Fault {
-    pub(crate) fn name(self) -> &'static str {
-        ["false sharing", "true sharing", "lock", "imbalance", "barrier", "overhead"][self as usize]
-    }
-
-    /// The share of the elapsed time that it must cost, in per cent. Threads that cooperate have to
-    /// share some data and meet at some barriers.
-    fn threshold(self) -> u64 {
-        [2, 10, 3, 1, 15, 15][self as usize]
-    }
-}
-
-pub(crate) struct Finding {
-    pub fault: Fault,
-    pub cycles: u64,
-    pub site: CodeSite,
-    pub title: String,
-    pub explanation: String,
-    pub advice: &'static str,
-}
-
-/// The costliest first.
-pub(crate) fn findings(thread_profile: &ThreadProfile) -> Vec<Finding> {
-    let visible =
-        || thread_profile.sharing.iter().filter(|it| !it.is_internal && !it.examples.is_empty());
-    let guard_of = |sharing| thread_profile.locks.iter().position(|lock| guards(lock, sharing));
-    let locks = thread_profile
-        .locks
-        .iter()
-        .enumerate()
-        .filter(|it| !is_only_for_results(it.1, thread_profile));
+    let locks = run.locks.iter().enumerate().filter(|it| !is_only_for_results(it.1, run));
     let locks = locks.map(|(index, lock)| {
         let guarded: Vec<_> = visible().filter(|it| guard_of(it) == Some(index)).collect();
-        at_lock(thread_profile, lock, &guarded)
+        let moving = on_lines.part(sum(guarded.iter().map(|sharing| sharing.cycles)));
+        at_lock(lock, &guarded, at_locks.part(lock.waiting).saturating_add(moving))
     });
-    let lines = visible().filter(|it| guard_of(it).is_none()).map(|it| in_line(thread_profile, it));
-    let regions = thread_profile.regions.iter().filter_map(in_region);
-    let overheads =
-        thread_profile.regions.iter().filter_map(|region| overhead(thread_profile, region));
-    let mut findings: Vec<_> = locks.chain(lines).chain(regions).chain(overheads).collect();
-    let teams = teams::imbalances(thread_profile);
-    let uneven = sum(teams.iter().map(|finding| finding.cycles));
-    findings.extend(at_barriers(thread_profile).filter(|finding| finding.cycles / 2 > uneven));
-    findings.extend(teams);
-    findings.retain(|it| {
-        it.cycles >= LEAST_COST.max(thread_profile.elapsed / 100 * it.fault.threshold())
-    });
-    findings.sort_by_key(|finding| Reverse(finding.cycles));
+    let lines = visible().filter(|it| guard_of(it).is_none());
+    let lines = lines.map(|sharing| in_line(sharing, on_lines.part(sharing.cycles)));
+    let mut findings = join_small(locks.chain(lines).collect(), large);
+    findings.push(unnamed(
+        (&waiting, at_locks.rest()),
+        ("lock", "Threads wait for locks"),
+        "The table of waits has their lines.",
+    ));
+    findings.push(unnamed(
+        (&coherence, on_lines.rest()),
+        ("coherence", "Data moves between the cores' caches"),
+        &match objects(passed_on.into_iter().flat_map(uses)) {
+            none if none.is_empty() => "One thread uses lines that another used before.".to_owned(),
+            some => format!("One thread uses what another wrote, as in {}.", words::list(&some, 3)),
+        },
+    ));
     findings
 }
 
-fn at_once(thread_profile: &ThreadProfile, threads: usize) -> u64 {
-    (threads as u64).max(2).min(thread_profile.cores.into())
+/// Whether it is an array that one thread fills and another reads, which no copy would cure.
+fn is_passed_on(sharing: &Sharing) -> bool {
+    let has_one_writer = |line: &SharedLine| {
+        let mut writers = main_uses(line).filter(|usage| usage.writes).map(|usage| usage.thread);
+        writers.next().is_none_or(|first| writers.all(|other| other == first))
+    };
+    !sharing.is_false && sharing.lines >= MANY_LINES && sharing.examples.iter().any(has_one_writer)
+}
+
+/// Divides a sum of the account among things whose own costs are known.
+struct Division {
+    whole: u64,
+    known: u64,
+    /// What those get.
+    divided: u64,
+}
+
+impl Division {
+    /// If they make up most of it, the rest is the waiting that they caused.
+    fn new(whole: u64, known: u64) -> Self {
+        Self { whole, known, divided: if known >= whole / 2 { whole } else { known } }
+    }
+
+    fn part(&self, cost: u64) -> u64 {
+        (u128::from(self.divided) * u128::from(cost) / u128::from(self.known.max(1))) as u64
+    }
+
+    fn rest(&self) -> u64 {
+        self.whole - self.divided
+    }
+}
+
+fn join_small(mut findings: Vec<Finding>, large: u64) -> Vec<Finding> {
+    findings.sort_by_key(|finding| (finding.kind, Reverse(finding.lost)));
+    let mut joined: Vec<(Finding, u64)> = Vec::new();
+    for finding in findings {
+        match joined.last_mut().filter(|it| it.0.kind == finding.kind && finding.lost < large) {
+            Some((first, others)) => {
+                *others += u64::from(finding.lost >= first.lost / 100);
+                first.lost = first.lost.saturating_add(finding.lost);
+            }
+            None => joined.push((finding, 0)),
+        }
+    }
+    let finish = |(mut finding, others): (Finding, u64)| {
+        if others > 0 {
+            let noun =
+                if finding.category == Category::Locks { "other lock" } else { "other object" };
+            finding.explanation += &format!(" The cost includes {}.", counted(others, noun));
+        }
+        finding
+    };
+    joined.into_iter().map(finish).collect()
+}
+
+/// The part of a category that no lock or line is known for.
+fn unnamed(
+    (entries, lost): (&Entries, u64),
+    (kind, title): (&'static str, &str),
+    explanation: &str,
+) -> Finding {
+    Finding {
+        category: entries.all.first().map_or(Category::Coherence, |entry| entry.category),
+        kind,
+        lost,
+        site: entries.main_site().cloned().unwrap_or_default(),
+        title: format!("{title}{}", at(entries)),
+        explanation: format!("{explanation}{}", largest_sites(entries)),
+        advice: "",
+    }
 }
 
 fn uses(sharing: &Sharing) -> impl Iterator<Item = &LineUse> {
@@ -91,7 +131,7 @@ fn uses(sharing: &Sharing) -> impl Iterator<Item = &LineUse> {
 }
 
 /// Those that only clear the line or add it up are beside the point.
-pub(super) fn main_uses(line: &SharedLine) -> impl Iterator<Item = &LineUse> {
+pub(in crate::threads) fn main_uses(line: &SharedLine) -> impl Iterator<Item = &LineUse> {
     let costliest = line.uses.first().map_or(0, |usage| usage.cycles);
     line.uses.iter().filter(move |usage| usage.cycles >= costliest / 16)
 }
@@ -115,7 +155,7 @@ fn guards(lock: &ContendedLock, sharing: &Sharing) -> bool {
     !sharing.is_false && is_serious && uses(sharing).take(4).any(is_inside)
 }
 
-pub(super) fn lock_name(lock: &ContendedLock) -> String {
+pub(in crate::threads) fn lock_name(lock: &ContendedLock) -> String {
     let callee = lock.sites.first().map_or("", |(site, _)| &*site.callee);
     let object = words::object(&lock.object);
     match object.strip_prefix(".gomp_critical_user_").map(|name| name.trim_end_matches(".var")) {
@@ -151,9 +191,8 @@ fn objects<'a>(uses: impl Iterator<Item = &'a LineUse>) -> Vec<String> {
     names
 }
 
-fn at_lock(thread_profile: &ThreadProfile, lock: &ContendedLock, guarded: &[&Sharing]) -> Finding {
+fn at_lock(lock: &ContendedLock, guarded: &[&Sharing], lost: u64) -> Finding {
     let site = lock.sites.first().map(|(site, _)| site.clone()).unwrap_or_default();
-    let moving = sum(guarded.iter().map(|sharing| sharing.cycles));
     let name = match lock_name(lock) {
         name if name.starts_with("lock in ") => format!("The {name}"),
         name if lock.locks > 1 => format!("Each of {name}"),
@@ -171,6 +210,7 @@ fn at_lock(thread_profile: &ThreadProfile, lock: &ContendedLock, guarded: &[&Sha
         let callee = usage.site.callee.to_lowercase();
         let is_lock = usage.object == lock.object && usage.offset == lock.offset;
         usage.writes
+            && usage.object.storage != Storage::Other
             && !is_lock
             && !["lock", "mutex", "critical"].iter().any(|it| callee.contains(it))
     };
@@ -183,9 +223,9 @@ fn at_lock(thread_profile: &ThreadProfile, lock: &ContendedLock, guarded: &[&Sha
             &format!(" What it guards, {data}, is true sharing, which padding cannot cure.");
     }
     Finding {
-        fault: Fault::Lock,
-        cycles: lock.waiting.saturating_add(moving)
-            / at_once(thread_profile, lock.threads as usize),
+        category: Category::Locks,
+        kind: "lock",
+        lost,
         title: format!("{name} serialises the threads, at {}", words::site(&site)),
         site,
         explanation,
@@ -194,7 +234,7 @@ fn at_lock(thread_profile: &ThreadProfile, lock: &ContendedLock, guarded: &[&Sha
     }
 }
 
-fn in_line(thread_profile: &ThreadProfile, sharing: &Sharing) -> Finding {
+fn in_line(sharing: &Sharing, lost: u64) -> Finding {
     let line = &sharing.examples[0];
     let main_uses: Vec<_> = main_uses(line).collect();
     let blamed = main_uses.iter().find(|usage| usage.writes).or(main_uses.first());
@@ -213,20 +253,20 @@ fn in_line(thread_profile: &ThreadProfile, sharing: &Sharing) -> Finding {
         lines => format!("{} cache lines", grouped(lines)),
     };
     let is_schedule = ["GOMP_loop_", "_dispatch_"].iter().any(|it| site.callee.contains(it));
-    let (fault, what, advice) = match sharing.is_false {
+    let (kind, what, advice) = match sharing.is_false {
         true => (
-            Fault::FalseSharing,
+            "false sharing",
             ["False", "different bytes of"],
             "Pad or align each thread's data to a line of its own (64 bytes), or work in a local \
              variable and store it once.",
         ),
         false if is_schedule => (
-            Fault::TrueSharing,
+            "true sharing",
             ["True", "the same bytes of"],
             "Give the loop's schedule a larger chunk size.",
         ),
         false => (
-            Fault::TrueSharing,
+            "true sharing",
             ["True", "the same bytes of"],
             "Padding will not help. Update it less often, or give each thread a copy and combine \
              them at the end.",
@@ -237,8 +277,9 @@ fn in_line(thread_profile: &ThreadProfile, sharing: &Sharing) -> Finding {
         false => words::list(&objects(main_uses.iter().copied()), 3),
     };
     Finding {
-        fault,
-        cycles: sharing.cycles / at_once(thread_profile, sharing.threads as usize),
+        category: Category::Coherence,
+        kind,
+        lost,
         title: format!("{} sharing of {objects}, at {}", what[0], words::site(&site)),
         explanation: format!(
             "Threads use {} {lines}: {}{}. That caused {} coherence misses.",
@@ -250,69 +291,4 @@ fn in_line(thread_profile: &ThreadProfile, sharing: &Sharing) -> Finding {
         site,
         advice,
     }
-}
-
-fn in_region(region: &ParallelRegion) -> Option<Finding> {
-    (region.imbalance >= region.elapsed / 10).then(|| Finding {
-        fault: Fault::Imbalance,
-        cycles: region.imbalance,
-        site: region.site.clone(),
-        title: format!("Load imbalance in the parallel region at {}", words::site(&region.site)),
-        explanation: format!(
-            "{} Waiting for the slowest thread at barriers takes {} of the region's time.",
-            teams::shares(&region.work),
-            percent(region.imbalance, region.elapsed),
-        ),
-        advice: "Spread the work evenly: for a loop, try schedule(dynamic) or schedule(static, 1).",
-    })
-}
-
-/// What a region takes beyond its work and its other faults.
-fn overhead(thread_profile: &ThreadProfile, region: &ParallelRegion) -> Option<Finding> {
-    let busy = sum(region.work.iter().map(|it| it.1).chain([region.lock_waiting, region.sharing]));
-    let explained =
-        (busy / at_once(thread_profile, region.work.len())).saturating_add(region.imbalance);
-    let cycles = region.elapsed.saturating_sub(explained);
-    (cycles > region.elapsed / 2 && region.visits >= MANY_VISITS).then(|| Finding {
-        fault: Fault::Overhead,
-        cycles,
-        site: region.site.clone(),
-        title: format!("The parallel region at {} is too short", words::site(&region.site)),
-        explanation: format!(
-            "It runs {} times, for {} cycles each, of which forking and joining take {}.",
-            grouped(region.visits),
-            compact(region.elapsed / region.visits),
-            percent(cycles, region.elapsed),
-        ),
-        advice: "Move the region outside the loop around it, or run it serially when it has little work.",
-    })
-}
-
-/// Those outside OpenMP regions, whose own imbalance is known.
-fn at_barriers(thread_profile: &ThreadProfile) -> impl Iterator<Item = Finding> {
-    let in_team = |number| {
-        thread_profile.threads.iter().any(|it| it.number == number && it.is_in_openmp_team)
-    };
-    let mut by_site = BTreeMap::<_, Vec<_>>::new();
-    for wait in
-        thread_profile.waits.iter().filter(|it| it.kind == WaitKind::Barrier && !in_team(it.thread))
-    {
-        by_site.entry(wait.site.frames.first()).or_default().push(wait);
-    }
-    by_site.into_values().map(|waits| {
-        let (cycles, count) =
-            (sum(waits.iter().map(|it| it.cycles)), sum(waits.iter().map(|it| it.count)));
-        Finding {
-            fault: Fault::Barrier,
-            cycles: cycles / at_once(thread_profile, waits.len()),
-            site: waits[0].site.clone(),
-            title: format!("Threads lose time at the barrier at {}", words::site(&waits[0].site)),
-            explanation: format!(
-                "They waited there {} times, for {} cycles on average.",
-                grouped(count),
-                compact(cycles / count.max(1)),
-            ),
-            advice: "Give every thread the same work between barriers, and more of it.",
-        }
-    })
 }
