@@ -38,6 +38,8 @@ pub(crate) struct SliceReport {
     pub has_claimed: bool,
     /// It used a line that cores fight over, or waited for bandwidth.
     pub is_contended: bool,
+    /// Another core has written a line that it polls, and it has yet to look.
+    pub has_unread_news: bool,
     /// The tool saw it get something done.
     pub has_progressed: bool,
     /// It found a lock taken.

@@ -178,6 +178,11 @@ impl Coherence {
         *rests_since = since.map(|since| rests_since.unwrap_or((stamp, since)));
     }
 
+    /// Whether the running core has lost a line while it waited, and has not read it again.
+    pub fn has_unread_news(&self) -> bool {
+        !self.cores[self.running].polled.is_empty()
+    }
+
     pub fn take_disturbed(&mut self) -> impl Iterator<Item = usize> {
         self.disturbed.drain(..)
     }

@@ -207,7 +207,8 @@ impl SimulatedMachine {
             cores.speed = (now.executed - began.executed).0 * SPEED_UNIT / length.0;
         }
         let [has_read, has_written] = [0, 1].map(|kind| now.accesses[kind] != began.accesses[kind]);
-        SliceReport { has_read, has_written, ..std::mem::take(&mut cores.report) }
+        let has_unread_news = cores.coherence.has_unread_news();
+        SliceReport { has_read, has_written, has_unread_news, ..std::mem::take(&mut cores.report) }
     }
 
     /// The shared clock when the thread's `CyExec` total was `executed`, which is now or later.

@@ -26,6 +26,7 @@ const CONTENDED_TURN: u64 = 8_000;
 const SHORTEST_TURN: u64 = 400;
 /// A cautious guess, for running a thread until the next is due.
 const CYCLES_PER_INSTRUCTION: u64 = 2;
+const ROUNDS_TO_LOOK: u32 = 4;
 const SPINNING: Activity = Activity::Spinning(GuestAddr(0));
 
 /// What a thread did from one time to another.
@@ -61,6 +62,8 @@ struct Account {
     is_call_deferred: bool,
     spin: Spin,
     parking: Parking,
+    /// A spin may pause more than once between two looks, so it is not parked again at once.
+    rounds_to_look: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -242,8 +245,11 @@ impl Cores {
             self.limit_turns(CONTENDED_TURN);
         }
         self.add_span(id, from, if verdict.is_round { SPINNING } else { Activity::Working }, queue);
-        if verdict.parks {
-            self.accounts[id].parking = Parking::Parked;
+        let account = &mut self.accounts[id];
+        if verdict.parks && report.has_unread_news && account.rounds_to_look > 0 {
+            account.rounds_to_look -= 1;
+        } else if verdict.parks {
+            account.parking = Parking::Parked;
             turn.is_over = true;
         }
     }
@@ -257,6 +263,7 @@ impl Cores {
             Some(Parking::No) | None => return,
         };
         self.accounts[id].parking = Parking::Disturbed;
+        self.accounts[id].rounds_to_look = ROUNDS_TO_LOOK;
         queue[id].due = Some(time.max(queue[id].time).max(earliest));
         queue.enqueue(id);
     }
