@@ -372,6 +372,10 @@ impl Guest for View<'_> {
         Place { context, address: self.registers.program_counter() }
     }
 
+    fn stack_pointer(&self) -> GuestAddr {
+        self.registers.stack_pointer()
+    }
+
     fn stack(&self) -> Range<GuestAddr> {
         self.memory.stack_around(self.registers.stack_pointer())
     }

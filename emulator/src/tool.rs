@@ -150,6 +150,8 @@ pub trait Guest {
     /// Where this thread is. Its context names the whole stack, for the rest of the run.
     fn place(&mut self) -> Place;
 
+    fn stack_pointer(&self) -> GuestAddr;
+
     /// The memory that this thread's stack can take up.
     fn stack(&self) -> std::ops::Range<GuestAddr>;
 

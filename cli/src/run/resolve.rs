@@ -98,6 +98,7 @@ impl Given<'_> {
             stack_size: process.main_stacksize.filter(|&size| size > 0).map(|it| it.max(1 << 20)),
             // Its `getcpu` would give the host's CPU.
             vdso: defaults.vdso && settings.simulation.cores.is_none(),
+            stack_shift: settings.collection.round.map_or(0, |round| round.stack_shift),
             clone3: defaults.clone3,
             time_syscalls: settings.times_system_calls(),
             deterministic_seed: is_deterministic.then(|| process.seed.unwrap_or(0)),

@@ -24,6 +24,8 @@ pub struct Launch {
     pub layout: Layout,
     /// The size of the main stack, if that is not to follow `RLIMIT_STACK`.
     pub stack_size: Option<u64>,
+    /// Moves the start of the main stack down by this many bytes, a multiple of 16.
+    pub stack_shift: u64,
     /// Without the vDSO, reading a clock is a system call.
     pub vdso: bool,
     /// With `false`, `clone3` fails with `ENOSYS`.
@@ -59,6 +61,7 @@ impl Launch {
             sysroot: None,
             layout: Layout::Native,
             stack_size: None,
+            stack_shift: 0,
             vdso: true,
             clone3: true,
             time_syscalls: false,

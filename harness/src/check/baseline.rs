@@ -36,6 +36,8 @@ pub(super) struct Baseline {
 pub(super) struct Record {
     /// For a case of a suite, how many iterations all costs here are the sum of.
     pub(super) iterations: Option<u64>,
+    /// For a case, where in its page the stack pointer was.
+    pub(super) stack_offset: Option<u64>,
     model: BTreeMap<String, String>,
     /// Means over the seeds.
     totals: Costs,
@@ -89,6 +91,7 @@ impl Record {
         let (functions, unlisted) = list(measurement, Charge::Own, &totals);
         Self {
             iterations: measurement.iterations,
+            stack_offset: measurement.stack_offset,
             model: measurement.model.iter().map(|it| (it.key.clone(), it.value.clone())).collect(),
             totals: totals.iter().map(|(event, it)| (event.clone(), it.mean)).collect(),
             ranges: (totals.iter().filter(|(_, it)| it.varies()))
@@ -229,6 +232,10 @@ impl fmt::Display for Baseline {
             let bench = format!("bench.{}", name.to_toml_key());
             if let Some(iterations) = record.iterations {
                 writeln!(out, "\n[{bench}]\niterations = {iterations}")?;
+                record
+                    .stack_offset
+                    .iter()
+                    .try_for_each(|it| writeln!(out, "stack_offset = {it}"))?;
             }
             write_table(out, &bench, "model", &record.model, ToTomlValue::to_toml_value)?;
             write_table(out, &bench, "totals", &record.totals, u64::to_string)?;

@@ -8,7 +8,9 @@ use emul_report::ranks::Job;
 use emul_report::threads::thread_profiles;
 
 use super::Trial;
+use super::baseline::Record;
 use super::config::Bench;
+use super::iterations::Tried;
 use super::measurement::{ALLOCATIONS, Measurement, is_of_heap};
 use super::runner::{Failure, Runner};
 use super::suite::Case;
@@ -16,12 +18,6 @@ use super::timed::refuse_if_timed;
 
 /// CodSpeed's libraries say which they are by dumping a part with this label.
 const LABEL_OF_METADATA: &str = "Metadata: ";
-
-/// A case is repeated until about this many instructions are timed, so that reading the clock and
-/// a stray miss are nothing to it ...
-const TIMED_INSTRUCTIONS: u64 = 1_000_000;
-/// ... unless that would take more than this many with the set-up of each iteration.
-const MOST_INSTRUCTIONS: u64 = 30_000_000;
 
 pub(super) struct Measured {
     pub(super) measurement: Measurement,
@@ -37,23 +33,36 @@ struct Part {
     round: Option<Round>,
 }
 
-/// One trial, or one for each part that the program names. A case is run for `iterations`, or for as
-/// many as suit it.
+/// How a case is run. Its first run settles them.
+struct Conditions {
+    iterations: Option<u64>,
+    /// Where the baseline's run had its stack.
+    stack_offset: Option<u64>,
+    stack_shift: u64,
+}
+
+/// One trial, or one for each part that the program names. A case is run as its `recorded`
+/// run was, if it has one.
 ///
 /// The seeds take turns, since they would write the same files. Each leaves its profiles in a folder
 /// of its own under `output`.
 pub(super) fn measure(
     runner: &Runner<'_>,
     bench: &Bench,
-    mut iterations: Option<u64>,
+    recorded: Option<&Record>,
     output: &Path,
 ) -> Vec<Trial> {
     let mut all: BTreeMap<Option<String>, Measured> = BTreeMap::new();
+    let mut conditions = Conditions {
+        iterations: recorded.and_then(|it| it.iterations),
+        stack_offset: recorded.and_then(|it| it.stack_offset),
+        stack_shift: 0,
+    };
     for seed in 0..bench.seeds {
         let folder = output.join(format!("seed-{seed}"));
         let run = Run { runner, seed, folder: &folder };
         let parts = match &bench.case {
-            Some(case) => run.case(bench, case, &mut iterations).map(|it| [(None, it)].into()),
+            Some(case) => run.case(bench, case, &mut conditions).map(|it| [(None, it)].into()),
             None => run.program(bench),
         };
         let added = parts.and_then(|parts| match seed == 0 || parts.keys().eq(all.keys()) {
@@ -83,6 +92,7 @@ impl Measured {
             if *self.measurement.iterations.get_or_insert(round.iterations) != round.iterations {
                 return Err("its harness chose another number of iterations".to_owned());
             }
+            self.measurement.stack_offset.get_or_insert(round.stack_offset);
             self.notes.extend(round.has_set_up.then(|| {
                 "its timing could not be followed, so any set-up of its iterations is counted too".to_owned()
             }));
@@ -136,14 +146,24 @@ impl Run<'_> {
         &self,
         bench: &Bench,
         case: &Case,
-        iterations: &mut Option<u64>,
+        conditions: &mut Conditions,
     ) -> Result<Part, String> {
-        let (loaded, round) = self.round(&case.select(bench, iterations.unwrap_or(1)))?;
-        if iterations.is_none() {
-            let enough = enough_iterations(round, loaded.total("Ir"));
-            if *iterations.insert(enough.max(round.iterations)) > round.iterations {
-                return self.case(bench, case, iterations);
+        let Conditions { iterations, stack_offset, stack_shift } = conditions;
+        let run = |iterations, shift| self.round(&case.select(bench, iterations, shift));
+        let (mut wanted, mut earlier) = (iterations.unwrap_or(1), None);
+        let (mut loaded, mut round) = run(wanted, *stack_shift)?;
+        while iterations.is_none() {
+            let (timed, all) = (loaded.total("Ir"), round.instructions);
+            let tried = Tried { iterations: round.iterations, timed, all };
+            match tried.next(earlier.replace(tried), case.harness) {
+                Some(more) => (wanted, (loaded, round)) = (more, run(more, *stack_shift)?),
+                None => *iterations = Some(wanted),
             }
+        }
+        // A larger frame in `main` would realign the case's buffers, which can cost a few percent.
+        if let Some(recorded) = stack_offset.take().filter(|&it| it != round.stack_offset) {
+            *stack_shift = round.stack_offset.wrapping_sub(recorded) % Round::PAGE / 16 * 16;
+            (loaded, round) = run(wanted, *stack_shift)?;
         }
         Ok(Part { loaded, round: Some(round) })
     }
@@ -208,13 +228,6 @@ fn expect_whole_heap(bench: &Bench, loaded: &Loaded) -> Result<(), String> {
     limited.zip(flaw).map_or(Ok(()), |(event, flaw)| {
         Err(format!("its limit on `{event}` cannot be checked: {}", flaw.text))
     })
-}
-
-/// A power of two, which every harness can be made to run.
-fn enough_iterations(round: Round, timed: u64) -> u64 {
-    let within = |budget: u64, spent: u64| budget.saturating_mul(round.iterations) / spent.max(1);
-    let most = within(TIMED_INSTRUCTIONS, timed).min(within(MOST_INSTRUCTIONS, round.instructions));
-    1 << most.max(1).ilog2()
 }
 
 fn label_in(header: Header) -> Option<String> {

@@ -84,6 +84,8 @@ pub(super) struct Measurement {
     pub(super) callers: BTreeMap<String, String>,
     /// For a case of a suite, how many iterations all costs here are the sum of.
     pub(super) iterations: Option<u64>,
+    /// For a case, where in its page the first run had its stack pointer.
+    pub(super) stack_offset: Option<u64>,
     runs: u64,
 }
 

@@ -5,6 +5,7 @@ mod comparison;
 mod config;
 mod culprits;
 mod formats;
+mod iterations;
 mod limit;
 mod measure;
 mod measurement;
@@ -225,7 +226,7 @@ impl Check<'_> {
         let workers = Workers { count: self.jobs, stop: self.stop, progress: self.progress };
         let measured = workers.map(&jobs, |(bench, folder)| {
             let recorded = old.records.get(&bench.name).filter(|_| !self.update);
-            measure::measure(&runner, bench, recorded.and_then(|it| it.iterations), folder)
+            measure::measure(&runner, bench, recorded, folder)
         });
         trials.extend(measured.ok_or(Error::Interrupted)?.into_iter().flatten());
         selection.expect_among(&trials.iter().map(|(it, _)| &*it.name).collect::<Vec<_>>())?;

@@ -112,7 +112,7 @@ pub(super) fn load(
         vdso,
         layout: launch.layout,
         fixed_size: is_deterministic,
-        shift: shifts.stack,
+        shift: shifts.stack + launch.stack_shift,
         size: launch.stack_size,
     };
     let stack = contents.build(&mut memory, program.main.wants_executable_stack());

@@ -23,7 +23,8 @@ pub(super) fn render(outcome: &Outcome) -> String {
 }
 
 fn case(bench: &BenchOutcome) -> String {
-    let details = table::details(bench, Terminal { width: None, has_colour: false });
+    let details =
+        table::details(std::slice::from_ref(bench), Terminal { width: None, has_colour: false });
     let details: String =
         details.trim_start().lines().map(|line| escape_markup(line) + "\n").collect();
     let regressions: Vec<_> =

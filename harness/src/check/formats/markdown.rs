@@ -56,11 +56,17 @@ fn section(benches: &[BenchOutcome]) -> String {
         }
         cells
     });
-    table(TOTALS_TITLES, 2..7, rows.collect()) + &String::from_iter(benches.iter().map(details))
+    let notes = wording::notes(benches).into_iter().map(|(who, note)| paragraph(&who, note));
+    let below: String = benches.iter().map(details).chain(notes).collect();
+    table(TOTALS_TITLES, 2..7, rows.collect()) + &below
+}
+
+fn paragraph(name: &str, text: &str) -> String {
+    format!("\n{}: {}\n", code(name), prose(text))
 }
 
 fn details(bench: &BenchOutcome) -> String {
-    let paragraph = |text: &str| format!("\n{}: {}\n", code(&bench.name), prose(text));
+    let paragraph = |text: &str| paragraph(&bench.name, text);
     let mut out = String::new();
     if let Some(failure) = &bench.failure {
         out += &paragraph(&failure.cause);
@@ -79,7 +85,6 @@ fn details(bench: &BenchOutcome) -> String {
         out += &paragraph(&wording::regression(comparison));
         out += &format!("\n{}", table(CULPRIT_TITLES, 0..3, rows.collect()));
     }
-    out.extend(bench.notes.iter().map(|note| paragraph(note)));
     out
 }
 

@@ -7,10 +7,7 @@ use crate::check::comparison::{Comparison, Verdict};
 use crate::check::outcome::{BenchOutcome, Outcome, Status};
 
 pub(super) fn render(outcome: &Outcome, terminal: Terminal) -> String {
-    let mut out = totals(outcome).render(terminal);
-    for bench in &outcome.benches {
-        out += &details(bench, terminal);
-    }
+    let out = totals(outcome).render(terminal) + &details(&outcome.benches, terminal);
     out + "\n" + &line(terminal, style(outcome.status()), &wording::conclusion(outcome))
 }
 
@@ -34,24 +31,24 @@ fn totals(outcome: &Outcome) -> TextTable {
     table
 }
 
-/// What there is to say about one benchmark beyond its totals, in paragraphs that start with an
-/// empty line.
-pub(super) fn details(bench: &BenchOutcome, terminal: Terminal) -> String {
-    let heading = |style, text: &str| {
-        format!("\n{}", line(terminal, style, &format!("{}: {text}", bench.name)))
+/// What there is to say beyond the totals, in paragraphs that start with an empty line.
+pub(super) fn details(benches: &[BenchOutcome], terminal: Terminal) -> String {
+    let heading = |style, name: &str, text: &str| {
+        format!("\n{}", line(terminal, style, &format!("{name}: {text}")))
     };
     let mut out = String::new();
-    if let Some(failure) = &bench.failure {
-        out += &heading(Style::Strong, &failure.cause);
-        out.extend(
-            failure.stderr.lines().map(|it| line(terminal, Style::Plain, &format!("  | {it}"))),
-        );
+    for bench in benches {
+        if let Some(failure) = &bench.failure {
+            out += &heading(Style::Strong, &bench.name, &failure.cause);
+            let quoted = |it| line(terminal, Style::Plain, &format!("  | {it}"));
+            out.extend(failure.stderr.lines().map(quoted));
+        }
+        for comparison in bench.with_verdict(Verdict::Regressed) {
+            out += &heading(Style::Strong, &bench.name, &wording::regression(comparison));
+            out += &culprits(comparison).render(terminal);
+        }
     }
-    for comparison in bench.with_verdict(Verdict::Regressed) {
-        out += &heading(Style::Strong, &wording::regression(comparison));
-        out += &culprits(comparison).render(terminal);
-    }
-    out.extend(bench.notes.iter().map(|note| heading(Style::Faint, note)));
+    out.extend(wording::notes(benches).iter().map(|(who, note)| heading(Style::Faint, who, note)));
     out
 }
 

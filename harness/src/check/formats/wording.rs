@@ -1,5 +1,7 @@
 //! The words and rows that the formats for people share.
 
+use std::collections::BTreeMap;
+
 use emul_report::text::{grouped, signed_percent};
 
 use crate::check::comparison::{Comparison, Verdict};
@@ -10,6 +12,9 @@ pub(super) const TOTALS_TITLES: [&str; 8] =
     ["Benchmark", "Event", "Baseline", "Now", "Change", "Range", "Limit", "Result"];
 pub(super) const CULPRIT_TITLES: [&str; 6] =
     ["Rise", "Baseline", "Now", "Function", "Line", "Called from"];
+
+/// How often one note is printed, each time for another benchmark.
+const MOST_REPEATS: usize = 3;
 
 /// A line of the table of totals.
 pub(super) struct Row {
@@ -117,6 +122,24 @@ pub(super) fn culprits(comparison: &Comparison) -> impl Iterator<Item = [String;
 fn position(line: &SourceLine) -> String {
     let file = line.file.as_deref().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
     if line.number == 0 { file.to_owned() } else { format!("{file}:{}", line.number) }
+}
+
+/// Each note with whom it is about: a benchmark, or how many if they are more than a few.
+pub(super) fn notes(benches: &[BenchOutcome]) -> Vec<(String, &str)> {
+    let mut about = BTreeMap::<&str, Vec<&str>>::new();
+    for bench in benches {
+        bench.notes.iter().for_each(|note| about.entry(note).or_default().push(&bench.name));
+    }
+    let mut notes = Vec::new();
+    for (note, names) in about {
+        match &names[..] {
+            [first, rest @ ..] if rest.len() >= MOST_REPEATS => {
+                notes.push((format!("{first} and {} more", rest.len()), note));
+            }
+            _ => notes.extend(names.iter().map(|&name| (name.to_owned(), note))),
+        }
+    }
+    notes
 }
 
 /// The last word.

@@ -7,6 +7,7 @@ Python makes without raising an exception.
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 
 ROUND_BEGINS, ROUND_ENDS = b"/emul/round-begins", b"/emul/round-ends"
 TIMER_STARTS, TIMER_STOPS = b"/emul/timer-starts", b"/emul/timer-stops"
+CASE_ENDS = b"/emul/case-ends"
 # CPython specialises a function's instructions during its first calls.
 WARM_UP_CALLS = 64
 
@@ -38,7 +40,9 @@ def pytest_configure(config: Any) -> None:
         self._mode = "emul"
         warm_up = 1 if wanted == 1 else min(8 * wanted, max(wanted, WARM_UP_CALLS))
         run_round(target, args, kwargs, 1, warm_up)
-        return run_round(target, args, kwargs, 1, wanted)
+        result = run_round(target, args, kwargs, 1, wanted)
+        os.access(CASE_ENDS, 0)
+        return result
 
     def pedantic(
         self: Any,
@@ -57,6 +61,7 @@ def pytest_configure(config: Any) -> None:
         batches = max(1, min(wanted // iterations, allowed // 2))
         for _ in range(min(2, allowed)):
             result = run_round(target, args, kwargs or {}, batches, iterations, setup, teardown)
+        os.access(CASE_ENDS, 0)
         return result
 
     fixture.__call__, fixture.pedantic = call, pedantic
@@ -90,6 +95,9 @@ def run_round(
     mark, tracer = os.access, sys.gettrace()
     # As pytest-benchmark does, so that coverage is not measured too.
     sys.settrace(None)
+    # When the collector runs, and how much it visits, must not depend on what came before.
+    gc.collect()
+    gc.freeze()
     mark(ROUND_BEGINS, batches * calls)
     for _ in range(batches):
         args, kwargs = (setup and setup()) or (args, kwargs)

@@ -63,8 +63,13 @@ impl Harness {
             listing.arguments.insert(0, "-test.bench=.".to_owned());
         }
         listing.arguments.extend(words(self.listing_options()));
-        // divan has a plain list only for this test runner.
-        listing.environment.extend((self == Self::Divan).then(|| ("NEXTEST".into(), "1".into())));
+        listing.environment.extend(match self {
+            // It has a plain list only for this test runner.
+            Self::Divan => Some(("NEXTEST".into(), "1".into())),
+            // This compiles the modules for all the cases.
+            Self::Pytest => Some(("PYTHONDONTWRITEBYTECODE".into(), String::new())),
+            _ => None,
+        });
         let listed = runner.natively(&listing, scratch).map_err(|failure| Failure {
             cause: format!(
                 "its cases could not be listed: {}. If the suite itself runs, emul does not know \
@@ -96,6 +101,9 @@ impl Harness {
                 let path = program.variable("PYTHONPATH").map(|path| format!("{path}:"));
                 let path = format!("{}{}", path.unwrap_or_default(), scratch.display());
                 program.environment.insert("PYTHONPATH".into(), path);
+                // What has been compiled in the checkout must make no difference.
+                let compiled = scratch.join("compiled").display().to_string();
+                program.environment.insert("PYTHONPYCACHEPREFIX".into(), compiled);
                 let options =
                     ["-p", PYTEST_PLUGIN, "-p", "no:cacheprovider", "--benchmark-disable"];
                 program.arguments.extend(words(&options));
@@ -136,7 +144,12 @@ impl Harness {
 impl Case {
     /// Has `bench`'s program run this case alone, so that its last round is warm and has about
     /// this many iterations.
-    pub(in crate::check) fn select(&self, bench: &Bench, iterations: u64) -> Bench {
+    pub(in crate::check) fn select(
+        &self,
+        bench: &Bench,
+        iterations: u64,
+        stack_shift: u64,
+    ) -> Bench {
         let (mut bench, id) = (bench.clone(), &self.id);
         let options = match self.harness {
             // The user's arguments have chosen the cases, and these two cannot override them.
@@ -173,7 +186,7 @@ impl Case {
             }
         };
         bench.arguments.extend(options);
-        let round = format!("--round={}:{iterations}", Suite::Program(self.harness));
+        let round = format!("--round={}:{iterations}:{stack_shift}", Suite::Program(self.harness));
         bench.options.extend(words(&["--instr-atstart=no", "--collect-atstart=no", &round]));
         bench
     }

@@ -64,13 +64,13 @@ impl Harness for Criterion {
                     stopwatch.begin_round(run);
                 }
             }
-            Cue::Left(_) if self.depth > 0 => {
+            Cue::Left(..) if self.depth > 0 => {
                 self.depth -= 1;
                 if self.depth == 0 {
                     self.end_round(stopwatch, run);
                 }
             }
-            Cue::ClockRead(time) if self.depth > 0 => {
+            Cue::ClockRead { time, .. } if self.depth > 0 => {
                 self.reads += 1;
                 if self.reads == 1 && self.iterations >= self.wanted {
                     backdate(run, time, 2);

@@ -72,17 +72,17 @@ impl Harness for Google {
         let thread = run.guest.thread();
         match cue {
             // It prints the date before its first round.
-            Cue::Wrote(_) | Cue::ClockRead(_) if !run.guest.is_instrumenting() => {
+            Cue::Wrote(_) | Cue::ClockRead { .. } if !run.guest.is_instrumenting() => {
                 run.guest.set_instrumenting(true);
             }
             // Rounds grow tenfold, so this is the nearest.
-            Cue::ClockRead(time)
+            Cue::ClockRead { time, .. }
                 if self.starting.contains(&thread) && self.iterations > self.wanted / 3 =>
             {
                 backdate(run, time, 1000);
             }
             Cue::Entered(function) => self.entered(method(function), stopwatch, run),
-            Cue::Left(function) => {
+            Cue::Left(function, _) => {
                 let starts = match method(function) {
                     START => self.starting.remove(&thread),
                     RESUME => self.looping.contains(&thread) && !self.starting.contains(&thread),

@@ -23,19 +23,26 @@ use crate::code::Code;
 use crate::convert::Part;
 use stopwatch::Stopwatch;
 
+const CLOCK_REALTIME: u64 = 0;
+
 /// The harness that the program uses, and about how many iterations its last round should have.
 #[derive(Clone, Copy, Debug)]
 pub struct WantedRound {
     harness: fn(u64) -> Box<dyn Harness>,
     iterations: u64,
+    /// How many bytes further down the stack is to start.
+    pub stack_shift: u64,
 }
 
 impl FromStr for WantedRound {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const USAGE: &str = "write it like criterion:64";
-        let (name, iterations) = text.split_once(':').ok_or(USAGE)?;
+        const USAGE: &str = "write it like criterion:64:0";
+        let [name, iterations, shift] = text.split(':').collect::<Vec<_>>()[..] else {
+            return Err(USAGE);
+        };
+        let shift = shift.parse::<u16>().ok().filter(|it| it.is_multiple_of(16)).ok_or(USAGE)?;
         let harness: fn(u64) -> Box<dyn Harness> = match name {
             "criterion" => |wanted| Box::new(criterion::Criterion::new(wanted)),
             "divan" => |wanted| Box::new(divan::Divan::new(wanted)),
@@ -44,7 +51,11 @@ impl FromStr for WantedRound {
             "pytest-benchmark" => |_| Box::new(pytest::Pytest::default()),
             _ => return Err(USAGE),
         };
-        Ok(Self { harness, iterations: iterations.parse().map_err(|_| USAGE)? })
+        Ok(Self {
+            harness,
+            iterations: iterations.parse().map_err(|_| USAGE)?,
+            stack_shift: shift.into(),
+        })
     }
 }
 
@@ -61,9 +72,13 @@ trait Harness {
 enum Cue<'a> {
     Launched,
     Entered(&'a str),
-    Left(&'a str),
+    /// With whether it returned.
+    Left(&'a str, bool),
     /// `clock_gettime` has stored the time here.
-    ClockRead(GuestAddr),
+    ClockRead {
+        time: GuestAddr,
+        is_date: bool,
+    },
     /// `rdtsc`, or `rdtscp`, which waits for what came before it.
     TimeStampRead {
         is_ordered: bool,
@@ -76,7 +91,9 @@ enum Cue<'a> {
 impl<'a> Cue<'a> {
     fn of_call(call: &'a SyscallRecord) -> Self {
         match (call.name, call.arguments) {
-            ("clock_gettime", [_, time, ..]) => Self::ClockRead(GuestAddr(time)),
+            ("clock_gettime", [clock, time, ..]) => {
+                Self::ClockRead { time: GuestAddr(time), is_date: clock == CLOCK_REALTIME }
+            }
             ("write", [1 | 2, buffer, ..]) => Self::Wrote(GuestAddr(buffer)),
             _ => Self::OtherCall(call),
         }
@@ -91,7 +108,7 @@ pub(super) struct Rounds {
 
 impl Rounds {
     pub(super) fn new(settings: &Settings) -> Option<Self> {
-        let WantedRound { harness, iterations } = settings.collection.round?;
+        let WantedRound { harness, iterations, .. } = settings.collection.round?;
         Some(Self {
             harness: harness(iterations),
             stopwatch: Stopwatch::default(),
@@ -114,8 +131,8 @@ impl Analysis for Rounds {
             ) if self.hooks(function, run.code) => {
                 name = run.code.name(function).to_owned();
                 match event {
-                    CodeEvent::Entered { .. } => Cue::Entered(&name),
-                    _ => Cue::Left(&name),
+                    CodeEvent::Left { returned, .. } => Cue::Left(&name, returned),
+                    _ => Cue::Entered(&name),
                 }
             }
             ToolEvent::Process(event) => match event {

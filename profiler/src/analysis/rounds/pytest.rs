@@ -28,6 +28,7 @@ impl Harness for Pytest {
             "/emul/timer-starts" => stopwatch.set_running(true, run),
             "/emul/timer-stops" => stopwatch.set_running(false, run),
             "/emul/round-ends" => stopwatch.end_round(self.iterations, false, run),
+            "/emul/case-ends" => run.guest.set_instrumenting(false),
             _ => {}
         }
     }

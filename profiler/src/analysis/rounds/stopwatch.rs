@@ -31,7 +31,8 @@ impl Stopwatch {
     pub(super) fn end_round(&mut self, iterations: u64, has_set_up: bool, run: &mut Run<'_>) {
         self.set_running(false, run);
         let instructions = run.guest.instructions() - self.began.0;
-        self.last_round = Some(Round { iterations, instructions, has_set_up });
+        let stack_offset = run.guest.stack_pointer().0 % Round::PAGE;
+        self.last_round = Some(Round { iterations, instructions, stack_offset, has_set_up });
         if run.processes.programs() != self.began.1 {
             self.spoil(
                 "its iterations start processes; gate such work as a benchmark without `suite`",
