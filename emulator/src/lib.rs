@@ -38,13 +38,12 @@ pub use linux::{
     CpuLevel, HiddenFile, Inheritance, Launch, LaunchError, Layout, SharedCounters, Startup,
     in_hidden_copy,
 };
-pub use meter::{CallProgress, TimedCall};
 pub use note::Note;
 pub use observation::{Activity, HeapFunction, LockChange, MissCost, Observation, Place};
 pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};
 pub use pricing::{Exit, Shape};
 pub use session::run;
 pub use tool::{
-    CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest, GuestControl, JumpKind, ObjectId,
-    Tool, ToolEvent,
+    CallProgress, CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest, GuestControl,
+    JumpKind, ObjectId, TimedCall, Tool, ToolEvent,
 };

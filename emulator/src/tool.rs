@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use emul_cachesim::Event;
-use emul_callgraph::{FunctionId, FunctionTraits};
+use emul_callgraph::{FunctionId, FunctionTraits, Timing};
 
 pub use crate::execution::ObjectId;
 use crate::{
@@ -75,7 +75,7 @@ pub enum ToolEvent<'a> {
     /// What the thread has done since the last event, in order.
     Observed(&'a [Observation]),
     /// Its calls since then that had no [`CodeEvent::Entered`], of functions with a timing.
-    Timed(&'a [crate::TimedCall]),
+    Timed(&'a [TimedCall]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +99,25 @@ pub enum CodeEvent {
     EnteredCopy { mark: CopyMark, outermost: bool },
     /// It is inside no copy any more, nor in any call that one has made.
     LeftCopies,
+}
+
+/// One call, or several that were alike. Times are in hundredths, as [`Guest::time`] is.
+#[derive(Clone, Copy, Debug)]
+pub struct TimedCall {
+    pub function: FunctionId,
+    /// Neither a skipped function nor, for an allocator, one that allocates for its own caller.
+    pub caller: Option<FunctionId>,
+    /// As many as its [`Timing`] asks for.
+    pub arguments: [u64; Timing::MOST_ARGUMENTS],
+    pub progress: CallProgress,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum CallProgress {
+    /// A [`CodeEvent::Left`] will end it.
+    Open { since: u64 },
+    /// `result` is known only if arguments were asked for.
+    Returned { calls: u64, time_each: u64, result: u64 },
 }
 
 pub enum ExecPlan {

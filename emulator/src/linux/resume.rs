@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use super::limits::Limits;
 use super::roster::RosterLink;
 use super::seccomp::Filters;
-use super::world::RotaLink;
 
 /// It starts the argument, and has the version of what follows.
 const PREFIX: &str = concat!("--resume-", env!("CARGO_PKG_VERSION"), "=");
@@ -37,6 +36,13 @@ pub(super) struct Resume {
     pub rota: Option<RotaLink>,
     pub alarm: [u64; 2],
     pub identities: Option<RawFd>,
+}
+
+/// Where the new emul finds its seat among the processes that take turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct RotaLink {
+    pub file: RawFd,
+    pub seat: usize,
 }
 
 impl Resume {

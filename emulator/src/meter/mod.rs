@@ -54,7 +54,6 @@ use self::reasons::SampledMisses;
 pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD};
 use self::threads::{PerThread, Thread};
 use self::timing::TimedCalls;
-pub use self::timing::{CallProgress, TimedCall};
 pub(crate) use self::timing::{FIXED_TIME, Repeats, TimingStep};
 use crate::execution::Work;
 use crate::linux::AddressSpace;

@@ -8,28 +8,9 @@
 //! tool. Its frame is hooked like any other, so the tool hears when that closes.
 
 use emul_cachesim::{Event, PER_CYCLE, Ticks};
-use emul_callgraph::{FunctionId, Timing};
 
 use super::{Meter, Occurrence, Record};
-
-/// One call, or several that were alike. Times are in hundredths, as [`crate::Guest::time`] is.
-#[derive(Clone, Copy, Debug)]
-pub struct TimedCall {
-    pub function: FunctionId,
-    /// Neither a skipped function nor, for an allocator, one that allocates for its own caller.
-    pub caller: Option<FunctionId>,
-    /// As many as its [`Timing`] asks for.
-    pub arguments: [u64; Timing::MOST_ARGUMENTS],
-    pub progress: CallProgress,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum CallProgress {
-    /// A [`crate::CodeEvent::Left`] will end it.
-    Open { since: u64 },
-    /// `result` is known only if arguments were asked for.
-    Returned { calls: u64, time_each: u64, result: u64 },
-}
+use crate::{CallProgress, TimedCall};
 
 /// The detail of a record of the kind `Timing`.
 #[derive(Clone, Copy)]

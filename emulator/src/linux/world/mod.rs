@@ -25,7 +25,7 @@ use super::random::Random;
 pub(super) use determinism::{Caller, Determinism};
 pub(super) use file_system::FileSystem;
 pub(super) use identities::{Identities, is_rank};
-pub(super) use rota::{Rota, RotaLink};
+pub(super) use rota::Rota;
 
 pub(super) enum World {
     Real,

@@ -4,8 +4,9 @@ use syscalls::Errno;
 
 use crate::linux::host::SysResult;
 use crate::linux::kernel::Kernel;
+use crate::linux::resume::RotaLink;
 use crate::linux::world::rota::{Activity, SeatId};
-use crate::linux::world::{Rota, RotaLink, is_rank};
+use crate::linux::world::{Rota, is_rank};
 
 const CROWDED: &str = "the timing of processes that emul could not make take turns";
 

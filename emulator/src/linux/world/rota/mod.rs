@@ -18,14 +18,12 @@ mod order;
 pub(in crate::linux) mod watch;
 
 use std::io;
-use std::os::fd::RawFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::channels::{self, Channels};
+use crate::linux::resume::RotaLink;
 use crate::linux::{SharedCounters, host};
 
 /// The most cycles that a process runs before others get their turn: a millisecond. Passing the
@@ -118,13 +116,6 @@ pub(in crate::linux) struct Standing {
     pub hears_outside: bool,
     /// It waits in the host kernel, in a call that acts by itself once it is woken.
     pub sleeps_in_kernel: bool,
-}
-
-/// What the emul after an `exec` needs to take the same seat.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::linux) struct RotaLink {
-    file: RawFd,
-    seat: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
