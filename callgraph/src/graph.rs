@@ -3,9 +3,11 @@
 use crate::contexts::Contexts;
 use crate::edges::{BY_ENTRY, EdgeId, EdgeKey, Edges};
 use crate::entries::Mode;
+use crate::lazy::Sums;
 use crate::pages::Slot;
 use crate::places::Places;
-use crate::shadow_stack::{BOTTOM, Frame, HOOKED, SavedFrame, ShadowStack};
+use crate::routes::Routes;
+use crate::shadow_stack::{BOTTOM, Frame, HOOKED, MOST_INLINED_FRAMES, SavedFrame, ShadowStack};
 use crate::stacks::{Limits, Stacks};
 use crate::switching::Suspended;
 use crate::{ContextId, FunctionId, FunctionTraits, Site};
@@ -34,6 +36,7 @@ pub struct Bases {
     /// Each function's open frames.
     pub open: *mut u32,
     pub frames: *mut Frame,
+    /// The last [`MOST_INLINED_FRAMES`] of these are kept for inlined calls.
     pub frame_capacity: usize,
 }
 
@@ -45,6 +48,8 @@ pub struct CallGraph {
     pub(crate) events: usize,
     pub(crate) stacks: Stacks,
     pub(crate) places: Places,
+    pub(crate) routes: Routes,
+    pub(crate) sums: Sums,
     left: Vec<Left>,
 }
 
@@ -60,6 +65,8 @@ impl CallGraph {
             events,
             stacks: Stacks::new(limits.unwrap_or_default(), events + 1),
             places: Places::default(),
+            routes: Routes::default(),
+            sums: Sums::default(),
             left: Vec::new(),
         }
     }
@@ -95,11 +102,6 @@ impl CallGraph {
         self.contexts
             .pages
             .slot(function, if wide { Slot::WideCount(block) } else { Slot::Count(block) })
-    }
-
-    /// The same for a `u32` that counts an execution of each of `blocks` at once.
-    pub fn route_counter(&mut self, function: FunctionId, blocks: Box<[u32]>) -> u32 {
-        self.contexts.pages.route(function, blocks)
     }
 
     /// The byte offset in the function's pages of a `u32` where generated code keeps the edge that
@@ -424,7 +426,7 @@ impl CallGraph {
         }
         stack.open[function] += 1;
         stack.depth += 1;
-        if stack.depth + 1 >= stack.frames.len() {
+        if stack.depth + 1 + MOST_INLINED_FRAMES >= stack.frames.len() {
             stack.frames.resize(stack.frames.len() * 2, Frame::default());
         }
         stack.frames[stack.depth] = Frame::new(frame.stack_pointer, edge, self.edges.callee(edge));
@@ -433,7 +435,7 @@ impl CallGraph {
         }
     }
 
-    fn pop(&mut self, stack: &mut ShadowStack) -> FunctionId {
+    pub(crate) fn pop(&mut self, stack: &mut ShadowStack) -> FunctionId {
         let edge = stack.top().edge();
         self.edges.close(edge, 0, &stack.totals[..self.eager_events]);
         let function = self.edges.key(edge).function;

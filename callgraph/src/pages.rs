@@ -2,8 +2,7 @@
 //!
 //! All contexts of a function share one numbering of its blocks. Blocks are found as the program
 //! runs, so a function's pages are all moved to larger ones when it outgrows them. Counters have
-//! 32 bits, and [`Pages::harvest`] must see them before they can wrap. A *route* is several blocks
-//! that are counted at once.
+//! 32 bits, and [`Pages::harvest`] must see them before they can wrap.
 
 use rustc_hash::FxHashMap;
 
@@ -24,14 +23,14 @@ pub(crate) enum Slot {
     WideCount(u32),
     UpperCount(u32),
     LastEdge(u32),
-    Route,
+    /// See [`crate::routes`].
+    ForRoutes,
 }
 
 #[derive(Default)]
 struct FunctionPages {
     slots: Vec<Slot>,
-    /// The byte offset of each route's counter, and those of its blocks' counters.
-    routes: Vec<(u32, Box<[u32]>)>,
+    for_routes: usize,
     contexts: Vec<ContextId>,
     /// How many of the contexts stand for one path.
     by_path: usize,
@@ -44,7 +43,7 @@ impl FunctionPages {
 
     /// Routes are left out, so that the way code is translated does not decide which paths fit.
     fn budgeted_words(&self) -> usize {
-        page_words(self.slots.len() - self.routes.len())
+        page_words(self.slots.len() - self.for_routes)
     }
 }
 
@@ -59,7 +58,6 @@ pub(crate) struct Pages {
     pub starts: Vec<u32>,
     functions: Vec<FunctionPages>,
     offsets: FxHashMap<(FunctionId, Slot), u32>,
-    routes: FxHashMap<(FunctionId, Box<[u32]>), u32>,
     /// Zeroed pages by the logarithm of their size.
     free: [Vec<u32>; 32],
     words_by_path: usize,
@@ -102,29 +100,18 @@ impl Pages {
         if let Some(&offset) = self.offsets.get(&(function, slot)) {
             return offset;
         }
-        let offset = self.add_slot(function, slot, None);
+        let offset = self.add_slot(function, slot);
         self.offsets.insert((function, slot), offset);
         offset
     }
 
-    /// The byte offset of a counter that stands for an execution of each of `blocks`.
-    pub(crate) fn route(&mut self, function: FunctionId, blocks: Box<[u32]>) -> u32 {
-        let key = (function, blocks);
-        if let Some(&offset) = self.routes.get(&key) {
-            return offset;
-        }
-        let counters = key.1.iter().map(|&block| self.slot(function, Slot::Count(block))).collect();
-        let offset = self.add_slot(function, Slot::Route, Some(counters));
-        self.routes.insert(key, offset);
-        offset
-    }
-
-    fn add_slot(&mut self, function: FunctionId, slot: Slot, route: Option<Box<[u32]>>) -> u32 {
+    /// Gives its byte offset.
+    pub(crate) fn add_slot(&mut self, function: FunctionId, slot: Slot) -> u32 {
         let pages = self.function(function);
         let (old_words, old_budget) = (pages.page_words(), pages.budgeted_words());
         let offset = ((HEADER_WORDS + pages.slots.len()) * size_of::<u32>()) as u32;
         pages.slots.push(slot);
-        pages.routes.extend(route.map(|counters| (offset, counters)));
+        pages.for_routes += usize::from(slot == Slot::ForRoutes);
         if let Slot::WideCount(block) = slot {
             pages.slots.push(Slot::UpperCount(block));
         }
@@ -139,19 +126,25 @@ impl Pages {
         offset
     }
 
+    /// The word at a byte offset in a context's page.
+    #[inline]
+    pub(crate) fn word(&mut self, context: ContextId, offset: u32) -> &mut u32 {
+        &mut self.words[start(&self.starts, context) + offset as usize / size_of::<u32>()]
+    }
+
+    pub(crate) fn function_of(&self, context: ContextId) -> FunctionId {
+        FunctionId(self.words[start(&self.starts, context)])
+    }
+
+    pub(crate) fn contexts_of(&self, function: FunctionId) -> &[ContextId] {
+        &self.functions[function.0 as usize].contexts
+    }
+
     /// Takes each count of at least `least`, as (context, block, count).
     pub(crate) fn harvest(&mut self, least: u32, mut take: impl FnMut(ContextId, u32, u64)) {
         for pages in &self.functions {
             for &context in &pages.contexts {
-                let page = &mut self.words[start(&self.starts, context)..];
-                let word = |offset: u32| offset as usize / size_of::<u32>();
-                for (route, blocks) in &pages.routes {
-                    let count = std::mem::take(&mut page[word(*route)]);
-                    if count != 0 {
-                        blocks.iter().for_each(|&block| page[word(block)] += count);
-                    }
-                }
-                let page = &mut page[HEADER_WORDS..];
+                let page = &mut self.words[start(&self.starts, context) + HEADER_WORDS..];
                 for (count, slot) in
                     page.iter_mut().zip(&pages.slots).filter(|(count, _)| **count >= least)
                 {
@@ -162,7 +155,7 @@ impl Pages {
                         Slot::UpperCount(block) => {
                             take(context, block, u64::from(std::mem::take(count)) << u32::BITS)
                         }
-                        Slot::LastEdge(_) | Slot::Route => {}
+                        Slot::LastEdge(_) | Slot::ForRoutes => {}
                     }
                 }
             }

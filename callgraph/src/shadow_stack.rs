@@ -18,6 +18,9 @@ pub(crate) const BOTTOM: u64 = u64::MAX - 1;
 /// Set in a frame's stack pointer, so that generated code leaves its return to the slow path.
 pub const HOOKED: u64 = 1;
 
+/// How deep [inlined calls](crate::routes) may nest. There is always room to give them frames.
+pub const MOST_INLINED_FRAMES: usize = 4;
+
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Frame {

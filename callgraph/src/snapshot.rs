@@ -51,7 +51,8 @@ impl CallGraph {
         stack.interval = None;
     }
 
-    /// Takes the costs of the `wanted` modes, leaving zeros. `stacks` must be all that there are.
+    /// Takes the costs of the `wanted` modes, leaving zeros. `stacks` must be all that there are,
+    /// and the block counts must have been taken.
     ///
     /// Each edge that has a cost goes to `take`. Gives the contexts by id, those of the graph first
     /// and then those of sampled paths, and how to deal the counts of shared contexts out to them
@@ -81,7 +82,10 @@ impl CallGraph {
 
         for edge in edges {
             let (key, callee) = (self.edges.key(edge), self.edges.callee(edge));
-            self.edges.set_needs_witness(edge, self.contexts.is_sampled(callee));
+            if self.contexts.is_sampled(callee) {
+                self.unresolve(edge);
+                self.edges.set_needs_witness(edge, true);
+            }
             let calls = std::mem::take(self.edges.calls(edge));
             let inclusive = self.edges.costs(edge);
             if calls != 0 || inclusive.iter().any(|&cost| cost != 0) {
@@ -106,6 +110,7 @@ impl CallGraph {
     /// Takes each block count of at least `least`, as (context, block, count). A counter has 32
     /// bits, so the large ones must be taken at least every 2^31 instructions.
     pub fn take_block_counts(&mut self, least: u32, take: impl FnMut(ContextId, u32, u64)) {
+        self.fold_all_routes();
         self.contexts.pages.harvest(least, take);
     }
 }

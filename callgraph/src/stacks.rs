@@ -129,6 +129,7 @@ impl CallGraph {
             let parent = path_of(self, key.caller).filter(|_| index < PROMOTED_PER_SAMPLE);
             if let (Some(parent), None) = (parent, callee.path) {
                 let path = self.contexts.paths.child(parent, key.site, callee.entry);
+                self.unresolve(edge);
                 self.edges.add(key, self.contexts.running_on(path, false));
                 self.contexts.pages.forget_edges(key.caller);
             }

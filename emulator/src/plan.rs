@@ -134,6 +134,8 @@ pub enum Optimisation {
     InlineGathers,
     /// Time a call in generated code, rather than stop at its entry and its return.
     TimedCalls,
+    /// Let a tree run through short calls, which then open no frame.
+    TreeInlining,
 }
 
 impl Optimisation {
@@ -156,6 +158,7 @@ impl Optimisation {
         ("tree-unrolling", Self::TreeUnrolling),
         ("inline-gathers", Self::InlineGathers),
         ("timed-calls", Self::TimedCalls),
+        ("tree-inlining", Self::TreeInlining),
     ];
 }
 

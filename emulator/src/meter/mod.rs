@@ -40,7 +40,7 @@ use emul_cachesim::{Event, Instructions, PER_CYCLE, Ticks};
 pub(crate) use self::allocations::Operand;
 pub(crate) use self::blocks::Blocks;
 pub(crate) use self::branches::Branch;
-pub(crate) use self::calls::{Calls, Position, Transfer};
+pub(crate) use self::calls::{Calls, Owed, Position, Transfer};
 pub(crate) use self::clock::Clock;
 use self::columns::Columns;
 pub(crate) use self::columns::MOST_FIXED_EVENTS;

@@ -6,7 +6,7 @@ use super::asm::{Asm, Branch, CodeAddr};
 use super::exits::{Arrears, Exit, ExitId, RecoveryPoint, Uncounted};
 use super::map::{Key, Link};
 use super::routines;
-use crate::BlockId;
+use crate::meter::Owed;
 
 pub(super) struct CodeBuffer {
     /// These two hold what has not been written to the arena yet.
@@ -19,8 +19,8 @@ pub(super) struct CodeBuffer {
     points: Vec<RecoveryPoint>,
     /// For the points that have any, in the same order.
     arrears: Vec<(CodeAddr, Arrears)>,
-    /// Each list's last block, and the list before it.
-    uncounted: Vec<(BlockId, Uncounted)>,
+    /// Each list's last item, and the list before it.
+    uncounted: Vec<(Owed, Uncounted)>,
     loose_ends: LooseEnds,
     encoder: Encoder,
 }
@@ -84,13 +84,14 @@ impl CodeBuffer {
         found.map_or(Arrears::NONE, |index| self.arrears[index].1)
     }
 
-    /// The list with one more block.
-    pub(super) fn add_uncounted(&mut self, earlier: Uncounted, block: BlockId) -> Uncounted {
-        self.uncounted.push((block, earlier));
+    /// The list with one more item.
+    pub(super) fn add_uncounted(&mut self, earlier: Uncounted, owed: Owed) -> Uncounted {
+        self.uncounted.push((owed, earlier));
         Uncounted(self.uncounted.len() as u32)
     }
 
-    pub(super) fn uncounted(&self, list: Uncounted) -> impl Iterator<Item = BlockId> {
+    /// From the last.
+    pub(super) fn uncounted(&self, list: Uncounted) -> impl Iterator<Item = Owed> {
         let last = |list: Uncounted| list.0.checked_sub(1).map(|it| self.uncounted[it as usize]);
         std::iter::successors(last(list), move |&(_, earlier)| last(earlier)).map(|it| it.0)
     }

@@ -25,7 +25,7 @@ use super::mode::Mode;
 use super::planner::FragmentPlan;
 use super::routines::Routines;
 use crate::address::PAGE_SIZE;
-use crate::meter::Meter;
+use crate::meter::{Meter, Owed};
 use crate::{BlockId, GuestAddr, Note};
 
 /// More than any fragment needs.
@@ -162,8 +162,10 @@ impl CodeCache {
         self.code.arrears_at(point)
     }
 
-    pub(super) fn uncounted(&self, list: Uncounted) -> impl Iterator<Item = BlockId> {
-        self.code.uncounted(list)
+    pub(super) fn uncounted(&self, list: Uncounted) -> Vec<Owed> {
+        let mut owed = Vec::from_iter(self.code.uncounted(list));
+        owed.reverse();
+        owed
     }
 
     pub(super) fn exit(&self, id: ExitId) -> Exit {
@@ -189,7 +191,11 @@ impl CodeCache {
         self.code.tie_loose_ends(|code, loose_ends| {
             for (key, place) in loose_ends.entries.drain(..) {
                 let old = self.map.get(key);
-                let is_new = if plan.is_tree { self.in_trees.insert(key) } else { old.is_none() };
+                // The host predicts a return only if it lands just after the latest copy of its call.
+                let is_new = match plan.is_tree {
+                    true => self.in_trees.insert(key) || key.kind() == EntryKind::Return,
+                    false => old.is_none(),
+                };
                 if is_new {
                     self.map.insert(key, place);
                     self.entries.push((key, place));

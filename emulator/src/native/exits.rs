@@ -1,6 +1,7 @@
 //! Why generated code has handed control back, and where the guest's registers are when it does.
 
 use emul_cachesim::Ticks;
+use emul_callgraph::InlinedCall;
 
 use super::asm::{Branch, CodeAddr};
 use super::header::{CLOCK, Header};
@@ -33,6 +34,11 @@ pub(super) enum Exit {
     /// The header says where to resume.
     LogFull,
     StackSwitch {
+        resume: CodeAddr,
+    },
+    /// An inlined call has no edge in this context yet.
+    Resolve {
+        call: InlinedCall,
         resume: CodeAddr,
     },
     /// A return or indirect jump, to `T0`, that the shadow stack did not expect.
@@ -141,7 +147,7 @@ pub(super) struct RecoveryPoint {
     pub counted: bool,
 }
 
-/// The blocks that have run and are not counted yet: a list that the code cache keeps.
+/// The blocks and inlined calls that have run and are not counted yet: a list that the code cache keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Uncounted(pub u32);
 

@@ -2,6 +2,7 @@
 //! and hold the running thread's values: only one guest thread runs at a time.
 
 use emul_cachesim::Ticks;
+use emul_callgraph::layout::MOST_INLINED_FRAMES;
 
 use crate::execution::Fault;
 use crate::meter::{MOST_FIXED_EVENTS, Probe, Repeats};
@@ -68,6 +69,12 @@ pub(super) struct Header {
     pub open_frames: u64,
     pub old_stack_pointer: u64,
     pub routine_stack: RoutineStack,
+    /// Where the return address of each inlined call is, from the outermost.
+    pub return_slots: [u64; MOST_INLINED_FRAMES],
+    /// The list of the inlined frames that a routine is to stage, as an offset into the arena.
+    pub inlined_frames: u32,
+    /// The size of the frames above the top one, while a routine logs for an inlined call.
+    pub staged: u64,
 
     pub probe: Probe,
     /// Where the probe goes on, as an offset into the arena.

@@ -21,8 +21,10 @@ pub(super) const TABLE: Range<u32> = 1 << 20..(1 << 20) + (8 << INDEX_BITS);
 
 /// The instructions between two surveys, for each arrival of the threshold. There are more of them
 /// where there are more entries to look at.
-const LEAST_INTERVAL: u64 = 64;
-const ENTRIES_PER_INSTRUCTION: u64 = 24;
+const LEAST_INTERVAL: u64 = 32;
+const ENTRIES_PER_INSTRUCTION: u64 = 64;
+const SHARE_OF_RUN: u64 = 64;
+const MOST_SLOWING: u64 = 16;
 
 /// A `u32` in the table.
 #[derive(Clone, Copy, Debug)]
@@ -43,10 +45,20 @@ impl Gauge {
         Self::of(block.0, 1)
     }
 
-    /// Plain entries have no code of their own, so their blocks stand in for them.
+    /// How often the indirect transfer that ends the block went where it had gone before.
+    pub(super) fn repeats(block: GuestAddr) -> Self {
+        Self::of(block.0, 1)
+    }
+
+    /// Where that was. This one takes a whole pair.
+    pub(super) fn last_target(block: GuestAddr) -> Self {
+        Self::of(!block.0, 0)
+    }
+
+    /// Plain entries and returns are not counted, so their blocks stand in for them.
     pub(super) fn arrivals(key: Key) -> Self {
         match key.kind() {
-            EntryKind::Plain => Self::executions(key.pc),
+            EntryKind::Plain | EntryKind::Return => Self::executions(key.pc),
             _ => Self::of(key.pc.0 ^ u64::from(map::tag(key.kind(), key.owner())) << 32, 1),
         }
     }
@@ -64,6 +76,10 @@ impl<'a> Readings<'a> {
     pub(super) fn get(self, Gauge(place): Gauge) -> u32 {
         let offset = place.0 - TABLE.start;
         (self.0[offset as usize / 8] >> (offset % 8 * 8)) as u32
+    }
+
+    pub(super) fn last_target(self, block: GuestAddr) -> GuestAddr {
+        GuestAddr(self.0[(Gauge::last_target(block).0.0 - TABLE.start) as usize / 8])
     }
 }
 
@@ -84,7 +100,9 @@ impl Candidates {
 
     fn interval(&self, threshold: u32) -> Instructions {
         let entries = self.keys.len() as u64 / ENTRIES_PER_INSTRUCTION;
-        Instructions(u64::from(threshold) * (LEAST_INTERVAL + entries))
+        let least = u64::from(threshold) * (LEAST_INTERVAL + entries);
+        // Code that is found a little late costs a long run little.
+        Instructions((self.last_survey.0 / SHARE_OF_RUN).clamp(least, least * MOST_SLOWING))
     }
 
     /// A run is to stop by then. It nearly always does for reasons of its own.

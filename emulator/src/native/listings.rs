@@ -39,8 +39,9 @@ fn header_field(offset: usize) -> Option<String> {
     let fields = fields!(
         borrowed flags limit parked_clock return_address spills lent lookup_tables hash_multiplier site site_slot
         bucket_mask clock_origin totals page top_frame frame_limit edges buckets pages page_starts open_frames
-        old_stack_pointer routine_stack probe history path arena before_repeat before_gather gather_indices
-        lanes_probed skipped_ticks guest_fs guest_gs host_fs allocator_slot timed_calls
+        old_stack_pointer routine_stack return_slots inlined_frames staged probe history path arena
+        before_repeat before_gather gather_indices lanes_probed skipped_ticks guest_fs guest_gs host_fs
+        allocator_slot timed_calls
     );
     let (start, name) =
         fields.into_iter().rfind(|field| field.0 <= offset && offset < size_of::<Header>())?;
@@ -110,8 +111,12 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
         () => EntryKind::Plain,
     };
     let key = Key::new(start, kind, None);
-    let mut context =
-        RunContext { meter: &mut meter, tool: &mut PlainCode(|_| FunctionId(0)), memory: &memory };
+    // The second function starts eight bytes in.
+    let mut tool = match has("two-functions") {
+        true => PlainCode(|address| FunctionId((address.0 % 4096 >= 8).into())),
+        false => PlainCode(|_| FunctionId(0)),
+    };
+    let mut context = RunContext { meter: &mut meter, tool: &mut tool, memory: &memory };
     let mut planner = Planner::new(context.meter);
     let heat = has("tree").then(|| Readings::of(arena));
     let plan = planner.plan(Link::to(key), heat, &mut cache, &mut context).unwrap();

@@ -12,7 +12,7 @@ use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use super::buffer::CodeBuffer;
 use super::exits::Exit;
 use super::header::{CLOCK, T0, T1, slot};
-use super::masm::Spilled;
+use super::masm::{Spilled, emit_staging};
 use super::mode::{CacheMode, Mode};
 use crate::meter::{Description, Probe, ProbeKind, Record};
 use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx};
@@ -35,6 +35,8 @@ pub(super) struct MissRoutines {
     /// Keeps the target in `T0`.
     pub target: CodeAddr,
     pub sharing: sharing::SharingRoutines,
+    /// Each routine that an inlined call may need, and the way into it from there.
+    staged: Vec<(CodeAddr, CodeAddr)>,
 }
 
 struct Builder<'a> {
@@ -61,7 +63,16 @@ impl MissRoutines {
                 routines.sharing = builder.sharing(mode, layout, &routines);
             }
         }
+        let Self { data, upper_line, code, plain, counter: [not_taken, taken], target, .. } =
+            routines;
+        let all = [data, upper_line, code, plain, not_taken, taken, target];
+        routines.staged = all.map(|routine| (routine, emit_staging(builder.asm, routine))).into();
         routines
+    }
+
+    /// The way into a routine that first stages the inlined frames which the header names.
+    pub(super) fn staging(&self, routine: CodeAddr) -> CodeAddr {
+        self.staged.iter().find(|it| it.0 == routine).expect("trees with cores inline nothing").1
     }
 }
 
@@ -134,30 +145,38 @@ impl Builder<'_> {
         asm.save(slot!(log_cursor), record);
     }
 
-    /// Logs and marks each frame that is not marked, and starts a record with the top one.
+    /// Logs and marks each frame that is not marked, from the outermost, and starts a record with the
+    /// top one.
     fn announce_frames(&mut self) {
         let (asm, record, frame) = (&mut *self.asm, Rbx, Rcx);
-        let probe = Mem::at(record, Record::PROBE);
+        let (probe, edge) = (Mem::at(record, Record::PROBE), Mem::at(frame, Frame::EDGE));
+        let (size, top) = (size_of::<Frame>() as i32, slot!(resume));
         asm.mov(frame, slot!(top_frame));
-        let next = asm.here();
-        asm.test(Size::Dword, Mem::at(frame, Frame::EDGE), Frame::MARK);
+        asm.alu(Alu::Add, Size::Qword, frame, slot!(staged));
+        asm.test(Size::Dword, edge, Frame::MARK);
         let announced = asm.skip_if(Condition::NOT_EQUAL);
-        asm.store_constant(
-            Size::Dword,
-            probe.plus(Probe::DESCRIPTION),
-            Description::new(ProbeKind::NewFrame, 0, 0, 0).0 as i32,
-        );
+        // A routine sets where to resume only at its end.
+        asm.save(top, frame);
+        let lower = asm.here();
+        asm.alu_constant(Alu::Sub, Size::Qword, frame, size);
+        asm.test(Size::Dword, edge, Frame::MARK);
+        asm.jump_if(Condition::EQUAL, lower);
+
+        let next = asm.here();
+        asm.alu_constant(Alu::Add, Size::Qword, frame, size);
+        let description = Description::new(ProbeKind::NewFrame, 0, 0, 0).0 as i32;
+        asm.store_constant(Size::Dword, probe.plus(Probe::DESCRIPTION), description);
         asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
         asm.save(Mem::at(record, Record::VALUE), frame);
-        asm.load(Size::Dword, frame, Mem::at(frame, Frame::EDGE));
+        asm.load(Size::Dword, frame, edge);
         asm.store(Size::Dword, probe.plus(Probe::INSTRUCTION), frame);
         asm.mov(frame, Mem::at(record, Record::VALUE));
-        asm.alu_constant(Alu::Or, Size::Dword, Mem::at(frame, Frame::EDGE), Frame::MARK as i32);
-        asm.alu_constant(Alu::Sub, Size::Qword, frame, size_of::<Frame>() as i32);
+        asm.alu_constant(Alu::Or, Size::Dword, edge, Frame::MARK as i32);
         asm.alu_constant(Alu::Add, Size::Qword, record, size_of::<Record>() as i32);
-        asm.jump(next);
+        asm.alu(Alu::Cmp, Size::Qword, frame, top);
+        asm.jump_if(Condition::NOT_EQUAL, next);
+
         asm.bind(announced);
-        asm.mov(frame, slot!(top_frame));
         asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
         asm.load(Size::Dword, frame, Mem::at(frame, Frame::CONTEXT));
         asm.store(Size::Dword, Mem::at(record, Record::CONTEXT), frame);

@@ -8,7 +8,7 @@ use crate::meter::Meter;
 use crate::{Optimisation, Plan};
 
 /// The arrivals after which code is translated again: about where that begins to pay.
-const HOT: u32 = 3000;
+const HOT: u32 = 8000;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum CacheMode {

@@ -106,6 +106,27 @@ fn inclusive_cost_is_own_cost_plus_calls() {
     }
 }
 
+/// A tree inlines calls, which then open no frame unless a path ends inside them.
+#[test]
+fn no_tier_changes_a_call_or_a_cost() {
+    require!("c++", "g++");
+    for name in ["shapes.c", "coroutines.c", "exceptions.cpp"] {
+        let program = program(name);
+        let [expected, others @ ..] = ["trees", "warm-up", "first-tier", "warm-up,tree-inlining"]
+            .map(|disabled| {
+                let disabled = format!("--disable-optimisation={disabled}");
+                let options = ["--deterministic", "--branch-sim=yes", &disabled];
+                let profile = profile(&program, &options);
+                let (_, costs) = profile.text().split_once("\nevents:").unwrap();
+                (disabled, costs.to_owned())
+            });
+        for (disabled, costs) in others {
+            let difference = costs.lines().zip(expected.1.lines()).find(|(a, b)| a != b);
+            assert_eq!(difference, None, "{name} with {disabled}");
+        }
+    }
+}
+
 #[test]
 fn a_stub_is_its_callers_unless_asked_for() {
     let shapes = program("shapes.c");

@@ -4,15 +4,17 @@
 //! thread's running totals, in the order of [`Columns`], with Ir in ticks.
 
 mod follow;
+mod routes;
 
 use emul_cachesim::Ticks;
 use emul_callgraph::layout::Bases;
 use emul_callgraph::{
-    CallGraph, ContextId, ContextInfo, EdgeCosts, FunctionId, FunctionTraits, Left, Limits, Mode,
-    PlaceKind, ShadowStack, Shares, Site,
+    Amounts, CallGraph, ContextId, ContextInfo, EdgeCosts, FunctionId, FunctionTraits, Lazy, Left,
+    Limits, Mode, PlaceKind, ShadowStack, Shares, Site,
 };
 
 pub(crate) use self::follow::{Position, Transfer};
+pub(crate) use self::routes::Owed;
 use super::columns::{Columns, MOST_FIXED_EVENTS};
 use super::threads::PerThread;
 use crate::{BlockId, CodeOracle, GuestAddr, Plan, ThreadId};
@@ -162,11 +164,6 @@ impl Calls {
         self.graph.counter(function, block.0, wide)
     }
 
-    /// See [`CallGraph::route_counter`].
-    pub(crate) fn route_counter(&mut self, function: FunctionId, blocks: &[BlockId]) -> u32 {
-        self.graph.route_counter(function, blocks.iter().map(|block| block.0).collect())
-    }
-
     /// See [`CallGraph::last_edge`].
     pub(crate) fn last_edge(&mut self, function: FunctionId, block: BlockId) -> u32 {
         self.graph.last_edge(function, block.0)
@@ -257,8 +254,19 @@ impl Calls {
         }
         // The second event of a group is the rare one: a miss of the last level.
         if let (Some(&column), Some(1..)) = (columns.get(1), amounts.get(1)) {
-            self.graph.note_rare_event(stack, depth as usize, column.into());
+            self.note_rare_event(depth, column);
         }
+    }
+
+    /// See [`CallGraph::charge_batch`].
+    #[inline(always)]
+    pub(super) fn charge_batch(&mut self, batch: &[Lazy], unpack: impl Fn(Amounts, &mut [u64])) {
+        self.graph.charge_batch(self.stacks.current_mut(), batch, unpack);
+    }
+
+    #[inline(always)]
+    pub(super) fn note_rare_event(&mut self, depth: u32, column: u8) {
+        self.graph.note_rare_event(self.stacks.current_mut(), depth as usize, column.into());
     }
 
     // Call paths.

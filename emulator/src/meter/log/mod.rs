@@ -4,6 +4,7 @@
 //! record, and the records are replayed in a batch at the next exit. What the models then decide
 //! never changes what generated code does, so the delay is invisible.
 
+mod packing;
 mod replay;
 mod sharing;
 #[cfg(test)]
@@ -14,11 +15,11 @@ use std::ops::Range;
 use emul_cachesim::Ticks;
 use emul_callgraph::layout::Frame;
 
-use self::replay::Replay;
+use self::replay::{Replay, Scratch};
 pub(crate) use self::sharing::Sharing;
 use super::Meter;
-use super::machine::{Costs, MOST_RECORDS};
-use super::record::{Cost, ProbeKind, Record};
+use super::machine::MOST_RECORDS;
+use super::record::{ProbeKind, Record};
 use crate::InstructionId;
 
 /// Enough to pay for an exit, and little enough to leave the host's caches to the guest.
@@ -31,13 +32,12 @@ pub(crate) struct Log {
     length: usize,
     /// The low half of the shadow stack's address.
     frames: u32,
-    /// Kept only to save clearing it.
-    costs: Box<Costs>,
+    scratch: Scratch,
 }
 
 impl Log {
     pub(crate) fn new() -> Self {
-        Self { records: Vec::new(), length: 0, frames: 0, costs: Box::new([Cost::default(); _]) }
+        Self { records: Vec::new(), length: 0, frames: 0, scratch: Scratch::new() }
     }
 
     /// Gives the room in which to append records, until [`Self::close`]. Its end is to be tested
@@ -66,8 +66,8 @@ impl Log {
         let records = &mut self.records[..std::mem::take(&mut self.length)];
         match meter.tracks_calls() {
             _ if records.is_empty() => {}
-            true => Replay::<true>::new(self.frames, meter).all(records, &mut self.costs),
-            false => Replay::<false>::new(self.frames, meter).all(records, &mut self.costs),
+            true => Replay::<true>::new(self.frames, meter).all(records, &mut self.scratch),
+            false => Replay::<false>::new(self.frames, meter).all(records, &mut self.scratch),
         }
     }
 

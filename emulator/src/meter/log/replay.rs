@@ -3,14 +3,29 @@
 //! Where a record's price depends on what was charged before it, as with several cores, they go one
 //! by one. Otherwise the machine prices them in batches, which is faster and gives the same costs.
 
-use emul_callgraph::ContextId;
-use emul_callgraph::layout::Frame;
+use std::hint::select_unpredictable;
 
+use emul_callgraph::layout::Frame;
+use emul_callgraph::{ContextId, Lazy};
+
+use super::packing::Packing;
 use super::sharing;
-use crate::meter::machine::{Costs, MOST_RECORDS};
+use crate::meter::machine::{Costs, MOST_RECORDS, Selection};
 use crate::meter::record::{Cost, ProbeKind, Record};
 use crate::meter::{Meter, Occurrence};
 use crate::{GuestAddr, InstructionId, Optimisation};
+
+/// Kept only to save allocating and clearing it.
+pub(super) struct Scratch {
+    costs: Box<Costs>,
+    lazy: Vec<Lazy>,
+}
+
+impl Scratch {
+    pub(super) fn new() -> Self {
+        Self { costs: Box::new([Cost::default(); _]), lazy: vec![Lazy::default(); MOST_RECORDS] }
+    }
+}
 
 pub(super) struct Replay<'a, const CALLS: bool> {
     meter: &'a mut Meter,
@@ -25,37 +40,73 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         Self { root: meter.calls.context(), meter, frames }
     }
 
-    pub(super) fn all(mut self, records: &mut [Record], costs: &mut Costs) {
+    pub(super) fn all(mut self, records: &mut [Record], scratch: &mut Scratch) {
         let meter = &mut *self.meter;
         if !(meter.plan.jumps || meter.observes_misses())
             && meter.machine.can_price_batches()
             && meter.plan.uses(Optimisation::StagedReplay)
         {
-            self.in_batches(records, costs);
+            self.in_batches(records, scratch);
         } else {
             self.one_by_one(records);
         }
     }
 
-    fn in_batches(&mut self, records: &mut [Record], costs: &mut Costs) {
+    fn in_batches(&mut self, records: &mut [Record], Scratch { costs, lazy }: &mut Scratch) {
         let mut previous = Record::default();
         for batch in records.chunks_mut(MOST_RECORDS) {
             let Meter { machine, blocks, clock, .. } = &mut *self.meter;
             machine.price(batch, &previous, (blocks, *clock), costs);
-            self.charge_all(batch, costs);
+            self.charge_self(batch, costs);
+            if CALLS {
+                self.charge_inclusive(batch, costs, lazy);
+            }
             previous = batch[batch.len() - 1];
         }
     }
 
     #[inline(never)]
-    fn charge_all(&mut self, batch: &[Record], costs: &Costs) {
-        let records = batch.iter().zip(costs.iter().copied());
-        if CALLS {
-            let entries = records.clone().map(|(record, _)| self.prefetch_ledger(record));
-            std::hint::black_box(entries.fold(0, u32::wrapping_add));
+    fn charge_self(&mut self, batch: &[Record], costs: &Costs) {
+        let (mut charged, mut cycles, mut fetched) = (Selection::new(), 0, 0);
+        for (position, (record, cost)) in batch.iter().zip(costs).enumerate() {
+            charged.add_if(cost.first | cost.second != 0, position);
+            cycles += u64::from(cost.cycles);
+            if CALLS {
+                fetched ^= self.prefetch_ledger(record);
+            }
         }
-        for (record, cost) in records {
-            self.charge(record, cost);
+        std::hint::black_box(fetched);
+        self.meter.threads.current_mut().time += cycles;
+        for position in charged.iter() {
+            let record = &batch[position];
+            let (context, instruction) = (self.context(record), record.probe.instruction);
+            let (group, cost) = (record.group(), costs[position]);
+            self.meter.ledger.add_group(context, InstructionId(instruction), group, cost);
+        }
+    }
+
+    #[inline(never)]
+    fn charge_inclusive(&mut self, batch: &[Record], costs: &Costs, lazy: &mut [Lazy]) {
+        let (packing, mut notable) = (Packing::new(&self.meter.columns), Selection::new());
+        let lazy = &mut lazy[..batch.len()];
+        for (position, (record, &cost)) in batch.iter().zip(costs).enumerate() {
+            let needs_stack = record.is_any(&[ProbeKind::NewFrame, ProbeKind::Allocator]);
+            notable.add_if(needs_stack | (cost.second != 0), position);
+            lazy[position] = Lazy {
+                depth: self.depth(record),
+                edge: select_unpredictable(record.is_new_frame(), record.probe.instruction, 0),
+                amounts: packing.pack(record.group(), cost),
+            };
+        }
+        self.meter.calls.charge_batch(lazy, |amounts, costs| packing.unpack(amounts, costs));
+        for position in notable.iter() {
+            let record = &batch[position];
+            if costs[position].second == 0 {
+                self.charge(record, Cost::default());
+            } else {
+                let [_, column, _] = self.meter.columns.of_group(record.group());
+                self.meter.calls.note_rare_event(lazy[position].depth, column);
+            }
         }
     }
 
@@ -131,12 +182,16 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     }
 
     #[inline(always)]
+    fn depth(&self, record: &Record) -> u32 {
+        if CALLS { record.frame.wrapping_sub(self.frames) / size_of::<Frame>() as u32 } else { 0 }
+    }
+
+    #[inline(always)]
     fn occurrence(&self, record: &Record) -> Occurrence {
-        let depth = record.frame.wrapping_sub(self.frames) / size_of::<Frame>() as u32;
         Occurrence {
             instruction: InstructionId(record.probe.instruction),
             context: self.context(record),
-            depth: if CALLS { depth } else { 0 },
+            depth: self.depth(record),
             time: self.meter.clock.instructions_at(record.clock),
         }
     }

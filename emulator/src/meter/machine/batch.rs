@@ -20,24 +20,24 @@ pub(in crate::meter) const MOST_RECORDS: usize = u8::MAX as usize;
 pub(in crate::meter) type Costs = [Cost; MOST_RECORDS + 1];
 
 /// Some of a batch's records.
-struct Selection {
+pub(in crate::meter) struct Selection {
     positions: [u8; MOST_RECORDS + 1],
     length: u8,
 }
 
 impl Selection {
-    fn new() -> Self {
+    pub(in crate::meter) fn new() -> Self {
         Self { positions: [0; _], length: 0 }
     }
 
     #[inline(always)]
-    fn add_if(&mut self, wanted: bool, position: usize) {
+    pub(in crate::meter) fn add_if(&mut self, wanted: bool, position: usize) {
         self.positions[usize::from(self.length)] = position as u8;
         self.length += u8::from(wanted);
     }
 
     #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = usize> + Clone {
+    pub(in crate::meter) fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.positions[..self.length.into()].iter().map(|&position| position.into())
     }
 }

@@ -9,7 +9,7 @@ use emul_cachesim::{
 };
 use emul_callgraph::ContextId;
 
-pub(super) use self::batch::{Costs, MOST_RECORDS};
+pub(super) use self::batch::{Costs, MOST_RECORDS, Selection};
 use self::cores::Cores;
 pub(super) use self::cores::{CoherenceMiss, Now};
 use crate::{GuestAddr, Instruction, InstructionId, Optimisation, Plan};

@@ -89,6 +89,7 @@ impl From<Mem> for Operand {
 pub(super) enum Alu {
     Add = 0,
     Or = 1,
+    AddWithCarry = 2,
     And = 4,
     Sub = 5,
     Xor = 6,
@@ -328,6 +329,10 @@ impl Asm {
     #[must_use]
     pub(super) fn call(&mut self) -> Branch {
         self.branch(&[0xe8], self.origin)
+    }
+
+    pub(super) fn call_to(&mut self, target: CodeAddr) {
+        self.branch(&[0xe8], target);
     }
 
     /// A jump to be [bound](Self::bind) later.

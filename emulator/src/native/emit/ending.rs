@@ -5,7 +5,7 @@
 
 use iced_x86::OpKind;
 
-use super::{BlockEmitter, Planned, relocate};
+use super::{Aside, BlockEmitter, Planned, relocate};
 use crate::native::accesses::Address;
 use crate::native::asm::{Alu, Condition, Mem, Size};
 use crate::native::bulk::BulkKind;
@@ -15,13 +15,12 @@ use crate::native::flags::ALL_FLAGS;
 use crate::native::header::{T0, T1, slot};
 use crate::native::map::{Link, Lookup};
 use crate::native::masm::{Fork, Masm};
-use crate::native::planner::{CallSite, Edge, Ending, HostCall, Onward};
+use crate::native::planner::{Edge, Ending, HostCall, Onward};
 use crate::registers::Gpr::{Rax, Rsp};
 
 impl BlockEmitter<'_, '_> {
-    /// Gives the branch to the edge that is set aside, if there is one.
-    pub(super) fn end(&mut self, last: Planned<'_>) -> Option<Fork> {
-        let (instruction, owner) = (last.instruction, self.block.owner);
+    pub(super) fn end(&mut self, last: Planned<'_>) -> Option<Aside> {
+        let instruction = last.instruction;
         self.masm.recompute_flags();
         match self.block.ending {
             Ending::Falls(ref edge) => {
@@ -47,38 +46,21 @@ impl BlockEmitter<'_, '_> {
                 self.masm.restore_flags();
                 let fork = self.fork_unless(last, is_taken);
                 self.follow(if is_taken { taken } else { not_taken });
-                return Some(fork);
+                return Some(Aside { fork, unresolved: None });
             }
-            Ending::Call { callee, live, site, host_call } => {
+            ref ending @ Ending::Call { .. } => {
                 self.complete_block();
-                self.masm.leave_block(live);
-                self.masm.note_calling_site(site);
-                self.masm.asm().constant(T0, instruction.next().0);
-                self.call(host_call, |masm| {
-                    let branch = masm.asm().call();
-                    masm.link(branch, Link::to(callee));
-                });
+                self.transfer(ending);
             }
-            Ending::IndirectCall { site, host_call } => {
-                self.load_target(instruction, site);
-                self.masm.asm().constant(T1, instruction.next().0);
-                self.masm.asm().save(slot!(return_address), T1);
-                let entry = self.masm.find_entry(Lookup::Call, None);
-                self.call(host_call, |masm| masm.asm().call_through(entry));
+            ref ending @ (Ending::IndirectCall { .. }
+            | Ending::IndirectJump { .. }
+            | Ending::Return { .. }) => {
+                self.save_flags();
+                self.complete_block();
+                self.load_target(instruction, ending);
+                self.transfer(ending);
             }
-            Ending::IndirectJump { site, mark, is_expected } => {
-                self.load_target(instruction, site);
-                self.masm.note_jump_from(mark);
-                self.indirect_jump(is_expected);
-            }
-            Ending::Return { popped } => {
-                self.prepare_indirect();
-                self.masm.note_site();
-                self.masm.borrow(T1);
-                self.masm.may_fault();
-                self.masm.asm().mov(T0, Mem::at(Rsp, 0));
-                self.masm.ret(popped, owner);
-            }
+            Ending::Inlined(ref inlining) => return Some(self.inline(instruction, inlining)),
             Ending::Emulated(reason) => {
                 self.complete_block();
                 self.masm.stop(instruction.next(), reason);
@@ -98,12 +80,49 @@ impl BlockEmitter<'_, '_> {
         None
     }
 
-    pub(super) fn follow_aside(&mut self) {
-        let Ending::Branch { ref taken, ref not_taken, leads: Some(is_taken) } = self.block.ending
-        else {
-            unreachable!("only a branch in a tree sets an edge aside")
-        };
-        self.follow(if is_taken { not_taken } else { taken });
+    /// Emits the way out that was set aside.
+    pub(super) fn resume(&mut self, Aside { fork, unresolved }: Aside) {
+        self.masm.resume_at(fork);
+        unresolved.into_iter().for_each(|(branch, call)| self.masm.resolve_on(branch, call));
+        match &self.block.ending {
+            Ending::Branch { not_taken, leads: Some(true), .. } => self.follow(not_taken),
+            Ending::Branch { taken, .. } => self.follow(taken),
+            Ending::Inlined(inlining) => self.fall_back(inlining),
+            _ => unreachable!("no other ending sets a way aside"),
+        }
+    }
+
+    /// Makes a call, return or indirect jump, once the block is complete and any target is in `T0`.
+    pub(super) fn transfer(&mut self, ending: &Ending) {
+        let next = self.block.code.last().next();
+        match *ending {
+            Ending::Call { callee, live, site, host_call } => {
+                self.masm.leave_block(live);
+                self.masm.note_calling_site(site);
+                self.masm.asm().constant(T0, next.0);
+                self.call(host_call, |masm| {
+                    let branch = masm.asm().call();
+                    masm.link(branch, Link::to(callee));
+                });
+            }
+            Ending::IndirectCall { site, host_call } => {
+                self.masm.note_calling_site(site);
+                self.masm.asm().constant(T1, next.0);
+                self.masm.asm().save(slot!(return_address), T1);
+                let entry = self.masm.find_entry(Lookup::Call, None);
+                self.call(host_call, |masm| masm.asm().call_through(entry));
+            }
+            Ending::IndirectJump { site, mark, is_expected } => {
+                self.masm.note_calling_site(site);
+                self.masm.note_jump_from(mark);
+                self.indirect_jump(is_expected);
+            }
+            Ending::Return { popped } => {
+                self.masm.note_site();
+                self.masm.ret(popped, self.block.owner);
+            }
+            _ => unreachable!("the others have edges, or stop"),
+        }
     }
 
     /// Emits an edge's own code, and then goes to its target unless that is emitted next.
@@ -124,8 +143,8 @@ impl BlockEmitter<'_, '_> {
             masm.asm().constant(T0, edge.to.0);
             masm.log_jump();
         }
-        if let Onward::Continues { is_backward } = edge.onward {
-            if is_backward {
+        if let Onward::Continues { may_end_slice } = edge.onward {
+            if may_end_slice {
                 masm.settle_clock();
                 masm.free_flags_recoverably(edge.live);
                 masm.stop_if_slice_is_over(edge.to);
@@ -193,7 +212,7 @@ impl BlockEmitter<'_, '_> {
                 branch
             }
         };
-        self.masm.fork(branch)
+        self.masm.fork(vec![branch])
     }
 
     /// Makes the host's call, or jumps to the copy of it that returns to the right place.
@@ -204,6 +223,7 @@ impl BlockEmitter<'_, '_> {
                 self.masm.entry(key);
                 emit(self.masm);
             }
+            HostCall::Private => emit(self.masm),
             HostCall::Shared(key) => {
                 // If the push is to fault, it must do so in this block.
                 self.masm.asm().save(Mem::at(Rsp, -8), T0);
@@ -227,11 +247,14 @@ impl BlockEmitter<'_, '_> {
         masm.asm().jump_through(entry);
     }
 
-    /// Completes the block with an indirect transfer's target in `T0`.
-    fn load_target(&mut self, last: &GuestInstruction, site: CallSite) {
-        self.prepare_indirect();
+    /// Puts the target of a return or an indirect transfer in `T0`. The flags must be saved.
+    pub(super) fn load_target(&mut self, last: &GuestInstruction, ending: &Ending) {
         let masm = &mut *self.masm;
-        masm.note_calling_site(site);
+        if matches!(ending, Ending::Return { .. }) {
+            masm.borrow(T1);
+            masm.may_fault();
+            return masm.asm().mov(T0, Mem::at(Rsp, 0));
+        }
         if last.decoded.op0_kind() == OpKind::Register {
             let register = decode::gpr(last.decoded.op0_register());
             masm.load_guest_register(register.expect("a near branch takes a general register"));
@@ -240,14 +263,16 @@ impl BlockEmitter<'_, '_> {
             masm.may_fault();
             masm.asm().mov(T0, operand);
         }
+        if self.block.gauge.is_some() {
+            masm.gauge_target(self.block.start());
+        }
         masm.cachegrind_target(last.address());
         self.block.branch.iter().for_each(|branch| masm.predict_target(branch));
     }
 
-    fn prepare_indirect(&mut self) {
+    pub(super) fn save_flags(&mut self) {
         self.masm.borrow(T0);
         self.masm.save_flags();
-        self.complete_block();
     }
 
     fn bulk(&mut self, last: Planned<'_>, kind: BulkKind, next: Option<&Edge>) {

@@ -7,10 +7,13 @@
 mod ending;
 mod entry;
 mod gather;
+mod inlining;
 mod relocate;
 mod repeat;
 
-use super::asm::{Alu, Condition, Mem, Size};
+use emul_callgraph::InlinedCall;
+
+use super::asm::{Alu, Branch, Condition, Mem, Size};
 use super::decode::GuestInstruction;
 use super::header::{T0, T1};
 use super::map::Link;
@@ -18,8 +21,8 @@ use super::masm::{Fork, Masm};
 use super::planner::{BlockPlan, Counting, FragmentPlan, InstructionPlan, Step};
 
 pub(super) fn emit(plan: &FragmentPlan, masm: &mut Masm<'_>) {
-    // By block, the branches to the edges that are set aside.
-    let mut forks = Vec::new();
+    // By block.
+    let mut asides = Vec::new();
     for step in &plan.steps {
         match *step {
             Step::Enter(ref planned) => entry::emit(planned, masm),
@@ -28,14 +31,14 @@ pub(super) fn emit(plan: &FragmentPlan, masm: &mut Masm<'_>) {
                 key.into_iter().for_each(|key| masm.entry(key));
             }
             Step::Block(index) => {
-                let fork = BlockEmitter { block: &plan.blocks[index], masm }.emit();
+                let aside = BlockEmitter { block: &plan.blocks[index], masm }.emit();
                 if plan.is_tree {
-                    forks.push(fork);
+                    asides.push(aside);
                 }
             }
             Step::Aside(index) => {
-                masm.resume_at(forks[index].take().expect("the block has a branch"));
-                BlockEmitter { block: &plan.blocks[index], masm }.follow_aside();
+                let aside = asides[index].take().expect("the block has set a way aside");
+                BlockEmitter { block: &plan.blocks[index], masm }.resume(aside);
             }
             Step::Settle { live, ref counts } => masm.settle(counts, live),
             Step::Leave { live, to } => {
@@ -45,6 +48,13 @@ pub(super) fn emit(plan: &FragmentPlan, masm: &mut Masm<'_>) {
             Step::Stop { pc, reason } => masm.stop(pc, reason),
         }
     }
+}
+
+/// The branches to a way out of a block that is emitted later.
+struct Aside {
+    fork: Fork,
+    /// One more, which is taken if an inlined call is not resolved.
+    unresolved: Option<(Branch, InlinedCall)>,
 }
 
 struct BlockEmitter<'a, 'm> {
@@ -61,8 +71,7 @@ struct Planned<'a> {
 }
 
 impl BlockEmitter<'_, '_> {
-    /// Gives the branch to the edge that is set aside, if there is one.
-    fn emit(mut self) -> Option<Fork> {
+    fn emit(mut self) -> Option<Aside> {
         let (block, length) = (self.block, self.block.instructions.len());
         match block.counting {
             Counting::Prompt => self.masm.begin_block(block.id, block.first, length),

@@ -64,6 +64,18 @@ impl Masm<'_> {
         }
     }
 
+    /// Keeps the heat of the target in `T0`, for the block at `start`. Needs the flags and `T1`.
+    pub(in crate::native) fn gauge_target(&mut self, start: GuestAddr) {
+        let [last, repeats] =
+            [Gauge::last_target(start), Gauge::repeats(start)].map(|it| Mem::arena(it.0.0 as i32));
+        let hot = &mut self.code.hot;
+        hot.mov(T1, T0);
+        hot.alu(Alu::Xor, Size::Qword, T1, last);
+        hot.save(last, T0);
+        hot.alu_constant(Alu::Cmp, Size::Qword, T1, 1);
+        hot.alu_constant(Alu::AddWithCarry, Size::Dword, repeats, 0);
+    }
+
     pub(super) fn add_counts(&mut self, counts: &[Count]) {
         let mut sums = [0; MOST_FIXED_EVENTS];
         for (index, count) in counts.iter().enumerate() {

@@ -11,6 +11,7 @@ use emul_callgraph::FunctionId;
 use emul_callgraph::layout::{EDGE, Frame, PAGE_CONTEXT, PAGE_FUNCTION, SALT_MULTIPLIER};
 
 use super::Masm;
+use super::inlining::emit_opening;
 use crate::GuestAddr;
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use crate::native::buffer::CodeBuffer;
@@ -21,11 +22,12 @@ use crate::native::planner::{CallSite, NewFrame};
 use crate::native::routines::{PLAIN_RETURN, emit_return};
 use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx, Rsp};
 
-const FRAME: i32 = size_of::<Frame>() as i32;
+pub(super) const FRAME: i32 = size_of::<Frame>() as i32;
 
 pub(in crate::native) struct FrameRoutines {
     /// By whether a jump opens the frame.
     open: [CodeAddr; 2],
+    pub(super) open_inlined: CodeAddr,
     /// For a plain `ret`.
     close: CodeAddr,
     unexpected_jump: CodeAddr,
@@ -35,6 +37,7 @@ impl FrameRoutines {
     pub(in crate::native) fn emit(code: &mut CodeBuffer, mode: &Mode) -> Self {
         Self {
             open: [false, true].map(|by_jump| emit_open_routine(&mut code.cold, mode, by_jump)),
+            open_inlined: emit_opening(&mut code.cold, mode),
             close: emit_close_routine(code, mode, PLAIN_RETURN),
             unexpected_jump: code.stub(Exit::Jump),
         }
@@ -107,14 +110,19 @@ impl Masm<'_> {
     pub(in crate::native) fn open_frame(&mut self, pc: GuestAddr, frame: NewFrame) {
         let NewFrame { function, most_already_open, by_jump } = frame;
         let unusual = self.stop_stub(pc, frame.reason());
+        let routine = self.routines.frames.open[usize::from(by_jump)];
+        self.code.hot.constant(T0, u64::from(most_already_open) << 32 | u64::from(function.0));
+        self.on_routine_stack(|hot| hot.call_to(routine));
+        self.code.hot.jump_if(Condition::NOT_EQUAL, unusual);
+    }
+
+    /// The guest's stack pointer is in `T1` meanwhile.
+    pub(super) fn on_routine_stack(&mut self, body: impl FnOnce(&mut Asm)) {
         let hot = &mut self.code.hot;
-        hot.constant(T0, u64::from(most_already_open) << 32 | u64::from(function.0));
         hot.mov(T1, Rsp);
         hot.lea(Size::Qword, Rsp, slot!(routine_stack).plus(size_of::<RoutineStack>()));
-        let call = hot.call();
-        hot.point(call, self.routines.frames.open[usize::from(by_jump)]);
+        body(hot);
         hot.mov(Rsp, T1);
-        hot.jump_if(Condition::NOT_EQUAL, unusual);
     }
 
     /// Returns to `T0` from the top frame.
@@ -128,7 +136,7 @@ impl Masm<'_> {
 }
 
 /// A function's number of open frames, given the table's address.
-fn open_frames(table: Gpr, function: FunctionId) -> Mem {
+pub(super) fn open_frames(table: Gpr, function: FunctionId) -> Mem {
     Mem::at(table, function.0 as i32 * 4)
 }
 
@@ -139,7 +147,7 @@ fn compare_with_top_frame(asm: &mut Asm) {
 }
 
 /// A call subtracts the running totals from its edge, and its return adds them.
-fn apply_totals(asm: &mut Asm, mode: &Mode, operation: Alu, edge: Gpr) {
+pub(super) fn apply_totals(asm: &mut Asm, mode: &Mode, operation: Alu, edge: Gpr) {
     let costs = Mem::at(edge, EDGE.costs);
     asm.mov(T0, CLOCK);
     asm.alu(Alu::Sub, Size::Qword, T0, slot!(clock_origin));
@@ -292,7 +300,7 @@ fn emit_close_routine(code: &mut CodeBuffer, mode: &Mode, popped: u32) -> CodeAd
 }
 
 /// Makes a context's page the current one.
-fn emit_switch_page(asm: &mut Asm, context: Gpr, spare: Gpr) {
+pub(super) fn emit_switch_page(asm: &mut Asm, context: Gpr, spare: Gpr) {
     asm.mov(spare, slot!(page_starts));
     asm.load(Size::Dword, spare, Mem::at(spare, 0).indexed(context, 4));
     asm.alu(Alu::Add, Size::Qword, spare, slot!(pages));

@@ -13,12 +13,14 @@
 //! | `allocators` | The log of calls of `malloc` and its kin. |
 //! | `timing` | Timing the calls of chosen functions. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
+//! | `inlining` | Calls that open none. |
 //! | `transfers` | Host calls and returns, and the look-up of indirect targets. |
 
 mod allocators;
 mod contest;
 mod counting;
 mod frames;
+mod inlining;
 mod lanes;
 mod paths;
 mod predictors;
@@ -31,6 +33,7 @@ mod transfers;
 
 pub(super) use self::contest::{ContestRoutines, emit_contest_routines};
 pub(super) use self::frames::FrameRoutines;
+pub(super) use self::inlining::emit_staging;
 pub(super) use self::paths::Fork;
 use self::paths::shift_clock;
 use self::registers::State;
@@ -192,11 +195,22 @@ impl<'a> Masm<'a> {
         let (probe, instruction) = (slot!(probe), self.at.instruction());
         asm.store_constant(Size::Dword, probe.plus(Probe::INSTRUCTION), instruction.0 as i32);
         asm.store_constant(Size::Dword, probe.plus(Probe::DESCRIPTION), description.0 as i32);
+        let (inlined, mut routine) = (self.state.path.inlined.list, request.routine);
+        if let Some(list) = inlined {
+            asm.store_constant(Size::Dword, slot!(inlined_frames), list.0 as i32);
+            routine = self.routines.misses.staging(routine);
+        }
         let pending = asm.store_place(slot!(probe_resume));
-        asm.jump(request.routine);
-        asm.set_place(pending, resume.filter(|_| behind == 0).unwrap_or(asm.here()));
+        asm.jump(routine);
+        if behind == 0 && inlined.is_none() {
+            return asm.set_place(pending, resume.unwrap_or(asm.here()));
+        }
+        asm.set_place(pending, asm.here());
         shift_clock(asm, -behind);
-        if let Some(resume) = resume.filter(|_| behind != 0) {
+        if inlined.is_some() {
+            asm.store_constant(Size::Qword, slot!(staged), 0);
+        }
+        if let Some(resume) = resume {
             asm.jump(resume);
         }
     }

@@ -4,7 +4,9 @@
 //! each set, and so never passes the end of the current block: an instruction has four ticks, and
 //! needs two for each access or one for each line of code.
 
+use super::inlining::Inlined;
 use super::{Masm, Position, State};
+use crate::meter::Owed;
 use crate::native::asm::{Asm, Branch, Mem, Size};
 use crate::native::exits::{Arrears, Uncounted};
 use crate::native::header::{CLOCK, TICKS_PER_INSTRUCTION};
@@ -19,6 +21,7 @@ pub(super) struct PathState {
     pub arrears: Arrears,
     /// Whether the current block is on a path.
     pub defers: bool,
+    pub inlined: Inlined,
     /// The ticks since the last stamp of data, or else since the path began.
     since_data: u16,
     has_stamped_data: bool,
@@ -29,15 +32,16 @@ impl PathState {
     pub(super) const START: Self = Self {
         arrears: Arrears::NONE,
         defers: false,
+        inlined: Inlined::NONE,
         since_data: 0,
         has_stamped_data: false,
         has_moved: false,
     };
 }
 
-/// A branch to code that is still to be emitted, and the state in which it is taken.
+/// Branches to code that is still to be emitted, and the state in which they are taken.
 pub(in crate::native) struct Fork {
-    branch: Branch,
+    branches: Vec<Branch>,
     state: State,
     at: Position,
 }
@@ -50,13 +54,13 @@ pub(super) fn shift_clock(asm: &mut Asm, ticks: i32) {
 }
 
 impl Masm<'_> {
-    pub(in crate::native) fn fork(&self, branch: Branch) -> Fork {
-        Fork { branch, state: self.state, at: self.at }
+    pub(in crate::native) fn fork(&self, branches: Vec<Branch>) -> Fork {
+        Fork { branches, state: self.state, at: self.at }
     }
 
-    /// Goes on with the code that only the fork's branch leads to.
-    pub(in crate::native) fn resume_at(&mut self, Fork { branch, state, at }: Fork) {
-        self.code.hot.bind(branch);
+    /// Goes on with the code that only the fork's branches lead to.
+    pub(in crate::native) fn resume_at(&mut self, Fork { branches, state, at }: Fork) {
+        branches.into_iter().for_each(|branch| self.code.hot.bind(branch));
         (self.state, self.at) = (state, at);
     }
 
@@ -73,10 +77,14 @@ impl Masm<'_> {
 
     /// The current block has run, and is left for the end of the path to count.
     pub(in crate::native) fn defer_count(&mut self) {
-        let uncounted = &mut self.state.path.arrears.uncounted;
         if self.mode.counts {
-            *uncounted = self.code.add_uncounted(*uncounted, self.at.block);
+            self.owe(Owed::Block(self.at.block));
         }
+    }
+
+    pub(super) fn owe(&mut self, owed: Owed) {
+        let uncounted = &mut self.state.path.arrears.uncounted;
+        *uncounted = self.code.add_uncounted(*uncounted, owed);
     }
 
     /// Moves the clock to the end of the current block.
@@ -85,14 +93,16 @@ impl Masm<'_> {
         self.tick(self.state.path.arrears.ticks);
     }
 
-    /// Ends the path with its `counts`. The flags that are `live` are kept.
+    /// Ends the path with its `counts`. The flags that are `live` are kept, and so is `T0` if they
+    /// are free.
     pub(in crate::native) fn settle(&mut self, counts: &[Count], live: u8) {
         if live == 0 && !counts.is_empty() {
             self.free_flags(0);
         }
         self.add_counts(counts);
-        self.state.path.arrears.uncounted = Uncounted::NONE;
+        (self.state.path.arrears.uncounted, self.at.counted) = (Uncounted::NONE, true);
         self.settle_clock();
+        self.open_inlined_frames(live);
     }
 
     /// Makes the clock a stamp for one of the `lines` of code that an instruction fetches.

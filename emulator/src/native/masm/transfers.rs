@@ -31,17 +31,23 @@ impl Masm<'_> {
         lookup: Lookup,
         owner: Option<FunctionId>,
     ) {
-        let (asm, elsewhere) = (&mut self.code.hot, self.routines.lookup[lookup as usize]);
+        let elsewhere = self.routines.lookup[lookup as usize];
+        self.compare_target(pc);
+        self.code.hot.jump_if(Condition::NOT_EQUAL, elsewhere);
+        if let Some(owner) = owner {
+            self.leave_unless_in(owner, elsewhere);
+        }
+    }
+
+    /// Compares `T0` with `pc`. Needs the flags and `T1`.
+    pub(in crate::native) fn compare_target(&mut self, pc: GuestAddr) {
+        let asm = &mut self.code.hot;
         match i32::try_from(pc.0) {
             Ok(pc) => asm.alu_constant(Alu::Cmp, Size::Qword, T0, pc),
             Err(_) => {
                 asm.constant(T1, pc.0);
                 asm.alu(Alu::Cmp, Size::Qword, T0, T1);
             }
-        }
-        asm.jump_if(Condition::NOT_EQUAL, elsewhere);
-        if let Some(owner) = owner {
-            self.leave_unless_in(owner, elsewhere);
         }
     }
 

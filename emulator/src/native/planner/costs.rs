@@ -1,6 +1,7 @@
 //! Tells the meter what a block always costs, and finds it a counter.
 
 use emul_cachesim::AccessKind;
+use emul_callgraph::Leg;
 
 use super::{BlockPlan, Count, Counter, Draft, MaskedLanes, Planner};
 use crate::counts::Role;
@@ -133,6 +134,13 @@ impl Draft<'_, '_> {
 
     /// A `wide` counter can take more than one execution at a time.
     pub(super) fn count(&mut self, block: BlockId, wide: bool) -> Count {
+        let within = self.planner.path.innermost();
+        if within.is_some() {
+            assert!(!wide, "a route's counter is not wide");
+            return self
+                .count_path(&[Leg::Block { within, block: block.0 }])
+                .expect("it has a block");
+        }
         let meter = &mut *self.context.meter;
         let counter = match self.owner {
             None => Counter::Flat(self.cache.counter(block)),
@@ -143,18 +151,24 @@ impl Draft<'_, '_> {
         Count { counter, totals: self.totals(&[block]) }
     }
 
-    /// One count for an execution of each of `blocks`, if there are any.
-    pub(super) fn count_path(&mut self, blocks: &[BlockId]) -> Option<Count> {
-        let (&last, earlier) = blocks.split_last()?;
-        let counter = match self.owner {
-            _ if earlier.is_empty() => return Some(self.count(last, false)),
-            None => Counter::Flat(self.cache.path_counter(earlier, last)),
-            Some(owner) => Counter::InContext {
-                offset: self.context.meter.calls_mut().route_counter(owner, blocks),
-                wide: false,
-            },
+    /// One count for all of a path, unless that is empty.
+    pub(super) fn count_path(&mut self, legs: &[Leg]) -> Option<Count> {
+        let block = |leg: &Leg| match *leg {
+            Leg::Block { block, .. } => Some(BlockId(block)),
+            Leg::Return(_) => None,
         };
-        Some(Count { counter, totals: self.totals(blocks) })
+        let blocks = Vec::from_iter(legs.iter().filter_map(block));
+        let (&last, earlier) = blocks.split_last()?;
+        let in_page = |offset| Counter::InContext { offset, wide: false };
+        let (function, meter) = (self.counting_function(), &mut *self.context.meter);
+        let counter = match (function, legs) {
+            (None, _) => Counter::Flat(self.cache.path_counter(earlier, last)),
+            (Some(function), [Leg::Block { within: None, .. }]) => {
+                in_page(meter.calls_mut().counter(function, last, false))
+            }
+            (Some(function), _) => in_page(meter.route_counter(function, legs)),
+        };
+        Some(Count { counter, totals: self.totals(&blocks) })
     }
 
     fn totals(&self, blocks: &[BlockId]) -> [u32; MOST_FIXED_EVENTS] {

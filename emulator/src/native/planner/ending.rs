@@ -1,9 +1,9 @@
 //! Plans a block's last instruction: what each way out does, and whether the fragment follows it.
 
 use super::liveness::LiveOut;
-use super::{BlockPlan, CallSite, Contest, Draft, Edge, Ending, HostCall, Next, Onward};
+use super::{BlockPlan, CallSite, Contest, Counting, Draft, Edge, Ending, HostCall, Next, Onward};
 use crate::native::bulk::BulkKind;
-use crate::native::decode::{End, GuestInstruction};
+use crate::native::decode::End;
 use crate::native::exits::Reason;
 use crate::native::heat::Gauge;
 use crate::native::map::{EntryKind, Key, Link};
@@ -33,12 +33,12 @@ impl Draft<'_, '_> {
             End::Abort(target) => Ending::Abort(self.edge(block, Way::Abort, target, live.taken)),
             End::Branch(target) => return self.plan_branch(block, target, live),
             End::Call(target) => {
-                let (site, (host_call, next)) = (self.call_site(block.id), self.host_call(last));
+                let (site, (host_call, next)) = (self.call_site(block.id), self.host_call(block));
                 let callee = Key::new(target, EntryKind::Call, None);
                 return (Ending::Call { callee, live: live.taken, site, host_call }, next);
             }
             End::IndirectCall => {
-                let (site, (host_call, next)) = (self.call_site(block.id), self.host_call(last));
+                let (site, (host_call, next)) = (self.call_site(block.id), self.host_call(block));
                 return (Ending::IndirectCall { site, host_call }, next);
             }
             End::IndirectJump => {
@@ -132,7 +132,7 @@ impl Draft<'_, '_> {
             && (self.loop_body.contains(&to) || !self.is_translated(link.key));
         let crosses = self.copy_mark(from) != self.copy_mark(to);
         let outcome = matches!(way, Way::Taken | Way::NotTaken).then_some(is_taken);
-        let (mode, start) = (&self.cache.mode, block.code.instructions[0].address());
+        let (mode, start) = (&self.cache.mode, block.start());
         let mut edge = Edge {
             to,
             live,
@@ -157,7 +157,7 @@ impl Draft<'_, '_> {
     }
 
     /// A jump from a function to itself does not rejoin it, whichever has the frame.
-    fn classify_jump(&mut self, from: GuestAddr, to: GuestAddr) -> JumpKind {
+    pub(super) fn classify_jump(&mut self, from: GuestAddr, to: GuestAddr) -> JumpKind {
         let Some(owner) = self.owner else { return JumpKind::Within };
         match self.context.tool.classify_jump(owner, to) {
             kind @ JumpKind::Rejoins(_) if kind == self.context.tool.classify_jump(owner, from) => {
@@ -173,18 +173,27 @@ impl Draft<'_, '_> {
     }
 
     /// The fragment goes on where the call returns to, if the call is its own.
-    fn host_call(&mut self, call: &GuestInstruction) -> (HostCall, Next) {
+    fn host_call(&mut self, block: &BlockPlan) -> (HostCall, Next) {
+        let call = block.code.last();
         let key = self.key(call.address(), EntryKind::CallInstruction);
         // In code that can change, the other copy may be of another call.
         let region = self.planner.decoder.region(call.address(), self.context.memory);
-        if region.is_some_and(|region| !region.volatile) && self.is_translated(key) {
+        let may_share = region.is_some_and(|region| !region.volatile);
+        if block.counting == Counting::Deferred {
+            // This is the fallback of an inlined call.
+            let shares = may_share && self.cache.map.get(key).is_some();
+            return (if shares { HostCall::Shared(key) } else { HostCall::Private }, None);
+        }
+        if may_share && self.is_translated(key) {
             return (HostCall::Shared(key), None);
         }
         self.planner.entries.push(key);
         let returns_here = self.owner.is_none_or(|owner| {
             !matches!(self.context.tool.classify_jump(owner, call.next()), JumpKind::Enters(_))
         });
-        let goes_on = returns_here && !self.is_translated(self.key(call.next(), EntryKind::Return));
+        let goes_on = returns_here
+            && (self.tree.is_some()
+                || !self.is_translated(self.key(call.next(), EntryKind::Return)));
         (HostCall::Own(key), goes_on.then_some((call.next(), EntryKind::Return)))
     }
 }

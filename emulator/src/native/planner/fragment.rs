@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use emul_callgraph::FunctionId;
+use emul_callgraph::{FunctionId, InlinedCall, InlinedSite};
 
 use crate::meter::{Branch, MOST_FIXED_EVENTS};
 use crate::native::asm::CodeAddr;
@@ -37,7 +37,7 @@ pub(in crate::native) enum Step {
     Join(Option<Key>),
     /// An index into the fragment's blocks.
     Block(usize),
-    /// The way out of that block's branch which was [set aside](Ending::Branch).
+    /// The way out of that block which was set aside: a branch's other edge, or a fallback.
     Aside(usize),
     /// Ends a path through a tree: counts its blocks and moves the clock.
     Settle {
@@ -109,6 +109,12 @@ pub(in crate::native) struct BlockPlan {
     /// Set if the cycle model predicts its last instruction.
     pub branch: Option<Branch<Count>>,
     pub ending: Ending,
+}
+
+impl BlockPlan {
+    pub(in crate::native) fn start(&self) -> GuestAddr {
+        self.code.instructions[0].address()
+    }
 }
 
 impl Default for BlockPlan {
@@ -244,6 +250,7 @@ pub(in crate::native) enum Ending {
     Return {
         popped: u32,
     },
+    Inlined(Box<Inlining>),
     /// The engine does the instruction's work.
     Emulated(Reason),
     Traps,
@@ -255,6 +262,26 @@ pub(in crate::native) enum Ending {
         lane: Count,
         next: Edge,
     },
+}
+
+/// A call, return or jump that the tree runs through, if all is as it expects.
+pub(in crate::native) struct Inlining {
+    pub target: GuestAddr,
+    /// The frame that it would open, if calls are tracked.
+    pub opens: Option<(InlinedCall, InlinedSite)>,
+    /// The inlined frames after it, from the outermost.
+    pub frames: Vec<InlinedFrame>,
+    /// What is done otherwise, and the counts of the path that then ends.
+    pub fallback: Ending,
+    pub counts: Vec<Count>,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::native) struct InlinedFrame {
+    /// `None` unless calls are tracked.
+    pub call: Option<InlinedCall>,
+    /// How many inlined calls have pushed return addresses, up to this frame. A jump pushes none.
+    pub pushed: u8,
 }
 
 /// One way out of a block, to a known address.
@@ -288,7 +315,7 @@ pub(in crate::native) enum Contest {
 pub(in crate::native) enum Onward {
     /// The target is the tree's next step, and takes the state as it is.
     Continues {
-        is_backward: bool,
+        may_end_slice: bool,
     },
     /// The target is the fragment's next step.
     Follows,
@@ -321,6 +348,8 @@ pub(in crate::native) enum HostCall {
     Own(Key),
     /// Another block has it already.
     Shared(Key),
+    /// It is seldom made, and is not offered to others.
+    Private,
 }
 
 /// A repeated string instruction that generated code accounts for itself.

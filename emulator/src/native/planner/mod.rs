@@ -8,6 +8,7 @@
 mod costs;
 mod ending;
 mod fragment;
+mod inlining;
 mod liveness;
 mod neighbours;
 mod probes;
@@ -17,13 +18,15 @@ pub(super) mod tree;
 use std::ops::Range;
 
 use emul_cachesim::CodeRecords;
-use emul_callgraph::FunctionId;
+use emul_callgraph::{FunctionId, Leg};
+use rustc_hash::FxHashMap;
 
 pub(super) use self::fragment::{
     BlockPlan, CallSite, Contest, Count, Counter, Counting, DataProbe, Edge, Ending, Entry,
-    FetchProbe, FragmentPlan, FrameChange, HostCall, InlineRepeat, InstructionPlan, MaskedLanes,
-    NewFrame, Onward, RoundCounts, Step,
+    FetchProbe, FragmentPlan, FrameChange, HostCall, InlineRepeat, InlinedFrame, Inlining,
+    InstructionPlan, MaskedLanes, NewFrame, Onward, RoundCounts, Step,
 };
+pub(super) use self::inlining::LONGEST_INLINED_PATH;
 use self::neighbours::Window;
 use self::tree::{Path, Tree};
 use super::bulk::BulkKind;
@@ -51,6 +54,8 @@ pub(super) struct Planner {
     /// `None` without inline caches.
     code_records: Option<CodeRecords>,
     decoder: BlockDecoder,
+    /// Whether each function that has been looked into is worth inlining.
+    scouted: FxHashMap<GuestAddr, bool>,
     // The rest is kept only to save allocating it.
     plan: FragmentPlan,
     path: Path,
@@ -66,6 +71,7 @@ impl Planner {
             pricer: meter.plan().cycles.as_ref().map(Pricer::new),
             code_records: meter.machine().inline_layout().map(|layout| CodeRecords::new(layout.i1)),
             decoder: BlockDecoder::new(),
+            scouted: FxHashMap::default(),
             plan: FragmentPlan::default(),
             path: Path::default(),
             entries: Vec::new(),
@@ -141,7 +147,7 @@ impl Draft<'_, '_> {
         let is_first = self.blocks == 0;
         self.depend_on(pc);
         let may_grow = match &self.tree {
-            Some(tree) => tree.has_room_for(pc, self.blocks),
+            Some(tree) => tree.has_room_for(pc, self.blocks, &self.planner.path),
             None => {
                 self.blocks < BLOCKS_PER_FRAGMENT && self.cache.mode.uses(Optimisation::Fragments)
             }
@@ -173,12 +179,20 @@ impl Draft<'_, '_> {
         if !self.join(pc, kind, block.instructions[0].live_before) {
             return None;
         }
+        if self.cache.mode.calls {
+            probes::plan_stack_switches(block);
+        }
+        let expected;
+        (block.counting, expected) = self.join_path(block, end);
         self.describe(block, end);
         self.plan_body(block, end);
         self.push(Step::Block(self.blocks));
         self.blocks += 1;
-        let next;
-        (block.ending, next) = self.plan_ending(block, end, live_out);
+        let (mut ending, mut next) = self.plan_ending(block, end, live_out);
+        if let Some(expected) = expected {
+            (ending, next) = self.inline(block, expected, ending);
+        }
+        block.ending = ending;
         next
     }
 
@@ -288,8 +302,11 @@ impl Draft<'_, '_> {
     }
 
     fn plan_body(&mut self, block: &mut BlockPlan, end: End) {
-        block.counting = self.join_path(block, end);
-        block.gauge = self.gauge(Gauge::executions(block.code.instructions[0].address()));
+        if block.counting != Counting::Prompt && self.cache.mode.counts {
+            let path = &mut self.planner.path;
+            path.uncounted.push(Leg::Block { within: path.innermost(), block: block.id.0 });
+        }
+        block.gauge = self.gauge(Gauge::executions(block.start()));
         block.count_at = self.counting_point(block, end);
         let is_counted = match end {
             End::Bulk(BulkKind::Repeat) => false,

@@ -91,8 +91,10 @@ fn step(instruction: &GuestInstruction, register: Gpr) -> Option<i64> {
     let is_operand = decoded.op0_kind() == OpKind::Register
         && decode::gpr(decoded.op0_register()) == Some(register);
     match decoded.code() {
-        Push_r64 | Pushq_imm8 | Pushq_imm32 | Push_rm64 => Some(-(STACK_WORD as i64)),
-        Pop_r64 if !is_operand => Some(STACK_WORD as i64),
+        Push_r64 | Pushq_imm8 | Pushq_imm32 | Push_rm64 | Call_rel32_64 | Call_rm64 => {
+            Some(-(STACK_WORD as i64))
+        }
+        Pop_r64 | Retnq if !is_operand => Some(STACK_WORD as i64),
         Add_rm64_imm8 | Add_rm64_imm32 => Some(decoded.immediate(1) as i64),
         Sub_rm64_imm8 | Sub_rm64_imm32 => Some(-(decoded.immediate(1) as i64)),
         Lea_r64_m

@@ -19,9 +19,6 @@ impl Draft<'_, '_> {
         if block.code.volatile {
             plan_verification(block);
         }
-        if self.cache.mode.calls {
-            plan_stack_switches(block);
-        }
         if self.cache.mode.follows_allocator {
             self.plan_allocations(block);
         }
@@ -190,7 +187,7 @@ fn plan_verification(block: &mut BlockPlan) {
 
 /// Marks the instructions that give the stack pointer a value which does not come from it or the
 /// frame pointer.
-fn plan_stack_switches(block: &mut BlockPlan) {
+pub(super) fn plan_stack_switches(block: &mut BlockPlan) {
     let mut near_stack = GprSet::default();
     near_stack.insert(Rbp);
     for (plan, instruction) in block.instructions.iter_mut().zip(&block.code.instructions) {

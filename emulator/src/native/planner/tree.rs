@@ -8,10 +8,14 @@
 //! - The clock moves only as far as stamps need, and catches up at the end.
 //! - Lines of code and data that are known to be the most recent of their sets get no probe.
 //! - Registers and flags stay where they are from block to block.
+//! - Short calls are [inlined](super::inlining).
 //!
 //! The likelier way out of a branch follows at once, and the other is set aside until after it. A
 //! block that is mostly reached from elsewhere is left to a tree of its own, which bounds copying.
 
+use emul_callgraph::{FunctionId, InlinedCall, Leg};
+
+use super::inlining::{Expected, LEAST_FOLLOWED, LONGEST_INLINED_PATH, OpenCall};
 use super::neighbours::Window;
 use super::{BlockPlan, Contest, Count, Counting, Draft, Edge, Next, Onward, Step};
 use crate::native::decode::End;
@@ -28,6 +32,8 @@ const WARM_DIVISOR: u32 = 8;
 const LEAST_SHARES: [u64; 2] = [35, 65];
 /// A branch counts as steady if it goes one way so many times for each time that it goes the other.
 const STEADY_ODDS: u32 = 512;
+/// An indirect transfer has a usual target if it changes it no more than once in so many times.
+const USUAL_ODDS: u32 = 16;
 /// A loop that makes this many rounds is copied again while its path is shorter than this.
 const LEAST_UNROLLED_ROUNDS: u32 = 6;
 const LONGEST_UNROLLED_PATH: usize = 24;
@@ -46,6 +52,7 @@ struct Aside {
     block: usize,
     flow: u32,
     next: Next,
+    owner: Option<FunctionId>,
     path: Path,
 }
 
@@ -55,7 +62,14 @@ pub(super) struct Path {
     /// Lines of code that are the most recent of their sets.
     pub fetched: Vec<u64>,
     pub window: Option<Window>,
-    uncounted: Vec<BlockId>,
+    pub uncounted: Vec<Leg>,
+    /// From the outermost.
+    pub calls: Vec<OpenCall>,
+    /// The share of the outermost inlined call's executions that come this way, and their length.
+    pub share: f32,
+    pub inlined_instructions: usize,
+    /// That call has just returned.
+    pub has_returned: bool,
     /// Since the root or the last call.
     instructions: usize,
 }
@@ -65,7 +79,12 @@ impl Path {
     pub(super) fn restart(&mut self) {
         self.fetched.clear();
         self.uncounted.clear();
-        (self.window, self.instructions) = (None, 0);
+        self.calls.clear();
+        (self.window, self.instructions, self.has_returned) = (None, 0, false);
+    }
+
+    pub(super) fn innermost(&self) -> Option<InlinedCall> {
+        self.calls.last()?.frame.call
     }
 }
 
@@ -75,9 +94,35 @@ impl<'a> Tree<'a> {
         Self { root, heat, warm, instructions: 0, asides: Vec::new(), is_on_first_path: true }
     }
 
-    /// Whether a tree that has so many blocks may have the one at `pc` too.
-    pub(super) fn has_room_for(&self, pc: GuestAddr, blocks: usize) -> bool {
-        blocks < MOST_BLOCKS && self.instructions < MOST_INSTRUCTIONS && self.is_warm(pc)
+    /// Whether a tree that has so many blocks may have the one at `pc` too, on a path.
+    pub(super) fn has_room_for(&self, pc: GuestAddr, blocks: usize, path: &Path) -> bool {
+        // Leaving an inlined call is dear, so it may overdraw.
+        let budgets = if path.calls.is_empty() { 1 } else { 2 };
+        blocks < MOST_BLOCKS * budgets
+            && self.instructions < MOST_INSTRUCTIONS * budgets
+            && self.is_warm(pc)
+            && !(path.has_returned && path.share * 100.0 < self.least_share(true) as f32)
+    }
+
+    pub(super) fn may_inline(&self, blocks: usize) -> bool {
+        blocks < MOST_BLOCKS && self.instructions < MOST_INSTRUCTIONS
+    }
+
+    /// A threshold that tests have lowered leaves no counts to judge by.
+    pub(super) fn takes_every_chance(&self) -> bool {
+        self.warm <= 1
+    }
+
+    fn least_share(&self, is_likelier: bool) -> u64 {
+        LEAST_SHARES[usize::from(!(self.is_on_first_path && is_likelier))]
+    }
+
+    /// Where the indirect transfer that ends the block nearly always goes, if anywhere.
+    pub(super) fn usual_target(&self, block: GuestAddr) -> Option<GuestAddr> {
+        let (executions, target) = (self.executions(block), self.heat.last_target(block));
+        let changes = executions.saturating_sub(self.heat.get(Gauge::repeats(block)));
+        let is_usual = changes <= executions / USUAL_ODDS || self.takes_every_chance();
+        (is_usual && self.executions(target) > 0).then_some(target)
     }
 
     fn executions(&self, pc: GuestAddr) -> u32 {
@@ -89,15 +134,20 @@ impl<'a> Tree<'a> {
     }
 
     /// How often a block's branch has been not taken, and taken.
-    fn outcomes(&self, block: &BlockPlan) -> [u32; 2] {
-        let start = block.code.instructions[0].address();
+    fn outcomes(&self, start: GuestAddr) -> [u32; 2] {
         let fell = self.heat.get(Gauge::fall_throughs(start)).min(self.executions(start));
         [fell, self.executions(start) - fell]
     }
 
+    /// The same as shares.
+    pub(super) fn odds(&self, start: GuestAddr) -> [f32; 2] {
+        let all = self.executions(start) as f32 + 1.0;
+        self.outcomes(start).map(|times| (times as f32 + 0.5) / all)
+    }
+
     /// Whether a block's branch is likelier to be taken.
     pub(super) fn expects_taken(&self, block: &BlockPlan, target: GuestAddr) -> bool {
-        let ([fell, taken], branch) = (self.outcomes(block), block.code.last());
+        let ([fell, taken], branch) = (self.outcomes(block.start()), block.code.last());
         // `loop` and `jrcxz` have no inverse.
         !branch.decoded.is_jcc_short_or_near()
             || taken > fell
@@ -106,13 +156,20 @@ impl<'a> Tree<'a> {
 }
 
 impl Draft<'_, '_> {
-    /// Decides how a block is counted, and gives it its place on the path.
-    pub(super) fn join_path(&mut self, block: &BlockPlan, end: End) -> Counting {
+    /// Decides how a block is counted, and whether the tree runs through the transfer that ends it.
+    pub(super) fn join_path(
+        &mut self,
+        block: &BlockPlan,
+        end: End,
+    ) -> (Counting, Option<Expected>) {
         let (Some(tree), mode) = (&mut self.tree, &self.cache.mode) else {
-            return Counting::Prompt;
+            return (Counting::Prompt, None);
         };
+        let (path, live) = (&mut self.planner.path, block.instructions[0].live_before);
         tree.instructions += block.instructions.len();
-        self.planner.path.instructions += block.instructions.len();
+        path.instructions += block.instructions.len();
+        path.inlined_instructions += block.instructions.len();
+        path.has_returned = false;
         let counting = match end {
             // Coherence reads the totals and the stamps as times.
             _ if mode.cores || !mode.uses(Optimisation::TreePaths) => Counting::Prompt,
@@ -123,23 +180,54 @@ impl Draft<'_, '_> {
             _ => Counting::Prompt,
         };
         if counting == Counting::Prompt {
-            self.settle(block.instructions[0].live_before);
+            self.settle(live);
             self.planner.path.window = None;
-        } else if mode.counts {
-            self.planner.path.uncounted.push(block.id);
+            return (counting, None);
         }
-        counting
+        let needs_frames = path.inlined_instructions > LONGEST_INLINED_PATH
+            || block.instructions.iter().any(|it| it.switches_stacks);
+        if needs_frames && !path.calls.is_empty() {
+            self.settle(live);
+        }
+        if let Some(expected) = self.expect(block, end) {
+            return (Counting::Deferred, Some(expected));
+        }
+        if counting == Counting::EndsPath && !self.planner.path.calls.is_empty() {
+            self.settle(live);
+        }
+        (counting, None)
     }
 
-    /// Ends the path between two blocks.
+    /// Ends the path between two blocks. Its inlined calls get their frames.
     pub(super) fn settle(&mut self, live: u8) {
         let counts = Vec::from_iter(self.take_path_count());
+        self.planner.path.calls.clear();
         self.push(Step::Settle { live, counts });
     }
 
     pub(super) fn take_path_count(&mut self) -> Option<Count> {
-        let blocks = std::mem::take(&mut self.planner.path.uncounted);
-        self.count_path(&blocks)
+        let legs = std::mem::take(&mut self.planner.path.uncounted);
+        self.count_path(&legs)
+    }
+
+    /// The counts for a way out that ends the path as it is.
+    pub(super) fn path_counts(&mut self, is_warm: bool) -> Vec<Count> {
+        let legs = self.planner.path.uncounted.clone();
+        // A path's counter takes room in every context's page, and its blocks have theirs already.
+        let own = |leg: &Leg| match *leg {
+            Leg::Block { within: None, block } => Some(BlockId(block)),
+            _ => None,
+        };
+        let is_plain = !is_warm && self.owner.is_some() && self.planner.path.calls.is_empty();
+        match legs.iter().map(own).collect::<Option<Vec<_>>>().filter(|_| is_plain) {
+            Some(blocks) => blocks.into_iter().map(|block| self.count(block, false)).collect(),
+            None => Vec::from_iter(self.count_path(&legs)),
+        }
+    }
+
+    /// The function whose page is the current one.
+    pub(super) fn counting_function(&self) -> Option<FunctionId> {
+        self.planner.path.calls.first().map_or(self.owner, |call| call.caller)
     }
 
     /// Decides whether the tree grows along an edge. `outcome` is that of the block's branch, and
@@ -152,40 +240,40 @@ impl Draft<'_, '_> {
         link: Link,
     ) {
         let Some(tree) = &self.tree else { return };
+        let (start, path) = (block.start(), &self.planner.path);
         let (flow, other) = match outcome.map(usize::from) {
-            Some(way) => (tree.outcomes(block)[way], tree.outcomes(block)[1 - way]),
+            Some(way) => (tree.outcomes(start)[way], tree.outcomes(start)[1 - way]),
             // A `rep` has no gauge.
             None if block.counting == Counting::Prompt => (tree.executions(edge.to), 0),
-            None => (tree.executions(block.code.instructions[0].address()), 0),
+            None => (tree.executions(start), 0),
         };
-        let is_warm = flow >= tree.warm;
+        let odds = outcome.map_or(1.0, |taken| tree.odds(start)[usize::from(taken)]);
+        let is_inlined = !path.calls.is_empty();
+        let is_warm =
+            if is_inlined { path.share * odds >= LEAST_FOLLOWED } else { flow >= tree.warm };
         edge.contest = match () {
             () if !is_warm => Contest::Cold,
             () if other < flow / STEADY_ODDS => Contest::Seldom,
             () => Contest::Often,
         };
         let grows = match link.key {
+            _ if is_inlined => true,
             key if key == tree.root => self.unrolls(tree, flow, other),
             _ => {
-                let leads = tree.is_on_first_path && flow >= other;
-                let least = LEAST_SHARES[usize::from(!leads)] * u64::from(tree.executions(edge.to));
+                let least = tree.least_share(flow >= other) * u64::from(tree.executions(edge.to));
                 u64::from(flow) * 100 >= least
             }
         };
         if is_warm && grows && edge.site.is_none() {
-            edge.onward = Onward::Continues { is_backward: link.key.kind() == EntryKind::Loop };
+            let may_end_slice = link.key.kind() == EntryKind::Loop && !is_inlined;
+            edge.onward = Onward::Continues { may_end_slice };
             return;
         }
         if !matches!(edge.onward, Onward::ByEngine) {
             edge.onward = Onward::Link(link);
             self.note_exit(link.key, is_warm);
         }
-        let blocks = self.planner.path.uncounted.clone();
-        // A path's counter takes room in every context's page.
-        edge.settles = Some(match is_warm || self.owner.is_none() {
-            true => Vec::from_iter(self.count_path(&blocks)),
-            false => blocks.iter().map(|&block| self.count(block, false)).collect(),
-        });
+        edge.settles = Some(self.path_counts(is_warm));
     }
 
     /// Each round of a short loop would otherwise wait for the last one's counter.
@@ -212,12 +300,25 @@ impl Draft<'_, '_> {
         }
     }
 
-    /// Keeps the current block's less likely edge for later.
+    /// Keeps the current block's less likely edge for later, and has the path take the other.
     pub(super) fn set_aside(&mut self, block: &BlockPlan, edge: &Edge, taken: bool) {
-        let Some(tree) = &mut self.tree else { return };
-        let (flow, next) = (tree.outcomes(block)[usize::from(taken)], edge.next());
-        let path = if next.is_some() { self.planner.path.clone() } else { Path::default() };
-        tree.asides.push(Aside { block: self.blocks - 1, flow, next, path });
+        let (Some(tree), path) = (&mut self.tree, &mut self.planner.path) else { return };
+        let (way, next, odds) = (usize::from(taken), edge.next(), tree.odds(block.start()));
+        let aside = next.map(|_| Path { share: path.share * odds[way], ..path.clone() });
+        path.share *= odds[1 - way];
+        tree.asides.push(Aside {
+            block: self.blocks - 1,
+            flow: tree.outcomes(block.start())[way],
+            next,
+            owner: self.owner,
+            path: aside.unwrap_or_default(),
+        });
+    }
+
+    pub(super) fn set_fallback_aside(&mut self) {
+        let (block, path) = (self.blocks - 1, Path::default());
+        let aside = Aside { block, flow: 0, next: None, owner: None, path };
+        self.tree.as_mut().expect("only trees inline").asides.push(aside);
     }
 
     /// Lays out the edges that were set aside, the hottest first, until one leads to a block.
@@ -225,9 +326,9 @@ impl Draft<'_, '_> {
         loop {
             let tree = self.tree.as_mut()?;
             let hottest = (0..tree.asides.len()).max_by_key(|&index| tree.asides[index].flow)?;
-            let Aside { block, next, path, .. } = tree.asides.remove(hottest);
+            let Aside { block, next, owner, path, .. } = tree.asides.remove(hottest);
             tree.is_on_first_path = false;
-            self.planner.path = path;
+            (self.owner, self.planner.path) = (owner, path);
             self.push(Step::Aside(block));
             if next.is_some() {
                 return next;

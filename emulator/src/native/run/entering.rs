@@ -8,7 +8,7 @@
 use std::ops::ControlFlow;
 
 use emul_cachesim::Ticks;
-use emul_callgraph::layout::Frame;
+use emul_callgraph::layout::{Frame, MOST_INLINED_FRAMES};
 
 use super::Run;
 use crate::engine::{Budget, Outcome};
@@ -81,7 +81,8 @@ impl Run<'_, '_> {
         header.page = bases.current_page as u64;
         header.open_frames = bases.open as u64;
         header.top_frame = bases.frames.wrapping_add(meter.calls().depth()) as u64;
-        header.frame_limit = bases.frames.wrapping_add(bases.frame_capacity - 2) as u64;
+        header.frame_limit =
+            bases.frames.wrapping_add(bases.frame_capacity - 2 - MOST_INLINED_FRAMES) as u64;
         (header.map, header.map_mask) = (self.cache.map.address(), self.cache.map.mask());
         let announceable = if self.cache.mode.logs() { bases.frame_capacity } else { 0 };
         let room = self.log.open(bases.frames, announceable);

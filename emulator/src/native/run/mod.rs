@@ -7,6 +7,7 @@ mod recovery;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use emul_cachesim::Instructions;
 use emul_callgraph::Site;
 
 use super::arena::Arena;
@@ -86,6 +87,10 @@ impl Run<'_, '_> {
                 );
                 resume
             }
+            Exit::Resolve { call, resume } => {
+                self.context.meter.calls_mut().resolve(call);
+                resume
+            }
             Exit::Return { popped } => {
                 self.recover(target, SavedRegisters::INDIRECT);
                 let return_slot = self.registers[Gpr::Rsp];
@@ -104,7 +109,7 @@ impl Run<'_, '_> {
             }
             Exit::Stop { pc, saved, reason, uncounted } => {
                 self.recover(pc, saved);
-                self.count(uncounted);
+                self.count(uncounted, Instructions(0));
                 return Break(self.stopped(reason, site));
             }
             Exit::Fault => return Break(Some(self.fault())),

@@ -36,10 +36,11 @@ impl Run<'_, '_> {
         meter.advance((saved.clock(header) - meter.clock().ticks()).instructions());
     }
 
-    /// Counts the blocks that a tree has put off. The rest must have been recovered.
-    pub(super) fn count(&mut self, uncounted: Uncounted) {
-        for block in self.cache.uncounted(uncounted) {
-            self.context.meter.add_executions(block, 1);
+    /// Counts what a tree has put off, before the `later` instructions. The rest must be recovered.
+    pub(super) fn count(&mut self, uncounted: Uncounted, later: Instructions) {
+        if uncounted != Uncounted::NONE {
+            let return_slots = self.arena.header().return_slots;
+            self.context.meter.pay(&self.cache.uncounted(uncounted), &return_slots, later);
         }
     }
 
@@ -62,7 +63,7 @@ impl Run<'_, '_> {
         let clock = point.saved.clock(header) - clocked + Instructions(executed.into()).ticks();
         point.saved.set_clock(header, clock);
         self.recover(pc, point.saved);
-        self.count(uncounted);
+        self.count(uncounted, Instructions(executed.into()));
         let meter = &mut *self.context.meter;
         if self.cache.mode.counts {
             meter.cut_short(point.block, executed, point.counted);

@@ -121,7 +121,10 @@ fn every_mode() -> Vec<Vec<&'static str>> {
     let disabled = optimisation_choices()[1..].iter();
     let unoptimised = disabled
         .map(|options| fullest.iter().copied().chain(options.iter().map(String::as_str)).collect());
-    MODES.iter().map(|mode| mode.to_vec()).chain(unoptimised).collect()
+    // Collecting jumps keeps a tree from inlining calls, so the fullest mode is not enough.
+    let trees = MODES[..5].iter().copied().chain([&["--tool=callgrind"][..]]);
+    let trees = trees.map(|mode| [mode, &["--disable-optimisation=first-tier"][..]].concat());
+    MODES.iter().map(|mode| mode.to_vec()).chain(unoptimised).chain(trees).collect()
 }
 
 #[test]
