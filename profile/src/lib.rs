@@ -42,8 +42,8 @@ pub use function_name::{
 };
 pub use header::{Description, Format, Header, model_difference};
 pub use load::{
-    Gap, Inputs, LoadError, Loaded, ThreadTotals, checkpoint_beside, load, load_stored,
-    remove_leftovers, remove_profile, sum_parts,
+    Gap, Inputs, LoadError, Loaded, NewestRun, ThreadTotals, checkpoint_beside, load, load_stored,
+    looks_like_profile, remove_leftovers, remove_profile, sum_parts,
 };
 pub use measurements::Measurements;
 pub use merge::{MergeError, Merger};

@@ -87,7 +87,7 @@ const RUNTIME_PREFIXES: &[&str] = &[
     "pthread_",
     "std::",
 ];
-const THREAD_STARTS: &[&str] = &["_start", "clone", "clone3", "start_thread"];
+const THREAD_STARTS: &[&str] = &["_start", "generic_start_main", "clone", "clone3", "start_thread"];
 /// Go's are told by name even with a source, as its toolchain can be anywhere.
 const GO_PREFIXES: &[&str] = &["bufio.", "fmt.", "internal/", "os.", "runtime.", "syscall."];
 
@@ -176,7 +176,7 @@ impl Ownership {
         self.is_in_my_folders(file) && !is_elsewhere || is_my_object && !self.is_library(file)
     }
 
-    fn is_my_object(&self, object: &str) -> bool {
+    pub fn is_my_object(&self, object: &str) -> bool {
         match self.is_guessing() {
             true => !self.has_scripts && !self.is_library(object) && !object.starts_with('['),
             false => self.is_in_my_folders(object),

@@ -195,11 +195,14 @@ impl Recorder {
                 companion.model = machine.map(|machine| machine.identity()).unwrap_or_default();
                 companion.measurements.code_shapes = shapes;
                 companion.measurements.roofs = machine.iter().flat_map(|it| it.roofs()).collect();
-                companion.notes = self.all_notes(settings);
+                companion.notes = self.all_notes(settings, processes, command);
             }
             analyses.add_to(&mut part, code, tree.as_ref(), std::mem::take(&mut concludes));
-            let result = self.files.write(part, slot);
+            let result = self.files.write(&part, slot);
             self.report(result, log);
+            if !log.is_quiet() && !matches!(trigger, Trigger::Checkpoint) {
+                self.tally.highlights.add(part);
+            }
         }
         if is_last {
             self.leave_placeholder(exec, log);
@@ -242,25 +245,36 @@ impl Recorder {
         self.files.main_path().filter(|_| !self.has_failed)
     }
 
-    pub(crate) fn all_notes(&self, settings: &Settings) -> Vec<Note> {
+    pub(crate) fn all_notes(
+        &self,
+        settings: &Settings,
+        processes: &ProcessTree,
+        command: &str,
+    ) -> Vec<Note> {
         let mut notes = self.notes.clone().into_vec();
         if settings.dialect == Dialect::Valgrind {
             return notes;
         }
+        // A share must not be taken for one of the whole run.
+        let scope = match command.split(' ').next().and_then(|it| it.rsplit('/').next()) {
+            Some(program) if processes.programs() > 1 => format!("in `{program}`, "),
+            _ => String::new(),
+        };
         let sampled = percentage(self.tally.sampled, self.tally.totals.of(Event::Ir));
         if sampled >= 0.05 && settings.tool == ToolKind::Callgrind {
-            notes.push(Note::new(NoteKind::Stacks, format!(
-                "{sampled:.1}% of the instructions ran on call paths that were merged to save \
-                 memory, and got their stacks from samples; the costs of functions and calls are exact"
-            )));
+            let text = format!(
+                "{scope}{sampled:.1}% of the instructions got their stacks from samples; the costs \
+                 of functions and calls are exact"
+            );
+            notes.push(Note::new(NoteKind::Stacks, text));
         }
         if self.tally.unpriced > 0 {
             let share = percentage(self.tally.unpriced, self.tally.totals.of(Event::Ir));
             notes.push(Note::new(
                 NoteKind::Approximation,
                 format!(
-                    "{} of the instructions executed ({share:.2}%) are not in the cycle model's \
-                 tables, and were priced as multiplications",
+                    "{scope}{} of the instructions executed ({share:.2}%) are not in the cycle \
+                     model's tables, and were priced as multiplications",
                     self.tally.unpriced
                 ),
             ));

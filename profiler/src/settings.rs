@@ -203,6 +203,8 @@ pub struct Logging {
     pub target: LogTarget,
     /// Only warnings and errors.
     pub quiet: bool,
+    /// All totals, and a summary for each program.
+    pub verbose: bool,
     pub silent_after_fork: bool,
 }
 

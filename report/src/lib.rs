@@ -8,6 +8,7 @@ pub mod charged;
 pub mod diff;
 mod error;
 pub mod export;
+pub mod highlights;
 pub mod loops;
 pub mod measured;
 mod metric;

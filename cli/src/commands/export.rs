@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use emul_profile::{AtomicFile, Detail, Inputs, LoadError, Loaded, load};
 use emul_report::export::{Format, JobFormat, JobProfile, Options, export, remove_arguments};
 
+use super::inputs::FileArguments;
 use super::viewing::{SearchArguments, ViewArguments};
 use super::{output, tau_folder};
 
@@ -39,18 +40,24 @@ enum Target {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  emul export callgrind.out.123 -o profile.html\n  \
+#[command(after_help = "Examples:\n  emul export -o profile.html\n  \
     emul export new.out --base old.out --format=flamegraph -o change.svg")]
 pub(crate) struct Arguments {
-    /// Cachegrind or Callgrind files, from emul or Valgrind; several are summed
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
     /// What to write [default: what OUT's extension suggests]
     #[arg(long)]
     format: Option<FormatChoice>,
     /// Where to write it; - is standard output, and tau needs a folder
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
+    #[command(flatten)]
+    contents: Contents,
+}
+
+/// What goes into an export, whatever its format.
+#[derive(clap::Args)]
+pub(super) struct Contents {
+    #[command(flatten)]
+    files: FileArguments,
     /// An earlier profile to compare with, in html or a flamegraph
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
@@ -67,18 +74,17 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
-    let target = arguments.target()?;
+    let (target, contents) = (arguments.target()?, &arguments.contents);
     arguments.check_destination(&target)?;
-    let notes = match target {
-        Target::Sum(format) => arguments.export_sum(format)?,
-        Target::Job(format) => arguments.export_job(format)?,
-    };
-    notes.iter().for_each(|note| output::tell(note));
+    match target {
+        Target::Sum(format) => contents.export_sum(format, &arguments.output)?,
+        Target::Job(format) => contents.export_job(format, &arguments.output)?,
+    }
     Ok(0)
 }
 
-impl Arguments {
-    fn export_sum(&self, format: Format) -> Result<Vec<String>> {
+impl Contents {
+    pub(super) fn export_sum(&self, format: Format, destination: &Path) -> Result<()> {
         let options = Options {
             format,
             view: self.view.view()?,
@@ -86,19 +92,22 @@ impl Arguments {
             event: self.event.clone(),
             scaling: None,
         };
-        let loaded = load(&self.files, Detail::Lines, true)?.attributed(&options.view.my_folders);
+        let files = self.files_other_than(destination)?;
+        let loaded = load(&files, Detail::Lines, true)?.attributed(&options.view.my_folders);
         let base = self.base.as_ref().map(|base| load(&[base], Detail::Lines, true)).transpose()?;
         let base = base.map(|base| self.redacted(base));
         let exported = export(&self.redacted(loaded), base.as_ref(), &options)?;
-        self.write(|out| out.write_all(&exported.bytes))?;
-        Ok(exported.notes)
+        write(destination, |out| out.write_all(&exported.bytes))?;
+        exported.notes.iter().for_each(|note| output::tell(note));
+        Ok(())
     }
 
-    fn export_job(&self, format: JobFormat) -> Result<Vec<String>> {
+    fn export_job(&self, format: JobFormat, destination: &Path) -> Result<()> {
         if self.base.is_some() {
             return Err(emul_report::Error::NoComparison.into());
         }
-        let (view, mut inputs) = (self.view.view()?, Inputs::named(&self.files));
+        let view = self.view.view()?;
+        let mut inputs = Inputs::named(&self.files_other_than(destination)?);
         let files = inputs.files.clone();
         let mut profiles = files
             .chunks(1)
@@ -111,10 +120,21 @@ impl Arguments {
         }
         let notes = [inputs.notes(), job.notes()].concat();
         match format {
-            JobFormat::Cube => self.write(|out| job.write_cube(&notes, out))?,
-            JobFormat::Tau => tau_folder::replace(&self.output, job.tau_files(&notes))?,
+            JobFormat::Cube => write(destination, |out| job.write_cube(&notes, out))?,
+            JobFormat::Tau => tau_folder::replace(destination, job.tau_files(&notes))?,
         }
-        Ok(notes)
+        notes.iter().for_each(|note| output::tell(note));
+        Ok(())
+    }
+
+    fn files_other_than(&self, destination: &Path) -> Result<Vec<PathBuf>> {
+        let files = self.files.files()?;
+        let existing = destination.canonicalize().ok().filter(|path| path.is_file());
+        let mut inputs = files.iter().chain(&self.base);
+        if existing.is_some() && inputs.any(|input| input.canonicalize().ok() == existing) {
+            bail!("{} is the profile being read; choose another name", destination.display());
+        }
+        Ok(files)
     }
 
     fn redacted(&self, mut loaded: Loaded) -> Loaded {
@@ -123,18 +143,20 @@ impl Arguments {
         }
         loaded
     }
+}
 
-    fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        if self.output == Path::new("-") {
-            let mut stdout = io::stdout().lock();
-            let written = write(&mut stdout).and_then(|()| stdout.flush());
-            return output::check_written(Path::new("standard output"), written);
-        }
-        let written = AtomicFile::create(&self.output)
-            .and_then(|mut file| write(&mut file).and_then(|()| file.commit()));
-        output::check_written(&self.output, written)
+fn write(destination: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    if destination == Path::new("-") {
+        let mut stdout = io::stdout().lock();
+        let written = write(&mut stdout).and_then(|()| stdout.flush());
+        return output::check_written(Path::new("standard output"), written);
     }
+    let written = AtomicFile::create(destination)
+        .and_then(|mut file| write(&mut file).and_then(|()| file.commit()));
+    output::check_written(destination, written)
+}
 
+impl Arguments {
     fn target(&self) -> Result<Target> {
         let suggested = || match self.output.extension()?.to_str()? {
             "html" | "htm" => Some(FormatChoice::Html),
@@ -173,11 +195,6 @@ impl Arguments {
                 }
                 _ => {}
             }
-        }
-        let destination = self.output.canonicalize().ok().filter(|path| path.is_file());
-        let mut inputs = self.files.iter().chain(&self.base);
-        if destination.is_some() && inputs.any(|input| input.canonicalize().ok() == destination) {
-            bail!("{} is the profile being read; choose another name", self.output.display());
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod control;
 mod diff;
 mod export;
 mod generate;
+mod inputs;
 mod machines;
 mod merge;
 mod output;
@@ -15,6 +16,7 @@ mod report;
 mod scale;
 mod shim;
 mod tau_folder;
+mod view;
 mod viewing;
 
 use std::ffi::OsString;
@@ -37,6 +39,8 @@ enum Command {
     Report(report::Arguments),
     /// Show a profile's costs beside source lines or instructions
     Annotate(annotate::Arguments),
+    /// Open a profile in the browser
+    View(view::Arguments),
     /// Write a profile as an HTML page, a flame graph, or for another viewer
     Export(export::Arguments),
     /// Compare two profiles, and fail on a regression
@@ -71,6 +75,7 @@ pub(crate) fn dispatch(arguments: &[OsString]) -> u8 {
     let outcome = match Invocation::parse_from(arguments).command {
         Command::Report(arguments) => report::run(&arguments),
         Command::Annotate(arguments) => annotate::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
         Command::Export(arguments) => export::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),

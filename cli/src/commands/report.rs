@@ -12,6 +12,7 @@ use emul_report::ranks::{RanksReport, network_of, replay_measured_calls};
 use emul_report::tables::{self, Grouping, Kind, Options};
 use emul_report::threads::ThreadsReport;
 
+use super::inputs::FileArguments;
 use super::output::{self, Appearance};
 use super::viewing::ViewArguments;
 
@@ -28,13 +29,12 @@ enum By {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  emul report callgrind.out.123\n  \
-    emul report callgrind.out.123 --mine --by line --sort D1m\n  \
+#[command(after_help = "Examples:\n  emul report\n  \
+    emul report --mine --by line --sort D1m\n  \
     emul report callgrind.out.123 --callers-of malloc")]
 pub(crate) struct Arguments {
-    /// Cachegrind or Callgrind files, from emul or Valgrind; several are summed
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: FileArguments,
     /// What each row is [default: function]
     #[arg(long, value_name = "WHAT", group = "kind")]
     by: Option<By>,
@@ -114,17 +114,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<u8> {
         top: output::top(arguments.top, (!arguments.json).then_some(usual_top)),
     };
     let (top, terminal) = (options.top, arguments.appearance.terminal());
-    let load = || load(&arguments.files, Detail::Lines, true);
+    let files = arguments.files.files()?;
+    let load = || load(&files, Detail::Lines, true);
     let measured = || load().map(|loaded| loaded.attributed(&options.view.my_folders));
     macro_rules! show {
         ($report:expr) => {
             if arguments.json { pretty($report.json()) } else { $report.text(top, terminal) }
         };
     }
-    let text = if arguments.compares_ranks(&options) {
+    let text = if arguments.compares_ranks(&files, &options) {
         let machine = arguments.machine.as_deref().map(crate::machine::load).transpose()?;
         let network = machine.as_ref().map(network_of);
-        show!(RanksReport::read(&arguments.files, arguments.sort.as_deref(), network)?)
+        show!(RanksReport::read(&files, arguments.sort.as_deref(), network)?)
     } else if arguments.loops {
         show!(LoopsReport::new(&load()?, &options.view)?)
     } else if arguments.calls {
@@ -156,7 +157,7 @@ fn pretty(json: impl Display) -> String {
 
 impl Arguments {
     /// Any wish for a particular view is a wish for the sum.
-    fn compares_ranks(&self, options: &Options) -> bool {
+    fn compares_ranks(&self, files: &[PathBuf], options: &Options) -> bool {
         let names_function = self.callers_of.is_some() || self.callees_of.is_some();
         let is_measured =
             self.calls || self.io || self.threads || self.data || self.heap || self.syscalls;
@@ -164,7 +165,7 @@ impl Arguments {
             self.by.is_some() || self.tree || self.loops || is_measured || names_function;
         let has_view = options.view.needs_stacks() || self.inclusive || !self.show.is_empty();
         self.ranks
-            || !has_kind && !has_view && (self.machine.is_some() || RanksReport::suits(&self.files))
+            || !has_kind && !has_view && (self.machine.is_some() || RanksReport::suits(files))
     }
 
     fn kind(&self) -> Kind {

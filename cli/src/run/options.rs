@@ -192,6 +192,9 @@ pub(super) struct OutputOptions {
     /// Print only warnings and errors
     #[arg(long, short)]
     pub quiet: bool,
+    /// Print Valgrind's table of totals, and a summary for each program that runs
+    #[arg(long, short)]
+    pub verbose: bool,
     /// Print to this file, not to stderr
     #[arg(long, value_name = "FILE", overrides_with = "log_fd")]
     pub log_file: Option<OsString>,
@@ -207,7 +210,7 @@ pub(super) struct OutputOptions {
     /// Make C++ and Rust names readable [yes]
     #[arg(long)]
     pub demangle: Option<bool>,
-    /// Name the C library's start-up functions [no]
+    /// Name the C library's start-up functions [yes]
     #[arg(long)]
     pub show_below_main: Option<bool>,
     /// Have Python 3.12+, node and Java name the code that they generate [no]

@@ -56,6 +56,7 @@ impl Given<'_> {
                     None => LogTarget::Descriptor(output.log_fd.unwrap_or(2)),
                 },
                 quiet: output.quiet,
+                verbose: output.verbose,
                 silent_after_fork: output.child_silent_after_fork.unwrap_or(false),
             },
             children: Children {
@@ -289,7 +290,7 @@ impl Given<'_> {
         let (output, defaults) = (&self.options.output, self.personality);
         Ok(Naming {
             demangle: output.demangle.unwrap_or(true),
-            show_below_main: output.show_below_main.unwrap_or(false),
+            show_below_main: output.show_below_main.unwrap_or(!defaults.is_valgrind),
             unnamed: match tool {
                 ToolKind::Cachegrind => defaults.unnamed_in_cachegrind,
                 ToolKind::Callgrind | ToolKind::None => defaults.unnamed_in_callgrind,

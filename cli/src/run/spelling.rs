@@ -9,7 +9,7 @@ use std::path::Path;
 
 /// Valgrind's options that cannot change a profile here. A `*` ends a prefix.
 const IGNORED: &str = "\
-    -v --verbose -d -s --alignment --allow-mismatched-debuginfo --aspace-minaddr \
+    -d -s --alignment --allow-mismatched-debuginfo --aspace-minaddr \
     --avg-transtab-entry-size --command-line-only --core-redzone-size --ct-* --debug-dump \
     --debuginfo-server --default-suppressions --dsymutil --dump-error --enable-debuginfod \
     --error-exitcode --error-limit --error-markers --exit-on-first-error --fair-sched \

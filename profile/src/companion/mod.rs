@@ -100,6 +100,7 @@ sections! {
     b"SYSC" measurements.system_calls,
     b"SHAP" measurements.code_shapes,
     b"ROOF" measurements.roofs,
+    b"SCRL" measurements.script_lines,
 }
 
 type Level = (u16, Option<NameId>, bool);

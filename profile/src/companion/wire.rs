@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::measurements::ScriptLines;
 use crate::{Events, Names, RepetitiveTable, Table};
 
 #[inline]
@@ -52,6 +53,7 @@ pub(super) trait Section: Sized {
 pub(super) trait Plain: Serialize + DeserializeOwned {}
 impl Plain for String {}
 impl Plain for Events {}
+impl Plain for ScriptLines {}
 impl<T: Serialize + DeserializeOwned> Plain for Vec<T> {}
 
 impl<T: Plain> Section for T {

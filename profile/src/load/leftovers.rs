@@ -39,7 +39,11 @@ impl Written {
 
     /// Its rank, if it is of the same job as `other`.
     pub(super) fn rank_beside(&self, other: &Self) -> Option<Rank> {
-        self.stated_rank.filter(|_| Launch::of(&self.provenance) == Launch::of(&other.provenance))
+        self.stated_rank.filter(|_| self.is_launched_with(other))
+    }
+
+    pub(super) fn is_launched_with(&self, other: &Self) -> bool {
+        Launch::of(&self.provenance) == Launch::of(&other.provenance)
     }
 
     fn rank(&self) -> Option<u32> {
@@ -91,7 +95,7 @@ pub(super) fn partition(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
 
 /// The latest of what was written under one output name.
 #[derive(Default)]
-struct Newest {
+pub(super) struct Newest {
     launch: Option<(RunId, Launch)>,
     of_rank: BTreeMap<(Launch, Option<u32>), RunId>,
     /// By run and program, not counting checkpoints.
@@ -99,7 +103,7 @@ struct Newest {
 }
 
 impl Newest {
-    fn add(&mut self, written: &Written) {
+    pub(super) fn add(&mut self, written: &Written) {
         let Provenance { run, program, part, .. } = written.provenance;
         let launch = Launch::of(&written.provenance);
         self.launch = self.launch.max(Some((run, launch)));
@@ -111,7 +115,7 @@ impl Newest {
         }
     }
 
-    fn has(&self, written: &Written) -> bool {
+    pub(super) fn has(&self, written: &Written) -> bool {
         let launch = Launch::of(&written.provenance);
         self.launch.is_some_and(|(_, newest)| newest == launch)
             && self.of_rank[&(launch, written.rank())] == written.provenance.run

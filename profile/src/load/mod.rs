@@ -5,6 +5,7 @@ mod coverage;
 mod gap;
 mod job;
 mod leftovers;
+mod newest;
 mod siblings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,7 @@ use crate::{
 use coverage::Coverage;
 pub use gap::Gap;
 pub use leftovers::{remove_leftovers, remove_profile};
+pub use newest::{NewestRun, looks_like_profile};
 pub use siblings::checkpoint_beside;
 
 /// Thousands of files could each have the same thing wrong with them.

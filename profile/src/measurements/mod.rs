@@ -5,12 +5,14 @@ mod account;
 mod attribution;
 mod calls;
 pub mod mpi;
+mod script_lines;
 mod shapes;
 mod stack;
 mod threads;
 
 pub use account::{Account, AccountEntry, Category, MemoryTraffic, TaskConstruct};
 pub use calls::{CallTotals, Decade, MeasuredCalls, Transfers};
+pub use script_lines::{LineSamples, ScriptLines};
 pub use shapes::{BlockExit, BlockShape, CodeShapes, SampledMisses};
 pub use stack::{Stack, StackFrame};
 pub use threads::{
@@ -36,6 +38,8 @@ pub struct Measurements {
     pub code_shapes: Vec<CodeShapes>,
     /// The machine's peak rates, in hundredths a cycle: FLOPs, then bytes from D1, L2, LL and RAM.
     pub roofs: Vec<u32>,
+    /// From `--jit-names`.
+    pub script_lines: ScriptLines,
     /// One for each rank of an MPI job.
     pub mpi_traces: Vec<mpi::MpiTrace>,
 }
@@ -53,6 +57,7 @@ impl Measurements {
         self.data_misses.extend_from_slice(&other.data_misses);
         self.system_calls.extend_from_slice(&other.system_calls);
         CodeShapes::merge(&mut self.code_shapes, &other.code_shapes);
+        self.script_lines.merge(&other.script_lines);
         self.roofs.clone_from(&other.roofs);
     }
 }

@@ -14,6 +14,7 @@ mod io;
 mod mpi;
 mod objects;
 mod openmp;
+mod python;
 mod rounds;
 mod sites;
 mod syscalls;
@@ -127,6 +128,7 @@ impl Analyses {
             boxed(syscalls::SyscallMeter::new(settings)),
             boxed(system_time::SystemTime::new(settings)),
             boxed(clock_use::ClockUse::new(settings)),
+            boxed(python::PythonLines::new(settings)),
             boxed(rounds::Rounds::new(settings)),
             // It copies each part, so it comes after all that add to one.
             boxed(gperftools::Gperftools::new(settings)),

@@ -17,6 +17,11 @@ impl Code {
         Ownership::new(&[], &paths.collect::<Vec<_>>())
     }
 
+    pub(crate) fn is_in_my_binary(&self, function: FunctionId) -> bool {
+        let object = self.object_name(self.functions[function].start.binary);
+        !object.is_empty() && self.ownership().is_my_object(&object)
+    }
+
     /// A frame called `name` in the code of `function`, which differ if it is an inlined call.
     pub(crate) fn stack_frame(
         &mut self,

@@ -12,6 +12,7 @@ mod rounding;
 use emul_callgraph::FunctionId;
 use emul_emulator::Counts;
 use emul_profile::{FlatProfile, Format, Positions, Profile, Stored};
+use emul_report::highlights::Highlights;
 
 use crate::code::Code;
 use crate::messages::Totals;
@@ -28,6 +29,7 @@ pub(crate) struct Tally {
     pub totals: Totals,
     /// Each function's own cycles, or instructions if there are none, by [`FunctionId`].
     own_costs: Vec<u64>,
+    pub highlights: Highlights,
     /// Instructions executed whose stacks come from samples.
     pub sampled: u64,
     /// Instructions executed that the cycle model priced by default.
@@ -51,11 +53,10 @@ impl Tally {
     }
 
     /// The costliest first.
-    pub(crate) fn costliest(&self, count: usize) -> Vec<(FunctionId, u64)> {
+    pub(crate) fn costliest(&self) -> Vec<(FunctionId, u64)> {
         let costs = (0..).map(FunctionId).zip(self.own_costs.iter().copied());
         let mut costs: Vec<_> = costs.filter(|&(_, cost)| cost > 0).collect();
         costs.sort_unstable_by_key(|&(function, cost)| (std::cmp::Reverse(cost), function));
-        costs.truncate(count);
         costs
     }
 }

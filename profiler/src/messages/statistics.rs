@@ -35,21 +35,41 @@ impl Totals {
     pub(crate) fn cycles(&self) -> Option<u64> {
         self.has(CyExec).then(|| self.of(CyExec) + self.of(CyMem) + self.of(CyBranch))
     }
+
+    /// What functions and programs are ranked by.
+    pub(crate) fn cost(&self) -> u64 {
+        self.cycles().unwrap_or(self.of(Ir))
+    }
+}
+
+/// The table's first rows, and its main rates on one line.
+pub(crate) fn headline(totals: &Totals, tool: ToolKind) -> Vec<String> {
+    let mut table = Table::new(totals, tool);
+    table.cycles();
+    table.instructions();
+    let sum = |events: &[Event]| events.iter().map(|&event| totals.of(event)).sum();
+    let rates: [(_, &[_], &[_]); 3] = [
+        ("D1", &[D1mr, D1mw], &[Dr, Dw]),
+        ("LL", &[DLmr, DLmw, ILmr], &[Dr, Dw, Ir]),
+        ("branches", &[Bcm, Bim], &[Bc, Bi]),
+    ];
+    let rates = rates.into_iter().filter(|(_, misses, _)| totals.has(misses[0]));
+    let rate = |(name, misses, all)| format!("{name} {:.1}%", percentage(sum(misses), sum(all)));
+    let rates = rates.map(rate).collect::<Vec<_>>().join(", ");
+    table.lines.extend((!rates.is_empty()).then(|| format!("Miss rates:    {rates}")));
+    table.lines
 }
 
 pub(crate) fn statistics(totals: &Totals, tool: ToolKind) -> Vec<String> {
-    let width = |events: &[Event]| {
-        events.iter().map(|&event| grouped(totals.of(event)).len()).max().unwrap_or(0)
-    };
-    let largest = totals.of(Ir).max(totals.cycles().unwrap_or(0));
-    let mut table = Table {
-        totals,
-        is_callgrind: tool == ToolKind::Callgrind,
-        widths: [grouped(largest).len(), width(&[Dr, Bc]), width(&[Dw, Bi])],
-        lines: Vec::new(),
-    };
+    let mut table = Table::new(totals, tool);
     table.cycles();
+    if let Some(cycles) = totals.cycles() {
+        let per_instruction = cycles as f64 / totals.of(Ir).max(1) as f64;
+        table.row("Cycles/instr:", format!("{per_instruction:.2}"), "");
+        table.lines.push(String::new());
+    }
     table.instructions();
+    table.instruction_caches();
     if totals.has(D1mr) {
         table.caches();
     }
@@ -79,7 +99,20 @@ const CACHEGRIND_ACCESSES: Units = [[" rd   + ", " wr)"], ["%     + ", "%  )"]];
 const CALLGRIND_ACCESSES: Units = [[" rd + ", " wr)"], ["%   + ", "%  )"]];
 const BRANCHES: Units = [[" cond + ", " ind)"], ["%     + ", "%   )"]];
 
-impl Table<'_> {
+impl<'a> Table<'a> {
+    fn new(totals: &'a Totals, tool: ToolKind) -> Self {
+        let width = |events: &[Event]| {
+            events.iter().map(|&event| grouped(totals.of(event)).len()).max().unwrap_or(0)
+        };
+        let largest = totals.of(Ir).max(totals.cost());
+        Self {
+            totals,
+            is_callgrind: tool == ToolKind::Callgrind,
+            widths: [grouped(largest).len(), width(&[Dr, Bc]), width(&[Dw, Bi])],
+            lines: Vec::new(),
+        }
+    }
+
     fn cycles(&mut self) {
         let Some(cycles) = self.totals.cycles() else { return };
         let [executing, memory, branches] =
@@ -88,14 +121,15 @@ impl Table<'_> {
             "  ({executing:.1}% executing + {memory:.1}% memory + {branches:.1}% branches)"
         );
         self.row("Cycles:", grouped(cycles), &parts);
-        let per_instruction = cycles as f64 / self.totals.of(Ir).max(1) as f64;
-        self.row("Cycles/instr:", format!("{per_instruction:.2}"), "");
-        self.lines.push(String::new());
     }
 
     fn instructions(&mut self) {
+        let label = if self.is_callgrind { "I   refs:" } else { "I refs:" };
+        self.row(label, grouped(self.totals.of(Ir)), "");
+    }
+
+    fn instruction_caches(&mut self) {
         let [fetches, first, last] = [Ir, I1mr, ILmr].map(|event| self.totals.of(event));
-        self.row(if self.is_callgrind { "I   refs:" } else { "I refs:" }, grouped(fetches), "");
         if self.totals.has(I1mr) {
             self.row("I1  misses:", grouped(first), "");
             self.row("LLi misses:", grouped(last), "");

@@ -1,89 +1,60 @@
-//! The messages that open and close a run.
+//! The summary that ends a run.
+//!
+//! The first process speaks for the whole run. Each program adds its totals to the tree's, and offers
+//! its [`Program`], of which the costliest is shown.
 
 use std::path::Path;
 
 use emul_cachesim::Event;
-use emul_callgraph::FunctionId;
-use emul_emulator::Guest;
-use emul_profile::{Note, NoteKind, describe_signal};
-use rustc_hash::FxHashMap;
+use emul_profile::{Note, NoteKind, Rank};
+use emul_report::text::percent;
+use serde::{Deserialize, Serialize};
 
-use super::statistics::statistics;
-use super::{Totals, grouped, percentage};
+use super::costliest::Costliest;
+use super::next_step::next_steps;
+use super::statistics::{headline, statistics};
+use super::{Notes, Totals, grouped, percentage};
 use crate::analysis::Prediction;
 use crate::code::Code;
 use crate::convert::{Tally, file_order};
 use crate::process_tree::{Counter, ProcessTree};
-use crate::{LogTarget, Pattern, Settings, ToolKind};
+use crate::{Settings, ToolKind};
 
-const COSTLIEST: usize = 10;
-const LONGEST_NAME: usize = 100;
-const BACKTRACE_DEPTH: usize = 12;
-
-/// Valgrind's opening lines, by which harnesses know its log.
-pub(crate) fn banner(settings: &Settings, command: &str) -> Vec<String> {
-    let (tool, version) = (settings.tool.name(), env!("CARGO_PKG_VERSION"));
-    let mut lines = vec![
-        format!("emul {version}, standing in for Valgrind with --tool={tool}"),
-        format!("Command: {command}"),
-    ];
-    if matches!(settings.logging.target, LogTarget::File(_)) {
-        lines.push(format!("Parent PID: {}", std::os::unix::process::parent_id()));
-    }
-    lines.push(String::new());
-    lines
-}
-
-pub(crate) fn fatal_signal(signal: i32) -> String {
-    format!("Process terminating with default action of {}", describe_signal(signal))
-}
-
-/// Why a whole run has no costs.
-pub(crate) fn nothing_counted(settings: &Settings, is_instrumenting: bool) -> String {
-    let (collection, tool) = (&settings.collection, settings.tool.name().to_uppercase());
-    let patterns = |option: &str, patterns: &[Pattern]| {
-        let names = Vec::from_iter(patterns.iter().map(Pattern::to_string)).join(" or ");
-        format!("no function that {option}={names} matches was called")
-    };
-    let reason = match () {
-        () if !collection.instrument_at_start && !is_instrumenting => format!(
-            "--instr-atstart=no waits for {tool}_START_INSTRUMENTATION in the program, as \
-             callgrind_control cannot reach emul"
-        ),
-        () if !collection.regions.is_empty() => patterns("--region", &collection.regions),
-        () if collection.collect_at_start => {
-            "the program switched counting off, or zeroed the counts".into()
-        }
-        () if !collection.toggles.is_empty() => patterns("--toggle-collect", &collection.toggles),
-        () => "--collect-atstart=no waits for CALLGRIND_TOGGLE_COLLECT in the program".into(),
-    };
-    format!("nothing was counted: {reason}")
-}
-
-/// Empty unless calls are tracked.
-pub(crate) fn backtrace(guest: &dyn Guest, code: &mut Code) -> Vec<String> {
-    let frames = guest.backtrace(BACKTRACE_DEPTH).into_iter().enumerate();
-    let line = |(depth, (function, _))| {
-        format!("   {} {}", if depth == 0 { "at" } else { "by" }, code.name(function))
-    };
-    frames.map(line).collect()
-}
+const LONGEST_COMMAND: usize = 400;
+const LONGEST_INNER_COMMAND: usize = 100;
 
 /// What one program's run came to.
 pub(crate) struct Summary<'a> {
     pub settings: &'a Settings,
+    pub processes: &'a ProcessTree,
+    /// Whether the run has one summary, in which a note is given once.
+    pub is_joint: bool,
     pub command: &'a str,
+    pub rank: Option<Rank>,
     pub tally: &'a Tally,
     pub prediction: Option<Prediction>,
     pub notes: Vec<Note>,
-    /// The profile, if it is a file and was written.
+    /// Those of the notes that are about what the program did, and not about its figures.
+    pub on_behaviour: &'a Notes,
+    /// The profile, if it is a file and was written, from the folder in which the run began.
     pub path: Option<&'a Path>,
+}
+
+/// What is said of one program, beside the totals.
+#[derive(Serialize, Deserialize)]
+struct Program {
+    command: String,
+    cost: u64,
+    /// Figures that do not add up over programs.
+    figures: Vec<String>,
+    costliest: Costliest,
+    notes: Vec<String>,
 }
 
 impl Summary<'_> {
     pub(crate) fn valgrinds(&self) -> Vec<String> {
         let totals = &self.tally.totals;
-        let mut lines: Vec<_> = self.note_lines().chain([String::new()]).collect();
+        let mut lines: Vec<_> = self.note_lines().into_iter().chain([String::new()]).collect();
         if self.settings.tool == ToolKind::Callgrind {
             let events = file_order(&totals.events(), ToolKind::Callgrind);
             let names: Vec<_> = events.iter().map(|event| event.name()).collect();
@@ -96,99 +67,139 @@ impl Summary<'_> {
         lines
     }
 
-    /// For the lesser programs of a process tree, of which there can be thousands.
+    /// For ranks and lesser programs, of which there can be thousands.
     pub(crate) fn brief(&self) -> Vec<String> {
         let program = self.command.split(' ').next().unwrap_or_default();
         let path = self.path.map(|path| format!(", in {}", path.display())).unwrap_or_default();
         let instructions = grouped(self.tally.totals.of(Event::Ir));
         let line = format!("{program}: {instructions} instructions{path}");
-        [line].into_iter().chain(self.note_lines()).collect()
+        [vec![line], self.note_lines()].concat()
     }
 
-    /// With the totals of `processes`, if that has more to it than this program.
-    pub(crate) fn full(&self, code: &mut Code, processes: Option<&ProcessTree>) -> Vec<String> {
-        let mut closing: Vec<String> = self.note_lines().collect();
-        closing.extend(processes.filter(|it| it.get(Counter::Profiled) > 1).map(tree_totals));
-        closing.extend(self.advice_on_jit_names(code));
-        if let Some(path) = self.path.map(Path::display) {
-            closing.push(format!("Profile: {path}"));
-            let measurements = &self.settings.measurements;
-            let reports = [
-                (self.prediction.is_some(), "Waiting, locks and sharing", "threads"),
-                (measurements.data, "Misses by object", "data"),
-                (measurements.heap, "Allocations by line", "heap"),
-                (measurements.syscalls, "System calls", "syscalls"),
-            ];
-            let advice = |(_, what, option)| format!("{what}: emul report --{option} {path}");
-            closing.extend(reports.into_iter().filter(|report| report.0).map(advice));
+    /// Has this program shown in the run's summary, if none costs more.
+    pub(crate) fn offer(&self, code: &mut Code) {
+        self.processes.offer_as_costliest(self.tally.totals.cost(), || self.program(code));
+    }
+
+    /// What a program that leaves the summary to another must still say.
+    pub(crate) fn notes_on_behaviour(&self) -> Vec<String> {
+        self.unsaid(texts(&self.on_behaviour.clone().into_vec()))
+    }
+
+    pub(crate) fn note_lines(&self) -> Vec<String> {
+        self.unsaid(texts(&self.notes))
+    }
+
+    /// Of this program alone.
+    pub(crate) fn full(&self, code: &mut Code) -> Vec<String> {
+        let (program, totals) = (self.program(code), &self.tally.totals);
+        // The newest run in the folder may be more than this program.
+        let file = self.path.map(|path| if self.is_alone() { reader_name(path) } else { path });
+        self.sections(totals, Vec::new(), Some(&program), file)
+    }
+
+    /// Of all the programs that have ended.
+    pub(crate) fn of_run(&self, code: &mut Code) -> Vec<String> {
+        if self.is_alone() {
+            return self.full(code);
         }
+        self.offer(code);
+        let mut totals = Totals::default();
+        let events = self.tally.totals.events().into_iter();
+        events.for_each(|event| totals.add(event, self.processes.total(event)));
+        let program = self.processes.costliest::<Program>();
+        let programs = grouped(self.processes.get(Counter::Profiled));
+        let costliest = program.as_ref().map(|Program { cost, command, .. }| {
+            format!(" The costliest has {}: {command}", percent(*cost, totals.cost()))
+        });
+        let scope =
+            format!("That is the sum of {programs} programs.{}", costliest.unwrap_or_default());
+        self.sections(&totals, vec![scope], program.as_ref(), self.path.and_then(Path::parent))
+    }
+
+    /// For the first process to add, where each program has a summary of its own.
+    pub(crate) fn run_totals(&self) -> Option<String> {
+        let total = |event| self.processes.total(event);
+        let cycles = match [Event::CyExec, Event::CyMem, Event::CyBranch].map(total).iter().sum() {
+            0 => String::new(),
+            cycles => format!(", {} cycles", grouped(cycles)),
+        };
+        let [profiles, instructions] =
+            [self.processes.get(Counter::Profiled), total(Event::Ir)].map(grouped);
+        let line =
+            format!("All {profiles} profiles of this run: {instructions} instructions{cycles}");
+        (!self.is_alone()).then_some(line)
+    }
+
+    fn is_alone(&self) -> bool {
+        self.processes.get(Counter::Profiled) <= 1
+    }
+
+    fn program(&self, code: &mut Code) -> Program {
+        let totals = &self.tally.totals;
+        let on_cores = self.prediction.map(|it| on_cores(it, totals)).unwrap_or_default();
+        Program {
+            command: shortened(self.command, LONGEST_INNER_COMMAND),
+            cost: totals.cost(),
+            figures: [other_events(totals), on_cores].concat(),
+            costliest: Costliest::of(self.tally, code),
+            notes: texts(&self.notes).cloned().collect(),
+        }
+    }
+
+    /// `file` names the profile to a reader.
+    fn sections(
+        &self,
+        totals: &Totals,
+        scope: Vec<String>,
+        program: Option<&Program>,
+        file: Option<&Path>,
+    ) -> Vec<String> {
+        let Self { settings, rank, .. } = *self;
+        let table = if settings.logging.verbose { statistics } else { headline };
+        let (total, has_calls) = (totals.cost(), settings.tool == ToolKind::Callgrind);
+        let mut closing = self.notes_on_behaviour();
+        let of_program = self.unsaid(program.iter().flat_map(|it| &it.notes));
+        closing.extend(Vec::from_iter(of_program.into_iter().filter(|it| !closing.contains(it))));
+        closing.extend(self.path.map(|path| format!("Profile: {}", path.display())));
+        // A rank's file is one of many, like a program's.
+        let file = if rank.is_some() { self.path.and_then(Path::parent) } else { file };
+        if let Some(file) = file {
+            closing.extend(next_steps(
+                settings,
+                program.map(|it| &it.costliest),
+                rank.is_some(),
+                file,
+            ));
+        }
+        let rank = rank.map(|rank| format!(" (rank {})", rank.number)).unwrap_or_default();
+        let command = format!("Command{rank}: {}", shortened(self.command, LONGEST_COMMAND));
         let sections = [
-            vec![format!("Command: {}", shortened(self.command, 4 * LONGEST_NAME))],
-            statistics(&self.tally.totals, self.settings.tool),
-            other_events(&self.tally.totals),
-            self.prediction.map(|it| on_cores(it, &self.tally.totals)).unwrap_or_default(),
-            self.costliest(code),
+            vec![command],
+            table(totals, settings.tool),
+            scope,
+            program.map(|it| it.figures.clone()).unwrap_or_default(),
+            program.map(|it| it.costliest.lines(total, it.cost, has_calls)).unwrap_or_default(),
             closing,
         ];
         let sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
         sections.join(&String::new())
     }
 
-    pub(crate) fn note_lines(&self) -> impl Iterator<Item = String> {
-        // Warnings follow the summary, also with `-q`.
-        let notes = self.notes.iter().filter(|note| note.kind != NoteKind::Warning);
-        notes.map(|note| format!("Note: {}", note.text))
-    }
-
-    /// If the costliest functions are those of a runtime that could name the user's own.
-    fn advice_on_jit_names(&self, code: &Code) -> Option<String> {
-        let is_named = self.settings.naming.jit_names
-            || !code.binaries.generated.names().functions().is_empty();
-        let mut costliest = self.tally.costliest(if is_named { 0 } else { COSTLIEST });
-        costliest.sort_by_key(|&(function, _)| code.functions[function].start.binary);
-        costliest.dedup_by_key(|&mut (function, _)| code.functions[function].start.binary);
-        let language = costliest.iter().find_map(|&(function, _)| code.runtime_of(function))?;
-        Some(format!(
-            "To see the {language} functions, run with --jit-names, and then emul report --mine"
-        ))
-    }
-
-    fn costliest(&self, code: &mut Code) -> Vec<String> {
-        let totals = &self.tally.totals;
-        let (total, unit) =
-            totals.cycles().map_or((totals.of(Event::Ir), "instructions"), |it| (it, "cycles"));
-        let mut functions = with_versions_joined(self.tally.costliest(usize::MAX), code);
-        functions.truncate(COSTLIEST);
-        let Some(width) = functions.first().map(|&(_, cost)| grouped(cost).len()) else {
-            return Vec::new();
-        };
-        let rows = functions.into_iter().map(|(function, cost)| {
-            let name = shortened(&code.display_name(function), LONGEST_NAME);
-            let binary = code.binaries.path(code.functions[function].start.binary);
-            let binary = binary.and_then(Path::file_name).map(|name| name.to_string_lossy());
-            let binary = binary.filter(|binary| !name.starts_with(&format!("{binary}+")));
-            let binary = binary.map(|binary| format!("  [{binary}]")).unwrap_or_default();
-            format!("{:5.1}%  {:>width$}  {name}{binary}", percentage(cost, total), grouped(cost))
-        });
-        [format!("Costliest functions, by their own {unit}:")].into_iter().chain(rows).collect()
+    fn unsaid<'a>(&self, notes: impl Iterator<Item = &'a String>) -> Vec<String> {
+        let is_new = |text: &&String| !self.is_joint || self.processes.is_first_to_note(text);
+        notes.filter(is_new).map(|text| format!("Note: {text}")).collect()
     }
 }
 
-/// A runtime compiles a function several times, and each version has its own id.
-fn with_versions_joined(costs: Vec<(FunctionId, u64)>, code: &mut Code) -> Vec<(FunctionId, u64)> {
-    let (mut joined, mut rows) = (Vec::<(FunctionId, u64)>::new(), FxHashMap::default());
-    for (function, cost) in costs {
-        let row = match code.binaries.generated_function(code.functions[function].start) {
-            Some(_) => *rows.entry(code.display_name(function)).or_insert(joined.len()),
-            None => joined.len(),
-        };
-        match joined.get_mut(row) {
-            Some((_, sum)) => *sum += cost,
-            None => joined.push((function, cost)),
-        }
-    }
-    joined.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
-    joined
+/// Warnings follow the summary, also with `-q`.
+fn texts(notes: &[Note]) -> impl Iterator<Item = &String> {
+    notes.iter().filter(|note| note.kind != NoteKind::Warning).map(|note| &note.text)
+}
+
+/// A profile in the folder in which the run began is the newest there, and needs no name.
+fn reader_name(path: &Path) -> &Path {
+    path.parent().filter(|folder| folder.as_os_str().is_empty()).unwrap_or(path)
 }
 
 /// Those that Valgrind's table has no row for.
@@ -224,16 +235,6 @@ fn on_cores(prediction: Prediction, totals: &Totals) -> Vec<String> {
         ),
         row("Coherence:", grouped(totals.of(Event::Cm)), "  (misses caused by other cores)".into()),
     ]
-}
-
-fn tree_totals(processes: &ProcessTree) -> String {
-    let [profiles, instructions] =
-        [Counter::Profiled, Counter::Instructions].map(|counter| grouped(processes.get(counter)));
-    let cycles = match processes.get(Counter::Cycles) {
-        0 => String::new(),
-        cycles => format!(", {} cycles", grouped(cycles)),
-    };
-    format!("All {profiles} profiles of this run: {instructions} instructions{cycles}")
 }
 
 fn shortened(text: &str, longest: usize) -> String {

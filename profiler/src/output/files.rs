@@ -147,7 +147,7 @@ impl Files {
         self.combined.checksum.is_none() || self.combined.companions.is_some()
     }
 
-    pub(crate) fn write(&mut self, part: Part, slot: Slot) -> Result<(), SaveError> {
+    pub(crate) fn write(&mut self, part: &Part, slot: Slot) -> Result<(), SaveError> {
         let is_last = slot.part.is_none();
         let slot = self.actual(slot);
         let mut file = std::mem::take(&mut self.combined);
@@ -169,7 +169,7 @@ impl Files {
     fn add_part(
         &self,
         file: &mut Growing,
-        part: Part,
+        part: &Part,
         path: &Path,
         is_last: bool,
     ) -> Result<(), SaveError> {
@@ -189,10 +189,13 @@ impl Files {
 
         let companions = if earlier.is_some() { file.companions.take() } else { Some(Vec::new()) };
         file.companions = companions.filter(|it| it.len() < MOST_COMBINED_COMPANIONS);
-        let Some((companions, companion)) = file.companions.as_mut().zip(part.companion) else {
+        let Some((companions, companion)) = file.companions.as_mut().zip(part.companion.as_ref())
+        else {
             return Ok(());
         };
-        companions.push(companion);
+        companions.extend(self.combines.then(|| companion.clone()));
+        let companions =
+            if self.combines { &companions[..] } else { std::slice::from_ref(companion) };
         if self.held.stream.is_some() || self.combines && !is_last {
             return Ok(());
         }

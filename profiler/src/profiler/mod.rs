@@ -50,6 +50,7 @@ pub struct Resumed {
     identity: Identity,
     /// Whose identity that is. After a `vfork`, it is the parent's.
     pid: u32,
+    home_folder: Option<OsString>,
     log: Option<RawFd>,
     /// Output files that were opened ahead of need.
     held: [Option<RawFd>; 3],
@@ -71,7 +72,7 @@ pub struct Profiler {
     settings: Settings,
     command: String,
     origin: Origin,
-    /// Paths in messages are relative to it, if it is where the user started emul.
+    /// Where the user started emul. Paths in messages are relative to it.
     home_folder: Option<PathBuf>,
     processes: ProcessTree,
     log: Log,
@@ -114,7 +115,10 @@ impl Profiler {
         let mut profiler = Self {
             command: words.join(" "),
             origin,
-            home_folder: std::env::current_dir().ok().filter(|_| resumed.is_none()),
+            home_folder: match resumed {
+                Some(resumed) => resumed.home_folder.clone().map(PathBuf::from),
+                None => std::env::current_dir().ok(),
+            },
             progress: Progress::new(is_watched),
             code: Code::new(settings.naming.clone(), settings.dialect),
             selection: Selection::new(&settings),

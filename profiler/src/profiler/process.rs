@@ -1,7 +1,7 @@
 //! Following the guest through threads, `fork`, `exec` and its end.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use emul_cachesim::Event;
 use emul_emulator::{
@@ -17,7 +17,7 @@ use crate::process_tree::{Counter, Identity};
 use crate::recorder::Trigger;
 use crate::{Dialect, LogTarget, Pattern, ToolKind};
 
-/// A program other than the one that the user started gets a full summary from this size on.
+/// A program that has a summary beside the run's gets a full one from this size on.
 const NOTABLE_INSTRUCTIONS: u64 = 10_000_000;
 
 const SIGTERM: i32 = 15;
@@ -172,6 +172,7 @@ impl Profiler {
                 Dialect::Valgrind => Identity { parts: 0, ..identity },
             },
             pid: std::process::id(),
+            home_folder: self.home_folder.clone().map(PathBuf::into_os_string),
             processes: self.processes.link(),
             log: self.log.file().map(HiddenFile::inherit_across_exec),
             held: self.recorder.files.inherit_across_exec(),
@@ -248,20 +249,15 @@ impl Profiler {
             if is_main && self.settings.dialect == Dialect::Emul {
                 self.recorder.remove_leftovers(&self.settings, &self.processes);
             }
-            let totals = &self.recorder.tally.totals;
-            self.processes.add(Counter::Profiled, 1);
-            self.processes.add(Counter::Instructions, totals.of(Event::Ir));
-            self.processes.add(Counter::Cycles, totals.cycles().unwrap_or(0));
+            self.processes.add_program(&self.recorder.tally.totals);
         }
+        self.processes.add(Counter::Summed, is_main.into());
         if !self.log.is_quiet() {
             let lines = self.summary(path.as_deref(), is_main);
             self.log.inform(&lines);
         }
         warnings.iter().for_each(|warning| self.log.warn(warning));
-        if is_main
-            && self.settings.tool != ToolKind::None
-            && self.processes.get(Counter::Instructions) == 0
-        {
+        if is_main && self.settings.tool != ToolKind::None && self.processes.total(Event::Ir) == 0 {
             self.log.warn(&nothing_counted(&self.settings, guest.is_instrumenting()));
         }
     }
@@ -279,23 +275,40 @@ impl Profiler {
     fn summary(&mut self, path: Option<&Path>, is_main: bool) -> Vec<String> {
         let (settings, recorder) = (&self.settings, &self.recorder);
         let relative = path.and_then(|path| path.strip_prefix(self.home_folder.as_ref()?).ok());
+        let logging = &settings.logging;
+        let has_own_log = matches!(&logging.target, LogTarget::File(name) if name.is_per_process());
+        let is_joint = settings.dialect == Dialect::Emul && !logging.verbose && !has_own_log;
         let summary = Summary {
+            is_joint,
             settings,
+            processes: &self.processes,
             command: &self.command,
+            rank: recorder.rank,
             tally: &recorder.tally,
             prediction: self.analyses.prediction(),
-            notes: recorder.all_notes(settings),
+            notes: recorder.all_notes(settings, &self.processes, &self.command),
+            on_behaviour: &recorder.notes,
             path: relative.or(path),
         };
-        let is_notable = is_main || recorder.tally.totals.of(Event::Ir) >= NOTABLE_INSTRUCTIONS;
+        let code = &mut self.code;
         if settings.tool == ToolKind::None {
-            summary.note_lines().collect()
+            return summary.note_lines();
         } else if settings.dialect == Dialect::Valgrind {
-            summary.valgrinds()
-        } else if is_notable && recorder.rank.is_none_or(|rank| rank.number == 0) {
-            summary.full(&mut self.code, is_main.then_some(&self.processes))
-        } else {
+            return summary.valgrinds();
+        } else if is_joint && !is_main {
+            summary.offer(code);
+            if self.processes.get(Counter::Summed) == 0 {
+                return summary.notes_on_behaviour();
+            }
+        }
+        let is_notable = is_main || recorder.tally.totals.of(Event::Ir) >= NOTABLE_INSTRUCTIONS;
+        if !is_notable || recorder.rank.is_some_and(|rank| rank.number > 0) {
             summary.brief()
+        } else if is_main && is_joint {
+            summary.of_run(code)
+        } else {
+            let run_totals = summary.run_totals().filter(|_| is_main);
+            summary.full(code).into_iter().chain(run_totals).collect()
         }
     }
 }

@@ -220,24 +220,24 @@ impl Expander<'_> {
 }
 
 /// Deals whole costs out by shares, rounding the running sum so that errors do not add up.
-struct Split {
+pub(super) struct Split {
     shares_so_far: Vec<f64>,
     dealt: Vec<u64>,
     part: Vec<u64>,
 }
 
 impl Split {
-    fn new(width: usize) -> Self {
+    pub(super) fn new(width: usize) -> Self {
         Split { shares_so_far: vec![0.0; width], dealt: vec![0; width], part: vec![0; width] }
     }
 
-    fn reset(&mut self) {
+    pub(super) fn reset(&mut self) {
         self.shares_so_far.fill(0.0);
         self.dealt.fill(0);
     }
 
     /// Without `shares`, deals all that is left.
-    fn next(&mut self, costs: &[u64], shares: Option<&[f64]>) -> &[u64] {
+    pub(super) fn next(&mut self, costs: &[u64], shares: Option<&[f64]>) -> &[u64] {
         for (column, &cost) in costs.iter().enumerate() {
             let due = shares.map_or(cost, |shares| {
                 self.shares_so_far[column] += shares[column];

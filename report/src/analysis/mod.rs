@@ -8,6 +8,7 @@ mod functions;
 mod graph;
 mod inference;
 mod my_lines;
+mod script_lines;
 mod search;
 pub(crate) mod stacks;
 mod view;
@@ -24,6 +25,7 @@ pub(crate) use frames::{FrameId, Frames, Line};
 use graph::Graph;
 pub(crate) use graph::Location;
 pub(crate) use my_lines::MyLines;
+use script_lines::SampledFunctions;
 use stacks::{ROOT, Stacks};
 pub use view::{Inlined, Pattern, View};
 
@@ -35,6 +37,8 @@ pub(crate) struct Analysis<'a> {
     pub(crate) totals: Vec<u64>,
     pub(crate) frames: Frames,
     pub(crate) graph: Graph,
+    /// None under a filter, as the samples are of the whole run.
+    scripts: SampledFunctions<'a>,
     grain: Grain,
     stacks: OnceCell<Stacks>,
     functions: OnceCell<CallGraph>,
@@ -50,7 +54,12 @@ impl<'a> Analysis<'a> {
         let projection = metrics.projection(&profile.columns);
         let graph = Graph::of(profile, &projection, &mut frames, &ownership, view.inlined);
         let totals = metrics.projection(&profile.events).row(&loaded.totals());
+        let scripts = match &profile.measurements.script_lines {
+            lines if lines.0.is_empty() || view.is_filtered() => SampledFunctions::default(),
+            lines => SampledFunctions::new(lines, &frames),
+        };
         let analysis = Analysis {
+            scripts,
             loaded,
             view,
             metrics,
@@ -110,6 +119,15 @@ impl<'a> Analysis<'a> {
 
     /// Own costs by function and line.
     pub(crate) fn lines(&self) -> Table<(FrameId, Line)> {
+        self.scripts.place_own(self.counted_lines())
+    }
+
+    /// Whether the lines of some script functions are known.
+    pub(crate) fn has_script_lines(&self) -> bool {
+        !self.scripts.is_empty()
+    }
+
+    fn counted_lines(&self) -> Table<(FrameId, Line)> {
         if !self.view.needs_stacks() {
             return self.graph.lines();
         }
@@ -129,7 +147,11 @@ impl<'a> Analysis<'a> {
                 lines.add(key(&stacks.nodes[id]), stacks.inclusive.row(id));
             }
         }
-        lines.into_table()
+        if !self.has_script_lines() {
+            return lines.into_table();
+        }
+        let (inclusive, is_own) = (&self.functions().inclusive, self.view.is_mine_only);
+        self.scripts.place_calls(lines.into_table(), inclusive, &self.frames, is_own)
     }
 
     /// What the view's filters leave.
@@ -155,6 +177,9 @@ impl<'a> Analysis<'a> {
         }
         let of_runs = self.loaded.profile.notes.iter().map(|note| &*note.text);
         notes::once(of_runs).into_iter().for_each(|note| self.note(note));
+        if self.has_script_lines() {
+            self.note("A Python function's costs are shared among its lines by samples of time.");
+        }
         for pattern in [&self.view.focus, &self.view.ignore].into_iter().flatten() {
             if !self.frames.ids().any(|id| pattern.matches(&self.frames, id)) {
                 self.note(format!("No function matches `{}`.", pattern.text()));

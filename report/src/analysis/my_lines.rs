@@ -44,10 +44,12 @@ impl MyLines {
                 sites.add(site, &costs[..1]);
             }
         }
-        for (&site, costs) in analysis.lines().iter().filter(|((id, _), _)| frames[*id].is_mine) {
+        for (&site, costs) in analysis.counted_lines().iter().filter(|(it, _)| frames[it.0].is_mine)
+        {
             sites.add(site, &costs[..1]);
         }
-        Some(Self { called: called.into_table(), sites: sites.into_table() })
+        let sites = analysis.scripts.place_own(sites.into_table());
+        Some(Self { called: called.into_table(), sites })
     }
 
     /// Of the library code that the user's code called.

@@ -27,9 +27,13 @@ pub fn shorten(name: &str, width: usize) -> String {
         |name| name.replace("(…)", "").replace("::<…>", "").replace("<…>", ""),
     ];
     let mut name = name.to_owned();
-    for step in steps {
+    for (done, step) in steps.into_iter().enumerate() {
         if name.width() <= width {
             return name;
+        }
+        let mut instances = template_instance(&name).into_iter().flatten().filter(|_| done == 2);
+        if let Some(instance) = instances.find(|it| it.width() <= width) {
+            return instance;
         }
         name = step(&name);
     }
@@ -41,6 +45,16 @@ pub fn shorten(name: &str, width: usize) -> String {
         _ if name.contains([':', '/']) => keep_end(&name, width),
         _ => keep_start(&name, width),
     }
+}
+
+/// Ever shorter forms that keep a C++ template's arguments, which tell its instances apart.
+fn template_instance(name: &str) -> Option<[String; 2]> {
+    let (template, _) = name.rsplit_once(">(")?;
+    let bare = without_arguments(name, 0);
+    let return_type = &bare[..bare.len() - without_return_type(&bare).len()];
+    let instance = format!("{}>(…)", template.strip_prefix(return_type)?);
+    let shorter = instance.replace("std::", "").replace("<…> ", "").replace("<…>", "");
+    Some([instance, shorter])
 }
 
 /// Empties the `<>` and `()` lists that are nested more than `levels` deep.
@@ -73,7 +87,8 @@ fn without_arguments(name: &str, levels: usize) -> String {
 /// For a name whose lists are empty: `double ns::f<…>(…) const` loses its first word.
 fn without_return_type(name: &str) -> String {
     let before_parameters = name.split_once(">(").map_or("", |(before, _)| before);
-    match before_parameters.rsplit_once(' ') {
+    // The space in `operator<< <T>` is part of the name.
+    match before_parameters.trim_end_matches(" <…").rsplit_once(' ') {
         Some((returned, _)) if !returned.ends_with("(anonymous") && !name.starts_with('<') => {
             name[returned.len() + 1..].to_owned()
         }
@@ -128,14 +143,16 @@ mod tests {
         for (name, width, short) in [
             (cpp, 200, cpp),
             (cpp, 70, "double abm::by_row<Eigen::Matrix<…> >(Eigen::Base<…> const&)"),
-            (cpp, 30, "double abm::by_row<…>(…)"),
+            (cpp, 40, "abm::by_row<Eigen::Matrix<…> >(…)"),
+            (cpp, 30, "abm::by_row<Eigen::Matrix>(…)"),
+            (cpp, 25, "double abm::by_row<…>(…)"),
             (cpp, 20, "abm::by_row<…>(…)"),
             (cpp, 10, "by_row"),
             ("ns::f(int) [clone .cold]", 12, "ns::f(…)"),
             ("expr::Parser::number", 5, "numb…"),
             (rust, 40, "<map::Map<…> as iter::Iterator>::fold"),
             (rust, 30, "<Map as Iterator>::fold"),
-            ("std::operator<< <char>(std::ostream&, int)", 30, "std::operator<< <…>(…)"),
+            ("std::operator<< <char>(std::ostream&, int)", 30, "std::operator<< <char>(…)"),
             ("app::parser::Parser::number::{{closure}}", 30, "Parser::number::{{closure}}"),
             ("net/http.(*conn).serve", 20, "…/http.(*conn).serve"),
             ("日本語の関数", 7, "日本語…"),

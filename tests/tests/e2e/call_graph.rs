@@ -217,7 +217,7 @@ fn generated_code_is_named_from_the_perf_map() {
 /// KCachegrind would take them for one function.
 #[test]
 fn functions_of_one_name_have_compressed_ids_of_their_own() {
-    let profile = profile(&program("shapes.c"), &[]);
+    let profile = profile(&program("shapes.c"), &["--show-below-main=no"]);
     let definitions = profile.text().lines().filter(|line| line.ends_with(") (below main)"));
     assert!(definitions.count() >= 2, "one is the program's, and one the C library's");
 }

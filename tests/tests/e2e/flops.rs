@@ -77,7 +77,7 @@ fn check(cases: Cases, set_up: &str) {
                 let name = format!("case{index}");
                 assert_eq!(profile.function(&name)["Flops"], flops * ROUNDS, "{code} {options:?}");
                 if tool == "callgrind" {
-                    let call = profile.inclusive("(below main)", &name, "Flops");
+                    let call = profile.inclusive("_start", &name, "Flops");
                     assert_eq!(call, flops * ROUNDS, "the call of {code} {options:?}");
                 }
             }

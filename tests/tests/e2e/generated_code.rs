@@ -1,6 +1,6 @@
 //! Code that is in no file on disk keeps its names.
 
-use emul_tests::{Run, Scratch, Source, require};
+use emul_tests::{Run, Scratch, Source, missing, require};
 
 /// Each letter of its argument is a step. `adapter` jumps to a loop of two instructions.
 const JIT: &str = r#"#include <stdio.h>
@@ -87,7 +87,9 @@ fn node_names_its_functions_when_asked_and_leaves_nothing_behind() {
     let run = |option| {
         dir.emul().args(["-o", "out", "--cache-sim=no", option, "node", "hot.js"]).succeed()
     };
-    assert!(run("--jit-names=no").stderr.contains("JavaScript functions, run with --jit-names"));
+    assert!(
+        run("--jit-names=no").stderr.contains("JavaScript functions: run again with --jit-names")
+    );
     let named = run("--jit-names");
     assert!(
         named.stderr.contains(" JS:churn ") && !named.stderr.contains("--jit-names"),
@@ -100,4 +102,48 @@ fn node_names_its_functions_when_asked_and_leaves_nothing_behind() {
         !std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap()
             && dir.files("isolate").is_empty()
     );
+}
+
+/// The three loops do the same work for each item, so their costs are as their lengths.
+const LOOPS: &str = "\
+def inner(items):
+    for it in items: it * it + 7
+def übung(items):
+    for it in items * 3: it * it + 7
+    inner(items * 2)
+
+    for it in items: it * it + 7
+übung([1000] * 100_000)
+";
+
+#[test]
+fn pythons_costs_are_shared_among_its_lines() {
+    let python = std::env::var("NAMING_PYTHON").unwrap_or_else(|_| "python3".into());
+    let dir = Scratch::new();
+    let asks = "import sys; sys.activate_stack_trampoline";
+    if !dir.command(&python).args(["-c", asks]).finish().status.success() {
+        return missing("CPython 3.12 or later is missing; name one in NAMING_PYTHON");
+    }
+    dir.write("loops.py", LOOPS);
+    let run = dir.emul().args(["--jit-names", "--cache-sim=no", &python, "loops.py"]).succeed();
+    assert!(run.stderr.contains("py::übung  ") && run.stderr.contains("loops.py:4 ("), "{run}");
+
+    let report = dir.emul().args(["report", "--mine", "--by=line", "--json"]).succeed().stdout;
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let rows = report["rows"].as_array().unwrap();
+    let cost = |line: u64| {
+        let is_it = |row: &&serde_json::Value| {
+            row["line"] == line && row["file"].as_str().is_some_and(|it| it.ends_with("loops.py"))
+        };
+        rows.iter().find(is_it).unwrap()["exclusive"]["Ir"].as_f64().unwrap()
+    };
+    for (line, lengths) in [(4, 1.5), (7, 0.5)] {
+        assert!((cost(line) / cost(2) / lengths - 1.0).abs() < 0.1, "line {line} of {report}");
+    }
+    let annotation = dir.emul().args(["annotate", "--mine", "übung"]).succeed().stdout;
+    let call = annotation.lines().find(|it| it.contains("inner(items * 2)")).unwrap();
+    let in_calls = call.split_whitespace().rfind(|it| it.ends_with('%')).unwrap();
+    let expected = 100.0 * cost(2) / report["totals"]["Ir"].as_f64().unwrap();
+    let shown: f64 = in_calls.trim_end_matches('%').parse().unwrap();
+    assert!((shown - expected).abs() < 2.0, "{annotation}");
 }

@@ -8,6 +8,7 @@ mod control;
 mod counting;
 mod cycles;
 mod determinism;
+mod first_run;
 mod flops;
 mod formats;
 mod forms;

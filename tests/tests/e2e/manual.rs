@@ -91,6 +91,18 @@ fn every_option_in_a_command_exists() {
     assert!(checked > 50, "only {checked} options were found");
 }
 
+#[test]
+fn one_page_lists_every_option_of_a_run() {
+    let page = fs::read_to_string(repository().join("docs/options.md")).unwrap();
+    let help = Scratch::new().emul().arg("--help").succeed().stdout;
+    let listed = help.lines().filter(|line| line.trim_start().starts_with('-'));
+    let options =
+        listed.filter_map(|line| line.split([' ', '[', '=']).find(|it| it.starts_with("--")));
+    let (found, absent): (Vec<_>, Vec<_>) =
+        options.partition(|it| ['`', '='].iter().any(|end| page.contains(&format!("`{it}{end}"))));
+    assert!(absent.is_empty() && found.len() > 60, "docs/options.md lacks {absent:?}");
+}
+
 /// Whether what follows is between backticks, of which a fence has an odd number too.
 fn is_in_code(before: &str) -> bool {
     before.matches('`').count() % 2 == 1 && before.ends_with(['`', ' ', '\n'])

@@ -19,7 +19,7 @@ fn a_process_tree_counts_everything_once() {
         assert_eq!(dir.files("emul.out").len(), 3);
         assert!(dir.profile("out").header("cmd").unwrap().ends_with("tree fork"));
         assert_eq!(units_of_work(&dir), 3.0);
-        assert!(run.stderr.contains("All 3 profiles of this run"), "{run}");
+        assert!(run.stderr.contains("That is the sum of 3 programs"), "{run}");
     }
 }
 
@@ -115,14 +115,4 @@ fn a_failed_write_is_reported_and_keeps_the_guests_status() {
         assert!(run.stderr.contains("Error: cannot write") && run.stderr.contains(cause), "{run}");
         assert!(!run.stderr.contains("Profile:"), "{run}");
     }
-}
-
-#[test]
-fn the_summary_names_the_costliest_function_and_the_file() {
-    let run = Scratch::new().emul().args(["-o", "out"]).arg(program("tree.c")).succeed();
-    let lines: Vec<_> = run.stderr.lines().map(|line| line.split_once("== ").unwrap().1).collect();
-    let heading = lines.iter().position(|line| line.starts_with("Costliest functions")).unwrap();
-    assert!(lines[2].starts_with("Cycles:"), "{run}");
-    assert!(lines[heading + 1..][..10].iter().any(|line| line.ends_with("work  [tree]")), "{run}");
-    assert!(lines.contains(&"Profile: out"), "{run}");
 }

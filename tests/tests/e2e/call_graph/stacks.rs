@@ -41,8 +41,9 @@ impl Stacks {
         for ((_, callee), calls) in profile.calls() {
             *exact.entry(callee).or_default() += calls.instructions;
         }
-        // Deeper frames are part of the outermost, and several functions are `(below main)`.
-        let mut exact: Vec<_> = exact.iter().filter(|it| !it.0.contains(['\'', '('])).collect();
+        // Deeper frames are part of the outermost, and the loader has a `_start` of its own.
+        exact.retain(|name, _| !name.contains('\'') && name != "_start");
+        let mut exact: Vec<_> = exact.iter().collect();
         exact.sort_by_key(|&(_, cost)| std::cmp::Reverse(cost));
         let run = profile.totals()["Ir"];
         assert_eq!(self.holding(&[]), run);

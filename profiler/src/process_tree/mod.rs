@@ -1,22 +1,35 @@
 //! What the processes of one run tell each other, through shared memory.
 
+mod best;
+
+use std::hash::BuildHasher;
 use std::io;
 use std::os::fd::RawFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use emul_cachesim::Event;
 use emul_emulator::SharedCounters;
 use emul_profile::{Job, RunId};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::messages::Totals;
 use crate::output::own_job;
+use best::Best;
 
 /// Linux's `PID_MAX_LIMIT`.
 const PIDS: usize = 1 << 22;
 /// Patterns beyond this many are never reported as unmatched.
 const PATTERNS: usize = 1 << 12;
 
-const MATCHED_PATTERNS: usize = 8;
-const USED_PIDS: usize = MATCHED_PATTERNS + PATTERNS / 64;
+/// The bits in which a hash of each note that has been given is marked.
+const NOTES: usize = 1 << 20;
+
+const TOTALS: usize = 16;
+const MATCHED_PATTERNS: usize = TOTALS + Event::COUNT;
+const COSTLIEST_PROGRAM: usize = MATCHED_PATTERNS + PATTERNS / 64;
+const GIVEN_NOTES: usize = COSTLIEST_PROGRAM + Best::WORDS;
+const USED_PIDS: usize = GIVEN_NOTES + NOTES / 64;
 const COUNTERS: usize = USED_PIDS + PIDS / 64;
 
 #[derive(Clone, Copy)]
@@ -28,10 +41,10 @@ pub(crate) enum Counter {
     Started,
     /// Threads that are inside a `--region`.
     OpenRegions,
-    /// Programs whose profile has been written, and their totals.
+    /// Programs whose profile has been written.
     Profiled,
-    Instructions,
-    Cycles,
+    /// Not 0 once the first process has summed up the run. Later programs speak for themselves.
+    Summed,
 }
 
 pub(crate) struct ProcessTree {
@@ -112,15 +125,41 @@ impl ProcessTree {
     }
 
     pub(crate) fn get(&self, counter: Counter) -> u64 {
-        self.shared[counter as usize].load(Relaxed)
+        self.shared[counter as usize].load(SeqCst)
     }
 
     pub(crate) fn add(&self, counter: Counter, amount: u64) {
-        self.shared[counter as usize].fetch_add(amount, Relaxed);
+        self.shared[counter as usize].fetch_add(amount, SeqCst);
     }
 
     pub(crate) fn subtract(&self, counter: Counter, amount: u64) {
         self.shared[counter as usize].fetch_sub(amount, Relaxed);
+    }
+
+    pub(crate) fn add_program(&self, totals: &Totals) {
+        for event in totals.events() {
+            self.shared[TOTALS + event as usize].fetch_add(totals.of(event), SeqCst);
+        }
+        self.add(Counter::Profiled, 1);
+    }
+
+    /// Over the programs that have ended.
+    pub(crate) fn total(&self, event: Event) -> u64 {
+        self.shared[TOTALS + event as usize].load(SeqCst)
+    }
+
+    pub(crate) fn offer_as_costliest<T: Serialize>(&self, cost: u64, program: impl FnOnce() -> T) {
+        Best(&self.shared[COSTLIEST_PROGRAM..GIVEN_NOTES]).offer(cost, program);
+    }
+
+    pub(crate) fn costliest<T: DeserializeOwned>(&self) -> Option<T> {
+        Best(&self.shared[COSTLIEST_PROGRAM..GIVEN_NOTES]).get()
+    }
+
+    /// True for only one of the programs that have this to say.
+    pub(crate) fn is_first_to_note(&self, text: &str) -> bool {
+        let hash = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(text);
+        !self.set_bit(GIVEN_NOTES, hash as usize % NOTES)
     }
 
     pub(crate) fn mark_matched(&self, pattern: usize) {
