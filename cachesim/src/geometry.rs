@@ -1,6 +1,7 @@
 //! The shapes of the caches.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 /// The widest register that Valgrind knows, and so its shortest line.
@@ -83,6 +84,15 @@ impl Geometry {
     pub fn lines(self) -> u32 {
         (self.size >> self.line_bits()) as u32
     }
+
+    /// One rank's sets of a last-level cache. Processors add cache with their cores, so a share is
+    /// never less than a core usually has.
+    pub fn shared_by(self, ranks: NonZeroU32) -> Self {
+        const LEAST_SHARE: u64 = 1 << 20;
+        let share = (self.size / u64::from(ranks.get())).max(LEAST_SHARE);
+        let set = u64::from(self.ways) * u64::from(self.line);
+        Self { size: share.next_multiple_of(set).min(self.size), ..self }
+    }
 }
 
 impl FromStr for Geometry {
@@ -138,6 +148,18 @@ impl Default for Caches {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ranks_share_the_sets_of_a_cache() {
+        let sets = |text: &str, ranks| {
+            text.parse::<Geometry>().unwrap().shared_by(NonZeroU32::new(ranks).unwrap()).sets()
+        };
+        assert_eq!(
+            [1, 2, 3, 64].map(|ranks| sets("8388608,16,64", ranks)),
+            [8192, 4096, 2731, 1024]
+        );
+        assert_eq!(sets("512,8,64", 2), 1);
+    }
 
     #[test]
     fn real_geometries_are_accepted() {

@@ -149,7 +149,9 @@ impl Scale<'_> {
         remove_profiles(folder).map_err(unwritable)?;
         let profiles = std::path::absolute(folder.join(PROFILE_PREFIX)).map_err(unwritable)?;
         let mut command = supervisor::supervised(self.emul, self.emul, None);
-        command.args(["run", "-q"]).args(self.options);
+        // With a whole LL for each rank, more ranks would get more cache than more threads do.
+        let share = (over == Over::Ranks).then(|| format!("--share-LL={cores}"));
+        command.args(["run", "-q"]).args(share).args(self.options);
         match over {
             Over::Threads => {
                 command.args(["--deterministic", &format!("--cores={cores}")]);

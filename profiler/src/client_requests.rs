@@ -41,8 +41,11 @@ pub(crate) fn decode(
     let [number, first, second, ..] = words;
     let (address, tool_number) = (GuestAddr(first), number & 0xffff);
     Some(match (tool, number & !0xffff, tool_number) {
-        // RUNNING_ON_VALGRIND
-        (_, 0, 0x1001) => Request::Answer(1),
+        // RUNNING_ON_VALGRIND. Given 1, hwloc turns a backend off and says so in every MPI rank.
+        (_, 0, 0x1001) => {
+            let asker = code.binaries.locate_now(guest.place().address).binary;
+            Request::Answer((!code.binaries.file_name(asker).starts_with("libhwloc")).into())
+        }
         // DISCARD_TRANSLATIONS, which is needless as changed code is noticed; REPLACES_MALLOC;
         // COUNT_ERRORS
         (_, 0, 0x1002 | 0x1003 | 0x1201) => Request::Answer(0),

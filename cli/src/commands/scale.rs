@@ -17,9 +17,10 @@ use crate::run::core_count;
 #[command(
     after_help = "Each run is deterministic, has OMP_NUM_THREADS set to its number of cores, \
     and has that number\nin place of {cores} in its arguments. The program's standard output is \
-    discarded.\n\nExamples:\n  \
+    discarded.\nAfter an MPI launcher, {cores} may be the number of ranks instead.\n\nExamples:\n  \
     emul scale -- ./solver input.txt\n  \
-    emul scale --cores=1,2,4,8,16 --html=scale.html -- ./server --threads={cores}"
+    emul scale --cores=1,2,4,8,16 --html=scale.html -- ./server --threads={cores}\n  \
+    emul scale -- mpirun -np {cores} ./solver"
 )]
 pub(crate) struct Arguments {
     /// The numbers of cores; speed-ups are over the lowest

@@ -81,6 +81,9 @@ pub(super) struct SimulationOptions {
     /// The last-level cache [8388608,16,64]
     #[arg(long = "LL", value_name = "SIZE,WAYS,LINE")]
     pub ll: Option<Geometry>,
+    /// Model one Nth of LL, as for one of N ranks that share it, but at least 1 MiB [1]
+    #[arg(long = "share-LL", value_name = "N")]
+    pub share_ll: Option<NonZeroU32>,
     #[arg(long, hide = true, value_delimiter = ',', value_parser = optimisations())]
     pub disable_optimisation: Vec<Optimisation>,
 }

@@ -171,12 +171,13 @@ impl Given<'_> {
         let machine =
             machine.or_else(|| has_cycles.then(|| machine::default_for(self.architecture)));
         let usual = machine.as_ref().map(|machine| machine.caches).unwrap_or_default();
+        let ll = simulation.ll.unwrap_or(usual.ll);
         Ok(Simulation {
             cpu: self.cpu(),
             caches: has_caches.then(|| Caches {
                 i1: simulation.i1.unwrap_or(usual.i1),
                 d1: simulation.d1.unwrap_or(usual.d1),
-                ll: simulation.ll.unwrap_or(usual.ll),
+                ll: simulation.share_ll.map_or(ll, |ranks| ll.shared_by(ranks)),
                 extras,
             }),
             branches: is_on && simulation.branch_sim.unwrap_or(false),

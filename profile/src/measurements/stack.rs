@@ -37,6 +37,10 @@ impl StackFrame {
         }
     }
 
+    pub fn is_mine(&self, ownership: &Ownership) -> bool {
+        ownership.is_mine(self.facts())
+    }
+
     fn shown(&self) -> SourceFrame {
         let SourceFrame { function, file, .. } = &self.source;
         let function = display_name(function, Some((file, 0))).into_owned();
@@ -58,12 +62,17 @@ impl Stack {
         if mine.is_empty() { those(Ownership::is_of_the_program) } else { mine }
     }
 
+    /// The first few of the frames at these positions. With none, the innermost frame.
+    pub fn shown(&self, positions: &[usize]) -> Vec<SourceFrame> {
+        match positions.is_empty() {
+            true => self.0.iter().take(1).map(|frame| frame.shown()).collect(),
+            false => positions.iter().take(KEPT_FRAMES).map(|&at| self.0[at].shown()).collect(),
+        }
+    }
+
     pub fn site(&self, ownership: &Ownership) -> CodeSite {
         let users = self.users(ownership);
-        let frames = match users.is_empty() {
-            true => self.0.iter().take(1).map(|frame| frame.shown()).collect(),
-            false => users.iter().take(KEPT_FRAMES).map(|&at| self.0[at].shown()).collect(),
-        };
+        let frames = self.shown(&users);
         let callee = users.first().and_then(|first| self.0[..*first].last());
         let callee = callee.map(|frame| frame.source.function.clone()).unwrap_or_default();
         CodeSite { frames, callee, stack: self.clone() }

@@ -129,7 +129,7 @@ impl Trace {
                     (span.position.clone().into(), span.bytes.into());
                 if let Some((kind, rank, cycles)) = span.wait {
                     let name = format!("{}: waiting for rank {rank}", kind.name());
-                    self.span(track, "wait", &name, [span.start, span.start + cycles]);
+                    self.span(track, "wait", &name, cycles);
                 }
                 clock = span.end;
             }

@@ -26,8 +26,8 @@ pub(super) fn data(analysis: &Analysis, scaling: Option<&Scaling>) -> Option<Val
         for span in &lane.spans {
             let (at, mut start) =
                 (format!("at {} in {}", span.position, span.function), span.start);
-            if let Some((kind, _, cycles)) = span.wait {
-                start += cycles;
+            if let Some((kind, _, [_, until])) = span.wait {
+                start = until;
                 waits.push(span_of(span.start, start, &format!("{} {at}", kind.name())));
             }
             waits.push(span_of(start, span.end, &format!("transfer {at}")));

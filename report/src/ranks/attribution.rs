@@ -123,6 +123,10 @@ fn parents(profile: &Profile) -> Vec<Option<usize>> {
     profile.contexts.iter().zip(costliest).map(parent).collect()
 }
 
+pub(super) fn is_of_mpi(function: &str, object: &str) -> bool {
+    label(function, object).0 != Kind::Work
+}
+
 fn label(function: &str, object: &str) -> (Kind, String) {
     let unprefixed = function.strip_prefix(['P', 'p']).unwrap_or(function);
     let lower_case = unprefixed.to_lowercase();

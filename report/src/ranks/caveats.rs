@@ -8,7 +8,6 @@ use super::job::Traces;
 use super::replay::{Replayed, Survey, Wildcards};
 use super::words;
 use crate::text::{compact, counted, grouped};
-use crate::threads::words::site;
 
 /// Work that is less than one part in this many needs no note.
 const NOTICEABLE: u128 = 100;
@@ -125,10 +124,9 @@ fn polling(traces: &Traces, work: u128) -> Option<String> {
         sums.into_iter().max_by_key(|it| it.1[1]).filter(|it| it.1[1] > work / NOTICEABLE)?;
     let ([polls, work], at) = (sums.map(|it| it.min(u64::MAX.into()) as u64), &traces.sites[index]);
     Some(format!(
-        "{} at {} found nothing {} times, and the {} cycles that followed count as work. If that \
+        "{} found nothing {} times, and the {} cycles that followed count as work. If that \
          loop runs until a message comes, the host decided how long.",
-        at.function,
-        site(&at.site),
+        at.words(),
         grouped(polls),
         compact(work)
     ))

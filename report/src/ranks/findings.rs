@@ -9,9 +9,8 @@ use super::causes::{Excess, is_in_step};
 use super::job::Job;
 use super::replay::WaitKind;
 use super::totals::by_site;
-use super::words;
+use super::{places, words};
 use crate::text::{compact, counted, grouped};
-use crate::threads::words::site;
 
 /// The shares of the elapsed time, in per cent, from which waiting and the network's time at one
 /// site are findings. Below `LEAST_COST` neither is.
@@ -97,14 +96,6 @@ fn chief(amounts: &BTreeMap<u32, u128>) -> Vec<u32> {
     amounts.iter().filter(|it| *it.1 >= most / NOTABLE).map(|it| *it.0).collect()
 }
 
-/// `p.c:2 in work, called from p.c:9`
-pub(super) fn place(place: &CodeSite) -> String {
-    match place.frames.get(1) {
-        Some(caller) => format!("{}, called from {}", site(place), caller.position()),
-        None => site(place),
-    }
-}
-
 fn of_waiting<'a>(job: &'a Job, index: usize, kind: WaitKind, waits: &Waits) -> Finding<'a> {
     let at = &job.traces.sites[index];
     let (waiting, late) = (chief(&waits.by_waiter), chief(&waits.by_late));
@@ -126,7 +117,7 @@ fn of_waiting<'a>(job: &'a Job, index: usize, kind: WaitKind, waits: &Waits) -> 
     let causes: Vec<_> =
         causes.take(MOST_CAUSES).map(|(site, cycles)| (site, job.mean(cycles))).collect();
     if !causes.is_empty() {
-        let places: Vec<_> = causes.iter().map(|it| place(it.0)).collect();
+        let places: Vec<_> = causes.iter().map(|it| places::with_caller(it.0)).collect();
         explanation += &format!(
             " The work that makes {} late is at {}.",
             words::ranks(&late),
@@ -136,10 +127,9 @@ fn of_waiting<'a>(job: &'a Job, index: usize, kind: WaitKind, waits: &Waits) -> 
     if let Some((earlier, _)) = waits.excess.earlier_wait(index).filter(|it| is_notable(it.1)) {
         let earlier = &job.traces.sites[earlier];
         explanation += &format!(
-            " {} delay is passed on from {} at {}.",
+            " {} delay is passed on from {}.",
             if causes.is_empty() { "The" } else { "Some of the" },
-            earlier.function,
-            site(&earlier.site)
+            earlier.words()
         );
     }
     let (title, advice) = match kind {
@@ -158,7 +148,7 @@ fn of_waiting<'a>(job: &'a Job, index: usize, kind: WaitKind, waits: &Waits) -> 
             ("Waiting for a window", "Keep locks and epochs short, and work outside them.")
         }
     };
-    let title = format!("{title}: {} at {}", at.function, site(&at.site));
+    let title = format!("{title}: {}", at.words());
     Finding {
         kind: Some(kind),
         cycles: job.mean(waits.cycles),
@@ -183,7 +173,7 @@ fn of_transfers(job: &Job, least: u64) -> impl Iterator<Item = Finding<'_>> {
             kind: None,
             cycles,
             site: &at.site,
-            title: format!("Communication: {} at {}", at.function, site(&at.site)),
+            title: format!("Communication: {}", at.words()),
             explanation: format!(
                 "That is the network's time, with nobody late: {} cycles for each of {}{}.",
                 compact(((totals.cycles - totals.waiting) / u128::from(calls.max(1))) as u64),

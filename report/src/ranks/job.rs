@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use emul_cachesim::Machine;
 use emul_profile::measurements::mpi::{MpiTrace, Network, TraceEnding};
-use emul_profile::measurements::{CodeSite, SourceFrame, ThreadProfile};
+use emul_profile::measurements::{CodeSite, ThreadProfile};
 use emul_profile::{Loaded, Ownership, Profile};
 use rustc_hash::FxHashMap;
 
-use super::caveats;
-use super::replay::{Call, History, Replayed, Survey, Wildcards, replay};
+use super::replay::{Call, History, Replayed, SiteFacts, Survey, Wildcards, replay};
+use super::{caveats, places};
 
 /// A file that states more is not replayed.
 const MOST_RANKS: u32 = 1 << 20;
@@ -30,6 +30,18 @@ pub(super) struct Site {
     pub site: CodeSite,
 }
 
+impl Site {
+    /// `MPI_Send at p.c:2 in solve`
+    pub(super) fn words(&self) -> String {
+        format!("{} at {}", self.function, places::words(&self.site))
+    }
+
+    /// `p.c:2`
+    pub(super) fn position(&self) -> String {
+        self.site.frames.first().map(places::position).unwrap_or_default()
+    }
+}
+
 pub(super) struct RankTrace {
     /// Its places are empty.
     pub trace: MpiTrace,
@@ -46,8 +58,8 @@ pub(super) struct Traces {
     pub(super) ranks: BTreeMap<u32, RankTrace>,
     pub(super) sites: Vec<Site>,
     pub(super) places: Vec<CodeSite>,
-    site_ids: FxHashMap<(String, Option<SourceFrame>), usize>,
-    place_ids: FxHashMap<Vec<SourceFrame>, usize>,
+    site_ids: FxHashMap<(String, CodeSite), usize>,
+    place_ids: FxHashMap<CodeSite, usize>,
     repeated: Option<u32>,
 }
 
@@ -62,7 +74,7 @@ impl Traces {
             // Each rank has its own copy of every frame, so only their number is kept.
             let stacks: Vec<_> = trace.places.iter_mut().map(std::mem::take).collect();
             let places: Vec<_> =
-                stacks.iter().map(|stack| self.place(stack.site(&ownership).frames)).collect();
+                stacks.iter().map(|stack| self.place(places::choose(stack, &ownership))).collect();
             let sites =
                 trace.sites.iter().map(|it| self.site(&it.function, places[it.place as usize]));
             let (sites, number) = (sites.collect(), trace.rank.number);
@@ -75,22 +87,18 @@ impl Traces {
         }
     }
 
-    fn place(&mut self, frames: Vec<SourceFrame>) -> usize {
-        *self.place_ids.entry(frames).or_insert_with_key(|frames| {
-            self.places.push(CodeSite { frames: frames.clone(), ..CodeSite::default() });
+    fn place(&mut self, place: CodeSite) -> usize {
+        *self.place_ids.entry(place).or_insert_with_key(|place| {
+            self.places.push(place.clone());
             self.places.len() - 1
         })
     }
 
     fn site(&mut self, function: &str, place: usize) -> usize {
-        let key = (function.to_owned(), self.places[place].frames.first().cloned());
-        *self.site_ids.entry(key).or_insert_with_key(|(function, frame)| {
-            let site = CodeSite {
-                frames: Vec::from_iter(frame.clone()),
-                callee: function.clone(),
-                ..CodeSite::default()
-            };
-            self.sites.push(Site { function: function.clone(), site });
+        let mut site = self.places[place].clone();
+        site.frames.truncate(1);
+        *self.site_ids.entry((function.to_owned(), site)).or_insert_with_key(|(function, site)| {
+            self.sites.push(Site { function: function.clone(), site: site.clone() });
             self.sites.len() - 1
         })
     }
@@ -146,7 +154,18 @@ impl Traces {
         }
         let survey = |number| {
             let rank = self.ranks.get(&number)?;
-            Some(Survey::new(&rank.trace, rank.sites.iter().map(|&it| votes[it] > 0).collect()))
+            let mut firsts = FxHashMap::default();
+            let facts = rank.trace.sites.iter().zip(&rank.sites).enumerate().map(
+                |(own, (site, &index))| {
+                    let place = rank.places[site.place as usize];
+                    let has_line =
+                        self.places[place].frames.first().is_some_and(|frame| frame.line > 0);
+                    let kin =
+                        if has_line { *firsts.entry((index, place)).or_insert(own) } else { own };
+                    SiteFacts { kin, tests_between_work: votes[index] > 0 }
+                },
+            );
+            Some(Survey::new(&rank.trace, facts.collect()))
         };
         (0..size).map(survey).collect()
     }

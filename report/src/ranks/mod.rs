@@ -6,6 +6,7 @@ mod caveats;
 mod findings;
 mod job;
 mod json;
+mod places;
 mod replay;
 mod scaling;
 #[cfg(test)]

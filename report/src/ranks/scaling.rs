@@ -55,7 +55,7 @@ impl JobRun {
         let in_mpi = |what: &str, amount: fn(&super::totals::Totals) -> u128| {
             let (most, _) = sites.iter().max_by_key(|it| amount(&it.1))?;
             let cycles = job.mean(sites.iter().map(|it| amount(&it.1)).sum());
-            Some((cycles, format!("{what}, most in {} at {}", most.function, most.site.position())))
+            Some((cycles, format!("{what}, most in {} at {}", most.function, most.position())))
         };
         let growth = |(name, work): &(&String, &u128)| {
             work.saturating_sub(base.functions.get(*name).copied().unwrap_or(0))

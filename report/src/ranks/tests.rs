@@ -112,7 +112,9 @@ fn sends_that_cross_are_taken_to_be_buffered() {
             (0, 1, vec![receive(Some(other), 0), WAIT]),
         ])
     };
-    assert!(job([rank(1), rank(0)]).notes[0].contains("buffer 1 send"));
+    let job = job((0..4096).map(|own| rank(own ^ 1)));
+    assert!(job.notes[0].contains("buffer 4,096 sends"), "{:?}", job.notes);
+    assert_eq!(job.elapsed(), 8000);
 }
 
 /// Each step exchanges with both neighbours and ends in a barrier. Rank 7 works twice as long.

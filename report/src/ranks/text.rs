@@ -2,11 +2,11 @@
 
 use super::findings::findings;
 use super::job::Job;
+use super::places;
 use super::totals::{Totals, by_site, matrix};
 use crate::text::{
     Cell, Column, Style, Terminal, TextTable, compact, counted, grouped, indented, percent,
 };
-use crate::threads::words::site;
 
 /// With more ranks than this, the matrix joins neighbours.
 const MATRIX_WIDTH: u32 = 16;
@@ -121,7 +121,7 @@ impl Job {
             } else {
                 bytes(totals, grouped)
             };
-            let rest = [size, at.function.clone(), site(&at.site)];
+            let rest = [size, at.function.clone(), places::words(&at.site)];
             table.push(numbers.into_iter().chain(rest).map(Cell::from).collect());
         }
         if shown < sites.len() {

@@ -14,8 +14,8 @@ pub(crate) struct Span<'a> {
     pub start: u64,
     pub end: u64,
     pub bytes: Option<u64>,
-    /// Why it waited at its start, for which rank, and how long.
-    pub wait: Option<(WaitKind, u32, u64)>,
+    /// Why it waited, for which rank, and from when until when.
+    pub wait: Option<(WaitKind, u32, [u64; 2])>,
 }
 
 pub(crate) struct Lane<'a> {
@@ -69,10 +69,10 @@ impl Job {
 
     fn span(&self, member: Member, call: &Call) -> Span<'_> {
         let site = &self.traces.sites[member.site_of(call)];
-        let wait =
-            call.cause.filter(|_| call.waiting > 0).map(|(kind, rank)| (kind, rank, call.waiting));
+        let times = [call.start + call.overhead, call.waited_until()];
+        let wait = call.cause.filter(|_| call.waiting > 0).map(|(kind, rank)| (kind, rank, times));
         let Call { start, end, bytes, .. } = *call;
-        Span { function: &site.function, position: site.site.position(), start, end, bytes, wait }
+        Span { function: &site.function, position: site.position(), start, end, bytes, wait }
     }
 
     /// The threads of each rank that has a record of them, and how their times become the job's.

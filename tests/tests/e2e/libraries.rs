@@ -57,6 +57,7 @@ fn check_halo_exchange(mpi: Mpi) {
     assert_eq!(ranks["matrix"][0], json!({ "from": 0, "to": 1, "messages": 2000, "bytes": 16000 }));
     let finding = &ranks["findings"][0];
     assert_eq!(finding["title"], "Late sender: MPI_Sendrecv at mpi_halo.c:26 in exchange");
+    assert_eq!(finding["causes"][0]["site"]["position"], "mpi_halo.c:20");
 
     let types = mpi.build("tests/programs/callgraph/mpi_types.c", "");
     let calls = report(&mpi.run(&["--calls=MPI_*"], &[&types]), "--calls out_rank1");

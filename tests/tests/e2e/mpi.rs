@@ -243,6 +243,45 @@ fn scale_predicts_the_speed_up_over_ranks_and_names_its_limit() {
 }
 
 #[test]
+fn more_ranks_get_no_more_cache() {
+    require!("mpicc.openmpi", "libopenmpi-dev");
+    // Half of its 12 MiB would fit in a whole LL.
+    let source = r#"#include <mpi.h>
+        static volatile char data[12 << 20];
+        int main(int argc, char **argv) {
+            int size;
+            MPI_Init(&argc, &argv), MPI_Comm_size(MPI_COMM_WORLD, &size);
+            for (int round = 0; round < 20; round++)
+                for (int at = 0; at < sizeof data / size; at += 64) data[at];
+            return MPI_Finalize();
+        }"#;
+    let dir = Scratch::new();
+    let mut scale = dir.emul();
+    scale.args(["scale", "--json", "--cores=1,2", "--"]).args(Mpi::Open.launcher("{cores}"));
+    let run = scale.arg(Mpi::Open.compile(Source::text("sweep.c", source), "")).succeed();
+    let point = &serde_json::from_str::<Value>(&run.stdout).unwrap()["program"]["points"][1];
+    assert!((number(&point["speed_up"]) - 2.0).abs() < 0.1, "{point}");
+    assert!(!run.stderr.contains("hwloc"), "{run}");
+}
+
+#[test]
+fn sleep_and_the_programs_own_operators_are_named() {
+    require!("mpicc.openmpi", "libopenmpi-dev");
+    let source = r#"#include <mpi.h>
+        #include <unistd.h>
+        void keep(void *in, void *out, int *length, MPI_Datatype *type) {}
+        int main(int argc, char **argv) {
+            MPI_Op operator;
+            MPI_Init(&argc, &argv), usleep(1), MPI_Op_create(keep, 1, &operator);
+            return MPI_Finalize();
+        }"#;
+    let dir = Mpi::Open.run(&[], &[&Mpi::Open.compile(Source::text("nap.c", source), "")]);
+    let expected = "Not modelled: the work in reduction operators from MPI_Op_create (2 calls); \
+        time asleep, which counts only with --cores (2 calls).";
+    assert_eq!(report(&dir, "out")["notes"], json!([expected]));
+}
+
+#[test]
 fn check_and_diff_take_a_job_as_a_whole() {
     require!("mpicc.openmpi", "libopenmpi-dev");
     let (dir, job) = (Scratch::new(), divisible_job());

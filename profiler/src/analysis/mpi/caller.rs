@@ -65,8 +65,10 @@ impl Caller {
         }
     }
 
-    pub(super) fn slept(&mut self) {
+    /// Says whether its last call was a poll that failed.
+    pub(super) fn slept(&mut self) -> bool {
         self.failed.iter_mut().for_each(|poll| poll.has_slept = true);
+        self.failed.is_some()
     }
 
     /// A poll is returning without success.

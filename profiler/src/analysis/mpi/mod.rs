@@ -46,6 +46,7 @@ use trace::Trace;
 const SLEEPS: [&str; 5] = ["sched_yield", "nanosleep", "clock_nanosleep", "select", "pselect6"];
 const LEFT_OUT: &str = "the time in MPI's calls is left out of these costs; a plain `emul report` \
     of all the ranks shows it";
+const ASLEEP: &str = "time asleep, which counts only with --cores";
 const OTHER_THREADS: &str = "that several threads call MPI (they are replayed as one)";
 
 enum Role {
@@ -140,7 +141,7 @@ impl Analysis for Mpi {
             ToolEvent::Process(ProcessEvent::SyscallStarting { name, .. })
                 if SLEEPS.contains(&name) =>
             {
-                self.threads.entry(id).or_default().caller.slept();
+                self.sleeps(id, name)
             }
             ToolEvent::Process(ProcessEvent::ThreadStarted { parent }) => {
                 let parent = parent.and_then(|parent| self.threads.get(&parent));
@@ -319,9 +320,15 @@ impl Mpi {
                 }
                 None => _ = { decode }(&mut local),
             }
-            // Making a group takes no time of its own.
-            if let Some((recipe, trace)) = local.group.zip(self.trace.as_mut()) {
-                trace.add(0, StepEvent::Group(recipe));
+            if let Some(trace) = &mut self.trace {
+                // Making a group takes no time of its own.
+                local.group.into_iter().for_each(|it| trace.add(0, StepEvent::Group(it)));
+                let is_the_programs = thread.call.is_none();
+                local
+                    .omission
+                    .filter(|_| is_the_programs)
+                    .into_iter()
+                    .for_each(|it| trace.omit(it));
             }
         }
         if let Some(call) = thread.call.take_if(|call| call.depth == thread.frames.len()) {
@@ -347,6 +354,20 @@ impl Mpi {
         trace.add(clock, StepEvent::Call { site, size, operations });
         if name == "MPI_Finalize" {
             trace.end(TraceEnding::Finalized);
+        }
+    }
+
+    /// Simulated cores have a clock that goes on meanwhile. A work clock does not.
+    fn sleeps(&mut self, id: ThreadId, system_call: &str) {
+        let thread = self.threads.entry(id).or_default();
+        let is_between_polls = thread.caller.slept();
+        let is_own = id == self.main && thread.call.is_none() && !is_between_polls;
+        if let Some(trace) = self.trace.as_mut().filter(|it| !it.sites.is_empty())
+            && is_own
+            && !self.has_cores
+            && system_call.ends_with("nanosleep")
+        {
+            trace.omit(ASLEEP);
         }
     }
 

@@ -213,6 +213,7 @@ fn one_sided(name: &str) -> Option<Decode> {
 
 const SHARED_MEMORY: &str = "waiting through the memory of a shared window";
 const ATOMICS: &str = "any waiting that the program builds on one-sided atomic operations";
+const OPERATORS: &str = "the work in reduction operators from MPI_Op_create";
 const FILE_TIME: &str = "the time of MPI-IO";
 
 fn io(name: &str) -> Option<Decode> {
@@ -241,6 +242,10 @@ fn bookkeeping(name: &str) -> Option<Decode> {
     Some(match name {
         "comm_size" => |it| it.learn(|communicator, size| communicator.size = Some(size)),
         "comm_rank" => |it| it.learn(|communicator, rank| communicator.rank = Some(rank)),
+        "op_create" => |it| {
+            it.omit(OPERATORS);
+            Some(())
+        },
         "comm_free" => |it| it.free_communicator().map(drop),
         "comm_group" => |it| {
             it.make_group(2, |it| {

@@ -118,7 +118,8 @@ impl Replay<'_> {
             self.complete(request, sent, None);
             Delivery::Eager(self.carry([from, to], sent, bytes)[1])
         } else {
-            self.rank(from).requests.pending(request)?.partner = Some(Partner::Receiver(to));
+            let room = bytes.filter(|_| mode == SendMode::Standard).unwrap_or(u64::MAX);
+            self.rank(from).requests.pending(request)?.partner = Some(Partner::Receiver(to, room));
             Delivery::Rendezvous(request)
         };
         self.messages.push(Message { from, to, bytes, sent, received: None });

@@ -27,7 +27,7 @@ use collectives::Gatherings;
 use communicators::{Communicators, Memberships};
 use messages::{Envelope, Mailbox};
 use requests::{RequestId, Requests, Wish};
-pub(super) use survey::Survey;
+pub(super) use survey::{SiteFacts, Survey};
 use windows::{Accesses, Locks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,17 +44,24 @@ impl WaitKind {
     }
 }
 
-/// A call as it was replayed. Its waiting comes first, and the rest is the network's time.
+/// A call as it was replayed: its overhead, then its waiting, and then the network's time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Call {
     pub start: u64,
     pub end: u64,
+    pub overhead: u64,
     pub waiting: u64,
     pub bytes: Option<u64>,
     /// Among its rank's.
     pub site: u32,
     /// Why it waited, and for which rank. It is also set if that rank came in time.
     pub cause: Option<(WaitKind, u32)>,
+}
+
+impl Call {
+    pub(crate) fn waited_until(&self) -> u64 {
+        self.start + self.overhead + self.waiting
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -277,7 +284,15 @@ impl<'a> Replay<'a> {
             Size::Unknown | Size::PerRank(_) => None,
         };
         let start = rank.clock;
-        rank.history.calls.push(Call { start, end: start, waiting: 0, bytes, site, cause: None });
+        rank.history.calls.push(Call {
+            start,
+            end: start,
+            overhead: 0,
+            waiting: 0,
+            bytes,
+            site,
+            cause: None,
+        });
         let may_defer = rank.survey.is_some_and(|it| it.defers(site, &operations));
         let mut wishes = Vec::new();
         for (index, operation) in operations.into_iter().enumerate() {
@@ -373,7 +388,7 @@ impl<'a> Replay<'a> {
             }
         }
         if let Some(call) = rank.history.calls.last_mut() {
-            call.end = rank.clock;
+            (call.overhead, call.end) = (entered - call.start, rank.clock);
             call.waiting = delay.map_or(0, |it| it.until.min(rank.clock).saturating_sub(entered));
             call.cause = delay.map(|it| (it.kind, it.rank));
         }

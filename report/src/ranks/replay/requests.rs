@@ -33,7 +33,8 @@ pub(super) struct Completion {
 #[derive(Clone, Copy)]
 pub(super) enum Partner {
     Sender(u32),
-    Receiver(u32),
+    /// With the bytes that MPI would have to buffer to go on without it.
+    Receiver(u32, u64),
 }
 
 #[derive(Default)]

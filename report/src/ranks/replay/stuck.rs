@@ -9,7 +9,7 @@ impl Replay<'_> {
     pub(super) fn unstick(&mut self) -> bool {
         let needed = self.needed();
         let is_gone = |rank: u32| matches!(self.ranks[rank as usize].state, State::Gone);
-        let is_hopeless = |partner: Option<Partner>| matches!(partner, Some(Partner::Sender(it) | Partner::Receiver(it)) if is_gone(it));
+        let is_hopeless = |partner: Option<Partner>| matches!(partner, Some(Partner::Sender(it) | Partner::Receiver(it, _)) if is_gone(it));
         let hopeless: Vec<_> =
             needed.iter().filter(|it| is_hopeless(it.2)).map(|it| it.1).collect();
         let Some(&(_, earliest, _)) = needed.iter().min_by_key(|it| it.0) else { return false };
@@ -19,14 +19,24 @@ impl Replay<'_> {
         }
         let dispersed = self.disperse_without_the_gone();
         self.mishaps.unmatched += dispersed;
-        let sends = needed.iter().filter(|it| matches!(it.2, Some(Partner::Receiver(_))));
-        match sends.min_by_key(|it| it.0) {
-            _ if dispersed > 0 => {}
-            Some(&(_, send, _)) => {
-                self.mishaps.buffered += 1;
-                self.abandon(send);
-            }
-            None => self.give_up(earliest),
+        if dispersed == 0 && !self.buffer_smallest(&needed) {
+            self.give_up(earliest);
+        }
+        true
+    }
+
+    /// The real run got past here, so its MPI buffered the smallest send, and then also the others
+    /// of about that size. Says whether there were any.
+    fn buffer_smallest(&mut self, needed: &[(u64, RequestId, Option<Partner>)]) -> bool {
+        let sends = needed.iter().filter_map(|&(_, send, partner)| match partner? {
+            Partner::Receiver(_, bytes) => Some((send, bytes)),
+            Partner::Sender(_) => None,
+        });
+        let Some(smallest) = sends.clone().map(|it| it.1).min() else { return false };
+        let limit = smallest.checked_next_power_of_two().unwrap_or(u64::MAX);
+        for (send, _) in sends.filter(|it| it.1 <= limit) {
+            self.mishaps.buffered += 1;
+            self.abandon(send);
         }
         true
     }

@@ -16,6 +16,15 @@ struct Addressing {
     sends: bool,
 }
 
+/// What the job knows about one of a trace's sites.
+#[derive(Clone, Copy)]
+pub(in crate::ranks) struct SiteFacts {
+    /// The first of those that are one call in the source. A compiler or lazy binding makes several.
+    pub kin: usize,
+    /// Whether the program goes on working when a test fails there.
+    pub tests_between_work: bool,
+}
+
 pub(in crate::ranks) struct Survey<'a> {
     trace: &'a MpiTrace,
     /// How many of its steps are sound.
@@ -26,22 +35,15 @@ pub(in crate::ranks) struct Survey<'a> {
     sources: FxHashMap<u64, u32>,
     /// By site.
     addressing: Vec<Addressing>,
-    tests_between_work: Vec<bool>,
+    facts: Vec<SiteFacts>,
 }
 
 impl<'a> Survey<'a> {
-    /// `tests_between_work` says for each site whether the program goes on when a test fails there.
-    pub(in crate::ranks) fn new(trace: &'a MpiTrace, tests_between_work: Vec<bool>) -> Self {
+    pub(in crate::ranks) fn new(trace: &'a MpiTrace, facts: Vec<SiteFacts>) -> Self {
         let addressing = vec![Addressing::default(); trace.sites.len()];
         let sources = FxHashMap::default();
-        let mut survey = Self {
-            trace,
-            steps: 0,
-            wildcards: [false; 2],
-            sources,
-            addressing,
-            tests_between_work,
-        };
+        let mut survey =
+            Self { trace, steps: 0, wildcards: [false; 2], sources, addressing, facts };
         let (mut total_work, mut made, mut matched) = (0u64, 0u64, None);
         for Step { work, event } in trace.steps.iter() {
             total_work = total_work.saturating_add(work);
@@ -76,7 +78,7 @@ impl<'a> Survey<'a> {
     }
 
     fn addresses(&mut self, site: u32, peer: u32, matched: Option<u32>) -> &mut Addressing {
-        let site = &mut self.addressing[site as usize];
+        let site = &mut self.addressing[self.facts[site as usize].kin];
         site.is_independent |= matched != Some(peer);
         site.has_several_peers |= *site.first_peer.get_or_insert(peer) != peer;
         site
@@ -92,7 +94,7 @@ impl<'a> Survey<'a> {
 
     /// Whether the site takes its peer from a wildcard's status, as `status.MPI_SOURCE`.
     pub(super) fn answers(&self, site: u32) -> bool {
-        let site = self.addressing[site as usize];
+        let site = self.addressing[self.facts[site as usize].kin];
         site.has_several_peers && !site.is_independent
     }
 
@@ -103,6 +105,7 @@ impl<'a> Survey<'a> {
 
     /// Whether a call is a test that would not have held the rank up, had it failed.
     pub(super) fn defers(&self, site: u32, operations: &[Operation]) -> bool {
-        self.tests_between_work[site as usize] && !operations.iter().any(Operation::makes_request)
+        self.facts[site as usize].tests_between_work
+            && !operations.iter().any(Operation::makes_request)
     }
 }

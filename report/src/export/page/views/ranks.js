@@ -13,6 +13,7 @@ import { matrixPanel } from "./matrix.js";
 import { scalingPanel } from "./scaling.js";
 import { isMarkedSite, showing, siteColumns } from "./sites.js";
 
+/** @typedef {Record<"threads" | "hybrid", number | null>} Hybrid */
 /** @typedef {{ rank: number, work: number, waiting: number, other_mpi: number, end: number }} Rank */
 /**
  * @typedef {object} CallSite
@@ -21,13 +22,14 @@ import { isMarkedSite, showing, siteColumns } from "./sites.js";
  * @property {number} calls
  * @property {number} cycles
  * @property {number} waiting
- * @property {number | null} bytes
+ * @property {number | null} bytes Of the calls whose size is known.
+ * @property {number} calls_of_unknown_size
  */
 /**
  * As in `emul report --json` over ranks.
  * @typedef {object} Job
  * @property {number} size
- * @property {Record<"parallel" | "load_balance" | "serialisation" | "transfer", number>} efficiency
+ * @property {Record<"parallel" | "load_balance" | "serialisation" | "transfer", number> & Hybrid} efficiency
  * @property {Rank[]} ranks
  * @property {CallSite[]} sites
  * @property {import("./matrix.js").Traffic[]} matrix
@@ -39,14 +41,17 @@ import { isMarkedSite, showing, siteColumns } from "./sites.js";
  * @param {Job} job
  */
 function findings({ headline, findings, elapsed }, { efficiency }) {
+  /** @type {[string, string][]} */
+  const threads = efficiency.threads === null ? [] : [["Threads", percent(efficiency.threads)]];
   return prose(
     paragraph("faint", headline),
     findingsList(findings, elapsed),
     figures([
-      ["Parallel efficiency", percent(efficiency.parallel)],
+      ["Parallel efficiency", percent(efficiency.hybrid ?? efficiency.parallel)],
       ["Load balance", percent(efficiency.load_balance)],
       ["Serialisation", percent(efficiency.serialisation)],
       ["Transfer", percent(efficiency.transfer)],
+      ...threads,
     ]),
   );
 }
@@ -118,7 +123,10 @@ function callsTable({ sites }) {
         id: "bytes",
         title: "Bytes",
         key: ({ bytes }) => bytes ?? -1,
-        cell: ({ bytes }) => cell(bytes !== null && compact(bytes), "", bytes === null ? "" : grouped(bytes)),
+        cell: ({ bytes, calls_of_unknown_size }) => {
+          const rest = calls_of_unknown_size > 0 ? " + unknown" : "";
+          return bytes === null ? cell("") : cell(compact(bytes) + rest, "", grouped(bytes) + rest);
+        },
       },
       within,
     ],
