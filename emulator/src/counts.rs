@@ -37,6 +37,18 @@ pub struct Counts {
     /// The cycle model's reasons, over all contexts.
     pub shapes: Vec<ExecutedShape>,
     pub miss_samples: Vec<MissSamples>,
+    /// Empty if the caches and predictors saw everything.
+    pub estimates: Vec<Estimates>,
+}
+
+/// How far some of the misses and cycles are estimates.
+#[derive(Clone, Debug)]
+pub struct Estimates {
+    /// The instructions that ran without the caches and predictors.
+    pub skipped: u64,
+    /// Half the width of the 95% confidence interval of each total, by its event's name. Cycles are
+    /// whole ones here.
+    pub margins: Vec<(&'static str, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

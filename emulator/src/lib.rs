@@ -27,8 +27,8 @@ mod unicorn;
 pub use address::GuestAddr;
 pub use architecture::{Architecture, EngineKind, Foreign};
 pub use counts::{
-    Block, BlockId, CallCounts, Context, ContextOrigin, Counts, ExecutedShape, Executions, Extra,
-    Instruction, InstructionId, JumpCounts, MissSamples,
+    Block, BlockId, CallCounts, Context, ContextOrigin, Counts, Estimates, ExecutedShape,
+    Executions, Extra, Instruction, InstructionId, JumpCounts, MissSamples,
 };
 pub use execution::{CodeMapping, Ending, ProcessEvent, SyscallRecord, ThreadId};
 pub use host_cpu::{Generation, HostCpu};

@@ -1,5 +1,6 @@
 //! What a run measures. Each mode pays only for its own events.
 
+use std::num::NonZeroU64;
 use std::ops::Deref;
 
 use emul_cachesim::{AccessKind, Caches, Event, Machine, TableLayout};
@@ -23,6 +24,10 @@ pub enum PlanError {
     CoresNeedSuitableCaches,
     #[error("cores, data misses, allocations and turning collection off all need call tracking")]
     NeedsCalls,
+    #[error("only caches can be sampled")]
+    SamplingNeedsCaches,
+    #[error("cores, data misses, dirty lines and the use of lines cannot be sampled")]
+    NeedsEveryAccess,
 }
 
 /// What a tool asks for. [`Plan::new`] has the rules.
@@ -55,6 +60,8 @@ pub struct PlanOptions {
     pub data_misses: bool,
     /// Observe the calls of the functions that [`crate::CodeOracle::heap_function_at`] names.
     pub allocations: bool,
+    /// Run the caches and predictors only in windows, which come to be this many instructions apart.
+    pub sample_period: Option<NonZeroU64>,
     pub disabled: Vec<Optimisation>,
 }
 
@@ -76,6 +83,7 @@ impl Default for PlanOptions {
             cores: false,
             data_misses: false,
             allocations: false,
+            sample_period: None,
             disabled: Vec::new(),
         }
     }
@@ -175,7 +183,12 @@ impl Plan {
         use PlanError::*;
         let plan = Self(options);
         let PlanOptions { caches, calls, cores, data_misses, collect_at_start, .. } = *plan;
+        let extras = caches.map(|it| it.extras).unwrap_or_default();
+        let (samples, sees_all) =
+            (plan.sample_period.is_some(), extras.write_back || extras.line_use);
         let broken = [
+            (samples && caches.is_none(), SamplingNeedsCaches),
+            (samples && (cores || data_misses || sees_all), NeedsEveryAccess),
             (plan.cycles.is_some() && caches.is_none(), CyclesNeedCaches),
             (data_misses && caches.is_none(), DataMissesNeedCaches),
             (cores && plan.cycles.is_none(), CoresNeedCycles),
@@ -191,6 +204,11 @@ impl Plan {
     pub(crate) fn without(mut self, optimisation: Optimisation) -> Result<Self, PlanError> {
         self.0.disabled.push(optimisation);
         Self::new(self.0)
+    }
+
+    #[cfg(feature = "unicorn")]
+    pub(crate) fn unsampled(self) -> Self {
+        Self(PlanOptions { sample_period: None, ..self.0 })
     }
 
     pub(crate) fn uses(&self, optimisation: Optimisation) -> bool {

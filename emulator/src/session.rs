@@ -48,7 +48,7 @@ fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, 
         let plan = plan.without(crate::Optimisation::InlineCaches).map_err(
             |_| "--cores and --timeline need the native engine, and so an x86-64 program",
         )?;
-        let meter = Meter::new(plan);
+        let meter = Meter::new(plan.unsampled());
         return Ok((Box::new(crate::unicorn::UnicornEngine::new(architecture, &meter)?), meter));
     }
     let meter = Meter::new(plan);
@@ -189,7 +189,12 @@ impl Session<'_> {
                     self.tell(ToolEvent::Code(event), registers, memory);
                 }
             }
-            let until = self.meter.next_sample().map_or(budget.until, |it| it.min(budget.until));
+            if self.meter.stretch_ends() == Some(self.meter.clock().instructions()) {
+                self.engine.flush_counts(&mut self.meter);
+                self.meter.next_stretch();
+            }
+            let stops = [self.meter.next_sample(), self.meter.stretch_ends()];
+            let until = stops.into_iter().flatten().fold(budget.until, Ord::min);
             let mut context = RunContext { meter: &mut self.meter, tool: &mut *self.tool, memory };
             let outcome = self.engine.run(registers, Budget { until, ..budget }, &mut context);
             match outcome {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use emul_cachesim::Event;
 use emul_emulator::{Ending, Guest, GuestControl, ThreadId};
 use emul_profile::{
-    Description, Ended, FileNames, Header, Note, NoteKind, Ordinal, Provenance, Rank, SaveError,
-    Unprofiled, remove_leftovers,
+    Description, Ended, Estimates, FileNames, Header, Note, NoteKind, Ordinal, Provenance, Rank,
+    SaveError, Unprofiled, remove_leftovers,
 };
 
 use crate::analysis::{Analyses, CallTree, Taken};
@@ -171,6 +171,10 @@ impl Recorder {
             let shapes = crate::shapes::of(&counts, code);
             let names_places = settings.observes_accesses() || self.rank.is_some();
             let tree = names_places.then(|| CallTree::of(&counts));
+            let estimates = Estimates::sum(counts.estimates.iter().map(|it| Estimates {
+                skipped: it.skipped,
+                margins: it.margins.iter().map(|&(event, margin)| (event.into(), margin)).collect(),
+            }));
             let mut part = convert(counts, code, settings, &mut self.tally);
             part.flat.header = Header {
                 pid: Some(self.pid.into()),
@@ -180,6 +184,9 @@ impl Recorder {
                 descriptions: self.descriptions(trigger, settings, guest),
                 ..Header::default()
             };
+            estimates.iter().for_each(|it| it.record_in(&mut part.flat.header));
+            self.tally.estimates =
+                Estimates::sum(self.tally.estimates.take().into_iter().chain(estimates));
             let is_emul = settings.dialect == Dialect::Emul;
             if is_emul {
                 self.provenance(slot, parts, settings, processes).record_in(&mut part.flat.header);

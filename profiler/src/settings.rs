@@ -1,6 +1,6 @@
 //! What the user asked for, with every default filled in.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -65,6 +65,8 @@ pub struct Simulation {
     pub cycles: Option<Machine>,
     /// Needs `cycles`.
     pub cores: Option<NonZeroU32>,
+    /// The instructions between two windows of a long run, if it is sampled. Needs `caches`.
+    pub sample_period: Option<NonZeroU64>,
     pub bus_events: bool,
     pub flops: bool,
     pub system_time: Option<TimeUnit>,
@@ -259,6 +261,7 @@ impl Settings {
             cores: simulation.cores.is_some(),
             data_misses: self.measurements.data,
             allocations: self.observes_allocations(),
+            sample_period: simulation.sample_period,
             disabled: simulation.disabled.clone(),
         })
     }

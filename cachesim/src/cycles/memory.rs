@@ -169,6 +169,17 @@ impl MemoryTiming {
         cycles
     }
 
+    /// A line has been used unseen, so its next use is not its first.
+    #[inline]
+    pub fn note_used(&mut self, address: u64) {
+        self.frames.note_used(address);
+    }
+
+    /// Puts a line in L2 and its page in the TLB, at no cost.
+    pub fn catch_up(&mut self, address: u64) {
+        self.serve(Access { address, size: 1, kind: AccessKind::Read }, false);
+    }
+
     /// Those that have not been taken away.
     #[inline]
     pub fn samples(&mut self) -> &mut Vec<MissSample> {

@@ -41,12 +41,14 @@ pub(super) struct Frames {
     counts: [u32; 2],
     /// The latest, each with a bit for every 64 bytes not yet used.
     fresh: Vec<(Frame, u64)>,
+    /// The page of the last [`Self::note_used`].
+    noted: Option<(u64, Frame)>,
 }
 
 impl Frames {
     pub(super) fn new() -> Self {
         let fresh = vec![Default::default(); 2 * FRESH_PAGES as usize];
-        Self { of_pages: FxHashMap::default(), counts: [0; 2], fresh }
+        Self { of_pages: FxHashMap::default(), counts: [0; 2], fresh, noted: None }
     }
 
     fn of(&mut self, page: u64, is_code: bool) -> Frame {
@@ -57,6 +59,16 @@ impl Frames {
             self.fresh[frame.slot()] = (frame, u64::MAX);
             frame
         })
+    }
+
+    /// Quickest if the lines of a page come together.
+    #[inline]
+    pub(super) fn note_used(&mut self, address: u64) {
+        let page = address >> PAGE_BITS;
+        let known = self.noted.filter(|noted| noted.0 == page);
+        let frame = known.map_or_else(|| self.of(page, false), |noted| noted.1);
+        self.noted = Some((page, frame));
+        self.first_use(frame, address);
     }
 
     /// Whether this is the first use of a line in a page that is still new. It then misses the

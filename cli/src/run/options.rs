@@ -1,7 +1,7 @@
 //! The options of a run, as the user gives them.
 
 use std::ffi::OsString;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -66,6 +66,12 @@ pub(super) struct SimulationOptions {
     /// Estimate cycles; needs --cache-sim=yes [yes]
     #[arg(long, alias = "cycle-estimation")]
     pub cycles: Option<bool>,
+    /// For long runs: simulate only in windows, and estimate misses and cycles [no]
+    #[arg(long)]
+    pub sample: Option<bool>,
+    /// For tests: the instructions between two windows. All other lengths follow from it.
+    #[arg(long, hide = true, default_value = "200000000")]
+    pub sample_period: NonZeroU64,
     /// Count floating-point operations, as the event Flops [no]
     #[arg(long)]
     pub flops: Option<bool>,

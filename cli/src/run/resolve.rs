@@ -65,6 +65,7 @@ impl Given<'_> {
                 skipped_arguments: process.trace_children_skip_by_arg.clone(),
             },
         };
+        self.check_sampling(&settings)?;
         check_observations(&settings)?;
         Ok(settings)
     }
@@ -146,6 +147,32 @@ impl Given<'_> {
         Ok(())
     }
 
+    fn check_sampling(&self, settings: &Settings) -> Result<()> {
+        let Settings { simulation, measurements, .. } = settings;
+        if simulation.sample_period.is_none() {
+            return Ok(());
+        }
+        ensure!(
+            settings.tool != ToolKind::None,
+            "--sample needs --tool=callgrind or --tool=cachegrind"
+        );
+        let Some(Caches { extras, .. }) = simulation.caches else {
+            bail!("--sample needs --cache-sim=yes; without caches there is nothing to sample");
+        };
+        let conflicts = [
+            ("--timeline", measurements.timeline),
+            ("--cores", simulation.cores.is_some()),
+            ("--data", measurements.data),
+            ("--calls", !measurements.calls.is_empty()),
+            ("--simulate-wb", extras.write_back),
+            ("--cacheuse", extras.line_use),
+        ];
+        if let Some((option, _)) = conflicts.iter().find(|conflict| conflict.1) {
+            bail!("--sample cannot be used with {option}, which needs every access simulated");
+        }
+        Ok(())
+    }
+
     fn simulation(&self, tool: ToolKind) -> Result<Simulation> {
         let Options { simulation, callgrind, .. } = &self.options;
         let (defaults, is_on) = (self.personality, tool != ToolKind::None);
@@ -183,6 +210,7 @@ impl Given<'_> {
             branches: is_on && simulation.branch_sim.unwrap_or(false),
             cycles: machine.filter(|_| has_cycles),
             cores: self.cores(),
+            sample_period: simulation.sample.unwrap_or(false).then_some(simulation.sample_period),
             bus_events: is_on && callgrind.collect_bus.unwrap_or(false),
             flops: is_on && simulation.flops.unwrap_or(false),
             system_time: match callgrind.collect_systime.filter(|_| is_on) {
@@ -351,6 +379,13 @@ pub(super) fn architecture(
     let program = command.first().cloned().unwrap_or_default();
     let launch = Launch { sysroot, ..Launch::new(program, Vec::new(), inheritance.clone()) };
     let architecture = launch.architecture();
+    // One that the program starts later is simulated whole.
+    let needs_unicorn = is_first && matches!(architecture, Architecture::Foreign(_))
+        || options.process.engine == Some(EngineKind::Unicorn);
+    ensure!(
+        !(needs_unicorn && options.simulation.sample == Some(true)),
+        "--sample needs the native engine, and so an x86-64 program"
+    );
     if let (Architecture::Foreign(foreign), true) = (architecture, is_first) {
         let is_native = options.process.engine == Some(EngineKind::Native);
         ensure!(!is_native, "--engine=native cannot run a program for {foreign}");

@@ -46,6 +46,9 @@ impl Meter {
     /// Simulates an access at every level, and says whether it missed the first. With inline
     /// caches it must be a data access, between two blocks.
     pub(crate) fn access(&mut self, at: Occurrence, access: Access) -> bool {
+        if self.skips_access(access.address, at.time) {
+            return false;
+        }
         if self.machine.inline_layout().is_some() {
             self.share_bulk_access(at, access);
             let missed = self.machine.inline_data_misses(access, self.clock.ticks() + Ticks(1));
@@ -79,6 +82,7 @@ impl Meter {
     }
 
     pub(crate) fn empty_caches(&mut self) {
+        self.apply_last_uses();
         self.machine.empty_caches();
         self.charge_line_use();
     }

@@ -28,6 +28,7 @@ mod log;
 mod machine;
 mod reasons;
 mod record;
+mod sampling;
 mod sharing;
 mod snapshot;
 #[cfg(test)]
@@ -52,6 +53,7 @@ pub(crate) use self::log::{Log, Sharing};
 pub(crate) use self::machine::SimulatedMachine;
 use self::reasons::SampledMisses;
 pub(crate) use self::record::{Description, Probe, ProbeKind, Record, STACK_WORD};
+use self::sampling::Sampling;
 use self::threads::{PerThread, Thread};
 use self::timing::TimedCalls;
 pub(crate) use self::timing::{FIXED_TIME, Repeats, TimingStep};
@@ -72,6 +74,7 @@ pub(crate) struct Meter {
     machine: SimulatedMachine,
     ledger: Ledger,
     sampled_misses: SampledMisses,
+    sampling: Option<Box<Sampling>>,
     clock: Clock,
     threads: PerThread<Thread>,
     locks: LockDetector,
@@ -94,6 +97,7 @@ impl Meter {
             machine: SimulatedMachine::new(&plan),
             ledger: Ledger::default(),
             sampled_misses: SampledMisses::default(),
+            sampling: plan.sample_period.map(Sampling::new).map(Box::new),
             clock: Clock::new(),
             threads: PerThread::new(Thread::default()),
             locks: LockDetector::default(),
@@ -225,6 +229,10 @@ impl Meter {
         thread.instructions += instructions;
         if self.plan.cycles.is_none() || !self.is_instrumenting {
             thread.time += instructions.0 * u64::from(PER_CYCLE);
+        }
+        if let Some(sampling) = self.sampling.as_mut().filter(|_| self.is_instrumenting) {
+            let are_collected = self.calls.is_collecting(self.threads.current_id());
+            self.threads.current_mut().time += sampling.advance(instructions, are_collected);
         }
     }
 

@@ -33,7 +33,9 @@ impl Meter {
     /// that opened the top frame is left for the next time.
     pub(crate) fn take_counts(&mut self, thread: Option<ThreadId>, just_entered: bool) -> Counts {
         let is_deferred = just_entered && self.calls.uncount_top();
-        let counts = self.take_all_counts(thread);
+        self.complete_part();
+        let mut counts = self.take_all_counts(thread);
+        counts.estimates = self.start_part(thread);
         if is_deferred {
             self.calls.count_top();
         }
@@ -45,11 +47,12 @@ impl Meter {
         self.calls.take_block_counts(1, |_, _, _| {});
         self.ledger = Ledger::default();
         self.calls.take(|_| true, &[], |_| {});
+        self.restart_sampling();
     }
 
     /// Makes room for naming the counts. Nothing may run afterwards.
     pub(crate) fn release(&mut self) {
-        self.blocks = Blocks::default();
+        (self.blocks, self.sampling) = (Blocks::default(), None);
         self.calls = Calls::new(&self.plan, &self.columns);
     }
 
@@ -96,6 +99,7 @@ impl Meter {
             sampled_instructions,
             shapes,
             miss_samples: self.sampled_misses.take(thread.is_some()),
+            estimates: Vec::new(),
         }
     }
 
@@ -107,7 +111,7 @@ impl Meter {
         }
     }
 
-    fn take_executions(&mut self, thread: Option<ThreadId>) -> Vec<Executions> {
+    pub(super) fn take_executions(&mut self, thread: Option<ThreadId>) -> Vec<Executions> {
         let (mut executions, root) = (Vec::new(), self.calls.context());
         let mut add = |context, block, count| executions.push(Executions { context, block, count });
         self.calls.take_block_counts(1, &mut add);

@@ -138,7 +138,7 @@ impl Accounting<'_, '_> {
         }
         match self.bulk.kind {
             BulkKind::Repeat => self.repeat(),
-            _ if !self.mode.simulates_caches() => {}
+            _ if !self.mode.sees_accesses() => {}
             BulkKind::Gather => self.gather(),
             _ if self.faulted => {}
             BulkKind::SavesState => self.saved_state(),
@@ -172,7 +172,7 @@ impl Accounting<'_, '_> {
         let round = Round::of(&self.bulk.decoded);
         let (rounds, ran_out) = self.rounds(round);
         let at = self.occurrence(self.bulk.round);
-        if self.mode.simulates_caches() {
+        if self.mode.sees_accesses() {
             self.repeat_accesses(at, round, rounds, ran_out);
         }
         let meter = &mut *self.context.meter;

@@ -110,6 +110,8 @@ pub(super) struct Header {
     pub guest_gs: u64,
     pub host_fs: u64,
     pub core_tables: u64,
+    /// While the caches are skipped: what is added to an address in the table of last uses.
+    pub epoch: u64,
     pub host_stack: u64,
     pub xsave_area: u64,
     /// The processor's own registers as generated code left them, borrowed ones included.

@@ -61,8 +61,8 @@ pub(crate) struct NativeEngine {
     setup: EngineSetup,
     host: Host,
     entry_routine: CodeAddr,
-    /// Without and with instrumentation. Both are kept, so that switching it costs nothing.
-    caches: [Option<CodeCache>; 2],
+    /// By [`Purpose`]. All are kept, so that switching costs nothing.
+    caches: [Option<CodeCache>; 3],
     planner: Planner,
     log: Log,
 }
@@ -91,31 +91,34 @@ impl NativeEngine {
             setup,
             host,
             entry_routine,
-            caches: [None, None],
+            caches: [None, None, None],
             planner: Planner::new(meter),
             log: Log::new(),
         })
     }
 }
 
+/// What a code cache is for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Uninstrumented,
+    Instrumented,
+    /// Instrumented, but without the caches and predictors.
+    Skips,
+}
+
 /// The first cache to be needed is usually the only one. Its tables and counters share the
 /// header's huge page, so a short run touches three in all.
-fn share(instrumented: bool, first: bool) -> Share {
-    let lookup_tables = CodeAddr(if first { 64 << 10 } else { 510 * MIB });
-    match instrumented {
-        true => Share {
-            lookup_tables,
-            counters: heat::TABLE.end..32 * MIB,
-            hot: 32 * MIB..272 * MIB,
-            cold: 272 * MIB..400 * MIB,
-        },
-        false => Share {
-            lookup_tables,
-            counters: MIB..MIB,
-            hot: 400 * MIB..480 * MIB,
-            cold: 480 * MIB..510 * MIB,
-        },
-    }
+fn share(purpose: Purpose, earlier_caches: usize, has_skips: bool) -> Share {
+    let lookup_tables = CodeAddr([64 << 10, 510 * MIB, 511 * MIB][earlier_caches]);
+    let (first_counter, mib) = (heat::TABLE.end, |it: Range<u32>| it.start * MIB..it.end * MIB);
+    let (counters, hot, cold) = match purpose {
+        Purpose::Uninstrumented => (mib(1..1), 400..480, 480..510),
+        Purpose::Instrumented if has_skips => (first_counter..18 * MIB, 32..168, 272..360),
+        Purpose::Instrumented => (first_counter..32 * MIB, 32..272, 272..400),
+        Purpose::Skips => (mib(18..32), 168..272, 360..400),
+    };
+    Share { lookup_tables, counters, hot: mib(hot), cold: mib(cold) }
 }
 
 impl Engine for NativeEngine {
@@ -130,12 +133,16 @@ impl Engine for NativeEngine {
         context: &mut RunContext<'_>,
     ) -> Outcome {
         let registers = registers.x86();
-        let (instrumented, first) =
-            (context.meter.is_instrumenting(), self.caches.iter().all(Option::is_none));
-        let cache = self.caches[usize::from(instrumented)].get_or_insert_with(|| {
+        let purpose = match context.meter.is_instrumenting() {
+            false => Purpose::Uninstrumented,
+            true if context.meter.is_skipping() => Purpose::Skips,
+            true => Purpose::Instrumented,
+        };
+        let earlier_caches = self.caches.iter().flatten().count();
+        let cache = self.caches[purpose as usize].get_or_insert_with(|| {
             CodeCache::new(
                 Mode::new(context.meter, &self.setup, self.host),
-                share(instrumented, first),
+                share(purpose, earlier_caches, context.meter.plan().sample_period.is_some()),
                 &mut self.arena,
             )
         });
@@ -159,7 +166,7 @@ impl Engine for NativeEngine {
 
     fn release(&mut self, meter: &mut Meter) {
         self.flush_counts(meter);
-        self.caches = [None, None];
+        self.caches = [None, None, None];
         self.arena.release(2 * MIB..ARENA_SIZE);
     }
 

@@ -16,6 +16,8 @@ pub(super) enum CacheMode {
     Inline(TableLayout),
     /// Every access is logged.
     Logged,
+    /// Accesses only note when they used their lines, which have this many bits.
+    Skipped(u32),
 }
 
 #[derive(Clone, Debug)]
@@ -46,14 +48,19 @@ pub(super) struct Mode {
 impl Mode {
     pub(super) fn new(meter: &Meter, setup: &EngineSetup, host: Host) -> Self {
         let (plan, on): (&Plan, bool) = (meter.plan(), meter.is_instrumenting());
+        let simulates = on && !meter.is_skipping();
         // Without contexts, totals are needed only for the scheduler's clock.
-        let kept = |&(_, event): &(usize, Event)| on && (plan.calls.is_some() || event.is_cycles());
+        let kept = |&(_, event): &(usize, Event)| {
+            on && (plan.calls.is_some() || event.is_cycles())
+                && (simulates || event != Event::CyBranch)
+        };
         Self {
             counts: on,
             calls: meter.tracks_calls(),
             inlined_copies: on && plan.watches_inlined_copies(),
             caches: match plan.caches.filter(|_| on) {
                 None => CacheMode::None,
+                Some(caches) if !simulates => CacheMode::Skipped(caches.ll.line_bits()),
                 Some(_) => {
                     meter.machine().inline_layout().map_or(CacheMode::Logged, CacheMode::Inline)
                 }
@@ -62,8 +69,8 @@ impl Mode {
                 .caches
                 .map_or(u32::MAX, |caches| caches.d1.line().min(caches.ll.line())),
             modify_counts_as: plan.modify_counts_as,
-            branches: on && plan.branches,
-            cycles: on && plan.cycles.is_some(),
+            branches: simulates && plan.branches,
+            cycles: simulates && plan.cycles.is_some(),
             jumps: on && plan.jumps,
             cores: on && plan.cores,
             follows_allocator: on && plan.allocations,
@@ -92,17 +99,21 @@ impl Mode {
     }
 
     pub(super) fn simulates_caches(&self) -> bool {
+        matches!(self.caches, CacheMode::Inline(_) | CacheMode::Logged)
+    }
+
+    pub(super) fn sees_accesses(&self) -> bool {
         !matches!(self.caches, CacheMode::None)
     }
 
     pub(super) fn probes_gathers(&self) -> bool {
-        matches!(self.caches, CacheMode::Inline(_))
+        matches!(self.caches, CacheMode::Inline(_) | CacheMode::Skipped(_))
             && !self.cores
             && self.uses(Optimisation::InlineGathers)
     }
 
     pub(super) fn logs(&self) -> bool {
-        self.simulates_caches()
+        self.sees_accesses()
             || self.predicts()
             || self.jumps
             || self.follows_allocator

@@ -17,8 +17,8 @@ use std::thread;
 use crate::merge::CompanionMerger;
 use crate::read::MAX_FILE_BYTES;
 use crate::{
-    Checksum, Detail, FlatProfile, Header, MergeError, Merger, Ownership, Problem, Profile,
-    Provenance, Rank, ReadError, Reader, Stored, add_costs, companion, evaluate,
+    Checksum, Detail, Estimates, FlatProfile, Header, MergeError, Merger, Ownership, Problem,
+    Profile, Provenance, Rank, ReadError, Reader, Stored, add_costs, companion, evaluate,
 };
 use coverage::Coverage;
 pub use gap::Gap;
@@ -374,6 +374,11 @@ impl Loader {
             Sum::One(profile) => (profile, None),
             Sum::Many(merger) => merger.finish(),
         };
+        self.notes.extend(Estimates::of(&profile.header).map(|estimates| {
+            let totals = profile.totals();
+            estimates.describe(|event| profile.events.column(event).map_or(0, |it| totals[it]))
+                + "."
+        }));
         let companion = match self.companions {
             Sum::Nothing => None,
             _ if self.lacks_companion => {

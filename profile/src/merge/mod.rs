@@ -8,7 +8,9 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::flat::{Call, Function, FunctionId, Jump, Site};
-use crate::{Events, FlatProfile, Format, Header, Position, Positions, Table, model_difference};
+use crate::{
+    Estimates, Events, FlatProfile, Format, Header, Position, Positions, Table, model_difference,
+};
 pub(crate) use companions::CompanionMerger;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -147,7 +149,9 @@ fn keep_what_is_common(sum: &mut Header, other: &Header) {
     sum.part = None;
     sum.pid = sum.pid.filter(|_| sum.pid == other.pid);
     sum.thread = sum.thread.filter(|_| sum.thread == other.thread);
+    let estimates = Estimates::sum([&*sum, other].into_iter().filter_map(Estimates::of));
     sum.descriptions.retain(|ours| ours.is_of_model() || other.descriptions.contains(ours));
+    estimates.iter().for_each(|estimates| estimates.record_in(sum));
 }
 
 /// Finds rows by a key within a group. Rows come group by group, so a small table for each stays

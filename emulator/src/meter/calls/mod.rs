@@ -10,7 +10,7 @@ use emul_cachesim::Ticks;
 use emul_callgraph::layout::Bases;
 use emul_callgraph::{
     Amounts, CallGraph, ContextId, ContextInfo, EdgeCosts, FunctionId, FunctionTraits, Lazy, Left,
-    Limits, Mode, PlaceKind, ShadowStack, Shares, Site,
+    Limits, Mode, PlaceKind, ShadowStack, Shares, Site, SkippedWork,
 };
 
 pub(crate) use self::follow::{Position, Transfer};
@@ -310,6 +310,26 @@ impl Calls {
         if let Some(stack) = self.stacks.get_mut(id) {
             self.graph.set_parent(stack, parent, is_current && just_entered);
         }
+    }
+
+    // Skips, and what they are estimated to have cost.
+
+    pub(super) fn begin_skip(&mut self, work: &mut SkippedWork) {
+        self.graph.begin_skip(&mut Vec::from_iter(self.stacks.iter_mut()), work);
+    }
+
+    pub(super) fn end_skip(&mut self, work: &mut SkippedWork) {
+        self.graph.end_skip(&mut Vec::from_iter(self.stacks.iter_mut()), work);
+    }
+
+    /// See [`CallGraph::add_estimates`].
+    pub(super) fn add_estimates(
+        &mut self,
+        work: &SkippedWork,
+        column: (usize, bool),
+        own: impl IntoIterator<Item = (ContextId, u64)>,
+    ) {
+        self.graph.add_estimates(&mut Vec::from_iter(self.stacks.iter_mut()), work, column, own);
     }
 
     // Reading the costs out.

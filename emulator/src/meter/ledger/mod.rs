@@ -91,6 +91,12 @@ impl Ledger {
         counts.filter(|&(_, count)| count != 0)
     }
 
+    /// All but the jumps.
+    pub(super) fn exchange_costs(&mut self, other: &mut Self) {
+        std::mem::swap(self, other);
+        std::mem::swap(&mut self.jumps, &mut other.jumps);
+    }
+
     /// What is to be added to one block counter.
     pub(super) fn take_correction(&mut self, context: ContextId, block: BlockId) -> i64 {
         self.corrections.remove(&(context, block)).unwrap_or(0)

@@ -4,8 +4,8 @@ mod batch;
 mod cores;
 
 use emul_cachesim::{
-    Access, CoreTables, Event, Hierarchy, Instructions, L1Miss, Machine, MemoryTiming, MissSample,
-    Misses, TableLayout, Ticks,
+    Access, AccessKind, CoreTables, Event, Hierarchy, Instructions, L1Miss, Machine, MemoryTiming,
+    MissSample, Misses, TableLayout, Ticks,
 };
 use emul_callgraph::ContextId;
 
@@ -101,6 +101,23 @@ impl SimulatedMachine {
             timing.memory = MemoryTiming::new(&timing.description);
         }
         self.hierarchy.iter_mut().for_each(Hierarchy::empty);
+    }
+
+    /// A line was used while nothing was simulated, so its next use is not its first.
+    #[inline]
+    pub(super) fn note_used(&mut self, address: u64) {
+        self.timing.iter_mut().for_each(|timing| timing.memory.note_used(address));
+    }
+
+    /// Makes lines the most recent beyond the first level, one after the other, at no cost.
+    pub(super) fn catch_up(&mut self, lines: &[u64]) {
+        for &address in lines {
+            self.first_level_missed(Access { address, size: 1, kind: AccessKind::Read });
+        }
+        if let Some(Timing { memory, description }) = &mut self.timing {
+            let latest = lines.len().saturating_sub(2 * description.l2.lines() as usize);
+            lines[latest..].iter().for_each(|&address| memory.catch_up(address));
+        }
     }
 
     /// Simulates an access at every level. For a machine without inline caches.

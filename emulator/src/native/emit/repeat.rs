@@ -64,7 +64,7 @@ fn retrace(pc: GuestAddr, round: Round, unusual: CodeAddr, masm: &mut Masm<'_>) 
 
     let next_round = asm.here();
     for (&(pointer, kind), later) in round.accesses.iter().zip((0..round.accesses.len()).rev()) {
-        if masm.mode().simulates_caches() {
+        if masm.mode().sees_accesses() {
             let direction =
                 if kind == AccessKind::Write { Direction::Write } else { Direction::Read };
             let (address, size) = (Address::in_register(pointer), round.size as u8);

@@ -10,6 +10,7 @@
 //! | `counting` | The clock, block counters and running totals. |
 //! | `paths` | Putting those off, along a path through a tree. |
 //! | `probes`, `predictors`, `contest`, `sharing` | The inline parts of the models. |
+//! | `last_uses` | What stands in for a probe while the caches are skipped. |
 //! | `allocators` | The log of calls of `malloc` and its kin. |
 //! | `timing` | Timing the calls of chosen functions. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
@@ -22,6 +23,7 @@ mod counting;
 mod frames;
 mod inlining;
 mod lanes;
+mod last_uses;
 mod paths;
 mod predictors;
 mod probes;

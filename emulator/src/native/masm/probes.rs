@@ -55,6 +55,9 @@ impl Masm<'_> {
     }
 
     pub(in crate::native) fn probe_data(&mut self, access: &DataAccess, probe: DataProbe) {
+        if let CacheMode::Skipped(line_bits) = self.mode.caches {
+            return self.note_use(access, line_bits);
+        }
         let DataProbe { mut ticks_before, skipped, shares_stamp, .. } = probe;
         self.load_address(access);
         if self.state.path.defers {

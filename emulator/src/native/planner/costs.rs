@@ -64,6 +64,8 @@ impl Draft<'_, '_> {
             let cost = Instruction { cycles: prices[0].cycles, ..costs[0] };
             self.describe_bulk(kind, block, cost);
         }
+        self.context.meter.note_branch(block.id, branch);
+        let branch = branch.filter(|_| self.cache.mode.cycles);
         block.branch = branch.map(|Branch { site, misprediction, stall }| Branch {
             site,
             misprediction: self.count(misprediction, false),
@@ -109,7 +111,7 @@ impl Draft<'_, '_> {
     fn price(&mut self, code: &BasicBlock) -> BlockPrice {
         let Planner { pricer, prices, decoded, .. } = &mut *self.planner;
         prices.clear();
-        match pricer.as_mut().filter(|_| self.cache.mode.cycles) {
+        match pricer.as_mut().filter(|_| self.cache.mode.counts) {
             Some(pricer) => {
                 decoded.clear();
                 decoded.extend(

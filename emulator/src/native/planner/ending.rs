@@ -67,7 +67,7 @@ impl Draft<'_, '_> {
                 Ending::Gather { lane: self.lane_count(block), next: self.fall(block, live) }
             }
             End::Bulk(kind) => {
-                Ending::Bulk(kind, (!mode.simulates_caches()).then(|| self.fall(block, live)))
+                Ending::Bulk(kind, (!mode.sees_accesses()).then(|| self.fall(block, live)))
             }
             End::Falls | End::MachineState(_) => Ending::Falls(self.fall(block, live)),
         };

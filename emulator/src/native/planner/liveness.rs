@@ -57,7 +57,7 @@ impl Draft<'_, '_> {
         let probed_later = || instructions[killer + 1..].iter().any(|it| it.accesses[0].is_some());
         self.tree.is_some()
             || (mode.predicts() || mode.jumps) && matches!(end, End::Branch(_))
-            || mode.simulates_caches() && probed_later()
+            || mode.sees_accesses() && probed_later()
     }
 }
 

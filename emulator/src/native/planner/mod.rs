@@ -9,6 +9,7 @@ mod costs;
 mod ending;
 mod fragment;
 mod inlining;
+mod last_uses;
 mod liveness;
 mod neighbours;
 mod probes;

@@ -24,6 +24,7 @@ impl Draft<'_, '_> {
         }
         match self.cache.mode.caches {
             CacheMode::None => {}
+            CacheMode::Skipped(line_bits) => super::last_uses::plan(block, line_bits),
             CacheMode::Logged => {
                 for (plan, instruction) in
                     block.instructions.iter_mut().zip(&block.code.instructions)

@@ -51,7 +51,8 @@ impl Run<'_, '_> {
         header.rflags = guest.rflags & USER_FLAGS | header.engine_rflags;
         (header.guest_fs, header.guest_gs) = (guest.fs_base, guest.gs_base);
         header.xsave_area = guest.extended.0.as_mut_ptr() as u64;
-        header.core_tables = meter.machine_mut().tables_base() as u64;
+        let (gs, epoch) = meter.last_uses().unwrap_or((meter.machine_mut().tables_base(), 0));
+        (header.core_tables, header.epoch) = (gs as u64, epoch);
         [header.history, header.path] = meter.machine().histories();
         header.lookup_tables = tables;
         header.limit = meter.clock().ticks_at(budget.until);
