@@ -1,7 +1,7 @@
 //! What Callgrind tells apart: a function at one level of recursion, under its nearest callers, in
 //! one thread. Costs of different entries are never mixed, whatever becomes of their paths.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -36,7 +36,7 @@ pub(crate) struct Entry {
     /// The function's frames below this one, up to [`FunctionTraits::most_already_open`].
     pub already_open: u32,
     /// Nearest first, without skipped functions or direct recursion.
-    pub callers: Rc<[FunctionId]>,
+    pub callers: Arc<[FunctionId]>,
     pub mode: Mode,
     /// For a skipped function: the entry, and the call in it, that take its cost.
     pub charged_to: Option<(EntryId, Site)>,
@@ -47,7 +47,7 @@ pub(crate) struct Entries {
     all: Vec<Entry>,
     ids: FxHashMap<Entry, EntryId>,
     traits: Vec<Option<FunctionTraits>>,
-    no_callers: Rc<[FunctionId]>,
+    no_callers: Arc<[FunctionId]>,
 }
 
 impl Entries {

@@ -1,6 +1,6 @@
 //! Reading the costs out of the graph, which starts a new part of the run.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::entries::{EntryId, Mode};
 use crate::paths::PathId;
@@ -23,7 +23,7 @@ pub struct ContextInfo {
     pub origin: Origin,
     pub function: Option<FunctionId>,
     pub recursion: u16,
-    pub callers: Rc<[FunctionId]>,
+    pub callers: Arc<[FunctionId]>,
     pub mode: Mode,
     /// Not all the calls on its path were counted in it.
     pub sampled: bool,
@@ -182,7 +182,7 @@ impl<'a> Names<'a> {
             origin,
             function: entry.function,
             recursion: (entry.already_open as u16 + 1).min(traits.recursion_levels.max(1)),
-            callers: callers.map_or_else(|| entry.callers.clone(), Rc::from),
+            callers: callers.map_or_else(|| entry.callers.clone(), Arc::from),
             mode: entry.mode,
             sampled,
         });

@@ -9,7 +9,7 @@
 //! callers, and often belong to shared contexts.
 
 use std::hash::{Hash, Hasher};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use emul_cachesim::{Cause, Event, MemoryHint, Stride};
 use emul_callgraph::{ContextId, FunctionId};
@@ -22,9 +22,9 @@ pub struct Counts {
     /// The events being counted, in the order of each `CallCounts::inclusive`.
     pub events: Vec<Event>,
     /// Indexed by [`BlockId`]. Includes blocks that never ran.
-    pub blocks: Rc<Vec<Block>>,
+    pub blocks: Arc<Vec<Block>>,
     /// Indexed by [`InstructionId`].
-    pub instructions: Rc<Vec<Instruction>>,
+    pub instructions: Arc<Vec<Instruction>>,
     /// Indexed by [`ContextId`]; a context comes after the one it originates from. Includes those
     /// without cost.
     pub contexts: Vec<Context>,
@@ -156,7 +156,7 @@ pub struct Context {
     /// Frames of this function open here, up to its `recursion_levels`: 2 is Callgrind's `f'2`.
     pub recursion: u16,
     /// The nearest callers, as many as the function's traits ask for.
-    pub callers: Rc<[FunctionId]>,
+    pub callers: Arc<[FunctionId]>,
     /// Set with `separate_threads`.
     pub thread: Option<ThreadId>,
     /// The calls into it were not all counted, and its cost is partly an estimate.

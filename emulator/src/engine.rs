@@ -5,12 +5,12 @@ use std::ops::Range;
 use emul_cachesim::Instructions;
 
 use crate::execution::Stop;
-use crate::linux::AddressSpace;
+use crate::linux::GuestMemory;
 use crate::meter::{Meter, Transfer};
 use crate::registers::Registers;
 use crate::{CodeOracle, GuestAddr};
 
-pub(crate) trait Engine {
+pub(crate) trait Engine: Send {
     /// Runs the meter's current thread. On return the registers are the guest's own, and the meter
     /// has all but the block counts.
     fn run(
@@ -37,7 +37,7 @@ pub(crate) trait Engine {
 pub(crate) struct RunContext<'a> {
     pub meter: &'a mut Meter,
     pub tool: &'a mut dyn CodeOracle,
-    pub memory: &'a AddressSpace,
+    pub memory: &'a dyn GuestMemory,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -108,11 +108,15 @@ pub(crate) struct Fault {
 /// The address space that the Linux layer keeps free for generated code.
 pub(crate) const ARENA_SIZE: u32 = 512 << 20;
 
+/// The most engines that a process has.
+pub(crate) const MOST_ENGINES: usize = 512;
+
 /// What an engine needs to know about the process before it runs anything.
 #[derive(Clone, Debug)]
 pub(crate) struct EngineSetup {
     /// Unmapped, never given to the guest, and within 2 GiB of its program and first libraries.
-    pub arena: Range<u64>,
+    /// Only the first engine of a process has it. The others reach the guest's globals more slowly.
+    pub arena: Option<Range<u64>>,
     /// The XCR0 that the guest is shown.
     pub xcr0: u64,
     /// Whether reading the time, the CPU number or random numbers is a [`Query`].

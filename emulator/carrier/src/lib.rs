@@ -17,6 +17,7 @@ mod carrier;
 mod copy;
 mod handler;
 mod signal;
+mod thread_pointer;
 
 pub use baton::{current_carrier, needs_attention, park, start, take_attention};
 pub use call::{HostCall, RESTART, SysResult, pointer, pointer_mut};
@@ -24,3 +25,4 @@ pub use carrier::{Carrier, HostClone, STAGING_SIZE};
 pub use copy::{copy_from_guest, copy_to_guest};
 pub use handler::{Disposition, FaultHook, is_ignored, set_disposition, set_fault_hook};
 pub use signal::{HIGHEST_SIGNAL, NUDGE, SA_RESTORER, SignalInfo, SignalSet, swap_mask};
+pub use thread_pointer::thread_pointer;

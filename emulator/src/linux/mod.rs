@@ -46,7 +46,7 @@ mod thread_map;
 mod turns;
 mod world;
 
-pub(crate) use address_space::{AddressSpace, CodeRegion};
+pub(crate) use address_space::{AddressSpace, CodeRegion, GuestMemory};
 pub(crate) use executor::Executor;
 pub use hidden::HiddenFile;
 pub use hidden_copy::in_hidden_copy;
@@ -105,7 +105,7 @@ impl Loaded {
 
     pub(crate) fn engine_setup(&self) -> EngineSetup {
         EngineSetup {
-            arena: self.memory.plan().arena.clone(),
+            arena: Some(self.memory.plan().arena.clone()),
             xcr0: self.cpu.xcr0(),
             virtual_machine_state: self.launch.deterministic_seed.is_some(),
         }

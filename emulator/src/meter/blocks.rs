@@ -1,7 +1,7 @@
 //! The blocks that have been translated. They outlive their translations, so counts do too.
 
 use std::hash::BuildHasher;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use emul_cachesim::Event;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -11,8 +11,8 @@ use crate::{Block, BlockId, Instruction, InstructionId};
 
 #[derive(Default)]
 pub(crate) struct Blocks {
-    blocks: Rc<Vec<Block>>,
-    instructions: Rc<Vec<Instruction>>,
+    blocks: Arc<Vec<Block>>,
+    instructions: Arc<Vec<Instruction>>,
     by_hash: FxHashMap<u32, BlockId>,
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
     pub(super) shapes: Shapes,
@@ -31,7 +31,7 @@ impl Blocks {
             hash = hash.wrapping_add(1);
         }
         let first = InstructionId(self.instructions.len() as u32);
-        Rc::make_mut(&mut self.instructions).extend_from_slice(instructions);
+        Arc::make_mut(&mut self.instructions).extend_from_slice(instructions);
         let block = self.add(Block { first, length: instructions.len() as u32 });
         self.by_hash.insert(hash, block);
         block
@@ -70,12 +70,12 @@ impl Blocks {
     }
 
     /// Both tables as they are now. They are copied only if more code is seen while these live.
-    pub(super) fn share(&self) -> (Rc<Vec<Block>>, Rc<Vec<Instruction>>) {
+    pub(super) fn share(&self) -> (Arc<Vec<Block>>, Arc<Vec<Instruction>>) {
         (self.blocks.clone(), self.instructions.clone())
     }
 
     fn add(&mut self, block: Block) -> BlockId {
-        Rc::make_mut(&mut self.blocks).push(block);
+        Arc::make_mut(&mut self.blocks).push(block);
         BlockId(self.blocks.len() as u32 - 1)
     }
 }

@@ -58,7 +58,7 @@ use self::threads::{PerThread, Thread};
 use self::timing::TimedCalls;
 pub(crate) use self::timing::{FIXED_TIME, Repeats, TimingStep};
 use crate::execution::Work;
-use crate::linux::AddressSpace;
+use crate::linux::GuestMemory;
 use crate::{
     BlockId, CodeEvent, CodeOracle, GuestAddr, InstructionId, Note, Observation, Plan, ThreadId,
 };
@@ -288,7 +288,7 @@ impl Meter {
         transfer: Transfer,
         to: Position,
         tool: &mut dyn CodeOracle,
-        memory: &AddressSpace,
+        memory: &dyn GuestMemory,
     ) -> Option<CodeEvent> {
         self.calls.follow(transfer, to, tool, &to.stack(&self.blocks, memory))
     }
@@ -298,7 +298,7 @@ impl Meter {
         self.calls.ensure_frame(at, self.clock.instructions() == Instructions(0), tool);
     }
 
-    pub(crate) fn leave_handler(&mut self, at: Position, memory: &AddressSpace) {
+    pub(crate) fn leave_handler(&mut self, at: Position, memory: &dyn GuestMemory) {
         self.calls.leave_handler(at, &at.stack(&self.blocks, memory));
     }
 

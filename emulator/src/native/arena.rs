@@ -8,31 +8,41 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::asm::CodeAddr;
 use super::header::Header;
-use crate::execution::ARENA_SIZE;
+use crate::execution::{ARENA_SIZE, MOST_ENGINES};
 
-/// For the fault handler, which has no other way to find it. Zero until there is an arena.
-pub(super) static ARENA_START: AtomicU64 = AtomicU64::new(0);
+/// Where each arena starts, and then zeros. The fault handler has no other way to find them.
+static STARTS: [AtomicU64; MOST_ENGINES] = [const { AtomicU64::new(0) }; _];
+
+/// The start of the arena that holds `address`. May be called from a signal handler.
+pub(super) fn start_of_arena_at(address: u64) -> Option<u64> {
+    let starts = STARTS.iter().map(|start| start.load(Ordering::SeqCst));
+    starts.take_while(|&it| it != 0).find(|&it| address.wrapping_sub(it) < ARENA_SIZE.into())
+}
 
 pub(super) struct Arena {
     start: *mut u8,
 }
 
+// SAFETY: an arena is the only owner of its mapping.
+unsafe impl Send for Arena {}
+
 impl Arena {
-    pub(super) fn map(range: Range<u64>) -> std::io::Result<Self> {
-        assert!(range.end - range.start >= u64::from(ARENA_SIZE));
+    /// Without a range, it goes wherever the kernel likes.
+    pub(super) fn map(range: Option<Range<u64>>) -> std::io::Result<Self> {
+        assert!(range.as_ref().is_none_or(|it| it.end - it.start >= u64::from(ARENA_SIZE)));
+        let (wanted, fixed) = range.map_or((0, 0), |it| (it.start, libc::MAP_FIXED_NOREPLACE));
         let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-        let flags = libc::MAP_PRIVATE
-            | libc::MAP_ANONYMOUS
-            | libc::MAP_NORESERVE
-            | libc::MAP_FIXED_NOREPLACE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | fixed;
         // SAFETY: MAP_FIXED_NOREPLACE leaves every existing mapping alone.
-        let start = unsafe {
-            libc::mmap(range.start as *mut _, ARENA_SIZE as usize, protection, flags, -1, 0)
-        };
+        let start =
+            unsafe { libc::mmap(wanted as *mut _, ARENA_SIZE as usize, protection, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(std::io::Error::last_os_error());
         }
-        ARENA_START.store(start as u64, Ordering::Relaxed);
+        let claim = |place: &AtomicU64| {
+            place.compare_exchange(0, start as u64, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+        };
+        assert!(STARTS.iter().any(claim), "there are too many engines");
         Ok(Self { start: start.cast() })
     }
 
@@ -94,6 +104,7 @@ impl Arena {
     /// `routine` must be the entry routine. All code that it can reach must be as the translator
     /// emitted it, and every pointer in the header valid for what that code does with it.
     pub(super) unsafe fn enter(&mut self, routine: CodeAddr) {
+        self.header().host_fs = emul_carrier::thread_pointer();
         // SAFETY: the entry routine saves the stack pointer, and the exit routine restores it along
         // with fs, the flags and MXCSR before jumping to the address pushed here. Jumps are used
         // both ways so that the host's return predictor keeps the guest's calls.
@@ -115,18 +126,11 @@ pub(super) struct Host {
     pub xcr0: u64,
     pub fsgsbase: bool,
     pub bmi2: bool,
-    /// The base of emul's own thread-local storage.
-    pub fs_base: u64,
 }
 
 impl Host {
     pub(super) fn detect() -> Self {
         let crate::HostCpu { xcr0, fsgsbase, bmi2 } = crate::HostCpu::get();
-        let fs_base: u64;
-        // SAFETY: the first word of a thread's control block is its own address.
-        unsafe {
-            asm!("mov {}, fs:[0]", out(reg) fs_base, options(nostack, readonly, preserves_flags))
-        };
-        Self { xcr0, fsgsbase, bmi2, fs_base }
+        Self { xcr0, fsgsbase, bmi2 }
     }
 }

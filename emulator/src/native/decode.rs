@@ -13,7 +13,7 @@ use super::exits::Reason;
 use super::flags::FlagEffects;
 use crate::GuestAddr;
 use crate::execution::Query;
-use crate::linux::{AddressSpace, CodeRegion};
+use crate::linux::{CodeRegion, GuestMemory};
 use crate::registers::Gpr;
 
 const LONGEST_BLOCK: usize = 200;
@@ -142,7 +142,7 @@ impl BlockDecoder {
         self.regions = None;
     }
 
-    pub(super) fn region(&mut self, pc: GuestAddr, memory: &AddressSpace) -> Option<CodeRegion> {
+    pub(super) fn region(&mut self, pc: GuestAddr, memory: &dyn GuestMemory) -> Option<CodeRegion> {
         if !self.regions.as_ref().is_some_and(|region| region.range.contains(&pc)) {
             self.regions = memory.code_region(pc);
         }
@@ -153,7 +153,7 @@ impl BlockDecoder {
     pub(super) fn decode(
         &mut self,
         pc: GuestAddr,
-        memory: &AddressSpace,
+        memory: &dyn GuestMemory,
         block: &mut BasicBlock,
     ) -> Result<End, Reason> {
         block.instructions.clear();
@@ -203,7 +203,12 @@ impl BlockDecoder {
     }
 
     /// Appends more bytes, and says whether there are none beyond them.
-    fn fetch(&mut self, start: GuestAddr, memory: &AddressSpace, block: &mut BasicBlock) -> bool {
+    fn fetch(
+        &mut self,
+        start: GuestAddr,
+        memory: &dyn GuestMemory,
+        block: &mut BasicBlock,
+    ) -> bool {
         let known = block.bytes.len();
         let from = start + known as u64;
         let Some(region) = self.region(from, memory) else { return true };

@@ -3,16 +3,14 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering;
-
 use emul_carrier::SignalInfo;
 
-use super::arena::ARENA_START;
+use super::arena::start_of_arena_at;
 use super::exits::ExitId;
 use super::header::Header;
 use super::routines::EXIT_ROUTINE;
 use crate::GuestAddr;
-use crate::execution::{ARENA_SIZE, Fault};
+use crate::execution::Fault;
 
 const TRAP_FLAG: i64 = 0x100;
 const ALIGNMENT_CHECK_FLAG: i64 = 0x4_0000;
@@ -23,12 +21,9 @@ const ALIGNMENT_CHECK_FLAG: i64 = 0x4_0000;
 ///
 /// Only the handler may call it, with the registers of the code that it has interrupted.
 pub(crate) unsafe fn intercept_fault(info: &SignalInfo, registers: &mut [i64; 23]) -> bool {
-    let start = ARENA_START.load(Ordering::Relaxed);
     let pc = registers[libc::REG_RIP as usize] as u64;
-    if start == 0 || pc.wrapping_sub(start) >= u64::from(ARENA_SIZE) {
-        return false;
-    }
-    // SAFETY: generated code was running, so the engine holds no reference to the header.
+    let Some(start) = start_of_arena_at(pc) else { return false };
+    // SAFETY: this thread was running generated code, so its engine holds no reference to the header.
     let header = unsafe { &mut *(start as *mut Header) };
     if step_over_misalignment(info, &mut registers[libc::REG_EFL as usize], header) {
         return true;

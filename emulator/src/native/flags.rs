@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 
 use crate::GuestAddr;
 use crate::address::PAGE_SIZE;
-use crate::linux::{AddressSpace, CodeRegion};
+use crate::linux::{CodeRegion, GuestMemory};
 
 /// OF, SF, ZF, AF, CF and PF, as iced numbers them.
 pub(super) const ALL_FLAGS: u8 = 0x3f;
@@ -53,7 +53,7 @@ impl FlagEffects {
 
 /// Reads ahead in code that cannot change without notice.
 pub(super) struct Lookahead<'a> {
-    memory: &'a AddressSpace,
+    memory: &'a dyn GuestMemory,
     region: &'a CodeRegion,
     budget: u32,
     /// The answer holds only while these pages stay as they are.
@@ -64,7 +64,7 @@ impl<'a> Lookahead<'a> {
     /// The flags that may be read, from `pc` on, before they are written.
     pub(super) fn live_at(
         pc: GuestAddr,
-        memory: &'a AddressSpace,
+        memory: &'a dyn GuestMemory,
         region: &'a CodeRegion,
         pages: &'a mut Vec<GuestAddr>,
     ) -> u8 {

@@ -1,5 +1,5 @@
 //! The variables that generated code shares with the engine. They lie at the start of the arena,
-//! and hold the running thread's values: only one guest thread runs at a time.
+//! and hold the running thread's values: an engine runs one guest thread at a time.
 
 use emul_cachesim::Ticks;
 use emul_callgraph::layout::MOST_INLINED_FRAMES;

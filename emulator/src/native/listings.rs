@@ -90,7 +90,7 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     let code: Vec<u8> =
         field(settings, "code:").map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
     let (memory, range) = AddressSpace::with_code(start, &code, has("writable"));
-    let arena = arena.get_or_insert_with(|| Arena::map(range.clone()).unwrap());
+    let arena = arena.get_or_insert_with(|| Arena::map(Some(range.clone())).unwrap());
     let options = PlanOptions {
         caches: has("caches").then(Caches::default),
         branches: has("branches"),
@@ -101,8 +101,8 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
         ..PlanOptions::default()
     };
     let mut meter = Meter::new(Plan::new(options).unwrap());
-    let host = Host { xcr0: 0xe7, fsgsbase: true, bmi2: true, fs_base: 0 };
-    let setup = EngineSetup { arena: range.clone(), xcr0: host.xcr0, virtual_machine_state: false };
+    let host = Host { xcr0: 0xe7, fsgsbase: true, bmi2: true };
+    let setup = EngineSetup { arena: None, xcr0: host.xcr0, virtual_machine_state: false };
     let region = super::share(true, true);
     let mut cache = CodeCache::new(Mode::new(&meter, &setup, host), region.clone(), arena);
     let kind = match () {

@@ -72,7 +72,10 @@ impl NativeEngine {
         let host = Host::detect();
         let mut arena = Arena::map(setup.arena.clone())
             .map_err(|error| format!("cannot map the code cache: {error}"))?;
-        arena.prefer_huge_pages(0..ARENA_SIZE);
+        // Each further engine is a thread's, and most threads run little code.
+        if setup.arena.is_some() {
+            arena.prefer_huge_pages(0..ARENA_SIZE);
+        }
         let mut gate = Asm::new(routines::EXIT_ROUTINE);
         let entry_routine = routines::emit_gate(&mut gate, host);
         arena.write(gate.origin(), gate.bytes());
@@ -83,8 +86,7 @@ impl NativeEngine {
         header.hash_multiplier = HASH_MULTIPLIER;
         header.way_offsets = [TableLayout::SLOT_SIZE as u32, 4]
             .map(|size| std::array::from_fn(|way| way as u32 * size));
-        (header.host_fs, header.engine_rflags, header.engine_mxcsr) =
-            (host.fs_base, DEFAULT_RFLAGS, DEFAULT_MXCSR);
+        (header.engine_rflags, header.engine_mxcsr) = (DEFAULT_RFLAGS, DEFAULT_MXCSR);
 
         Ok(Self {
             arena,

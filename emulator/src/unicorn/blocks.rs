@@ -9,11 +9,11 @@ use emul_cachesim::{AccessKind, Caches};
 use emul_callgraph::FunctionId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::RunContext;
 use super::decode::atomic::Atomic;
 use super::decode::{self, Decoder, Direction, End, LONGEST_BLOCK, Operand, Step};
 use super::vm::Vm;
 use crate::counts::Role;
-use crate::engine::RunContext;
 use crate::linux::AddressSpace;
 use crate::meter::{MOST_FIXED_EVENTS, Meter};
 use crate::pricing::Price;

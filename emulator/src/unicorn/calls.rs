@@ -5,11 +5,12 @@
 
 use emul_callgraph::{FunctionId, Site};
 
+use super::RunContext;
 use super::blocks::BasicBlock;
 use super::decode::End;
 use super::run::{Halt, Run};
 use crate::abi::RETURN_SLOT;
-use crate::engine::{Outcome, RunContext};
+use crate::engine::Outcome;
 use crate::meter::{Position, Transfer};
 use crate::{Architecture, GuestAddr, JumpKind};
 
@@ -68,7 +69,7 @@ impl Run<'_, '_> {
         let was_watched = self.context.meter.calls().is_return_watched();
         let unusual = self.follow_if_usual(transfer, at, top);
         let RunContext { meter, tool, memory } = self.context;
-        let entered = unusual.and_then(|transfer| meter.follow(transfer, at, *tool, memory));
+        let entered = unusual.and_then(|transfer| meter.follow(transfer, at, *tool, *memory));
         // A frame that has run an inlined copy is watched. Control may be leaving one, or returning to one.
         let may_leave_copy = meter.plan().watches_inlined_copies()
             && (was_watched || unusual.is_some() || meter.calls().is_return_watched());

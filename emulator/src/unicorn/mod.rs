@@ -28,17 +28,30 @@ use self::pages::Pages;
 use self::run::{Halt, Run};
 use self::state::RegisterFile;
 use self::vm::Vm;
-use crate::engine::{Budget, Engine, Outcome, RunContext};
+use crate::engine::{Budget, Engine, Outcome};
 use crate::execution::Stop;
+use crate::linux::AddressSpace;
 use crate::meter::Meter;
 use crate::registers::{Gpr, Registers};
-use crate::{Architecture, GuestAddr};
+use crate::{Architecture, CodeOracle, GuestAddr};
 
 pub(crate) struct UnicornEngine {
     vm: Vm,
     file: RegisterFile,
     blocks: BlockCache,
     pages: Pages,
+}
+
+// SAFETY: all the owners of each `Rc` are inside the engine, and so move with it. Unicorn lets any
+// thread use a handle, one at a time.
+#[allow(unsafe_code)]
+unsafe impl Send for UnicornEngine {}
+
+/// This engine enforces permissions itself, so it needs the whole address space.
+struct RunContext<'a> {
+    meter: &'a mut Meter,
+    tool: &'a mut dyn CodeOracle,
+    memory: &'a AddressSpace,
 }
 
 impl UnicornEngine {
@@ -57,8 +70,10 @@ impl Engine for UnicornEngine {
         &mut self,
         registers: &mut Registers,
         budget: Budget,
-        context: &mut RunContext<'_>,
+        context: &mut crate::engine::RunContext<'_>,
     ) -> Outcome {
+        let memory = context.memory.address_space().expect("Unicorn runs no threads in parallel");
+        let context = &mut RunContext { meter: context.meter, tool: context.tool, memory };
         let Self { vm, file, blocks, pages } = self;
         if pages.refresh(context.memory) {
             vm.forget_pages();

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use emul_callgraph::FunctionId;
 use unicorn_engine_sys::uc_error;
 
+use super::RunContext;
 use super::atomics::Place;
 use super::blocks::{BasicBlock, BlockCache};
 use super::decode::{Emulation, End};
@@ -17,7 +18,7 @@ use super::recent::RecentLines;
 use super::state::{RegisterFile, x86_count};
 use super::vm::{Cpu, Hooks};
 use crate::CopyMark;
-use crate::engine::{Budget, Outcome, RunContext};
+use crate::engine::{Budget, Outcome};
 use crate::execution::{Fault, Stop};
 use crate::meter::MOST_FIXED_EVENTS;
 

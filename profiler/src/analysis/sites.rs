@@ -21,7 +21,7 @@ const DEEPEST_STACK: usize = 128;
 /// The calling contexts of a run so far.
 pub(crate) struct CallTree {
     contexts: Vec<Context>,
-    instructions: Rc<Vec<Instruction>>,
+    instructions: Arc<Vec<Instruction>>,
 }
 
 impl CallTree {

@@ -1,7 +1,7 @@
 //! Builds the model: the counts as they are, less what never ran, with names.
 
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use emul_cachesim::Event;
 use emul_callgraph::{ContextId, FunctionId};
@@ -70,7 +70,7 @@ struct Builder<'a> {
     code: &'a mut Code,
     profile: Profile,
     files: Renumbering<NameId>,
-    callers: FxHashMap<Rc<[FunctionId]>, NameId>,
+    callers: FxHashMap<Arc<[FunctionId]>, NameId>,
     function_ids: Vec<FunctionId>,
     objects: Renumbering<model::ObjectId>,
     functions: Renumbering<model::FunctionId>,
@@ -139,7 +139,7 @@ impl Builder<'_> {
         Target { context, call_site: None }
     }
 
-    fn callers(&mut self, callers: &Rc<[FunctionId]>) -> NameId {
+    fn callers(&mut self, callers: &Arc<[FunctionId]>) -> NameId {
         *self.callers.entry(callers.clone()).or_insert_with(|| {
             let names: Vec<_> = callers.iter().map(|&it| self.code.name(it).to_owned()).collect();
             self.profile.names.intern(names.join("'"))

@@ -11,6 +11,7 @@ use crate::linux::host::{SysResult, copy_from_guest, copy_to_guest};
 
 impl AddressSpace {
     /// Copies as much as can be read, and returns its length.
+    #[cfg(feature = "unicorn")]
     pub(crate) fn read_prefix(&self, address: GuestAddr, bytes: &mut [u8]) -> usize {
         copy_from_guest(address.0, bytes)
     }

@@ -12,6 +12,7 @@ mod mappings;
 mod operations;
 #[cfg(feature = "unicorn")]
 mod rights;
+mod view;
 
 use std::ops::Range;
 
@@ -21,6 +22,7 @@ pub(super) use locking::Locking;
 use mappings::Mappings;
 pub(super) use mappings::{Backing, Mapping};
 pub(super) use operations::{MapRequest, page_range, round_to_pages};
+pub(crate) use view::GuestMemory;
 
 use crate::{CodeMapping, GuestAddr};
 

@@ -3,7 +3,7 @@
 use emul_callgraph::{FunctionId, GuestStack, Site};
 
 use super::Calls;
-use crate::linux::AddressSpace;
+use crate::linux::GuestMemory;
 use crate::meter::blocks::Blocks;
 use crate::{CodeEvent, CodeOracle, GuestAddr, InstructionId, JumpKind};
 
@@ -32,7 +32,7 @@ impl Transfer {
 
 struct ReturnAddresses<'a> {
     blocks: &'a Blocks,
-    memory: &'a AddressSpace,
+    memory: &'a dyn GuestMemory,
     at: Position,
 }
 
@@ -67,7 +67,7 @@ impl Position {
     pub(in crate::meter) fn stack<'a>(
         self,
         blocks: &'a Blocks,
-        memory: &'a AddressSpace,
+        memory: &'a dyn GuestMemory,
     ) -> impl GuestStack + 'a {
         ReturnAddresses { blocks, memory, at: self }
     }

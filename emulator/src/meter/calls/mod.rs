@@ -138,6 +138,11 @@ impl Calls {
         self.graph.take_left()
     }
 
+    /// Whether [`Self::take_left`] has anything to give.
+    pub(crate) fn has_left(&self) -> bool {
+        self.graph.has_left()
+    }
+
     // What translation asks.
 
     pub(crate) fn traits(
@@ -410,10 +415,5 @@ impl Calls {
 
     pub(crate) fn is_return_watched(&self) -> bool {
         self.stacks.current().is_return_watched()
-    }
-
-    /// Whether [`Self::take_left`] has anything to give.
-    pub(crate) fn has_left(&self) -> bool {
-        self.graph.has_left()
     }
 }
