@@ -7,7 +7,7 @@
 use crate::entries::{Entries, EntryId, Mode};
 use crate::pages::Pages;
 use crate::paths::{PathId, Paths};
-use crate::{ContextId, Limits, Site};
+use crate::{ContextId, Limits, Parent, Site};
 
 /// About what a context takes besides its page: its edges, its node and its row in the profile.
 const CONTEXT_BYTES: usize = 256;
@@ -76,12 +76,16 @@ impl Contexts {
     }
 
     /// The context below a stack's first frame. With `parent`, the stack works for that context.
-    pub(crate) fn root(&mut self, mode: Mode, parent: Option<ContextId>) -> ContextId {
+    pub(crate) fn root(&mut self, mode: Mode, parent: Option<Parent>) -> ContextId {
         let entry = self.entries.root(mode);
         if self.limits.is_none() || !mode.collecting {
             return self.running_shared(entry);
         }
-        let path = self.paths.root(parent.and_then(|parent| self.get(parent).path), entry);
+        let path = match parent {
+            None => self.paths.root(None, entry),
+            Some(Parent::Own(place)) => self.paths.root(self.get(place).path, entry),
+            Some(Parent::Foreign(place)) => self.paths.foreign_root(place, entry),
+        };
         self.running_on(path, true)
     }
 

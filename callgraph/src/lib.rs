@@ -48,7 +48,7 @@ pub use entries::Mode;
 pub use function::{ContextId, FunctionId, FunctionTraits, Site, Timing};
 pub use graph::{CallGraph, Left};
 pub use lazy::{Amounts, Lazy};
-pub use places::PlaceKind;
+pub use places::{Parent, PlaceKind};
 pub use routes::{InlinedCall, InlinedSite, Leg};
 pub use shadow_stack::ShadowStack;
 pub use shares::{Lot, Shares};

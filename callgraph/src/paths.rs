@@ -88,6 +88,12 @@ impl Paths {
         self.find(key).unwrap_or_else(|| self.add(key, 0, false))
     }
 
+    /// The start of a stack that works for a place in another graph, whose number is kept as its site.
+    pub(crate) fn foreign_root(&mut self, place: ContextId, entry: EntryId) -> PathId {
+        let key = (NONE, Site(place.0), entry);
+        self.find(key).unwrap_or_else(|| self.add(key, 0, false))
+    }
+
     pub(crate) fn child(&mut self, parent: PathId, site: Site, entry: EntryId) -> PathId {
         let key = (parent.0, site, entry);
         if let Some(child) = self.find(key) {

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::edges::EdgeId;
-use crate::{CallGraph, ContextId, ShadowStack};
+use crate::{CallGraph, ContextId, ShadowStack, Site};
 
 const INNERMOST: usize = 8;
 
@@ -24,6 +24,14 @@ impl PlaceKind {
     fn room(self) -> usize {
         if matches!(self, Self::Allocation) { 8 } else { 1 }
     }
+}
+
+/// The place that a thread works for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parent {
+    Own(ContextId),
+    /// In another graph, and numbered as the caller likes. See [`CallGraph::foreign_roots`].
+    Foreign(ContextId),
 }
 
 #[derive(Default)]
@@ -90,14 +98,21 @@ impl CallGraph {
     /// From now on the thread's paths hang from a place in another thread, for which it works, or
     /// with `None` from nothing. The calls and their inclusive costs are not affected. `count_top`
     /// moves the top frame's call too.
-    pub fn set_parent(
-        &mut self,
-        stack: &mut ShadowStack,
-        parent: Option<ContextId>,
-        count_top: bool,
-    ) {
+    pub fn set_parent(&mut self, stack: &mut ShadowStack, parent: Option<Parent>, count_top: bool) {
         if std::mem::replace(&mut stack.parent, parent) != parent {
             self.change_root(stack, count_top);
         }
+    }
+
+    /// Each root that stands for a [`Parent::Foreign`], and that place.
+    pub fn foreign_roots(&self) -> impl Iterator<Item = (ContextId, ContextId)> {
+        let roots = self.contexts.paths.nodes.iter().filter(|node| node.parent().is_none());
+        let foreign = roots.filter(|root| root.site != Site::NONE);
+        foreign.filter_map(|root| Some((root.context()?, ContextId(root.site.0))))
+    }
+
+    /// How many contexts have their ids for good. [`Self::take`] may describe more.
+    pub fn lasting_contexts(&self) -> usize {
+        self.contexts.all.len()
     }
 }

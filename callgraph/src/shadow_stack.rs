@@ -93,7 +93,7 @@ pub struct ShadowStack {
     /// The next sample, by the first of the totals.
     pub(crate) interval: Option<Interval>,
     /// The place in another thread that this one works for.
-    pub(crate) parent: Option<ContextId>,
+    pub(crate) parent: Option<crate::Parent>,
 }
 
 impl ShadowStack {

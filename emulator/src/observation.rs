@@ -103,6 +103,22 @@ pub enum Observation {
     },
 }
 
+impl Observation {
+    pub(crate) fn place_mut(&mut self) -> Option<&mut Place> {
+        match self {
+            Self::Span { place, .. }
+            | Self::Lock { place, .. }
+            | Self::Shared { place, .. }
+            | Self::PageFault { place, .. }
+            | Self::Migrated { place, .. }
+            | Self::Missed { place, .. }
+            | Self::Allocating { place, .. }
+            | Self::AllocationAnnounced { place } => Some(place),
+            Self::Traffic(_) | Self::Allocated { .. } | Self::Freed { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MissCost {
     pub first_level: bool,

@@ -28,6 +28,8 @@ pub enum PlanError {
     SamplingNeedsCaches,
     #[error("cores, data misses, dirty lines and the use of lines cannot be sampled")]
     NeedsEveryAccess,
+    #[error("cores and allocations can be observed only while threads take turns")]
+    NeedsTurns,
 }
 
 /// What a tool asks for. [`Plan::new`] has the rules.
@@ -62,6 +64,8 @@ pub struct PlanOptions {
     pub allocations: bool,
     /// Run the caches and predictors only in windows, which come to be this many instructions apart.
     pub sample_period: Option<NonZeroU64>,
+    /// Run threads at once, each with an engine, caches and predictors of its own.
+    pub parallel: bool,
     pub disabled: Vec<Optimisation>,
 }
 
@@ -84,6 +88,7 @@ impl Default for PlanOptions {
             data_misses: false,
             allocations: false,
             sample_period: None,
+            parallel: false,
             disabled: Vec::new(),
         }
     }
@@ -189,6 +194,7 @@ impl Plan {
         let broken = [
             (samples && caches.is_none(), SamplingNeedsCaches),
             (samples && (cores || data_misses || sees_all), NeedsEveryAccess),
+            (plan.parallel && (cores || plan.allocations), NeedsTurns),
             (plan.cycles.is_some() && caches.is_none(), CyclesNeedCaches),
             (data_misses && caches.is_none(), DataMissesNeedCaches),
             (cores && plan.cycles.is_none(), CoresNeedCycles),
@@ -206,9 +212,10 @@ impl Plan {
         Self::new(self.0)
     }
 
+    /// Without what only the native engine can do to save time.
     #[cfg(feature = "unicorn")]
-    pub(crate) fn unsampled(self) -> Self {
-        Self(PlanOptions { sample_period: None, ..self.0 })
+    pub(crate) fn whole_and_serial(self) -> Self {
+        Self(PlanOptions { sample_period: None, parallel: false, ..self.0 })
     }
 
     pub(crate) fn uses(&self, optimisation: Optimisation) -> bool {

@@ -16,6 +16,9 @@ use crate::{
 /// It asks while translating, in any order and about code that may never run, and keeps the answers
 /// for as long as the code stays mapped. So answering must have no effect, beyond handing out ids
 /// and filling caches. All but `object_at` need call tracking.
+///
+/// Where threads run in parallel, any of them may ask, though never two at once, nor during an
+/// event. So an oracle keeps nothing in thread-local storage, and shares nothing outside its tool.
 pub trait CodeOracle {
     fn object_at(&mut self, address: GuestAddr) -> ObjectId;
 
@@ -189,6 +192,10 @@ pub trait GuestControl: Guest {
 
     /// Gives a client request its result, or has the function just entered return it without running.
     fn answer(&mut self, value: u64);
+
+    /// Stops the threads that run in parallel, until this event is over. Meanwhile they may have
+    /// questions. This must come before the counts are taken or the process is copied.
+    fn stop_threads(&mut self, oracle: &mut dyn CodeOracle);
 
     /// The collected costs since the last call, of one thread's contexts (which needs
     /// `separate_threads`) or of all. They start again from zero; caches and frames stay. The call

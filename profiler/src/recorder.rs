@@ -25,6 +25,9 @@ pub(crate) const INSTRUCTIONS_PER_BLOCK: u64 = 5;
 /// How many of the programs that ran natively a header names, of each kind.
 const MOST_UNPROFILED: usize = 16;
 
+const OWN_CACHES: &str = "with --parallel each thread had a whole LL of its own, so misses that \
+    threads cause or save each other are not modelled";
+
 /// Why a part is written, as its `Trigger` line says.
 pub(crate) enum Trigger {
     Termination(Ending),
@@ -150,6 +153,12 @@ impl Recorder {
     ) {
         let Surroundings { settings, command, processes, code, log, analyses } = with;
         code.refresh().iter().for_each(|note| self.notes.add(NoteKind::Approximation, note));
+        if settings.simulation.parallel
+            && settings.simulation.caches.is_some()
+            && self.highest_thread.0 > 1
+        {
+            self.notes.add(NoteKind::Approximation, OWN_CACHES);
+        }
         let is_last = trigger.ending().is_some();
         let makes_way = matches!(trigger, Trigger::Exec { is_followed: true });
         let exec = makes_way.then_some(self.identity.images + 1);
@@ -184,9 +193,11 @@ impl Recorder {
                 descriptions: self.descriptions(trigger, settings, guest),
                 ..Header::default()
             };
-            estimates.iter().for_each(|it| it.record_in(&mut part.flat.header));
-            self.tally.estimates =
-                Estimates::sum(self.tally.estimates.take().into_iter().chain(estimates));
+            if let Some(estimates) = estimates {
+                estimates.record_in(&mut part.flat.header);
+                self.tally.totals.skipped += estimates.skipped;
+                self.tally.totals.cycle_margin += estimates.margin("Cy");
+            }
             let is_emul = settings.dialect == Dialect::Emul;
             if is_emul {
                 self.provenance(slot, parts, settings, processes).record_in(&mut part.flat.header);

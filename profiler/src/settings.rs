@@ -67,6 +67,9 @@ pub struct Simulation {
     pub cores: Option<NonZeroU32>,
     /// The instructions between two windows of a long run, if it is sampled. Needs `caches`.
     pub sample_period: Option<NonZeroU64>,
+    /// Threads run at once. Not with `cores`, nor in a deterministic run.
+    pub parallel: bool,
+    pub is_deterministic: bool,
     pub bus_events: bool,
     pub flops: bool,
     pub system_time: Option<TimeUnit>,
@@ -260,10 +263,46 @@ impl Settings {
             jumps: graph.jumps,
             cores: simulation.cores.is_some(),
             data_misses: self.measurements.data,
-            allocations: self.observes_allocations(),
+            // Hooks are slower, but put the calls of all threads in one order.
+            allocations: self.observes_allocations() && !simulation.parallel,
+            parallel: simulation.parallel,
             sample_period: simulation.sample_period,
             disabled: simulation.disabled.clone(),
         })
+    }
+
+    /// An option that needs every access to be simulated.
+    pub fn obstacle_to_sampling(&self) -> Option<&'static str> {
+        let Self { simulation, measurements, .. } = self;
+        let extras = simulation.caches.map(|caches| caches.extras).unwrap_or_default();
+        let options = [
+            ("--timeline", measurements.timeline),
+            ("--cores", simulation.cores.is_some()),
+            ("--data", measurements.data),
+            ("--calls", !measurements.calls.is_empty()),
+            ("--simulate-wb", extras.write_back),
+            ("--cacheuse", extras.line_use),
+        ];
+        options.into_iter().find(|option| option.1).map(|option| option.0)
+    }
+
+    /// An option that needs threads to take turns.
+    pub fn obstacle_to_parallel(&self) -> Option<&'static str> {
+        let options = [
+            ("--deterministic", self.simulation.is_deterministic),
+            ("--timeline", self.measurements.timeline),
+            ("--cores", self.simulation.cores.is_some()),
+        ];
+        options.into_iter().find(|option| option.1).map(|option| option.0)
+    }
+
+    pub(crate) fn could_sample(&self) -> bool {
+        let Simulation { caches, sample_period, .. } = self.simulation;
+        caches.is_some() && sample_period.is_none() && self.obstacle_to_sampling().is_none()
+    }
+
+    pub(crate) fn could_be_parallel(&self) -> bool {
+        !self.simulation.parallel && self.obstacle_to_parallel().is_none()
     }
 
     pub fn times_system_calls(&self) -> bool {

@@ -174,7 +174,7 @@ fn a_worker_s_paths_hang_from_its_parent_and_its_calls_do_not() {
     guest.run("a@90 1");
     let parent = guest.graph.place(&mut guest.shadow);
     guest.run("[88 +w@80 2");
-    guest.graph.set_parent(&mut guest.shadow, Some(parent), false);
+    guest.graph.set_parent(&mut guest.shadow, Some(crate::Parent::Own(parent)), false);
     guest.run("b@70 4 <70");
     guest.graph.set_parent(&mut guest.shadow, None, false);
     let calls = guest.run("8").calls();

@@ -120,6 +120,9 @@ pub(super) struct CollectionOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Threads and data")]
 pub(super) struct ParallelOptions {
+    /// For long runs: run threads at once on this machine's cores, each with its own caches [no]
+    #[arg(long)]
+    pub parallel: Option<bool>,
     /// Simulate N cores with coherent caches, and predict elapsed time
     #[arg(long, value_name = "N", value_parser = core_count)]
     pub cores: Option<NonZeroU32>,

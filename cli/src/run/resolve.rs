@@ -65,7 +65,7 @@ impl Given<'_> {
                 skipped_arguments: process.trace_children_skip_by_arg.clone(),
             },
         };
-        self.check_sampling(&settings)?;
+        check_speed_ups(&settings)?;
         check_observations(&settings)?;
         Ok(settings)
     }
@@ -147,32 +147,6 @@ impl Given<'_> {
         Ok(())
     }
 
-    fn check_sampling(&self, settings: &Settings) -> Result<()> {
-        let Settings { simulation, measurements, .. } = settings;
-        if simulation.sample_period.is_none() {
-            return Ok(());
-        }
-        ensure!(
-            settings.tool != ToolKind::None,
-            "--sample needs --tool=callgrind or --tool=cachegrind"
-        );
-        let Some(Caches { extras, .. }) = simulation.caches else {
-            bail!("--sample needs --cache-sim=yes; without caches there is nothing to sample");
-        };
-        let conflicts = [
-            ("--timeline", measurements.timeline),
-            ("--cores", simulation.cores.is_some()),
-            ("--data", measurements.data),
-            ("--calls", !measurements.calls.is_empty()),
-            ("--simulate-wb", extras.write_back),
-            ("--cacheuse", extras.line_use),
-        ];
-        if let Some((option, _)) = conflicts.iter().find(|conflict| conflict.1) {
-            bail!("--sample cannot be used with {option}, which needs every access simulated");
-        }
-        Ok(())
-    }
-
     fn simulation(&self, tool: ToolKind) -> Result<Simulation> {
         let Options { simulation, callgrind, .. } = &self.options;
         let (defaults, is_on) = (self.personality, tool != ToolKind::None);
@@ -211,6 +185,8 @@ impl Given<'_> {
             cycles: machine.filter(|_| has_cycles),
             cores: self.cores(),
             sample_period: simulation.sample.unwrap_or(false).then_some(simulation.sample_period),
+            parallel: self.options.parallel.parallel.unwrap_or(false),
+            is_deterministic: self.is_deterministic(),
             bus_events: is_on && callgrind.collect_bus.unwrap_or(false),
             flops: is_on && simulation.flops.unwrap_or(false),
             system_time: match callgrind.collect_systime.filter(|_| is_on) {
@@ -379,13 +355,17 @@ pub(super) fn architecture(
     let program = command.first().cloned().unwrap_or_default();
     let launch = Launch { sysroot, ..Launch::new(program, Vec::new(), inheritance.clone()) };
     let architecture = launch.architecture();
-    // One that the program starts later is simulated whole.
+    // One that the program starts later is simulated whole, and its threads take turns.
     let needs_unicorn = is_first && matches!(architecture, Architecture::Foreign(_))
         || options.process.engine == Some(EngineKind::Unicorn);
-    ensure!(
-        !(needs_unicorn && options.simulation.sample == Some(true)),
-        "--sample needs the native engine, and so an x86-64 program"
-    );
+    for (name, given) in
+        [("--sample", options.simulation.sample), ("--parallel", options.parallel.parallel)]
+    {
+        ensure!(
+            !(needs_unicorn && given == Some(true)),
+            "{name} needs the native engine, and so an x86-64 program"
+        );
+    }
     if let (Architecture::Foreign(foreign), true) = (architecture, is_first) {
         let is_native = options.process.engine == Some(EngineKind::Native);
         ensure!(!is_native, "--engine=native cannot run a program for {foreign}");
@@ -396,6 +376,27 @@ pub(super) fn architecture(
 /// gperftools then starts nothing by itself, and its signal handler calls `ProfilerStart`.
 fn profiles_on_signal() -> bool {
     std::env::var_os("CPUPROFILESIGNAL").is_some()
+}
+
+fn check_speed_ups(settings: &Settings) -> Result<()> {
+    let simulation = &settings.simulation;
+    if let Some(option) = settings.obstacle_to_parallel().filter(|_| simulation.parallel) {
+        bail!("--parallel cannot be used with {option}, which needs threads to take turns");
+    }
+    if simulation.sample_period.is_some() {
+        ensure!(
+            settings.tool != ToolKind::None,
+            "--sample needs --tool=callgrind or --tool=cachegrind"
+        );
+        ensure!(
+            simulation.caches.is_some(),
+            "--sample needs --cache-sim=yes; without caches there is nothing to sample"
+        );
+        if let Some(option) = settings.obstacle_to_sampling() {
+            bail!("--sample cannot be used with {option}, which needs every access simulated");
+        }
+    }
+    Ok(())
 }
 
 fn check_observations(settings: &Settings) -> Result<()> {

@@ -113,7 +113,7 @@ pub fn park() {
 
 /// Whether the caller has won the right to run the parked baton.
 pub(crate) fn claim_if_needed() -> bool {
-    needs_attention() && PARKED.swap(false, SeqCst)
+    needs_attention() && PARKED.load(SeqCst) && PARKED.swap(false, SeqCst)
 }
 
 pub fn needs_attention() -> bool {

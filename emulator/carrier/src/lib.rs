@@ -6,7 +6,8 @@
 //!
 //! Carriers are raw clones that share one block of thread-local storage, and the signal handler may
 //! run with the guest's `fs`. While the baton is elsewhere, they must therefore use neither that
-//! storage, nor the C library, nor the allocator. This crate links none of the three.
+//! storage, nor the C library, nor the allocator. This crate links none of the three. Only an
+//! *errand* has storage of its own.
 
 #![no_std]
 #![allow(unsafe_code)]
@@ -21,7 +22,7 @@ mod thread_pointer;
 
 pub use baton::{current_carrier, needs_attention, park, start, take_attention};
 pub use call::{HostCall, RESTART, SysResult, pointer, pointer_mut};
-pub use carrier::{Carrier, HostClone, STAGING_SIZE};
+pub use carrier::{Carrier, HostClone, STAGING_SIZE, Workspace};
 pub use copy::{copy_from_guest, copy_to_guest};
 pub use handler::{Disposition, FaultHook, is_ignored, set_disposition, set_fault_hook};
 pub use signal::{HIGHEST_SIGNAL, NUDGE, SA_RESTORER, SignalInfo, SignalSet, swap_mask};

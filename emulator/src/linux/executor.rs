@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
+use emul_carrier::Carrier;
+
 use super::address_space::AddressSpace;
 use crate::execution::{Slice, SliceReport, Stop, Work};
 use crate::registers::Registers;
@@ -32,7 +34,7 @@ pub(crate) trait Executor {
     );
 
     /// The contents or permissions of a range that is, was or is now executable have changed.
-    fn code_changed(&mut self, range: Range<GuestAddr>);
+    fn code_changed(&mut self, range: Range<GuestAddr>, memory: &AddressSpace);
 
     /// `thread` is the one that the event happened to, with its registers at that moment.
     fn notify(
@@ -50,4 +52,25 @@ pub(crate) trait Executor {
         arguments: &[std::ffi::OsString],
         can_follow: bool,
     ) -> ExecPlan;
+
+    /// Whether a thread can run on its own carrier, beside the Linux layer and other threads.
+    fn can_send_off(&mut self, thread: ThreadId) -> bool;
+
+    /// Has such a thread do so. The carrier asks for attention when the thread has halted.
+    fn send_off(&mut self, thread: ThreadId, registers: &Registers, carrier: Carrier, yields: bool);
+
+    /// Halts a thread that was sent off, and gives its registers and the nanoseconds that it ran.
+    fn bring_back(&mut self, thread: ThreadId, memory: &AddressSpace) -> (Registers, u64);
+
+    /// Does for a thread that was brought back what [`Self::run`] does at the end of a slice.
+    fn finish_slice(
+        &mut self,
+        thread: ThreadId,
+        registers: &mut Registers,
+        memory: &AddressSpace,
+    ) -> Stop;
+
+    /// Threads that were sent off have questions about code. These are answered now, and while
+    /// `wait` runs.
+    fn answer_while(&mut self, memory: &AddressSpace, wait: fn());
 }

@@ -23,6 +23,9 @@ pub(super) struct Thread {
     pub carrier: Carrier,
     pub process: Rc<Process>,
     pub registers: Registers,
+    pub whereabouts: Whereabouts,
+    /// It is to give up its core when it is next sent off.
+    pub is_yielding: bool,
     pub signals: ThreadSignals,
     /// All that it had executed at the end of its last slice.
     pub work: Work,
@@ -45,6 +48,15 @@ pub(super) struct Thread {
     pub filters: Filters,
     /// It is in seccomp's strict mode.
     pub is_strictly_confined: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Whereabouts {
+    Here,
+    /// It runs on its carrier, and the registers here are stale.
+    Away,
+    /// It has halted there, and nothing has been done about the reason.
+    Back,
 }
 
 /// What the threads of one process share, beside memory. A vfork child has its own.
@@ -70,6 +82,8 @@ impl Thread {
             carrier,
             process,
             registers,
+            whereabouts: Whereabouts::Here,
+            is_yielding: false,
             signals,
             work: Work::default(),
             cpu_time: 0,
@@ -103,12 +117,17 @@ impl Thread {
         }
     }
 
+    pub(super) fn is_at_restarted_call(&self) -> bool {
+        self.restart_at == Some(self.position())
+    }
+
     /// If the thread is at such an instruction, steps over it and says so.
     pub(super) fn skip_to_restarted_call(&mut self) -> bool {
-        let position = self.position();
-        let restarts = self.restart_at.take_if(|restart| *restart == position).is_some();
+        let restarts = self.is_at_restarted_call();
         if restarts {
-            self.registers.set_program_counter(position.0 + self.registers.call_instruction_size());
+            let next = self.registers.program_counter() + self.registers.call_instruction_size();
+            self.registers.set_program_counter(next);
+            self.restart_at = None;
         }
         restarts
     }

@@ -13,7 +13,7 @@ use super::call::Call;
 use super::clock::CYCLES_PER_NANOSECOND;
 use super::kernel::Kernel;
 use super::scheduler::{CallKind, Executed};
-use super::thread::Thread;
+use super::thread::{Thread, Whereabouts};
 use super::{host, syscall};
 use crate::execution::{Query, SliceReport, Stop, Work};
 use crate::registers::{Registers, XsaveArea};
@@ -27,7 +27,10 @@ pub(super) fn run(kernel: &mut Kernel) -> ! {
         kernel.report_spans();
         if let Some(id) = next {
             kernel.threads.switch_to(id);
-            kernel.carriers.prepare_to_run(kernel.carrier());
+            // One that is only to be sent off can be from any carrier.
+            if kernel.threads[id].whereabouts == Whereabouts::Back || !kernel.can_send_off() {
+                kernel.carriers.prepare_to_run(kernel.carrier());
+            }
             kernel.expect_work();
             take_turn(kernel, id);
             kernel.scheduler.end_turn();
@@ -37,14 +40,7 @@ pub(super) fn run(kernel: &mut Kernel) -> ! {
 
 fn take_turn(kernel: &mut Kernel, id: ThreadId) {
     loop {
-        // The signal that wakes a doomed process is not for the guest, and may come between these.
-        kernel.die_if_doomed();
-        kernel.deliver_signals();
-        kernel.die_if_doomed();
-        if !kernel.scheduler.can_run(id) {
-            return;
-        }
-        let slice = run_slice(kernel);
+        let Some(slice) = next_slice(kernel, id) else { return };
         kernel.scheduler.end_slice(&slice);
         kernel.report_spans();
         handle_stop(kernel, &slice);
@@ -67,12 +63,33 @@ fn take_turn(kernel: &mut Kernel, id: ThreadId) {
     }
 }
 
+/// `None` if the turn ends without one.
+fn next_slice(kernel: &mut Kernel, id: ThreadId) -> Option<Executed> {
+    if kernel.threads[id].whereabouts == Whereabouts::Here {
+        // The signal that wakes a doomed process is not for the guest, and may come between these.
+        kernel.die_if_doomed();
+        kernel.deliver_signals();
+        kernel.die_if_doomed();
+        if !kernel.scheduler.can_run(id) {
+            return None;
+        }
+        if kernel.can_send_off() {
+            kernel.send_off();
+            return None;
+        }
+    }
+    Some(run_slice(kernel))
+}
+
 fn run_slice(kernel: &mut Kernel) -> Executed {
     let has_company = kernel.threads.count() > 1;
     let thread = kernel.threads.current_mut();
     let (before, mut stop, mut report) = (thread.work, Stop::Syscall, SliceReport::default());
-    // The instruction of a restarted call was counted the first time.
-    if !thread.skip_to_restarted_call() {
+    // The instruction of a restarted call was counted the first time, so it runs no slice.
+    if std::mem::replace(&mut thread.whereabouts, Whereabouts::Here) == Whereabouts::Back {
+        stop = kernel.executor.finish_slice(thread.id, &mut thread.registers, &kernel.memory);
+        thread.work = kernel.executor.work(thread.id);
+    } else if !thread.skip_to_restarted_call() {
         let slice = kernel.scheduler.next_slice();
         let started = (has_company && slice.placement.is_none()).then(host::monotonic_time);
         (stop, report) = kernel.executor.run(slice, &mut thread.registers, &kernel.memory);

@@ -135,10 +135,10 @@ impl Meter {
         }
     }
 
-    /// The current thread has ended, or else all others have.
-    pub(super) fn end_exclusions(&mut self, is_current: bool) {
+    /// The current thread has ended.
+    pub(super) fn end_exclusion(&mut self) {
         let (thread, now) = (self.thread(), self.shared_clock().0);
-        self.exclusions.threads.retain(|it| (it.thread == thread) != is_current);
+        self.exclusions.threads.retain(|it| it.thread != thread);
         self.exclusions.end_cut(now);
     }
 

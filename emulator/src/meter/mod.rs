@@ -112,6 +112,14 @@ impl Meter {
         }
     }
 
+    /// One for further threads of the same process. It has none yet.
+    pub(crate) fn sibling(&self) -> Self {
+        let mut sibling = Self::new(self.plan.clone());
+        sibling.is_instrumenting = self.is_instrumenting;
+        sibling.end_thread();
+        sibling
+    }
+
     pub(crate) fn plan(&self) -> &Plan {
         &self.plan
     }
@@ -172,25 +180,13 @@ impl Meter {
     }
 
     pub(crate) fn end_thread(&mut self) {
-        self.end_exclusions(true);
+        self.end_exclusion();
         self.threads.end_current();
         self.calls.end_thread();
     }
 
-    /// After a fork, in the child.
-    pub(crate) fn end_other_threads(&mut self) {
-        self.end_exclusions(false);
-        self.threads.take_others().for_each(drop);
-        self.calls.end_other_threads();
-    }
-
     pub(crate) fn thread(&self) -> ThreadId {
         self.threads.current_id()
-    }
-
-    /// Those that have not ended, in order.
-    pub(crate) fn threads(&self) -> Vec<ThreadId> {
-        self.threads.live_ids()
     }
 
     pub(crate) fn work(&self, id: ThreadId) -> Work {
@@ -295,7 +291,8 @@ impl Meter {
 
     /// Gives a thread with no frames one for the function that it is in.
     pub(crate) fn ensure_frame(&mut self, at: Position, tool: &mut dyn CodeOracle) {
-        self.calls.ensure_frame(at, self.clock.instructions() == Instructions(0), tool);
+        let is_start = self.clock.instructions() == Instructions(0) && self.thread() == ThreadId(1);
+        self.calls.ensure_frame(at, is_start, tool);
     }
 
     pub(crate) fn leave_handler(&mut self, at: Position, memory: &dyn GuestMemory) {

@@ -78,10 +78,6 @@ impl<T> PerThread<T> {
         self.has_ended = true;
     }
 
-    pub(super) fn take_others(&mut self) -> impl Iterator<Item = T> {
-        self.others.drain(..).flatten()
-    }
-
     pub(super) fn get(&self, id: ThreadId) -> Option<&T> {
         if id == self.id { Some(&self.current) } else { self.others.get(id.0 as usize)?.as_ref() }
     }
@@ -96,11 +92,6 @@ impl<T> PerThread<T> {
     /// As [`Self::get`], but `None` for a thread that has ended.
     pub(super) fn live(&self, id: ThreadId) -> Option<&T> {
         self.get(id).filter(|_| id != self.id || !self.has_ended)
-    }
-
-    pub(super) fn live_ids(&self) -> Vec<ThreadId> {
-        let ids = (0..=self.id.0.max(self.others.len() as u32)).map(ThreadId);
-        ids.filter(|&id| self.live(id).is_some()).collect()
     }
 
     /// The current thread's comes last.

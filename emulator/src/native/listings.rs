@@ -103,7 +103,7 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     let mut meter = Meter::new(Plan::new(options).unwrap());
     let host = Host { xcr0: 0xe7, fsgsbase: true, bmi2: true };
     let setup = EngineSetup { arena: None, xcr0: host.xcr0, virtual_machine_state: false };
-    let region = super::share(true, true);
+    let region = super::share(super::Purpose::Instrumented, 0, false);
     let mut cache = CodeCache::new(Mode::new(&meter, &setup, host), region.clone(), arena);
     let kind = match () {
         () if has("calls") => EntryKind::Call,

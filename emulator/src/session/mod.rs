@@ -1,6 +1,11 @@
 //! Joins an engine, the meter and a tool into the executor that the Linux layer drives.
 
+mod errand;
+mod joining;
+mod loan;
 mod shard;
+mod shards;
+mod trip;
 mod view;
 
 use std::convert::Infallible;
@@ -10,8 +15,10 @@ use std::path::Path;
 
 use emul_cachesim::Instructions;
 use emul_callgraph::Site;
+use emul_carrier::Carrier;
 
 use self::shard::{Halt, Shard, position};
+use self::shards::Shards;
 use self::view::View;
 use crate::engine::{Budget, Engine};
 use crate::execution::{Slice, SliceReport, Stop, Work};
@@ -33,7 +40,7 @@ pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible
     let loaded = linux::load(launch)?;
     let (engine, meter) = start_engine(&loaded, plan).map_err(LaunchError::Setup)?;
     let mut session = Session {
-        shard: Shard::new(engine, meter),
+        shards: Shards::new(Shard::new(engine, meter), loaded.engine_setup()),
         tool,
         observations: Vec::new(),
         timed_calls: Vec::new(),
@@ -50,7 +57,7 @@ fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, 
         let plan = plan.without(crate::Optimisation::InlineCaches).map_err(
             |_| "--cores and --timeline need the native engine, and so an x86-64 program",
         )?;
-        let meter = Meter::new(plan.unsampled());
+        let meter = Meter::new(plan.whole_and_serial());
         return Ok((Box::new(crate::unicorn::UnicornEngine::new(architecture, &meter)?), meter));
     }
     let meter = Meter::new(plan);
@@ -58,7 +65,7 @@ fn start_engine(loaded: &linux::Loaded, plan: Plan) -> Result<(Box<dyn Engine>, 
 }
 
 struct Session<'t> {
-    shard: Shard,
+    shards: Shards,
     tool: &'t mut dyn Tool,
     /// Empty buffers, to swap for the meter's.
     observations: Vec<Observation>,
@@ -75,35 +82,36 @@ impl Executor for Session<'_> {
         registers: &mut Registers,
         memory: &AddressSpace,
     ) -> (Stop, SliceReport) {
-        self.shard.meter.switch_to(slice.thread);
-        self.shard.meter.prevent_overflow();
+        self.shards.switch_to(slice.thread);
+        self.meter().prevent_overflow();
         let length = Instructions(slice.instructions);
         if let Some(placement) = slice.placement {
-            self.shard.meter.begin_on_core(placement, length);
+            self.meter().begin_on_core(placement, length);
         }
-        let until = self.shard.meter.clock().instructions() + length;
-        let stop = self.run_until(
-            Budget { until, stop_at_pause: slice.others_runnable },
-            registers,
-            memory,
-        );
+        let until = self.meter().clock().instructions() + length;
+        let budget = Budget { until, stop_at_pause: slice.others_runnable };
+        let stop = loop {
+            let halt = self.shards.current_mut().run(budget, registers, &mut *self.tool, memory);
+            match self.serve(halt, registers, memory) {
+                Some(stop) => break stop,
+                None if matches!(halt, Halt::Hooked(_))
+                    && self.shards.current().has_spent(budget) =>
+                {
+                    break Stop::SliceOver;
+                }
+                None => {}
+            }
+        };
         let mut report = SliceReport::default();
         if slice.placement.is_some() {
-            (self.last_on_core, report) = (slice.thread, self.shard.meter.end_on_core());
+            (self.last_on_core, report) = (slice.thread, self.meter().end_on_core());
         }
-        self.hand_over_observations(registers, memory);
-        for note in self.shard.meter.take_notes() {
-            self.tell(ToolEvent::Process(ProcessEvent::Note(&note)), registers, memory);
-        }
-        if self.shard.meter.clock().instructions() >= self.next_progress {
-            self.next_progress = self.shard.meter.clock().instructions() + PROGRESS_INTERVAL;
-            self.tell(ToolEvent::Progress, registers, memory);
-        }
+        self.report_slice(registers, memory);
         (stop, report)
     }
 
     fn work(&self, thread: ThreadId) -> Work {
-        self.shard.meter.work(thread)
+        self.shards.of(thread).expect("the thread is not away").meter.work(thread)
     }
 
     fn spent(
@@ -114,18 +122,15 @@ impl Executor for Session<'_> {
         span: [u64; 2],
         activity: Activity,
     ) {
-        self.shard.meter.switch_to(thread);
-        self.shard.meter.spent(
-            span,
-            activity,
-            registers.program_counter(),
-            self.last_on_core == thread,
-        );
+        self.shards.switch_to(thread);
+        let was_last = self.last_on_core == thread;
+        self.meter().spent(span, activity, registers.program_counter(), was_last);
         self.hand_over_observations(registers, memory);
     }
 
-    fn code_changed(&mut self, range: Range<GuestAddr>) {
-        self.shard.engine.code_changed(range, &mut self.shard.meter);
+    fn code_changed(&mut self, range: Range<GuestAddr>, memory: &AddressSpace) {
+        self.shards.change(move |shard| shard.engine.code_changed(range, &mut shard.meter));
+        self.shards.await_changes(&mut *self.tool, memory);
     }
 
     fn notify(
@@ -135,62 +140,98 @@ impl Executor for Session<'_> {
         memory: &AddressSpace,
         event: ProcessEvent<'_>,
     ) {
-        self.shard.meter.switch_to(thread);
-        let mut entered = None;
         match event {
-            ProcessEvent::SignalDelivered { interrupted_stack }
-                if self.shard.meter.tracks_calls() =>
-            {
-                let stack = interrupted_stack - registers.return_slot_offset();
-                entered = self.shard.meter.calls_mut().enter_handler(
-                    stack.0,
-                    position(registers),
-                    &mut *self.tool,
-                );
-                self.shard.copies.interrupted(&self.shard.meter);
-            }
-            ProcessEvent::SignalReturned if self.shard.meter.tracks_calls() => {
-                self.shard.meter.leave_handler(position(registers), memory);
-            }
-            ProcessEvent::ThreadEnded => self.shard.meter.calls_mut().close_frames(),
+            ProcessEvent::ThreadStarted { parent } => self.shards.add_thread(thread, parent),
             ProcessEvent::Forked => {
-                self.shard.meter.end_other_threads();
-                self.shard.copies.retain(|id| id == thread);
+                let others = self.shards.threads().into_iter().filter(|&other| other != thread);
+                others.for_each(|other| self.shards.end_thread(other));
             }
-            ProcessEvent::Ending(_) | ProcessEvent::Replacing { .. } => {
-                self.shard.meter.finish_line_use()
+            ProcessEvent::Replacing { .. } | ProcessEvent::Ending(_) => {
+                self.shards.change(|shard| shard.meter.finish_line_use());
             }
             _ => {}
         }
-        if matches!(event, ProcessEvent::Ending(_)) {
-            self.shard.engine.release(&mut self.shard.meter);
+        self.shards.switch_to(thread);
+        let (Shard { meter, copies, .. }, mut entered) = (self.shards.current_mut(), None);
+        match event {
+            ProcessEvent::SignalDelivered { interrupted_stack } if meter.tracks_calls() => {
+                let (stack, at) =
+                    (interrupted_stack - registers.return_slot_offset(), position(registers));
+                entered = meter.calls_mut().enter_handler(stack.0, at, &mut *self.tool);
+                copies.interrupted(meter);
+            }
+            ProcessEvent::SignalReturned if meter.tracks_calls() => {
+                meter.leave_handler(position(registers), memory);
+            }
+            ProcessEvent::ThreadEnded => meter.calls_mut().close_frames(),
+            ProcessEvent::Ending(_) => {
+                self.shards.change(|shard| shard.engine.release(&mut shard.meter));
+            }
+            _ => {}
         }
         self.report_hooks(None, registers, memory);
         self.tell(ToolEvent::Process(event), registers, memory);
         self.report_hooks(entered, registers, memory);
         if matches!(event, ProcessEvent::ThreadEnded) {
-            self.shard.meter.end_thread();
-            self.shard.copies.retain(|id| id != thread);
+            self.shards.end_thread(thread);
         }
     }
 
     fn plan_exec(&mut self, program: &Path, arguments: &[OsString], can_follow: bool) -> ExecPlan {
         self.tool.plan_exec(program, arguments, can_follow)
     }
-}
 
-impl Session<'_> {
-    fn run_until(
+    fn can_send_off(&mut self, thread: ThreadId) -> bool {
+        self.shards.can_send_off(thread)
+    }
+
+    fn send_off(
         &mut self,
-        budget: Budget,
+        thread: ThreadId,
+        registers: &Registers,
+        carrier: Carrier,
+        yields: bool,
+    ) {
+        self.shards.send_off(thread, registers.clone(), carrier, yields);
+    }
+
+    fn bring_back(&mut self, thread: ThreadId, memory: &AddressSpace) -> (Registers, u64) {
+        let arrival = self.shards.bring_back(thread, &mut *self.tool, memory);
+        self.hand_over_observations(&arrival.0, memory);
+        arrival
+    }
+
+    fn finish_slice(
+        &mut self,
+        thread: ThreadId,
         registers: &mut Registers,
         memory: &AddressSpace,
     ) -> Stop {
-        loop {
-            let halt = self.shard.run(budget, registers, &mut *self.tool, memory);
-            if let Some(stop) = self.serve(halt, budget, registers, memory) {
-                return stop;
-            }
+        self.shards.switch_to(thread);
+        let halt = self.shards.take_halt();
+        let stop = self.serve(halt, registers, memory);
+        self.report_slice(registers, memory);
+        stop.unwrap_or(Stop::SliceOver)
+    }
+
+    fn answer_while(&mut self, memory: &AddressSpace, wait: fn()) {
+        self.shards.answer_while(&mut *self.tool, memory, wait);
+    }
+}
+
+impl Session<'_> {
+    fn meter(&mut self) -> &mut Meter {
+        &mut self.shards.current_mut().meter
+    }
+
+    fn report_slice(&mut self, registers: &Registers, memory: &AddressSpace) {
+        self.hand_over_observations(registers, memory);
+        for note in self.meter().take_notes() {
+            self.tell(ToolEvent::Process(ProcessEvent::Note(&note)), registers, memory);
+        }
+        if self.shards.instructions() >= self.next_progress {
+            self.next_progress = self.shards.instructions() + PROGRESS_INTERVAL;
+            self.tell(ToolEvent::Progress, registers, memory);
         }
     }
 
@@ -198,7 +239,6 @@ impl Session<'_> {
     fn serve(
         &mut self,
         halt: Halt,
-        budget: Budget,
         registers: &mut Registers,
         memory: &AddressSpace,
     ) -> Option<Stop> {
@@ -208,7 +248,6 @@ impl Session<'_> {
                 if let Some(value) = self.report_hooks(entered, registers, memory) {
                     self.return_at_once(value, registers, memory);
                 }
-                return self.shard.has_spent(budget).then_some(Stop::SliceOver);
             }
             Halt::Crossed(event) => _ = self.tell(ToolEvent::Code(event), registers, memory),
             Halt::ClientRequest => self.answer_request(registers, memory),
@@ -231,7 +270,8 @@ impl Session<'_> {
         let return_slot = position(registers).stack_pointer;
         if registers.return_from_entry(value, memory) {
             let transfer = Transfer::Return { site: Site::NONE, return_slot };
-            self.shard.meter.follow(transfer, position(registers), &mut *self.tool, memory);
+            let meter = &mut self.shards.current_mut().meter;
+            meter.follow(transfer, position(registers), &mut *self.tool, memory);
             self.report_hooks(None, registers, memory);
         }
     }
@@ -244,7 +284,7 @@ impl Session<'_> {
         registers: &Registers,
         memory: &AddressSpace,
     ) -> Option<u64> {
-        for left in self.shard.meter.calls_mut().take_left() {
+        for left in self.meter().calls_mut().take_left() {
             let event = CodeEvent::Left {
                 function: left.function,
                 outermost: left.outermost,
@@ -268,14 +308,17 @@ impl Session<'_> {
 
     fn hand_over_observations(&mut self, registers: &Registers, memory: &AddressSpace) {
         let mut observations = std::mem::take(&mut self.observations);
-        self.shard.meter.swap_observations(&mut observations);
+        self.meter().swap_observations(&mut observations);
         if !observations.is_empty() {
+            for place in observations.iter_mut().filter_map(Observation::place_mut) {
+                place.context = self.shards.number(place.context);
+            }
             self.dispatch(ToolEvent::Observed(&observations), registers, memory);
             observations.clear();
         }
         self.observations = observations;
         let mut calls = std::mem::take(&mut self.timed_calls);
-        self.shard.meter.swap_timed_calls(&mut calls);
+        self.meter().swap_timed_calls(&mut calls);
         if !calls.is_empty() {
             self.dispatch(ToolEvent::Timed(&calls), registers, memory);
             calls.clear();
@@ -291,8 +334,10 @@ impl Session<'_> {
     ) -> Option<u64> {
         let just_entered = matches!(event, ToolEvent::Code(CodeEvent::Entered { .. }));
         let mut view =
-            View { shard: &mut self.shard, registers, memory, just_entered, answer: None };
+            View { shards: &mut self.shards, registers, memory, just_entered, answer: None };
         self.tool.on(event, &mut view);
-        view.answer
+        let answer = view.answer;
+        self.shards.await_changes(&mut *self.tool, memory);
+        answer
     }
 }

@@ -83,6 +83,13 @@ impl Shard {
         self.meter.clock().instructions() >= budget.until
     }
 
+    pub(super) fn end_thread(&mut self) {
+        let thread = self.meter.thread();
+        self.meter.end_thread();
+        self.meter.calls_mut().take_left();
+        self.copies.retain(|id| id != thread);
+    }
+
     /// Hands the meter the block counts that the engine keeps itself.
     pub(super) fn flush_counts(&mut self) {
         self.engine.flush_counts(&mut self.meter);

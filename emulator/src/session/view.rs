@@ -5,18 +5,29 @@ use std::ops::Range;
 use emul_cachesim::Event;
 use emul_callgraph::{FunctionId, Site};
 
-use super::shard::Shard;
+use super::shards::Shards;
 use crate::linux::AddressSpace;
+use crate::meter::Meter;
 use crate::registers::Registers;
-use crate::{Counts, Guest, GuestAddr, GuestControl, InstructionId, Place, ThreadId};
+use crate::{CodeOracle, Counts, Guest, GuestAddr, GuestControl, InstructionId, Place, ThreadId};
 
 /// The stopped guest, as a tool sees it.
 pub(super) struct View<'a> {
-    pub shard: &'a mut Shard,
+    pub shards: &'a mut Shards,
     pub registers: &'a Registers,
     pub memory: &'a AddressSpace,
     pub just_entered: bool,
     pub answer: Option<u64>,
+}
+
+impl View<'_> {
+    fn meter(&self) -> &Meter {
+        &self.shards.current().meter
+    }
+
+    fn meter_mut(&mut self) -> &mut Meter {
+        &mut self.shards.current_mut().meter
+    }
 }
 
 impl Guest for View<'_> {
@@ -25,11 +36,11 @@ impl Guest for View<'_> {
     }
 
     fn thread(&self) -> ThreadId {
-        self.shard.meter.thread()
+        self.meter().thread()
     }
 
     fn threads(&self) -> Vec<ThreadId> {
-        self.shard.meter.threads()
+        self.shards.threads()
     }
 
     fn read(&self, address: GuestAddr, bytes: &mut [u8]) -> bool {
@@ -50,27 +61,27 @@ impl Guest for View<'_> {
     fn backtrace(&self, depth: usize) -> Vec<(FunctionId, Option<GuestAddr>)> {
         let address = |site: Site| {
             (site != Site::NONE)
-                .then(|| self.shard.meter.blocks().instruction(InstructionId(site.0)).address)
+                .then(|| self.meter().blocks().instruction(InstructionId(site.0)).address)
         };
-        let frames = self.shard.meter.calls().backtrace();
+        let frames = self.meter().calls().backtrace();
         frames.take(depth).map(|(function, site)| (function, address(site))).collect()
     }
 
     fn instructions(&self) -> u64 {
-        self.shard.meter.clock().instructions().0
+        self.shards.instructions().0
     }
 
     fn time(&self) -> u64 {
-        self.shard.meter.time()
+        self.meter().time()
     }
 
     fn clock(&self) -> u64 {
-        self.shard.meter.shown_clock()
+        self.meter().shown_clock()
     }
 
     fn place(&mut self) -> Place {
-        let context = self.shard.meter.calls_mut().place();
-        Place { context, address: self.registers.program_counter() }
+        let context = self.meter_mut().calls_mut().place();
+        Place { context: self.shards.number(context), address: self.registers.program_counter() }
     }
 
     fn stack_pointer(&self) -> GuestAddr {
@@ -82,15 +93,15 @@ impl Guest for View<'_> {
     }
 
     fn is_collecting(&self, thread: ThreadId) -> bool {
-        self.shard.meter.is_collecting(thread)
+        self.shards.is_collecting(thread)
     }
 
     fn is_instrumenting(&self) -> bool {
-        self.shard.meter.is_instrumenting()
+        self.meter().is_instrumenting()
     }
 
     fn observes_allocations(&self) -> bool {
-        self.shard.engine.observes_allocations()
+        self.shards.current().engine.observes_allocations() && self.meter().plan().allocations
     }
 }
 
@@ -103,57 +114,62 @@ impl GuestControl for View<'_> {
         self.answer = Some(value);
     }
 
+    fn stop_threads(&mut self, oracle: &mut dyn CodeOracle) {
+        self.shards.stop_all(oracle, self.memory);
+    }
+
     fn take_counts(&mut self, thread: Option<ThreadId>) -> Counts {
-        self.shard.flush_counts();
-        self.shard.meter.take_counts(thread, self.just_entered)
+        self.shards.take_counts(thread, self.just_entered)
     }
 
     fn count_open_calls(&mut self) {
-        self.shard.meter.calls_mut().count_open();
+        self.meter_mut().calls_mut().count_open();
     }
 
     fn discard_counts(&mut self) {
-        self.shard.flush_counts();
-        self.shard.meter.discard_counts();
+        self.shards.change(|shard| {
+            shard.flush_counts();
+            shard.meter.discard_counts();
+        });
     }
 
     fn finish_counting(&mut self) {
-        self.shard.meter.release();
+        self.shards.change(|shard| shard.meter.release());
     }
 
     fn set_collecting(&mut self, thread: ThreadId, on: bool) {
-        self.shard.meter.set_collecting(thread, on, self.just_entered);
+        self.shards.set_collecting(thread, on, self.just_entered);
     }
 
     fn set_excluded(&mut self, on: bool) {
+        let pc = self.registers.program_counter();
         match on {
-            true => self.shard.meter.exclude(true),
-            false => self.shard.meter.include(self.registers.program_counter()),
+            true => self.meter_mut().exclude(true),
+            false => self.meter_mut().include(pc),
         }
     }
 
     fn exclude_thread(&mut self) {
-        self.shard.meter.exclude(false);
+        self.meter_mut().exclude(false);
     }
 
     fn set_instrumenting(&mut self, on: bool) {
-        self.shard.meter.set_instrumenting(on);
+        self.shards.change(move |shard| shard.meter.set_instrumenting(on));
     }
 
     fn set_parent(&mut self, thread: ThreadId, parent: Option<Place>) {
-        let context = parent.map(|place| place.context);
-        self.shard.meter.calls_mut().set_parent(thread, context, self.just_entered);
+        self.shards.set_parent(thread, parent.map(|place| place.context), self.just_entered);
     }
 
     fn empty_caches(&mut self) {
-        self.shard.meter.empty_caches();
+        self.shards.change(|shard| shard.meter.empty_caches());
     }
 
     fn note_progress(&mut self) {
-        self.shard.meter.machine_mut().note_progress();
+        self.meter_mut().machine_mut().note_progress();
     }
 
     fn charge(&mut self, event: Event, amount: u64) {
-        self.shard.meter.charge_last_syscall(event, amount);
+        self.meter_mut().charge_last_syscall(event, amount);
     }
 }

@@ -11,7 +11,7 @@ mod rounding;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::Counts;
-use emul_profile::{Estimates, FlatProfile, Format, Positions, Profile, Stored};
+use emul_profile::{FlatProfile, Format, Positions, Profile, Stored};
 use emul_report::highlights::Highlights;
 
 use crate::code::Code;
@@ -34,7 +34,6 @@ pub(crate) struct Tally {
     pub sampled: u64,
     /// Instructions executed that the cycle model priced by default.
     pub unpriced: u64,
-    pub estimates: Option<Estimates>,
 }
 
 impl Tally {

@@ -6,11 +6,15 @@
 
 use std::time::{Duration, Instant};
 
+use emul_emulator::Guest;
 use indicatif::{FormattedDuration, HumanCount};
 
 use super::Log;
+use crate::Settings;
 
 const FIRST_AFTER: Duration = Duration::from_secs(2);
+/// After this long, the line names the options that would be faster.
+const ADVICE_AFTER: Duration = Duration::from_secs(20);
 const INTERVAL: Duration = Duration::from_millis(200);
 
 const ERASE_TO_END: &str = "\x1b[K";
@@ -23,23 +27,39 @@ pub(crate) struct Progress {
     /// `None` if the line is never to be shown.
     due: Option<Instant>,
     visible: bool,
+    could_sample: bool,
+    could_be_parallel: bool,
 }
 
 impl Progress {
-    pub(crate) fn new(wanted: bool) -> Self {
+    pub(crate) fn new(wanted: bool, settings: &Settings) -> Self {
         let started = Instant::now();
-        Self { started, due: wanted.then_some(started + FIRST_AFTER), visible: false }
+        Self {
+            started,
+            due: wanted.then_some(started + FIRST_AFTER),
+            visible: false,
+            could_sample: settings.could_sample(),
+            could_be_parallel: settings.could_be_parallel(),
+        }
     }
 
-    pub(crate) fn update(&mut self, instructions: u64, log: &mut Log) {
+    pub(crate) fn update(&mut self, guest: &dyn Guest, log: &mut Log) {
         let Some(now) = self.due.and_then(|due| Some(Instant::now()).filter(|&now| now >= due))
         else {
             return;
         };
         let elapsed = FormattedDuration(now - self.started);
-        let millions = HumanCount(instructions / 1_000_000);
+        let millions = HumanCount(guest.instructions() / 1_000_000);
+        let advice = match (self.could_sample, self.could_be_parallel && guest.threads().len() > 1)
+        {
+            _ if now < self.started + ADVICE_AFTER => "",
+            (true, true) => "; --sample and --parallel are faster",
+            (true, false) => "; --sample is faster",
+            (false, true) => "; --parallel is faster",
+            (false, false) => "",
+        };
         log.write(&format!(
-            "{BEGIN}[emul {elapsed}, {millions} million instructions]{ERASE_TO_END}{END}"
+            "{BEGIN}[emul {elapsed}, {millions} million instructions{advice}]{ERASE_TO_END}{END}"
         ));
         self.due = Some(now + INTERVAL);
         self.visible = true;

@@ -1,31 +1,37 @@
 //! The table of totals at the end of a run, laid out as Valgrind's is, since scripts read it.
 
 use emul_cachesim::Event::{self, *};
+use emul_profile::plus_or_minus;
 use emul_profile::text::grouped;
 
 use crate::ToolKind;
 
 /// The total of each event that was counted.
 #[derive(Clone, Debug)]
-pub(crate) struct Totals([Option<u64>; Event::COUNT]);
+pub(crate) struct Totals {
+    events: [Option<u64>; Event::COUNT],
+    /// The instructions that `--sample` did not simulate, and the margin of `Cy` that follows.
+    pub skipped: u64,
+    pub cycle_margin: u64,
+}
 
 impl Default for Totals {
     fn default() -> Self {
-        Self([None; Event::COUNT])
+        Self { events: [None; Event::COUNT], skipped: 0, cycle_margin: 0 }
     }
 }
 
 impl Totals {
     pub(crate) fn add(&mut self, event: Event, amount: u64) {
-        self.0[event as usize] = Some(self.of(event) + amount);
+        self.events[event as usize] = Some(self.of(event) + amount);
     }
 
     pub(crate) fn has(&self, event: Event) -> bool {
-        self.0[event as usize].is_some()
+        self.events[event as usize].is_some()
     }
 
     pub(crate) fn of(&self, event: Event) -> u64 {
-        self.0[event as usize].unwrap_or(0)
+        self.events[event as usize].unwrap_or(0)
     }
 
     pub(crate) fn events(&self) -> Vec<Event> {
@@ -34,6 +40,19 @@ impl Totals {
 
     pub(crate) fn cycles(&self) -> Option<u64> {
         self.has(CyExec).then(|| self.of(CyExec) + self.of(CyMem) + self.of(CyBranch))
+    }
+
+    /// `None` if all was simulated.
+    pub(crate) fn caveat(&self) -> Option<String> {
+        let simulated = percentage(self.of(Ir).saturating_sub(self.skipped), self.of(Ir));
+        let start = format!("--sample simulated {simulated:.1}% of the instructions, so misses");
+        (self.skipped > 0).then(|| match self.cycles() {
+            None => format!("{start} are estimates"),
+            Some(cycles) => {
+                let margin = plus_or_minus(self.cycle_margin, cycles);
+                format!("{start} and cycles are estimates: Cy {margin}, with 95% confidence")
+            }
+        })
     }
 
     /// What functions and programs are ranked by.

@@ -54,7 +54,8 @@ struct Program {
 impl Summary<'_> {
     pub(crate) fn valgrinds(&self) -> Vec<String> {
         let totals = &self.tally.totals;
-        let mut lines: Vec<_> = self.note_lines().into_iter().chain([String::new()]).collect();
+        let mut lines = self.note_lines();
+        lines.extend(totals.caveat().into_iter().chain([String::new()]));
         if self.settings.tool == ToolKind::Callgrind {
             let events = file_order(&totals.events(), ToolKind::Callgrind);
             let names: Vec<_> = events.iter().map(|event| event.name()).collect();
@@ -107,6 +108,8 @@ impl Summary<'_> {
         let mut totals = Totals::default();
         let events = self.tally.totals.events().into_iter();
         events.for_each(|event| totals.add(event, self.processes.total(event)));
+        [totals.skipped, totals.cycle_margin] =
+            [Counter::Skipped, Counter::CycleMargin].map(|it| self.processes.get(it));
         let program = self.processes.costliest::<Program>();
         let programs = grouped(self.processes.get(Counter::Profiled));
         let costliest = program.as_ref().map(|Program { cost, command, .. }| {
@@ -177,6 +180,7 @@ impl Summary<'_> {
         let sections = [
             vec![command],
             table(totals, settings.tool),
+            Vec::from_iter(totals.caveat()),
             scope,
             program.map(|it| it.figures.clone()).unwrap_or_default(),
             program.map(|it| it.costliest.lines(total, it.cost, has_calls)).unwrap_or_default(),

@@ -45,6 +45,9 @@ pub(crate) enum Counter {
     Profiled,
     /// Not 0 once the first process has summed up the run. Later programs speak for themselves.
     Summed,
+    /// See [`Totals::skipped`].
+    Skipped,
+    CycleMargin,
 }
 
 pub(crate) struct ProcessTree {
@@ -140,6 +143,8 @@ impl ProcessTree {
         for event in totals.events() {
             self.shared[TOTALS + event as usize].fetch_add(totals.of(event), SeqCst);
         }
+        self.add(Counter::Skipped, totals.skipped);
+        self.add(Counter::CycleMargin, totals.cycle_margin);
         self.add(Counter::Profiled, 1);
     }
 

@@ -119,7 +119,7 @@ impl Profiler {
                 Some(resumed) => resumed.home_folder.clone().map(PathBuf::from),
                 None => std::env::current_dir().ok(),
             },
-            progress: Progress::new(is_watched),
+            progress: Progress::new(is_watched, &settings),
             code: Code::new(settings.naming.clone(), settings.dialect),
             selection: Selection::new(&settings),
             collecting: Collecting::new(&settings.collection),
@@ -138,6 +138,7 @@ impl Profiler {
     }
 
     fn dump(&mut self, trigger: &Trigger, guest: &mut dyn GuestControl) {
+        guest.stop_threads(self);
         let Self { settings, command, processes, code, log, analyses, .. } = self;
         self.progress.erase(log);
         self.recorder.dump(
@@ -157,6 +158,7 @@ impl Profiler {
     /// loses nothing, and is not worth a message.
     fn checkpoint(&mut self, guest: &mut dyn GuestControl) {
         let started = Instant::now();
+        guest.stop_threads(self);
         if self.recorder.files.prepare_checkpoint() {
             in_hidden_copy(|| {
                 self.log = Log::new(None, true);
@@ -205,7 +207,7 @@ impl Profiler {
 
     fn slice_ended(&mut self, guest: &mut dyn GuestControl) {
         self.collecting.follow_regions(&self.processes, guest);
-        self.progress.update(guest.instructions(), &mut self.log);
+        self.progress.update(guest, &mut self.log);
         if let Some(blocks) = self.settings.collection.dump_every_blocks
             && self.recorder.blocks_in_part(guest) >= blocks
         {

@@ -7,14 +7,16 @@
 //! at any moment and has other descriptors, so it never takes the baton by itself. It wakes a
 //! carrier in our process instead, its *relay*.
 
+mod errand;
 mod serve;
 
 use core::sync::atomic::Ordering::{Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use linux_raw_sys::general::{CLONE_CHILD_CLEARTID, CLONE_VM, FUTEX_WAIT, FUTEX_WAKE_PRIVATE};
+use linux_raw_sys::general::{CLONE_CHILD_CLEARTID, CLONE_VM, FUTEX_WAKE_PRIVATE};
 use syscalls::{Errno, Sysno};
 
+pub use self::errand::Workspace;
 use crate::baton;
 use crate::call::{HostCall, SysResult, decode, map_stack, pointer};
 use crate::signal::{SignalInfo, SignalSet};
@@ -56,6 +58,9 @@ struct Record {
     /// Set if the posted call is the `clone` that starts this other carrier.
     offspring: CarrierCell,
     call: [AtomicU64; 7],
+    /// What is posted is an errand, which has not begun.
+    has_errand: AtomicBool,
+    is_recalled: AtomicBool,
     interruptible: AtomicBool,
     /// A nudge ends the call that it is making.
     heeds_nudges: AtomicBool,
@@ -259,10 +264,7 @@ impl Carrier {
             return if interruptible { call.run_unless(&self.0.caught) } else { call.run() };
         }
         self.post_as(call, interruptible);
-        while self.0.status.load(SeqCst) == status::CALLING {
-            let wait = [pointer(&self.0.status), FUTEX_WAIT.into(), status::CALLING.into()];
-            let _ = HostCall::new(Sysno::futex, wait).run();
-        }
+        self.await_result();
         self.take_result().unwrap_or(Err(Errno::ESRCH))
     }
 
@@ -277,6 +279,10 @@ impl Carrier {
         self.0.interruptible.store(interruptible, SeqCst);
         self.0.call[0].store(call.number, SeqCst);
         store_all(&self.0.call[1..], &call.arguments);
+        self.start_posted();
+    }
+
+    fn start_posted(self) {
         self.change_status(status::IDLE, status::CALLING);
         if self != baton::current_carrier() {
             self.wake();

@@ -15,6 +15,8 @@ use crate::call::{HostCall, SysResult, decode, encode, pointer};
 use crate::signal::{SignalInfo, SignalSet, swap_mask};
 
 const NANOSECONDS: u64 = 1_000_000_000;
+/// The baton is usually free, or the next errand posted, sooner than a sleeper could be woken.
+const LOOKS_AFTER_ERRAND: u32 = 1000;
 
 impl Carrier {
     /// # Safety
@@ -62,6 +64,7 @@ impl Carrier {
     pub(crate) unsafe fn serve(self) -> ! {
         let record = self.0;
         let parent = HostCall::new(Sysno::getppid, []).run();
+        let mut looks = 0;
         loop {
             let wakeups = record.wakeups.load(SeqCst);
             if record.baton_offered.swap(false, SeqCst)
@@ -70,7 +73,17 @@ impl Carrier {
                 // SAFETY: the baton has just been offered to this carrier, or won by it.
                 unsafe { baton::hold(self) };
             } else if record.status.load(SeqCst) == status::CALLING {
-                self.make_posted_call();
+                if record.has_errand.swap(false, SeqCst) {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.run_errand() };
+                    self.finish(Ok(0));
+                    looks = LOOKS_AFTER_ERRAND;
+                } else {
+                    self.make_posted_call();
+                }
+            } else if looks > 0 {
+                looks -= 1;
+                core::hint::spin_loop();
             } else if record.dismissed.load(SeqCst) {
                 let _ = HostCall::new(Sysno::exit, [0]).run();
             } else if !self.is_vfork_child() {
@@ -94,9 +107,13 @@ impl Carrier {
             None => call.run(),
         };
         self.0.heeds_nudges.store(false, SeqCst);
+        self.finish(result);
+    }
+
+    fn finish(self, result: SysResult) {
         self.0.result.store(encode(result), SeqCst);
         self.0.status.store(status::FINISHED, SeqCst);
-        if self.is_vfork_child() {
+        if self.is_vfork_child() || self.0.is_recalled.swap(false, SeqCst) {
             let wake = [pointer(&self.0.status), FUTEX_WAKE.into(), 1];
             let _ = HostCall::new(Sysno::futex, wake).run();
         }

@@ -1,7 +1,7 @@
 //! Futexes on memory that no other process sees.
 //!
-//! Only one guest thread runs at a time, so reading and then writing a futex word is atomic. The
-//! threads that an operation wakes are collected, and the caller tells the scheduler.
+//! The caller makes sure that no other guest thread runs while a futex word is read and then
+//! written. The threads that an operation wakes are collected, and the caller tells the scheduler.
 
 #[cfg(test)]
 mod tests;
@@ -129,6 +129,11 @@ impl Futexes {
     /// Ends a thread's wait, if it has one, without waking it.
     pub(super) fn cancel(&mut self, thread: ThreadId) {
         self.take_waiter(thread);
+    }
+
+    /// Whether a thread waits for a priority-inheritance lock.
+    pub(super) fn has_contended_locks(&self) -> bool {
+        self.waiters.values().any(|waiter| matches!(waiter.wait, FutexWait::Lock { .. }))
     }
 
     pub(super) fn take_woken(&mut self) -> Option<Woken> {

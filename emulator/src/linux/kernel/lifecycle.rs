@@ -43,6 +43,9 @@ impl Kernel<'_> {
     /// Marks a dying thread's robust mutexes, passes on its locks, and tells whoever joins it.
     pub(in crate::linux) fn release_futexes(&mut self, id: ThreadId) {
         self.cancel_wait(id);
+        if self.futexes.has_contended_locks() {
+            self.bring_all_back();
+        }
         let Thread { tid, robust_list, clear_tid, .. } = self.threads[id];
         self.futexes.release_all(tid as u32, robust_list, clear_tid, &self.memory);
         self.wake_futex_waiters();

@@ -7,6 +7,7 @@ mod calls;
 mod deterministic;
 mod interruptions;
 mod lifecycle;
+mod parallel;
 mod signals;
 mod vfork;
 mod waiting;
@@ -152,6 +153,10 @@ impl<'a> Kernel<'a> {
     }
 
     pub(super) fn notify_of(&mut self, thread: ThreadId, event: ProcessEvent<'_>) {
+        match event {
+            ProcessEvent::Ending(_) | ProcessEvent::Replacing { .. } => self.bring_all_back(),
+            _ => self.bring_back(thread),
+        }
         self.executor.notify(thread, &self.threads[thread].registers, &self.memory, event);
     }
 
@@ -176,7 +181,7 @@ impl<'a> Kernel<'a> {
     pub(super) fn report_code_changes(&mut self) {
         for change in self.memory.take_changes() {
             match change {
-                CodeChange::Altered(range) => self.executor.code_changed(range),
+                CodeChange::Altered(range) => self.executor.code_changed(range, &self.memory),
                 CodeChange::Mapped(mapping) => self.notify(ProcessEvent::CodeMapped(&mapping)),
             }
         }

@@ -22,7 +22,7 @@ impl Kernel<'_> {
             self.attend_to_tool();
             self.carriers.release_spare();
             if self.scheduler.ready_count() > 0 {
-                return;
+                return self.executor.answer_while(&self.memory, || {});
             }
             self.idle();
         }
@@ -33,7 +33,7 @@ impl Kernel<'_> {
             self.carriers.set_alarm(deadline, self.threads[id].carrier);
         }
         self.set_reminder_alarm();
-        host::park();
+        self.executor.answer_while(&self.memory, host::park);
     }
 
     /// Acts on finished calls, signals to waiting threads, and timeouts.
@@ -72,6 +72,8 @@ impl Kernel<'_> {
             (State::Waiting(Wait { cause: Cause::VforkChildren { ending: Some(_) }, .. }), _) => {}
             (State::Runnable, Some(_)) => self.scheduler.signalled(id),
             (State::Waiting(wait), Some(signal)) => self.interrupt(id, wait, signal),
+            (State::Away, _) if carrier.is_busy() => {}
+            (State::Away, _) => self.bring_back(id),
             (State::InKernel, _) => {
                 if let Some(result) = self.take_result(id) {
                     self.wake(id, result);

@@ -312,6 +312,12 @@ impl Scheduler {
         self.short_slice = Some(SLICE_AFTER_POSTING);
     }
 
+    /// Takes the running thread out of the turns while its carrier runs its code.
+    pub(super) fn send_off(&mut self) {
+        let id = self.turn().thread;
+        self.queue[id].state = State::Away;
+    }
+
     pub(super) fn wake(&mut self, id: ThreadId) {
         self.cancel_deadline(id);
         self.queue[id].state = State::Runnable;

@@ -7,6 +7,8 @@ use crate::{Ending, GuestAddr};
 pub(in crate::linux) enum State {
     /// Running, or waiting for its turn.
     Runnable,
+    /// Its carrier is running its code.
+    Away,
     /// Its carrier is making a call for it.
     InKernel,
     /// It is a vfork child whose process is being created.

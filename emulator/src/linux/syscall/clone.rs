@@ -221,6 +221,8 @@ fn new_thread(
 }
 
 fn fork(kernel: &mut Kernel, request: &Request) -> SysResult {
+    // The child's copy of emul must have nothing locked or half done.
+    kernel.bring_all_back();
     let (home, own) = (host::current_carrier(), kernel.carrier());
     let seat = kernel.reserve_seat();
     kernel.roster.expect_child();

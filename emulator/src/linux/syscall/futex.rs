@@ -50,6 +50,12 @@ fn operate(kernel: &mut Kernel, call: &Call) -> Outcome {
     if let FUTEX_REQUEUE | FUTEX_CMP_REQUEUE | FUTEX_WAKE_OP = operation {
         check_address(kernel, other, flags)?;
     }
+    // These read a word and then write it.
+    if let FUTEX_LOCK_PI | LOCK_PI2 | FUTEX_TRYLOCK_PI | FUTEX_UNLOCK_PI | FUTEX_CMP_REQUEUE_PI
+    | FUTEX_WAKE_OP = operation
+    {
+        kernel.bring_all_back();
+    }
     let count = |index| call.int(index).max(1) as usize;
     let done = match operation {
         FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI => {

@@ -33,6 +33,8 @@ pub(super) fn set_robust_list(kernel: &mut Kernel, call: &Call) -> SysResult {
 
 pub(super) fn sched_yield(kernel: &mut Kernel, call: &Call) -> SysResult {
     match kernel.scheduler.ready_count() {
+        // Yielding now would keep the baton from all the others.
+        _ if kernel.can_send_off() => kernel.threads.current_mut().is_yielding = true,
         0 if kernel.has_company() => kernel.give_way_to_process(),
         0 => return kernel.host_call(call).run(),
         _ => kernel.scheduler.give_way(),

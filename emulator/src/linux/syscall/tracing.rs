@@ -57,6 +57,7 @@ fn traced_thread(kernel: &Kernel, tid: i32) -> Option<ThreadId> {
 }
 
 fn trace_own_thread(kernel: &mut Kernel, id: ThreadId, call: &Call) -> SysResult<()> {
+    kernel.bring_back(id);
     let (tracer, thread) = (kernel.threads.current_id(), &kernel.threads[id]);
     let registers = thread.registers.as_traced();
     match call.int(0) as u32 {

@@ -10,7 +10,7 @@ use emul_cachesim::Ticks;
 use emul_callgraph::layout::Bases;
 use emul_callgraph::{
     Amounts, CallGraph, ContextId, ContextInfo, EdgeCosts, FunctionId, FunctionTraits, Lazy, Left,
-    Limits, Mode, PlaceKind, ShadowStack, Shares, Site, SkippedWork,
+    Limits, Mode, Parent, PlaceKind, ShadowStack, Shares, Site, SkippedWork,
 };
 
 pub(crate) use self::follow::{Position, Transfer};
@@ -66,14 +66,6 @@ impl Calls {
         self.close_frames();
         self.graph.settle(self.stacks.current_mut());
         self.stacks.end_current();
-    }
-
-    pub(super) fn end_other_threads(&mut self) {
-        for mut stack in self.stacks.take_others() {
-            self.graph.close_all(&mut stack);
-            self.graph.settle(&mut stack);
-        }
-        self.graph.take_left();
     }
 
     pub(crate) fn close_frames(&mut self) {
@@ -305,16 +297,21 @@ impl Calls {
     }
 
     /// See [`CallGraph::set_parent`], and [`Self::set_collecting`] for `just_entered`.
-    pub(crate) fn set_parent(
-        &mut self,
-        id: ThreadId,
-        parent: Option<ContextId>,
-        just_entered: bool,
-    ) {
+    pub(crate) fn set_parent(&mut self, id: ThreadId, parent: Option<Parent>, just_entered: bool) {
         let is_current = id == self.stacks.current_id();
         if let Some(stack) = self.stacks.get_mut(id) {
             self.graph.set_parent(stack, parent, is_current && just_entered);
         }
+    }
+
+    /// See [`CallGraph::foreign_roots`].
+    pub(crate) fn foreign_roots(&self) -> impl Iterator<Item = (ContextId, ContextId)> {
+        self.graph.foreign_roots()
+    }
+
+    /// See [`CallGraph::lasting_contexts`].
+    pub(crate) fn lasting_contexts(&self) -> usize {
+        self.graph.lasting_contexts()
     }
 
     // Skips, and what they are estimated to have cost.

@@ -295,7 +295,7 @@ impl Cores {
 /// What a thread that cannot run is doing, and until when at the latest.
 fn blocking(state: State) -> Option<(Activity, Option<Instant>)> {
     Some(match state {
-        State::Runnable => return None,
+        State::Runnable | State::Away => return None,
         State::InKernel | State::Starting { .. } => (Activity::InKernel, None),
         State::Waiting(Wait { cause, deadline }) => match cause {
             Cause::Sleep { .. } => (Activity::Sleeping, deadline),
