@@ -145,5 +145,6 @@ fn a_thread_with_the_number_of_an_ended_one_starts_afresh() {
     meter.ensure_frame(at(0x1000, 0x9000), &mut pages());
     meter.advance(Instructions(7));
     meter.end_thread();
-    assert_eq!(meter.work(ThreadId(2)).instructions, 0);
+    meter.switch_to(ThreadId(2));
+    assert_eq!((meter.work(ThreadId(2)).instructions, meter.calls().depth()), (0, 0));
 }

@@ -20,6 +20,8 @@ pub(super) fn round(counts: &mut Counts, is_skipped: impl Fn(FunctionId) -> bool
     if !counts.events.contains(&Event::CyExec) {
         return;
     }
+    // The order of the rows depends on how they were counted.
+    counts.executions.sort_by_key(|row| row.context);
     let (entries, count) = entries(counts, is_skipped);
     let entry = |context: ContextId| entries[context.0 as usize];
     for column in 0..counts.events.len() {

@@ -159,7 +159,8 @@ fn the_others_go_on_without_a_missing_or_killed_rank() {
     ranks[9].iter_mut().for_each(|lines| lines.truncate(3));
     let job = job(ranks);
     assert!(!job.is_whole && job.notes[0].contains("no trace of rank 3"), "{:?}", job.notes);
-    assert!(waiting(&job)[0] >= 400_000 && job.member(0).unwrap().history.calls.len() == 8);
+    // Each step's 100,000 cycles more of rank 7, less the time that the 8 bytes take.
+    assert_eq!((waiting(&job)[0], job.member(0).unwrap().history.calls.len()), (4 * 99_992, 8));
 }
 
 #[test]

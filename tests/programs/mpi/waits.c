@@ -12,7 +12,7 @@ static double large[LARGE];
 
 __attribute__((noipa)) static double work(int n) {
     double sum = 1;
-    for (long i = 0; i < n * 150000L; i++) sum = sum * 1.0000001 + 1e-9;
+    for (long i = 0; i < n * 600000L; i++) sum = sum * 1.0000001 + 1e-9;
     units += n;
     return sum;
 }

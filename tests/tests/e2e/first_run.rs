@@ -10,7 +10,7 @@ const PROGRAM: &str = r#"#include <stdio.h>
         char text[64];
         while (count--) snprintf(text, sizeof text, "%g", count / 7.0);
     }
-    int main(int count, char **words) { spell(2000 * count); }"#;
+    int main(int count, char **words) { spell(8000 * count); }"#;
 
 fn program() -> PathBuf {
     Source::text("spell.c", PROGRAM).flags("-O1 -g").build()

@@ -71,7 +71,7 @@ fn children_never_log_into_the_guests_pipes() {
     let script = "captured=$(/bin/echo text 2>&1); echo \"$captured\"";
     let run = Scratch::new().emul().args(["sh", "-c", script]).succeed();
     assert_eq!(run.stdout, "text\n");
-    assert!(run.stderr.contains("/bin/echo: "), "{run}");
+    assert!(run.stderr.contains(": /bin/echo text"), "{run}");
 }
 
 #[test]

@@ -57,16 +57,18 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         for batch in records.chunks_mut(MOST_RECORDS) {
             let Meter { machine, blocks, clock, .. } = &mut *self.meter;
             machine.price(batch, &previous, (blocks, *clock), costs);
-            self.charge_self(batch, costs);
+            let end = self.meter.time() + self.charge_self(batch, costs);
             if CALLS {
                 self.charge_inclusive(batch, costs, lazy);
             }
+            self.meter.threads.current_mut().time = end;
             previous = batch[batch.len() - 1];
         }
     }
 
+    /// Gives the time that the batch takes.
     #[inline(never)]
-    fn charge_self(&mut self, batch: &[Record], costs: &Costs) {
+    fn charge_self(&mut self, batch: &[Record], costs: &Costs) -> u64 {
         let (mut charged, mut cycles, mut fetched) = (Selection::new(), 0, 0);
         for (position, (record, cost)) in batch.iter().zip(costs).enumerate() {
             charged.add_if(cost.first | cost.second != 0, position);
@@ -76,13 +78,13 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
             }
         }
         std::hint::black_box(fetched);
-        self.meter.threads.current_mut().time += cycles;
         for position in charged.iter() {
             let record = &batch[position];
             let (context, instruction) = (self.context(record), record.probe.instruction);
             let (group, cost) = (record.group(), costs[position]);
             self.meter.ledger.add_group(context, InstructionId(instruction), group, cost);
         }
+        cycles
     }
 
     #[inline(never)]
@@ -90,17 +92,25 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         let (packing, mut notable) = (Packing::new(&self.meter.columns), Selection::new());
         let lazy = &mut lazy[..batch.len()];
         for (position, (record, &cost)) in batch.iter().zip(costs).enumerate() {
-            let needs_stack = record.is_any(&[ProbeKind::NewFrame, ProbeKind::Allocator]);
+            let needs_stack =
+                record.is_any(&[ProbeKind::NewFrame, ProbeKind::Allocator, ProbeKind::Timing]);
             notable.add_if(needs_stack | (cost.second != 0), position);
             lazy[position] = Lazy {
-                depth: self.depth(record),
+                // Most records of timing name no frame.
+                depth: select_unpredictable(record.is(ProbeKind::Timing), 0, self.depth(record)),
                 edge: select_unpredictable(record.is_new_frame(), record.probe.instruction, 0),
                 amounts: packing.pack(record.group(), cost),
             };
         }
         self.meter.calls.charge_batch(lazy, |amounts, costs| packing.unpack(amounts, costs));
+        let mut timed = 0;
         for position in notable.iter() {
             let record = &batch[position];
+            if record.is(ProbeKind::Timing) {
+                let before = &costs[std::mem::replace(&mut timed, position)..position];
+                self.meter.threads.current_mut().time +=
+                    before.iter().map(|it| u64::from(it.cycles)).sum::<u64>();
+            }
             if costs[position].second == 0 {
                 self.charge(record, Cost::default());
             } else {
