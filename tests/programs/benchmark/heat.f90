@@ -1,7 +1,10 @@
 ! Diffuses heat through a cube with a seven-point stencil, as compilers vectorise it by default.
+#ifndef STEPS
+#define STEPS 900
+#endif
 program heat
   implicit none
-  integer, parameter :: n = 64, steps = 900
+  integer, parameter :: n = 64, steps = STEPS
   real(8), allocatable :: a(:, :, :), b(:, :, :)
   integer :: step
 

@@ -11,6 +11,8 @@ use emul_tests::{Run, Scratch, Source, available, repository, skip};
 use crate::modes::MODES;
 
 const FOLDER: &str = "tests/programs/transparency";
+const FASTER_MODES: &[&[&str]] =
+    &[&["--parallel"], &["--parallel", "--sample", "--sample-period=100000"]];
 const UNSUPPORTED: i32 = 77;
 const PACKAGES: [(&str, &str); 5] = [
     ("musl-gcc", "musl-tools"),
@@ -56,7 +58,7 @@ fn check(case: &str) {
     }
     assert!(!native.stdout.is_empty() && !native.stdout.contains("FAIL"), "natively: {native}");
     let own_mode = source.directive("also").map(|options| Vec::from_iter(options.split(' ')));
-    for mode in MODES.iter().copied().chain(own_mode.as_deref()) {
+    for mode in MODES.iter().chain(FASTER_MODES).copied().chain(own_mode.as_deref()) {
         let dir = Scratch::new();
         let emulated = dir.emul().args(mode).arg("-q").args(&command).finish();
         let same = emulated.status == native.status && emulated.stdout == native.stdout;
@@ -83,6 +85,7 @@ cases! {
     code_jit_dual_map
     code_jit_rwx
     code_many_targets
+    code_threads
     cpu_alignment_check
     cpu_all_registers
     cpu_rep_strings
@@ -101,6 +104,7 @@ cases! {
     proc_exec
     proc_fork_threaded
     sig_abort
+    sig_busy_threads
     sig_fault_context
     sig_nested_wait
     sig_restart

@@ -1,6 +1,7 @@
 //! Times native runs, Valgrind and emul side by side, or compares their counts.
 
 mod counts;
+mod long_runs;
 mod measure;
 mod modes;
 mod pairs;
@@ -22,6 +23,8 @@ use programs::{PROGRAMS, Workload};
 const SHORT: &str = "short";
 const CALLS: &str = "calls";
 const READERS: &str = "readers";
+const SAMPLE: &str = "sample";
+const PARALLEL: &str = "parallel";
 const COUNTS: &str = "counts";
 
 /// Times native runs, Valgrind and emul side by side, and prints Markdown tables.
@@ -30,9 +33,10 @@ const COUNTS: &str = "counts";
 #[derive(Parser)]
 struct Options {
     /// What to time [default: all but `counts`, which compares counts with Valgrind's]. `short`,
-    /// `calls` and `readers` time short runs, --calls and the subcommands, on programs of their own
+    /// `calls`, `readers`, `sample` and `parallel` time short runs, the subcommands and those options,
+    /// on programs of their own
     #[arg(short, long, value_delimiter = ',', value_parser = PossibleValuesParser::new(
-        MODES.iter().map(|mode| mode.name).chain([SHORT, CALLS, READERS, COUNTS])
+        MODES.iter().map(|mode| mode.name).chain([SHORT, CALLS, READERS, SAMPLE, PARALLEL, COUNTS])
     ))]
     modes: Vec<String>,
 
@@ -91,6 +95,8 @@ fn main() -> ExitCode {
     passed &= !chosen(&options.modes, SHORT) || pairs::short_runs(&profilers, &options);
     passed &= !chosen(&options.modes, CALLS) || pairs::measured_calls(&profilers, &options);
     passed &= !chosen(&options.modes, READERS) || readers::time(&profilers);
+    passed &= !chosen(&options.modes, SAMPLE) || long_runs::sampled(&profilers, &options);
+    passed &= !chosen(&options.modes, PARALLEL) || long_runs::parallel(&profilers, &options);
     passed &= !counts || counts::compare(&profilers, &workloads, &options.emul_options);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

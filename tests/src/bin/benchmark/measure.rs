@@ -12,11 +12,12 @@ use crate::Options;
 use crate::programs::{Length, Workload};
 
 /// The same for every run, since the environment moves the stack and seeds hash tables.
-const ENVIRONMENT: [(&str, &str); 5] = [
+const ENVIRONMENT: [(&str, &str); 6] = [
     ("PATH", "/usr/bin:/bin"),
     ("LC_ALL", "C"),
     ("PYTHONHASHSEED", "0"),
     ("PERL_HASH_SEED", "0"),
+    ("OMP_NUM_THREADS", "2"),
     ("OPENBLAS_NUM_THREADS", "1"),
 ];
 
@@ -25,7 +26,9 @@ const START_UP_RUNS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Measurement {
+    /// CPU time.
     pub(crate) seconds: f64,
+    pub(crate) elapsed: f64,
     pub(crate) megabytes: f64,
     pub(crate) output: u64,
 }
@@ -62,6 +65,7 @@ pub(crate) fn measure(
     let capture = |name| File::create(dir.path().join(name)).expect("the folder is writable");
     command.args(&workload.command[1..]).env_clear().envs(ENVIRONMENT);
     command.stdout(capture("stdout")).stderr(capture("stderr"));
+    let started = std::time::Instant::now();
     let ended = command.spawn().and_then(Wait4::wait4).map_err(|error| error.to_string())?;
     if !ended.status.success() {
         let log = dir.read("stderr");
@@ -69,6 +73,7 @@ pub(crate) fn measure(
     }
     Ok(Measurement {
         seconds: (ended.rusage.utime + ended.rusage.stime).as_secs_f64(),
+        elapsed: started.elapsed().as_secs_f64(),
         megabytes: ended.rusage.maxrss as f64 / 1e6,
         output: digest(&dir.path().join("stdout")),
     })

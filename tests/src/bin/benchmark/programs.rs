@@ -29,7 +29,7 @@ pub(crate) struct Program {
 }
 
 /// Gives the command line, or else what to install.
-type Recipe = fn() -> Result<Vec<String>, String>;
+pub(crate) type Recipe = fn() -> Result<Vec<String>, String>;
 
 /// A program that is ready to run.
 pub(crate) struct Workload {
@@ -112,11 +112,11 @@ pub(crate) fn installed(program: &str, package: &str) -> Result<String, String> 
     find_program(program).map(word).ok_or(package.into())
 }
 
-fn own(name: &str) -> String {
+pub(crate) fn own(name: &str) -> String {
     word(repository().join("tests/programs/benchmark").join(name))
 }
 
-fn read(script: &str) -> String {
+pub(crate) fn read(script: &str) -> String {
     format!(".read '{}'", own(script))
 }
 
@@ -126,7 +126,7 @@ pub(crate) fn built(name: &str) -> String {
 
 fn fortran(name: &str) -> Result<String, String> {
     installed("gfortran", "gfortran")?;
-    Ok(word(Source::file(own(name)).command("gfortran -O3 -g $SRC -o $OUT").build()))
+    Ok(word(Source::file(own(name)).command("gfortran -cpp -O3 -g $SRC -o $OUT").build()))
 }
 
 fn with_blas(name: &str) -> Result<String, String> {
@@ -140,7 +140,7 @@ fn configure() -> Result<String, String> {
     Ok(word(Source::file(own("configure.ac")).command(command).build()))
 }
 
-fn interpreter() -> Result<String, String> {
+pub(crate) fn interpreter() -> Result<String, String> {
     installed("python3", "python3").map(|_| word(python()))
 }
 
@@ -165,7 +165,7 @@ fn preprocessed() -> Result<String, String> {
 }
 
 /// A file of made-up words, a few of them common and most rare.
-fn text(kilobytes: usize) -> String {
+pub(crate) fn text(kilobytes: usize) -> String {
     let path = cache_dir("benchmark").join(format!("text-{kilobytes}"));
     let mut random = Rng::with_seed(1);
     let vocabulary: Vec<String> =
