@@ -86,7 +86,7 @@ pub fn plus_or_minus(margin: u64, total: u64) -> String {
     match tenths {
         ..100 => format!("±{}.{}%", tenths / 10, tenths % 10),
         100..=1000 => format!("±{}%", tenths.div_ceil(10)),
-        _ => format!("±{margin}"),
+        _ => format!("±{}", crate::text::grouped(margin)),
     }
 }
 

@@ -12,8 +12,9 @@ use std::hint::select_unpredictable;
 
 use super::hint::Dependence;
 use super::pages::{Frame, Frames, Tlb};
-use super::residency::{CrowdedStores, Pattern, Prefetcher, Tags};
+use super::patterns::{CrowdedStores, Pattern, Prefetcher};
 use super::samples::Sampler;
+use super::tags::Tags;
 use super::{Cause, Machine, MemoryHint, MissSample, PER_CYCLE, Stride};
 use crate::{Access, AccessKind};
 
@@ -31,6 +32,7 @@ const COLD_MISPREDICTIONS: u32 = 5;
 /// The levels that serve a miss. LL is between these.
 const L2: usize = 0;
 const RAM: usize = 2;
+const OTHER_CORE: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct L1Miss {
@@ -44,7 +46,7 @@ pub struct L1Miss {
 }
 
 /// The times of a line from one level, in hundredths of a cycle.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Source {
     /// Beyond that of a hit in D1.
     latency: u32,
@@ -97,8 +99,8 @@ struct InFlight {
 /// A core's L2, TLB and prefetcher, and the misses that it has in flight.
 #[derive(Clone)]
 pub struct MemoryTiming {
-    /// L2, LL and RAM.
-    sources: [Source; 3],
+    /// By level.
+    sources: [Source; 4],
     /// A page walk, if its entry is in L2 and if it is not.
     walks: [u32; 2],
     tlb_latency: u32,
@@ -123,6 +125,7 @@ impl MemoryTiming {
                 Source::new(machine, memory.l2_latency, memory.l2_transfer),
                 Source::new(machine, memory.ll_latency, memory.ll_transfer),
                 Source::new(machine, memory.ram_latency, memory.ram_transfer),
+                Source::default(),
             ],
             walks: [0, 2 * memory.ll_latency].map(|more| (memory.page_walk + more) * PER_CYCLE),
             cold_code: machine.core.mispredict * PER_CYCLE * COLD_MISPREDICTIONS,
@@ -147,12 +150,13 @@ impl MemoryTiming {
             AccessKind::Fetch => {
                 (self.price_fetch(miss.access.address, service), Pattern::Scattered)
             }
-            _ if miss.hint.is(Dependence::NonTemporal) => {
-                self.price(miss, self.sources[RAM], service)
+            _ => {
+                let is_non_temporal = miss.hint.is(Dependence::NonTemporal);
+                self.price(miss, if is_non_temporal { RAM } else { service.level }, service)
             }
-            _ => self.price(miss, self.sources[service.level], service),
         };
         if self.sampler.is_due(cycles) {
+            std::hint::cold_path();
             self.sample(miss, cycles, self.cause(miss, service, pattern));
         }
         cycles
@@ -162,7 +166,8 @@ impl MemoryTiming {
     pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
         let service = Service { look_up: 0, walk: 0, ..self.serve(miss.access, false) };
         let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
-        let (cycles, _) = self.price(miss, Source { latency, turns: [[queued; 3]; 2] }, service);
+        self.sources[OTHER_CORE] = Source { latency, turns: [[queued; 3]; 2] };
+        let (cycles, _) = self.price(miss, OTHER_CORE, service);
         if self.sampler.is_due(cycles) {
             self.sample(miss, cycles, Cause::Coherence);
         }
@@ -227,9 +232,9 @@ impl MemoryTiming {
 
     /// What kind of miss comes next is as good as random, so this has almost no branch.
     #[inline(always)]
-    fn price(&mut self, miss: L1Miss, source: Source, service: Service) -> (u32, Pattern) {
+    fn price(&mut self, miss: L1Miss, level: usize, service: Service) -> (u32, Pattern) {
         use Dependence::*;
-        let (hint, flight) = (miss.hint, &mut self.in_flight);
+        let (hint, source, flight) = (miss.hint, &self.sources[level], &mut self.in_flight);
         let pattern = self.prefetcher.pattern(hint.key, service.frame, miss.access.address);
         let gap = miss.time.wrapping_sub(flight.last).min(LONGEST_GAP) as u32;
         let is_foreseen = (pattern == Pattern::Stream) | hint.is(NonTemporal) | hint.is(Prefetched);
@@ -266,7 +271,7 @@ impl MemoryTiming {
         (cycles + unseen * self.sources[L2].latency, pattern)
     }
 
-    #[cold]
+    #[inline(always)]
     fn cause(&self, miss: L1Miss, Service { level, walk, .. }: Service, pattern: Pattern) -> Cause {
         use Cause::*;
         let whole = u64::from(walk + self.sources[level].latency);
@@ -279,7 +284,7 @@ impl MemoryTiming {
         }
     }
 
-    #[cold]
+    #[inline(always)]
     fn sample(&mut self, miss: L1Miss, cycles: u32, cause: Cause) {
         let stride = match self.prefetcher.repeated_step(miss.hint.key) {
             Some(step) if step.unsigned_abs() > 1 << self.line_bits => Stride::of_step(step as u64),

@@ -21,11 +21,12 @@ mod machine_file;
 mod memory;
 mod operation;
 mod pages;
+mod patterns;
 mod pipeline;
 mod presets;
-mod residency;
 mod samples;
 mod stride;
+mod tags;
 
 pub use branch::BranchSite;
 pub use cause::Cause;

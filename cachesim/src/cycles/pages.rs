@@ -51,6 +51,7 @@ impl Frames {
         Self { of_pages: FxHashMap::default(), counts: [0; 2], fresh, noted: None }
     }
 
+    #[inline(never)]
     fn of(&mut self, page: u64, is_code: bool) -> Frame {
         *self.of_pages.entry(page).or_insert_with(|| {
             let count = &mut self.counts[usize::from(is_code)];
@@ -81,18 +82,33 @@ impl Frames {
     }
 }
 
+const LEAF_PAGES: u64 = 64;
+const RECENT_LEAVES: usize = 1024;
+
+/// A page's frame, and at each level the number of the miss that loaded it.
+type Translation = (Frame, [u32; 2]);
+
 /// Each of its two levels holds the pages of its latest misses, which takes no search to tell.
 #[derive(Clone)]
 pub(super) struct Tlb {
-    /// Each page's frame, and at each level the number of the miss that loaded it.
-    pages: FxHashMap<u64, (Frame, [u32; 2])>,
+    /// For each run of [`LEAF_PAGES`] pages that has been used, where its entries start.
+    leaves: FxHashMap<u64, u32>,
+    /// Some of those, by the low bits of their numbers.
+    recent: Box<[(u64, u32); RECENT_LEAVES]>,
+    pages: Vec<Option<Translation>>,
     misses: [u32; 2],
     entries: [u32; 2],
 }
 
 impl Tlb {
     pub(super) fn new(entries: [u32; 2]) -> Self {
-        Self { pages: FxHashMap::default(), misses: [0; 2], entries }
+        Self {
+            leaves: FxHashMap::default(),
+            recent: Box::new([(u64::MAX, 0); _]),
+            pages: Vec::new(),
+            misses: [0; 2],
+            entries,
+        }
     }
 
     /// Gives the frame, and whether each level missed. Code has a first level of its own, which is
@@ -104,8 +120,12 @@ impl Tlb {
         is_code: bool,
         frames: &mut Frames,
     ) -> (Frame, [bool; 2]) {
-        let Some((frame, loaded)) = self.pages.get_mut(&(address >> PAGE_BITS)) else {
-            return (self.add(address >> PAGE_BITS, is_code, frames), [!is_code, true]);
+        let (page, leaf) = (address >> PAGE_BITS, (address >> PAGE_BITS) / LEAF_PAGES);
+        let (recent, start) = self.recent[leaf as usize % RECENT_LEAVES];
+        let start = if recent == leaf { start } else { self.find_leaf(leaf) };
+        let index = start as usize + (page % LEAF_PAGES) as usize;
+        let Some((frame, loaded)) = &mut self.pages[index] else {
+            return (self.add(index, frames.of(page, is_code), is_code), [!is_code, true]);
         };
         let mut misses = |level: usize, is_asked: bool| {
             let count = &mut self.misses[level];
@@ -119,15 +139,26 @@ impl Tlb {
 
     /// `None` if this core has never used the page.
     pub(super) fn frame(&self, address: u64) -> Option<Frame> {
-        self.pages.get(&(address >> PAGE_BITS)).map(|entry| entry.0)
+        let page = address >> PAGE_BITS;
+        let start = *self.leaves.get(&(page / LEAF_PAGES))?;
+        self.pages[start as usize + (page % LEAF_PAGES) as usize].map(|entry| entry.0)
     }
 
     #[cold]
-    fn add(&mut self, page: u64, is_code: bool, frames: &mut Frames) -> Frame {
-        let frame = frames.of(page, is_code);
+    fn find_leaf(&mut self, leaf: u64) -> u32 {
+        let start = *self.leaves.entry(leaf).or_insert_with(|| {
+            self.pages.extend([None; LEAF_PAGES as usize]);
+            (self.pages.len() - LEAF_PAGES as usize) as u32
+        });
+        self.recent[leaf as usize % RECENT_LEAVES] = (leaf, start);
+        start
+    }
+
+    #[cold]
+    fn add(&mut self, index: usize, frame: Frame, is_code: bool) -> Frame {
         let [first, last] = self.misses;
         self.misses = [first.wrapping_add((!is_code).into()), last.wrapping_add(1)];
-        self.pages.insert(page, (frame, self.misses));
+        self.pages[index] = Some((frame, self.misses));
         frame
     }
 }

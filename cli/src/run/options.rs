@@ -70,7 +70,7 @@ pub(super) struct SimulationOptions {
     #[arg(long)]
     pub sample: Option<bool>,
     /// For tests: the instructions between two windows. All other lengths follow from it.
-    #[arg(long, hide = true, default_value = "200000000")]
+    #[arg(long, hide = true, default_value = "100000000")]
     pub sample_period: NonZeroU64,
     /// Count floating-point operations, as the event Flops [no]
     #[arg(long)]

@@ -35,8 +35,8 @@ pub(crate) fn nothing_counted(settings: &Settings, is_instrumenting: bool) -> St
     };
     let reason = match () {
         () if !collection.instrument_at_start && !is_instrumenting => format!(
-            "--instr-atstart=no waits for {tool}_START_INSTRUMENTATION in the program, as \
-             callgrind_control cannot reach emul"
+            "--instr-atstart=no waits for {tool}_START_INSTRUMENTATION in the program, or for \
+             `emul control PID start`"
         ),
         () if !collection.regions.is_empty() => patterns("--region", &collection.regions),
         () if collection.collect_at_start => {

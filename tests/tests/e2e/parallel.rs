@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use crate::libraries::report;
 
+/// Threads could race to bind a function lazily.
 fn program() -> Option<PathBuf> {
     let source = Source::file("tests/programs/parallel/at_once.c");
-    Some(source.flags(&format!("-I{}", valgrind_headers()?.display())).build())
+    Some(source.flags(&format!("-Wl,-z,now -I{}", valgrind_headers()?.display())).build())
 }
 
 /// Of the program's own functions, summed over all parts: the calls, and the exact events.

@@ -16,7 +16,7 @@ const PROGRAM: &str = r#"#include <stdlib.h>
     FUNCTION void step(void) { for (int i = 0; i < 40000; i++) next(); }
     FUNCTION void round_(void) { far(), near(), guess(), step(), sink++; }
     int main(int count, char **words) { for (int i = atoi(words[1]); i > 0; i--) round_(); }"#;
-const SAMPLED: [&str; 2] = ["--sample", "--sample-period=4000000"];
+const SAMPLED: [&str; 2] = ["--sample", "--sample-period=2000000"];
 
 fn program() -> PathBuf {
     Source::text("mixed.c", PROGRAM).build()

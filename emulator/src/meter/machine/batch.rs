@@ -5,13 +5,15 @@
 //! on a later one, so each can take its own records in a loop that has almost no branches.
 
 use std::cell::Cell;
+use std::hint::select_unpredictable;
 
 use emul_cachesim::{Batch, Hierarchy};
 
-use super::{SimulatedMachine, Site};
+use super::{SimulatedMachine, Site, Timing};
+use crate::InstructionId;
 use crate::meter::blocks::Blocks;
 use crate::meter::clock::Clock;
-use crate::meter::record::{Cost, Record};
+use crate::meter::record::{Cost, ProbeKind, Record};
 
 /// A record's position fits a byte, and so needs no check against the arrays below.
 pub(in crate::meter) const MOST_RECORDS: usize = u8::MAX as usize;
@@ -116,16 +118,24 @@ impl SimulatedMachine {
         (blocks, clock): (&Blocks, Clock),
         costs: &mut Costs,
     ) {
-        // Reading every instruction first lets the host's own misses overlap.
-        let length = |record: &Record| blocks.instruction(record.instruction()).length;
-        std::hint::black_box(batch.iter().map(length).fold(0, u8::wrapping_add));
+        let Some(Timing { memory, .. }) = &mut self.timing else { return };
+        // Reading the instructions first lets the host's own misses overlap. A fetch needs none.
+        let instruction = |record: &Record| {
+            let is_fetch = record.is(ProbeKind::Fetch);
+            blocks.instruction(select_unpredictable(
+                is_fetch,
+                InstructionId(0),
+                record.instruction(),
+            ))
+        };
+        let lengths = accesses.iter().map(|position| instruction(&batch[position]).length);
+        std::hint::black_box(lengths.fold(0, u8::wrapping_add));
         for position in accesses.iter() {
             let (record, cost) = (&batch[position], &mut costs[position]);
             if cost.first != 0 {
-                let instruction =
-                    blocks.instruction(crate::InstructionId(record.probe.instruction));
+                let instruction = blocks.instruction(InstructionId(record.probe.instruction));
                 let site = Site { instruction, time: clock.instructions_at(record.clock) };
-                cost.cycles = self.memory_cycles(site, record.access(), cost.second != 0);
+                cost.cycles = memory.miss(site.miss(record.access(), cost.second != 0));
             }
         }
     }

@@ -15,11 +15,20 @@ const GROUPS: usize = 12;
 const QUANTILES: [f64; GROUPS - 1] =
     [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20];
 
-/// A block's weighted executions in a group, and their costs.
+/// One execution in a window is trusted for this many times what it stands for.
+const LEAST_TRUST: f64 = 4.0;
+
+/// How many executions a rate may be applied to, if it comes from so many, which stand for `weight`.
+pub(super) fn reach(executions: f64, weight: f64) -> u64 {
+    (weight * LEAST_TRUST * executions.sqrt().sqrt()) as u64
+}
+
+/// A block's executions in a group, and weighted, those and their costs.
 #[derive(Clone, Copy)]
 struct Sums {
     group: u8,
     executions: f32,
+    weight: f32,
     costs: [f32; Figures::CYCLES + 1],
 }
 
@@ -32,15 +41,20 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Adds what a block did in the present window, weighted.
-    pub(super) fn add(&mut self, block: BlockId, executions: f64, costs: Figures) {
+    /// Adds what a block did in the present window.
+    pub(super) fn add(&mut self, block: BlockId, (executions, weight): (u64, f64), costs: Figures) {
         let (all, group) = (self.by_block.entry(block).or_default(), (self.windows % GROUPS) as u8);
         let index = all.iter().position(|it| it.group == group).unwrap_or_else(|| {
-            all.push(Sums { group, executions: 0.0, costs: [0.0; _] });
+            all.push(Sums { group, executions: 0.0, weight: 0.0, costs: [0.0; _] });
             all.len() - 1
         });
         all[index].executions += executions as f32;
-        all[index].costs.iter_mut().zip(costs.0).for_each(|(sum, cost)| *sum += cost as f32);
+        all[index].weight += (executions as f64 * weight) as f32;
+        all[index]
+            .costs
+            .iter_mut()
+            .zip((costs * weight).0)
+            .for_each(|(sum, cost)| *sum += cost as f32);
     }
 
     pub(super) fn end_window(&mut self, weight: f64) {
@@ -68,12 +82,16 @@ impl<'a> Jackknife<'a> {
         self.guessed += typical * guessed as f64;
         let Some(all) = self.groups.by_block.get(&block) else { return };
         let total_without = |group: Option<u8>| {
-            let (mut executions, mut costs) = (0.0, Figures::default());
+            let (mut executions, mut weight, mut costs) = (0.0, 0.0, Figures::default());
             for sums in all.iter().filter(|it| Some(it.group) != group) {
                 executions += f64::from(sums.executions);
+                weight += f64::from(sums.weight);
                 costs += Figures(sums.costs.map(f64::from));
             }
-            (if executions > 0.0 { costs * (1.0 / executions) } else { typical }) * rated as f64
+            let trusted = rated.min(reach(executions, weight));
+            let mut total = costs * (trusted as f64 / weight.max(1.0));
+            total += typical * (rated - trusted) as f64;
+            total
         };
         let total = total_without(None);
         self.rated += total;
@@ -116,8 +134,8 @@ mod tests {
                 for _ in 0..windows {
                     let (mut costs, rate) = (Figures::default(), random.f64() + random.f64());
                     costs.add(D1mr, 100.0 * rate);
-                    groups.add(BlockId(0), 100.0, costs);
-                    groups.end_window(1.0);
+                    groups.add(BlockId(0), (100, 1e4), costs);
+                    groups.end_window(1e4);
                     sum += rate;
                 }
                 let mut jackknife = Jackknife::new(&groups);

@@ -250,7 +250,7 @@ impl Meter {
             return;
         }
         let staleness = if phase == Phase::WarmUp { STALENESS_IN_WARM_UP } else { STALENESS };
-        let (mut instructions, mut cycles) = (0, 0.0);
+        let (mut instructions, mut total) = (0, Figures::default());
         stand_ins.join((executions, extras), &self.blocks, |row, outcomes| {
             let costs = figures(outcomes, &self.blocks);
             if last_uses.is_some() {
@@ -259,14 +259,16 @@ impl Meter {
             }
             if phase == Phase::Window {
                 rates.add(row, outcomes, weight);
-                rates.groups.add(row.block, row.count as f64 * weight, costs * weight);
+                rates.groups.add(row.block, (row.count, weight), costs);
                 instructions += row.count * self.blocks.fixed_cost(row.block, Event::Ir);
-                cycles += costs.0[Figures::CYCLES];
+                total += costs;
             }
         });
         if instructions > 0 {
             rates.groups.end_window(weight);
-            let latest = cycles / instructions as f64;
+            let misses = total[Event::I1mr] + total[Event::D1mr] + total[Event::D1mw];
+            schedule.window_has_seen(misses / instructions as f64);
+            let latest = total.0[Figures::CYCLES] / instructions as f64;
             *pace = Some(pace.map_or(latest, |pace| pace + PACE_OF_LATEST * (latest - pace)));
         }
     }

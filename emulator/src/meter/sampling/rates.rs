@@ -9,13 +9,11 @@ use emul_callgraph::ContextId;
 use rustc_hash::FxHashMap;
 
 use super::figures::Figures;
-use super::margins::{Groups, Jackknife};
+use super::margins::{Groups, Jackknife, reach};
 use super::outcomes::{Outcome, StandIns, figures};
 use crate::meter::Blocks;
 use crate::{BlockId, Executions};
 
-/// One execution in a window is trusted for this many times what it stands for.
-const LEAST_TRUST: f64 = 4.0;
 /// A block's class is the logarithm of its skipped executions to the base 16, up to this many.
 const CLASSES: usize = 5;
 
@@ -46,7 +44,7 @@ impl Seen {
 
     /// How many executions its rates may be applied to.
     fn reach(&self) -> u64 {
-        (self.weight * LEAST_TRUST * (self.executions as f64).sqrt().sqrt()) as u64
+        reach(self.executions as f64, self.weight)
     }
 }
 

@@ -27,6 +27,10 @@ impl Phase {
 /// Until they have the full period, windows are this many times closer than the part is long.
 const WINDOWS_PER_LENGTH: u64 = 32;
 
+/// Simulating a miss takes as long as this many instructions.
+const MISS_EFFORT: f64 = 60.0;
+const MOST_EFFORT: f64 = 8.0;
+
 pub(super) struct Schedule {
     /// From one window to the next, in a long run. All other lengths follow from it.
     period: u64,
@@ -37,11 +41,9 @@ pub(super) struct Schedule {
     in_part: u64,
     /// Since the last instruction that was collected.
     uncollected: u64,
+    /// What simulating an instruction has lately taken, where one that hits takes 1.
+    effort: f64,
     random: fastrand::Rng,
-}
-
-pub(super) fn knob(name: &str, usual: u64) -> u64 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(usual)
 }
 
 impl Schedule {
@@ -53,22 +55,23 @@ impl Schedule {
             whole_left: 0,
             in_part: 0,
             uncollected: 0,
-            random: fastrand::Rng::with_seed(knob("K_SEED", 0)),
+            effort: 1.0,
+            random: fastrand::Rng::with_seed(0),
         };
         schedule.start_run();
         schedule
     }
 
     fn whole(&self) -> u64 {
-        self.period.saturating_mul(5) / 2
+        self.period.saturating_mul(5)
     }
 
     fn warm_up(&self) -> u64 {
-        knob("K_WARM", self.period.div_ceil(100))
+        self.window().div_ceil(2)
     }
 
     fn window(&self) -> u64 {
-        knob("K_WINDOW", self.period.div_ceil(64))
+        (self.period as f64 / 80.0 / self.effort).ceil() as u64
     }
 
     fn present_period(&self) -> u64 {
@@ -86,6 +89,13 @@ impl Schedule {
         self.present_period() as f64 / self.window() as f64
     }
 
+    /// Where misses are dense, a shorter window sees as many. Its length goes by the windows before
+    /// it, since going by its own misses would bias the rates.
+    pub(super) fn window_has_seen(&mut self, misses_per_instruction: f64) {
+        let effort = (1.0 + MISS_EFFORT * misses_per_instruction).min(MOST_EFFORT);
+        self.effort += (effort - self.effort) / 4.0;
+    }
+
     /// All counts have been discarded.
     pub(super) fn start_run(&mut self) {
         self.whole_left = self.whole();
@@ -94,7 +104,7 @@ impl Schedule {
 
     /// A part is estimated from its own windows alone, so it needs some soon.
     pub(super) fn start_part(&mut self) {
-        (self.in_part, self.whole_left) = (0, self.whole_left.max(self.period.div_ceil(4)));
+        (self.in_part, self.whole_left) = (0, self.whole_left.max(self.period.div_ceil(2)));
         match self.phase {
             Phase::Whole | Phase::Window => {
                 (self.phase, self.left) = (Phase::Whole, self.whole_left)
@@ -183,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_part_has_a_window_before_its_first_skip() {
-        for length in (3 * PERIOD..4 * PERIOD).step_by(101) {
+        for length in (6 * PERIOD..7 * PERIOD).step_by(101) {
             let mut schedule = schedule();
             run(&mut schedule, length, true);
             schedule.start_part();

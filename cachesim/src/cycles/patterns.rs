@@ -1,4 +1,4 @@
-//! What the cycle model remembers about addresses, beyond the caches that events are counted for.
+//! What the cycle model makes of the order in which addresses miss.
 
 use super::pages::{Frame, PAGE_BITS};
 
@@ -6,59 +6,6 @@ use super::pages::{Frame, PAGE_BITS};
 const STREAM_ENTRIES: usize = 64;
 /// How far from a page's last miss the next can be and still continue a stream, in lines.
 const STREAM_REACH: u64 = 2;
-
-/// The tags of an LRU cache, each set ordered from the most recent.
-#[derive(Clone)]
-pub(super) struct Tags {
-    tags: Vec<u32>,
-    ways: usize,
-    sets: u64,
-}
-
-impl Tags {
-    pub(super) fn new(sets: u32, ways: u32) -> Self {
-        Self { tags: vec![0; (sets * ways) as usize], ways: ways as usize, sets: sets.into() }
-    }
-
-    /// Whether it is there. With `removes`, it then no longer is.
-    pub(super) fn snoop(&mut self, number: u64, removes: bool) -> bool {
-        let ways = &mut self.tags[(number % self.sets) as usize * self.ways..][..self.ways];
-        let found = ways.iter().position(|&tag| tag == !(number ^ number >> 32) as u32);
-        if let Some(way) = found.filter(|_| removes) {
-            ways[way] = 0;
-            ways[way..].rotate_left(1);
-        }
-        found.is_some()
-    }
-
-    /// Whether it was there already.
-    #[inline(always)]
-    pub(super) fn touch(&mut self, number: u64) -> bool {
-        let sets = self.sets;
-        let set = if sets.is_power_of_two() { number & (sets - 1) } else { number % sets };
-        let tag = !(number ^ number >> 32) as u32;
-        let ways = &mut self.tags[set as usize * self.ways..][..self.ways];
-        if let Ok(ways) = <&mut [u32; 16]>::try_from(&mut *ways) {
-            return move_to_front(ways, tag);
-        }
-        match <&mut [u32; 8]>::try_from(&mut *ways) {
-            Ok(ways) => move_to_front(ways, tag),
-            Err(_) => move_to_front(ways, tag),
-        }
-    }
-}
-
-/// Has no branch, as the host cannot predict which way hits.
-#[inline(always)]
-fn move_to_front(ways: &mut [u32], tag: u32) -> bool {
-    let (mut displaced, mut found) = (tag, false);
-    for way in ways {
-        let old = *way;
-        *way = std::hint::select_unpredictable(found, old, displaced);
-        (displaced, found) = (old, found | (old == tag));
-    }
-    found
-}
 
 /// How a miss follows the last of its instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
