@@ -39,8 +39,8 @@ pub use event::{DerivedEvent, Event, Events, evaluate};
 pub use filter::{Candidate, Filter, FilterError};
 pub use flat::{FlatProfile, Position, Positions};
 pub use function_name::{
-    Spellings, bare_name, display_name, is_clone, is_outlined, is_script_function, plain_name,
-    script_source, stable_name,
+    Spellings, bare_name, display_name, is_clone, is_outlined, is_script_function,
+    is_standard_python, plain_name, script_source, stable_name,
 };
 pub use header::{Description, Format, Header, model_difference};
 pub use load::{

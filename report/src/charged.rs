@@ -1,6 +1,6 @@
 //! All costs charged to the user's lines, as `--mine` does, for programs that compare two runs.
 
-use emul_profile::{Loaded, Sums, is_script_function, script_source, stable_name};
+use emul_profile::{Loaded, Sums, is_standard_python, script_source, stable_name};
 
 use crate::analysis::stacks::ROOT;
 use crate::analysis::{Analysis, FrameId, Grain, Line};
@@ -52,13 +52,4 @@ pub fn to_my_lines(loaded: &Loaded, events: &[String]) -> Result<Vec<ChargedLine
         }
     });
     Ok(charged.collect())
-}
-
-/// Installed packages do not count, since the one under test is often among them.
-fn is_standard_python(function: &str) -> bool {
-    let is_standard = |file: &str| file.contains("/lib/python3") && !file.contains("-packages/");
-    function.starts_with("py::")
-        && is_script_function(function)
-        && (function.contains(":<frozen ")
-            || script_source(function).is_some_and(|it| is_standard(it.0)))
 }

@@ -135,6 +135,16 @@ impl Spellings {
     }
 }
 
+/// Whether it is in Python's own library. Installed packages do not count, since
+/// the one under test is often among them.
+pub fn is_standard_python(function: &str) -> bool {
+    let is_standard = |file: &str| file.contains("/lib/python3") && !file.contains("-packages/");
+    function.starts_with("py::")
+        && is_script_function(function)
+        && (function.contains(":<frozen ")
+            || script_source(function).is_some_and(|it| is_standard(it.0)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

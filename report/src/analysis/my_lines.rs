@@ -1,11 +1,12 @@
 //! The user's lines, each with the cost of the library code that it calls.
 //!
 //! This is what `--mine` shows, but it comes from the stacks that a plain report has built anyway.
+//! Here Python's own library is not the user's either.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use emul_profile::{Sums, Table};
+use emul_profile::{Sums, Table, is_standard_python};
 
 use super::stacks::ROOT;
 use super::{Analysis, FrameId, Frames, Line};
@@ -24,8 +25,9 @@ impl MyLines {
     /// `None` if no source is the user's.
     pub(crate) fn of(analysis: &Analysis) -> Option<Self> {
         let frames = &analysis.frames;
-        let is_mine = |id| frames[id].is_mine && frames.known(frames[id].file).is_some();
-        if !frames.ids().any(is_mine) {
+        let is_mine = |id: FrameId| frames[id].is_mine && !is_standard_python(&frames.symbol(id));
+        let mine = Vec::from_iter(frames.ids().map(is_mine));
+        if !frames.ids().any(|id| mine[id.index()] && frames.known(frames[id].file).is_some()) {
             return None;
         }
         let stacks = analysis.stacks();
@@ -33,19 +35,18 @@ impl MyLines {
         let mut under: Vec<Option<Site>> = vec![None; stacks.nodes.len()];
         for (id, node) in stacks.nodes.iter().enumerate().skip(1) {
             let caller = stacks.nodes[node.parent].frame;
-            let is_mine = node.parent != ROOT && frames[caller].is_mine;
+            let is_mine = node.parent != ROOT && mine[caller.index()];
             under[id] = if is_mine { Some((caller, node.site)) } else { under[node.parent] };
         }
         let (mut called, mut sites) = (Sums::new(1), Sums::new(1));
         for (&(node, _), costs) in stacks.samples.iter() {
             let function = stacks.nodes[node].frame;
-            if let Some(site) = under[node].filter(|_| !frames[function].is_mine) {
+            if let Some(site) = under[node].filter(|_| !mine[function.index()]) {
                 called.add((function, site), &costs[..1]);
                 sites.add(site, &costs[..1]);
             }
         }
-        for (&site, costs) in analysis.counted_lines().iter().filter(|(it, _)| frames[it.0].is_mine)
-        {
+        for (&site, costs) in analysis.counted_lines().iter().filter(|(it, _)| mine[it.0.index()]) {
             sites.add(site, &costs[..1]);
         }
         let sites = analysis.scripts.place_own(sites.into_table());

@@ -47,7 +47,7 @@ fn instructions_accesses_and_calls_are_those_of_a_serial_run() {
 #[test]
 fn dumps_and_checkpoints_lose_nothing_while_other_threads_run() {
     let Some(expected) = exact_counts(&[], &["4"]) else { return };
-    for option in ["--separate-threads=no", "--separate-threads=yes", "--checkpoint-every=0.01"] {
+    for option in ["--checkpoint-every=0", "--separate-threads=yes", "--checkpoint-every=0.01"] {
         assert_eq!(
             exact_counts(&["--parallel", option], &["4", "dump"]).unwrap(),
             expected,

@@ -33,12 +33,15 @@ impl Kernel<'_> {
             let (registers, cpu_time) = self.executor.bring_back(id, &self.memory);
             (thread.registers, thread.whereabouts) = (registers, Whereabouts::Back);
             thread.cpu_time += cpu_time;
-            self.scheduler.wake(id);
+            self.scheduler.take_back(id);
         }
     }
 
     /// No other thread runs until the current one's turn is over.
     pub(in crate::linux) fn bring_all_back(&mut self) {
+        if !self.scheduler.is_any_away() {
+            return;
+        }
         let away = self.threads.iter().filter(|thread| thread.whereabouts == Whereabouts::Away);
         let away = away.inspect(|thread| thread.carrier.recall()).map(|thread| thread.id);
         Vec::from_iter(away).into_iter().for_each(|id| self.bring_back(id));

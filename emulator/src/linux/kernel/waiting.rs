@@ -32,7 +32,9 @@ impl Kernel<'_> {
         if let Some((deadline, id)) = self.scheduler.next_deadline() {
             self.carriers.set_alarm(deadline, self.threads[id].carrier);
         }
-        self.set_reminder_alarm();
+        if !self.scheduler.is_any_away() {
+            self.set_reminder_alarm();
+        }
         self.executor.answer_while(&self.memory, host::park);
     }
 

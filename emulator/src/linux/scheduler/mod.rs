@@ -42,6 +42,8 @@ pub(super) struct Scheduler {
     short_slice: Option<u64>,
     /// Set if cores are simulated.
     cores: Option<Cores>,
+    /// How many threads are [`State::Away`].
+    away: usize,
 }
 
 /// Threads and time.
@@ -55,6 +57,7 @@ impl Scheduler {
             variation: Random::default(),
             short_slice: None,
             cores,
+            away: 0,
         };
         scheduler.add(first, State::Runnable);
         scheduler.queue.catch_up(first, start);
@@ -82,7 +85,7 @@ impl Scheduler {
     /// Only the running thread is left.
     pub(super) fn after_fork(&mut self) {
         let id = self.turn().thread;
-        let Self { queue, deadlines, turn: _, variation, short_slice, cores } = self;
+        let Self { queue, deadlines, turn: _, variation, short_slice, cores, away: _ } = self;
         queue.after_fork(id);
         (*deadlines, *variation, *short_slice) = Default::default();
         if let Some(cores) = cores {
@@ -316,6 +319,16 @@ impl Scheduler {
     pub(super) fn send_off(&mut self) {
         let id = self.turn().thread;
         self.queue[id].state = State::Away;
+        self.away += 1;
+    }
+
+    pub(super) fn take_back(&mut self, id: ThreadId) {
+        self.away -= 1;
+        self.wake(id);
+    }
+
+    pub(super) fn is_any_away(&self) -> bool {
+        self.away > 0
     }
 
     pub(super) fn wake(&mut self, id: ThreadId) {

@@ -9,6 +9,7 @@
 //! Until the first stretch ends nothing here touches the counts, so a short run is exact. After that
 //! the meter's ledger has only the present stretch's, and the earlier ones are held here.
 
+mod coldness;
 mod figures;
 mod last_uses;
 mod margins;
@@ -24,6 +25,7 @@ use emul_cachesim::{Event, Instructions, PER_CYCLE};
 use emul_callgraph::{ContextId, SkippedWork};
 use rustc_hash::FxHashMap;
 
+use self::coldness::Coldness;
 use self::figures::{ESTIMATED, Figures};
 use self::last_uses::LastUses;
 use self::outcomes::{Outcome, StandIns, figures};
@@ -35,7 +37,7 @@ use crate::{BlockId, Estimates, Executions, Note, ThreadId};
 /// No window quite has the state that a whole simulation would. What is simulated or estimated after
 /// a skip may be off by this share for that reason, and what a warm-up costs by the second.
 const STALENESS: f64 = 0.01;
-const STALENESS_IN_WARM_UP: f64 = 0.25;
+const STALENESS_IN_WARM_UP: f64 = 0.1;
 /// With 95% confidence, what no window has seen was not due more often than this.
 const UNSEEN: f64 = 3.0;
 /// The share that a window gets in the mean by which threads' clocks run during skips.
@@ -43,6 +45,7 @@ const PACE_OF_LATEST: f64 = 0.25;
 
 pub(super) struct Sampling {
     schedule: Schedule,
+    coldness: Coldness,
     stand_ins: StandIns,
     /// `None` until the first skip.
     last_uses: Option<LastUses>,
@@ -77,6 +80,7 @@ impl Sampling {
     pub(super) fn new(period: NonZeroU64) -> Self {
         Self {
             schedule: Schedule::new(period),
+            coldness: Coldness::default(),
             stand_ins: StandIns::default(),
             last_uses: None,
             has_begun: false,
@@ -242,34 +246,48 @@ impl Meter {
     }
 
     fn learn(&self, sampling: &mut Sampling, executions: &[Executions], extras: &[crate::Extra]) {
-        let Sampling {
-            schedule, stand_ins, last_uses, pace, part: Part { rates, .. }, doubts, ..
-        } = sampling;
+        let Sampling { schedule, coldness, stand_ins, last_uses, pace, part, doubts, .. } =
+            sampling;
         let (phase, weight) = (schedule.phase(), schedule.weight());
         if phase == Phase::Whole && last_uses.is_none() {
             return;
         }
         let staleness = if phase == Phase::WarmUp { STALENESS_IN_WARM_UP } else { STALENESS };
-        let (mut instructions, mut total) = (0, Figures::default());
+        let (mut instructions, mut executing, mut total) = (0.0, 0.0, Figures::default());
         stand_ins.join((executions, extras), &self.blocks, |row, outcomes| {
             let costs = figures(outcomes, &self.blocks);
-            if last_uses.is_some() {
-                doubts.entry(self.calls.mode(row.context).thread).or_default().margins +=
-                    costs * staleness;
-            }
+            let fixed = |event| (row.count * self.blocks.fixed_cost(row.block, event)) as f64;
+            instructions += fixed(Event::Ir);
+            executing += fixed(Event::CyExec);
+            total += costs;
             if phase == Phase::Window {
-                rates.add(row, outcomes, weight);
-                rates.groups.add(row.block, (row.count, weight), costs);
-                instructions += row.count * self.blocks.fixed_cost(row.block, Event::Ir);
-                total += costs;
+                part.rates.add(row, outcomes, weight);
+                part.rates.groups.add(row.block, (row.count, weight), costs);
+            }
+            if last_uses.is_some() {
+                let doubt = doubts.entry(self.calls.mode(row.context).thread).or_default();
+                doubt.margins += costs * staleness;
+                if phase == Phase::Window {
+                    doubt
+                        .margins
+                        .add(Event::CyBranch, coldness.excess() * fixed(Event::Ir) * weight);
+                }
             }
         });
-        if instructions > 0 {
-            rates.groups.end_window(weight);
-            let misses = total[Event::I1mr] + total[Event::D1mr] + total[Event::D1mw];
-            schedule.window_has_seen(misses / instructions as f64);
-            let latest = total.0[Figures::CYCLES] / instructions as f64;
-            *pace = Some(pace.map_or(latest, |pace| pace + PACE_OF_LATEST * (latest - pace)));
+        let each = total * instructions.recip();
+        match phase {
+            _ if instructions == 0.0 => {}
+            Phase::WarmUp => coldness.end_warm_up(each[Event::CyBranch]),
+            Phase::Window => {
+                let added = each.0[Figures::CYCLES];
+                part.rates.groups.end_window(weight);
+                schedule.window_has_seen(each[Event::I1mr] + each[Event::D1mr] + each[Event::D1mw]);
+                if coldness.end_window(each[Event::CyBranch], added + executing / instructions) {
+                    schedule.warm_up_for_longer();
+                }
+                *pace = Some(pace.map_or(added, |pace| pace + PACE_OF_LATEST * (added - pace)));
+            }
+            _ => {}
         }
     }
 

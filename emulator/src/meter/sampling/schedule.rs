@@ -29,6 +29,7 @@ const WINDOWS_PER_LENGTH: u64 = 32;
 
 /// Simulating a miss takes as long as this many instructions.
 const MISS_EFFORT: f64 = 60.0;
+const MOST_DOUBLINGS: u32 = 4;
 const MOST_EFFORT: f64 = 8.0;
 
 pub(super) struct Schedule {
@@ -43,6 +44,7 @@ pub(super) struct Schedule {
     uncollected: u64,
     /// What simulating an instruction has lately taken, where one that hits takes 1.
     effort: f64,
+    warm_up_doublings: u32,
     random: fastrand::Rng,
 }
 
@@ -56,6 +58,7 @@ impl Schedule {
             in_part: 0,
             uncollected: 0,
             effort: 1.0,
+            warm_up_doublings: 0,
             random: fastrand::Rng::with_seed(0),
         };
         schedule.start_run();
@@ -67,7 +70,7 @@ impl Schedule {
     }
 
     fn warm_up(&self) -> u64 {
-        self.window().div_ceil(2)
+        self.window().div_ceil(2) << self.warm_up_doublings
     }
 
     fn window(&self) -> u64 {
@@ -94,6 +97,10 @@ impl Schedule {
     pub(super) fn window_has_seen(&mut self, misses_per_instruction: f64) {
         let effort = (1.0 + MISS_EFFORT * misses_per_instruction).min(MOST_EFFORT);
         self.effort += (effort - self.effort) / 4.0;
+    }
+
+    pub(super) fn warm_up_for_longer(&mut self) {
+        self.warm_up_doublings = MOST_DOUBLINGS.min(self.warm_up_doublings + 2);
     }
 
     /// All counts have been discarded.
