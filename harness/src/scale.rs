@@ -115,7 +115,11 @@ impl Scale<'_> {
                 }
                 _ => {}
             }
-            let of_run = loaded.profile.notes.iter().filter(|note| note.kind != NoteKind::Mpi);
+            let of_run = loaded
+                .profile
+                .notes
+                .iter()
+                .filter(|note| !matches!(note.kind, NoteKind::Mpi | NoteKind::Stacks));
             let mut more: Vec<_> = of_run.map(|note| note.text.clone()).collect();
             if let Some(job) = job {
                 job_runs.push(JobRun::new(

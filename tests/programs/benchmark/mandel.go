@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-const size = 1000
+const size = 2400
 
 func row(y int) []int {
 	var counts []int

@@ -48,8 +48,8 @@ const PYTHON_ROUNDS: &str =
 
 /// Each keeps two threads busy.
 const THREADED: [Program; 3] = [
-    long("openmp", || sample("sim-gcc", &["imbalance", "fixed", "100"])),
-    long("rayon", || sample("rayon", &["imbalance", "2", "fixed", "100"])),
+    long("openmp", || sample("sim-gcc", &["imbalance", "fixed", "800"])),
+    long("rayon", || sample("rayon", &["imbalance", "2", "fixed", "400"])),
     long("go", command![installed("go", "golang-go").map(|_| built("mandel.go"))?]),
 ];
 
