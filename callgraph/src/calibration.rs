@@ -116,8 +116,11 @@ impl Design {
     }
 }
 
+/// The ranges of samples that a total holds, and its target.
+type Total<'a> = (&'a [(u32, Range<u32>)], f64);
+
 /// Brings the samples of each total to its target, in turn.
-fn scale(mut weights: Weights<'_>, totals: &[(&[(u32, Range<u32>)], f64)]) {
+fn scale(mut weights: Weights<'_>, totals: &[Total<'_>]) {
     for &(ranges, target) in totals {
         let spans = ranges.iter().map(|(_, it)| it.start as usize..it.end as usize);
         let mut sum = 0.0;

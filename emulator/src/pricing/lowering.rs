@@ -170,7 +170,7 @@ fn memory_operand(instruction: &Instruction, used: &UsedMemory) -> MemoryOperand
         stores: matches!(used.access(), Write | CondWrite | ReadWrite | ReadCondWrite),
         is_non_temporal: is_non_temporal(instruction.mnemonic()),
         is_complex: index != Register::None && (has_three_parts(instruction) || used.scale() > 1),
-        is_misaligned: base.is_gpr() && used.displacement() % bytes.max(1) as u64 != 0,
+        is_misaligned: base.is_gpr() && !used.displacement().is_multiple_of(bytes.max(1) as u64),
         bytes: bytes as u16,
         registers: registers(base) | registers(index),
         // A masked access may touch any part of its operand.

@@ -3,7 +3,7 @@
 import multiprocessing
 
 
-def work(size):
+def work(size: int) -> tuple[int, str, int]:
     return size, multiprocessing.current_process().name, sum(it * it for it in range(size * 500))
 
 

@@ -20,7 +20,7 @@ impl CallMeter {
         let Description { name, size, observer, is_allocator, is_mpi, .. } =
             self.describe(function, code);
         // One function of a name may wrap another, which shows only if one of them stops the guest.
-        if is_mpi || observer.is_some() || !self.timed_names.insert(stable_name(&name?).into()) {
+        if is_mpi || observer.is_some() || !self.timed_names.insert(stable_name(&name?)) {
             return None;
         }
         if size.is_none() && !is_allocator {

@@ -27,6 +27,8 @@ use crate::{Inlined, View};
 
 const MAX_BARS: usize = 20_000;
 
+type Bar<'a> = (usize, usize, &'a [u64], Option<&'a [u64]>);
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Data<'a> {
@@ -38,7 +40,7 @@ struct Data<'a> {
     function_count: usize,
     sources: Vec<Source>,
     edges: Vec<(usize, usize, u64, &'a [u64])>,
-    bars: Vec<(usize, usize, &'a [u64], Option<&'a [u64]>)>,
+    bars: Vec<Bar<'a>>,
     bar_count: usize,
     notes: Vec<String>,
 }

@@ -253,7 +253,7 @@ impl<'a> Replay<'a> {
     fn work(&mut self, number: u32) {
         let rank = &mut self.ranks[number as usize];
         rank.state = State::Gone;
-        while let Some(Step { work, event }) = rank.steps.next() {
+        for Step { work, event } in rank.steps.by_ref() {
             rank.clock = sum([rank.clock, work]);
             rank.history.work += work;
             match event {

@@ -22,7 +22,8 @@ pub(super) fn findings(losses: &Entries) -> Vec<Finding> {
     let in_regions = |is_wanted: bool| {
         losses.under(Category::Imbalance).only(|entry| entry.region.is_some() == is_wanted)
     };
-    let causes: [(Entries, fn(&Entries) -> Words); 12] = [
+    type Wording = fn(&Entries) -> Words;
+    let causes: [(Entries, Wording); 12] = [
         (losses.under(Category::Serial), serial),
         (in_regions(true), imbalance_in_regions),
         (in_regions(false), imbalance_in_team),
