@@ -63,13 +63,10 @@ impl Harness {
             listing.arguments.insert(0, "-test.bench=.".to_owned());
         }
         listing.arguments.extend(words(self.listing_options()));
-        listing.environment.extend(match self {
-            // It has a plain list only for this test runner.
-            Self::Divan => Some(("NEXTEST".into(), "1".into())),
+        if self == Self::Pytest {
             // This compiles the modules for all the cases.
-            Self::Pytest => Some(("PYTHONDONTWRITEBYTECODE".into(), String::new())),
-            _ => None,
-        });
+            listing.environment.insert("PYTHONDONTWRITEBYTECODE".into(), String::new());
+        }
         let listed = runner.natively(&listing, scratch).map_err(|failure| Failure {
             cause: format!(
                 "its cases could not be listed: {}. If the suite itself runs, emul does not know \
@@ -85,7 +82,7 @@ impl Harness {
             let name = id.split_once("::").filter(|_| self == Self::Divan).map_or(id, |it| it.1);
             Bench { case: Some(case), ..program.part(name) }
         };
-        Ok(listed.lines().filter_map(|line| self.listed_id(line)).map(case).collect())
+        Ok(self.listed_ids(&listed).iter().map(|id| case(id)).collect())
     }
 
     fn prepare(self, program: &mut Bench, scratch: &Path) -> Result<(), String> {
@@ -118,7 +115,8 @@ impl Harness {
     fn listing_options(self) -> &'static [&'static str] {
         match self {
             Self::Criterion => &["--bench", "--list"],
-            Self::Divan => &["--list", "--format", "terse"],
+            // Its plain list has no arguments of cases.
+            Self::Divan => &["--test", "--threads=1", "--color=never"],
             // Go finds sub-benchmarks only by running their parents.
             Self::Go => &["-test.run=^$", "-test.benchtime=1x", "-test.count=1", "-test.cpu=1"],
             Self::Google => &["--benchmark_list_tests=true"],
@@ -126,19 +124,42 @@ impl Harness {
         }
     }
 
-    fn listed_id(self, line: &str) -> Option<&str> {
-        match self {
-            Self::Criterion | Self::Divan => {
-                line.strip_suffix(": benchmark").or(line.strip_suffix(": bench"))
+    fn listed_ids(self, listing: &str) -> Vec<String> {
+        let id: fn(&str) -> Option<&str> = match self {
+            Self::Divan => return leaves(listing),
+            Self::Criterion => {
+                |line| line.strip_suffix(": benchmark").or(line.strip_suffix(": bench"))
             }
-            Self::Go => {
+            Self::Go => |line| {
                 let mut fields = line[line.find("Benchmark")?..].split('\t').map(str::trim);
                 fields.next().filter(|_| fields.next() == Some("1"))
-            }
-            Self::Google => Some(line).filter(|line| !line.trim().is_empty()),
-            Self::Pytest => line.strip_prefix("emul case: "),
-        }
+            },
+            Self::Google => |line| Some(line).filter(|line| !line.trim().is_empty()),
+            Self::Pytest => |line| line.strip_prefix("emul case: "),
+        };
+        listing.lines().filter_map(id).map(str::to_owned).collect()
     }
+}
+
+/// The paths to the leaves of the tree that divan draws. The cases may print between its lines.
+fn leaves(tree: &str) -> Vec<String> {
+    let (mut path, mut leaves, mut last_depth) = (Vec::new(), Vec::<Option<String>>::new(), 0);
+    for line in tree.lines() {
+        let Some((indent, name)) = line.split_once("├─ ").or(line.split_once("╰─ ")) else {
+            if leaves.is_empty() {
+                path = vec![line.trim()];
+            }
+            continue;
+        };
+        let depth = 1 + indent.chars().count() / 3;
+        if depth > std::mem::replace(&mut last_depth, depth) {
+            leaves.pop();
+        }
+        path.truncate(depth);
+        path.push(name.trim_end());
+        leaves.push((!name.trim_end().ends_with("(ignored)")).then(|| path.join("::")));
+    }
+    leaves.into_iter().flatten().collect()
 }
 
 impl Case {
@@ -203,4 +224,13 @@ fn only(text: &str) -> String {
         _ => it.to_string(),
     });
     format!("^{}$", quoted.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn divans_cases_are_the_leaves_that_it_does_not_ignore() {
+        let tree = "parse\n├─ add\nnoise\n├─ slow  (ignored)\n╰─ map\n   ├─ u8\n   │  ╰─ a b\n   ╰─ u16\n\n";
+        assert_eq!(super::leaves(tree), ["parse::add", "parse::map::u8::a b", "parse::map::u16"]);
+    }
 }
