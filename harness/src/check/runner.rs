@@ -24,7 +24,7 @@ const FIXED_ENVIRONMENT: [(&str, &str); 5] = [
 
 const LOG_PREFIX: &str = "log.";
 const STDOUT_FILE: &str = "stdout";
-const STDERR_FILE: &str = "stderr";
+pub(super) const STDERR_FILE: &str = "stderr";
 /// How much of the end of a failed benchmark's output is shown.
 const OUTPUT_SHOWN: usize = 4096;
 

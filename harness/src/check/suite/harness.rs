@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::{Suite, cannot};
 use crate::check::config::Bench;
-use crate::check::runner::{Failure, Runner};
+use crate::check::runner::{Failure, Runner, STDERR_FILE};
 
 const PYTEST_PLUGIN: &str = "emul_pytest_benchmark";
 const PYTEST_PLUGIN_SOURCE: &str = include_str!("emul_pytest_benchmark.py");
@@ -82,7 +82,11 @@ impl Harness {
             let name = id.split_once("::").filter(|_| self == Self::Divan).map_or(id, |it| it.1);
             Bench { case: Some(case), ..program.part(name) }
         };
-        Ok(self.listed_ids(&listed).iter().map(|id| case(id)).collect())
+        let mut ids = self.listed_ids(&listed);
+        if self == Self::Divan {
+            ids = without_skipped(ids, listing, runner, scratch)?;
+        }
+        Ok(ids.iter().map(|id| case(id)).collect())
     }
 
     fn prepare(self, program: &mut Bench, scratch: &Path) -> Result<(), String> {
@@ -139,6 +143,37 @@ impl Harness {
         };
         listing.lines().filter_map(id).map(str::to_owned).collect()
     }
+}
+
+/// A case of divan's skips itself by not calling its `Bencher`. The warning has only the last part of
+/// its name, so each case that ends in that is asked again.
+fn without_skipped(
+    ids: Vec<String>,
+    mut listing: Bench,
+    runner: &Runner<'_>,
+    scratch: &Path,
+) -> Result<Vec<String>, Failure> {
+    let skipped = || {
+        let warnings = fs::read_to_string(scratch.join(STDERR_FILE)).unwrap_or_default();
+        let name = |line: &str| {
+            let quoted = line.split_once("No benchmark function registered for '")?.1;
+            Some(format!("::{}", quoted.strip_suffix('\'')?))
+        };
+        Vec::from_iter(warnings.lines().filter_map(name))
+    };
+    let (suspects, mut kept) = (skipped(), Vec::new());
+    for id in ids {
+        if suspects.iter().any(|name| id.ends_with(name)) {
+            listing.arguments =
+                words(&[Harness::Divan.listing_options(), &["--exact", &id]].concat());
+            runner.natively(&listing, scratch)?;
+            if !skipped().is_empty() {
+                continue;
+            }
+        }
+        kept.push(id);
+    }
+    Ok(kept)
 }
 
 /// The paths to the leaves of the tree that divan draws. The cases may print between its lines.

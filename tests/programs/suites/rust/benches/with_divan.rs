@@ -19,6 +19,9 @@ fn prepared(bencher: Bencher) {
     bencher.with_inputs(|| spin(20_000)).bench_values(|_| spin(1000));
 }
 
+#[divan::bench]
+fn skipped(_: Bencher) {}
+
 fn main() {
     divan::main();
 }
