@@ -16,6 +16,13 @@ pub(super) fn task_state(tid: i32) -> Option<u8> {
     status.rsplit(|&byte| byte == b')').next()?.get(1).copied()
 }
 
+/// The same, but `S` only once the thread has left the CPU. The kernel shows `S` from the moment at
+/// which a call prepares to sleep, although it may then find that it need not.
+pub(super) fn exact_task_state(tid: i32) -> Option<u8> {
+    let call = || std::fs::read(format!("/proc/{tid}/task/{tid}/syscall")).unwrap_or_default();
+    task_state(tid).map(|it| if it == b'S' && call().starts_with(b"running") { b'R' } else { it })
+}
+
 /// The ids of a process's threads.
 pub(super) fn tasks(pid: i32) -> impl Iterator<Item = i32> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();

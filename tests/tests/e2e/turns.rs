@@ -14,8 +14,11 @@ const OPTIONS: [&str; 3] = ["--deterministic", "--tool=cachegrind", "--cache-sim
 /// of them printed. `at_once` is false for one that needs a port or a random name to itself.
 fn repeats(at_once: bool, command: &[&dyn AsRef<OsStr>]) -> String {
     let command: Vec<_> = command.iter().map(|word| word.as_ref()).collect();
+    // The name of the folder is input, so runs that cannot disturb each other share one.
+    let shared = Scratch::new();
     let run = || {
-        let (dir, profiles) = (Scratch::new(), Scratch::new());
+        let (own, profiles) = (at_once.then(Scratch::new), Scratch::new());
+        let dir = own.as_ref().unwrap_or(&shared);
         let mut emul = dir.emul();
         emul.env_clear().env("PATH", "/usr/bin:/bin").env("PYTHONDONTWRITEBYTECODE", "1");
         emul.args(OPTIONS).arg("-o").arg(profiles.path().join("out.%n"));

@@ -112,6 +112,6 @@ impl Kernel<'_> {
 
     /// The letter for what the host kernel is doing with a thread's carrier.
     fn host_state(&self, thread: &Thread) -> Option<u8> {
-        procfs::task_state(self.world.ids().to_host(thread.tid))
+        procfs::exact_task_state(self.world.ids().to_host(thread.tid))
     }
 }

@@ -150,7 +150,7 @@ impl Rota {
 /// runnable within the call that wakes it, so this cannot be too early.
 fn await_sleep(pid: i32) {
     let (own, started) = (rustix::thread::gettid().as_raw_nonzero().get(), Instant::now());
-    let is_running = |tid| tid != own && procfs::task_state(tid) == Some(b'R');
+    let is_running = |tid| tid != own && procfs::exact_task_state(tid) == Some(b'R');
     while procfs::tasks(pid).any(is_running) && started.elapsed() < PATIENCE {
         std::thread::sleep((started.elapsed() / 4).min(Duration::from_millis(2)));
     }
