@@ -37,7 +37,7 @@ const SAMPLED: [Program; 10] = [
     long("perl", || repeated(&[installed("perl", "perl")?, own("words.pl")], &[text(5000)], 12)),
     long(
         "gnugo",
-        command![installed("/usr/games/gnugo", "gnugo")?, "--benchmark=26", "--seed=1", "--quiet"],
+        command![installed("/usr/games/gnugo", "gnugo")?, "--benchmark=32", "--seed=1", "--quiet"],
     ),
     long("bc", command![installed("bc", "bc")?, "-lq", own("pi.bc")]),
     long("fortran-stencil", command![resized("heat.f90", "gfortran -cpp -O3 -DSTEPS=20000")]),
