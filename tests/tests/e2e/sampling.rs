@@ -32,8 +32,8 @@ fn profile(dir: &Scratch, options: &[&str], rounds: &str) -> (ProfileText, Strin
 #[test]
 fn what_is_counted_stays_exact_and_the_interval_holds_the_rest() {
     let dir = Scratch::new();
-    let (exact, _) = profile(&dir, &[], "800");
-    let (sampled, _) = profile(&dir, &SAMPLED, "800");
+    let (exact, _) = profile(&dir, &[], "1600");
+    let (sampled, _) = profile(&dir, &SAMPLED, "1600");
     assert_eq!(sampled.calls(), exact.calls());
     let (cycles, estimate) = (exact.totals()["Cy"], sampled.totals()["Cy"]);
     for (name, costs) in exact.functions() {

@@ -52,6 +52,12 @@ impl LastUses {
         (now - self.origin).0 >> EPOCH_BITS >= LAST_EPOCH / 2
     }
 
+    /// An engine keeps one epoch for a whole run. So runs shorten as the end of a skip nears, since
+    /// the order of the latest uses decides what L2 holds.
+    pub(super) fn longest_run(left_of_skip: u64) -> u64 {
+        (left_of_skip / 4).max(1 << EPOCH_BITS).min(left_of_skip)
+    }
+
     /// What is added to an address that is used at `time`.
     pub(super) fn epoch(&self, time: Instructions) -> u64 {
         (1 + (time.saturating_sub(self.origin).0 >> EPOCH_BITS)).min(LAST_EPOCH) << ADDRESS_BITS

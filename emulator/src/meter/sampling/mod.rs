@@ -112,11 +112,12 @@ impl Meter {
         self.sampling.as_ref().is_some_and(|it| !it.schedule.phase().is_simulated())
     }
 
-    /// The time by which an engine is to stop for [`Self::next_stretch`].
+    /// The time by which an engine is to stop. If that is now, [`Self::next_stretch`] is due.
     #[inline]
     pub(crate) fn stretch_ends(&self) -> Option<Instructions> {
         let sampling = self.sampling.as_ref().filter(|_| self.is_instrumenting)?;
         let left = sampling.schedule.left(self.calls.is_collecting(self.thread()));
+        let left = if self.is_skipping() { LastUses::longest_run(left) } else { left };
         Some(Instructions(self.clock.instructions().0.saturating_add(left)))
     }
 
