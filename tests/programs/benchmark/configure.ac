@@ -3,5 +3,4 @@ AC_INIT([example], [1])
 AC_PROG_CC
 AC_PROG_SED
 AC_CHECK_FUNCS([mmap])
-AC_CONFIG_HEADERS([config.h:/dev/null])
 AC_OUTPUT
