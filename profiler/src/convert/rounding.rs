@@ -76,8 +76,14 @@ fn round_own(counts: &mut Counts, event: Event, mut gained: impl FnMut(ContextId
             }
         }
     }
+    // An instruction can be in several blocks, and engines differ in which one its misses go to.
+    let mut by_address = FxHashMap::default();
     for extra in extras.iter_mut().filter(|extra| extra.event == event) {
-        let remainder = &mut remainders[extra.instruction.0 as usize];
+        let id = extra.instruction.0 as usize;
+        let remainder = match event {
+            Event::CyMem => by_address.entry(instructions[id].address).or_insert(HALF),
+            _ => &mut remainders[id],
+        };
         gained(extra.context, carry(&mut extra.amount, remainder));
     }
     let mut cycles = Vec::new();
