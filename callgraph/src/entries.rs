@@ -1,9 +1,11 @@
 //! What Callgrind tells apart: a function at one level of recursion, under its nearest callers, in
 //! one thread. Costs of different entries are never mixed, whatever becomes of their paths.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::{FunctionId, FunctionTraits, Site};
 
@@ -45,7 +47,7 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Entries {
     all: Vec<Entry>,
-    ids: FxHashMap<Entry, EntryId>,
+    ids: HashTable<EntryId>,
     traits: Vec<Option<FunctionTraits>>,
     no_callers: Arc<[FunctionId]>,
 }
@@ -134,9 +136,13 @@ impl Entries {
     }
 
     fn intern(&mut self, entry: Entry) -> EntryId {
-        *self.ids.entry(entry).or_insert_with_key(|entry| {
-            self.all.push(entry.clone());
-            EntryId((self.all.len() as u32 - 1) << 1 | u32::from(entry.already_open > 0))
-        })
+        let (hash, all) = (FxBuildHasher.hash_one(&entry), &mut self.all);
+        if let Some(&id) = self.ids.find(hash, |id| all[id.index()] == entry) {
+            return id;
+        }
+        let id = EntryId((all.len() as u32) << 1 | u32::from(entry.already_open > 0));
+        all.push(entry);
+        self.ids.insert_unique(hash, id, |id| FxBuildHasher.hash_one(&all[id.index()]));
+        id
     }
 }

@@ -4,7 +4,10 @@
 //! runs, so a function's pages are all moved to larger ones when it outgrows them. Counters have
 //! 32 bits, and [`Pages::harvest`] must see them before they can wrap.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::{ContextId, FunctionId};
 
@@ -47,6 +50,10 @@ impl FunctionPages {
     }
 }
 
+fn offset_of(slot: usize) -> u32 {
+    ((HEADER_WORDS + slot) * size_of::<u32>()) as u32
+}
+
 fn page_words(slots: usize) -> usize {
     (HEADER_WORDS + slots).next_power_of_two().max(SMALLEST_PAGE)
 }
@@ -57,7 +64,8 @@ pub(crate) struct Pages {
     /// Each context's page, as a byte offset into `words`, or [`NO_PAGE`].
     pub starts: Vec<u32>,
     functions: Vec<FunctionPages>,
-    offsets: FxHashMap<(FunctionId, Slot), u32>,
+    /// Each slot that can be looked up, as its function and its index there.
+    known: HashTable<(FunctionId, u32)>,
     /// Zeroed pages by the logarithm of their size.
     free: [Vec<u32>; 32],
     words_by_path: usize,
@@ -97,11 +105,17 @@ impl Pages {
 
     /// The byte offset of a slot in the function's pages.
     pub(crate) fn slot(&mut self, function: FunctionId, slot: Slot) -> u32 {
-        if let Some(&offset) = self.offsets.get(&(function, slot)) {
-            return offset;
+        let key = |functions: &[FunctionPages], &(function, index): &(FunctionId, u32)| {
+            (function, functions[function.0 as usize].slots[index as usize])
+        };
+        let hash = FxBuildHasher.hash_one((function, slot));
+        if let Some(it) = self.known.find(hash, |it| key(&self.functions, it) == (function, slot)) {
+            return offset_of(it.1 as usize);
         }
+        let index = self.function(function).slots.len() as u32;
         let offset = self.add_slot(function, slot);
-        self.offsets.insert((function, slot), offset);
+        let rehash = |it: &_| FxBuildHasher.hash_one(key(&self.functions, it));
+        self.known.insert_unique(hash, (function, index), rehash);
         offset
     }
 
@@ -109,7 +123,7 @@ impl Pages {
     pub(crate) fn add_slot(&mut self, function: FunctionId, slot: Slot) -> u32 {
         let pages = self.function(function);
         let (old_words, old_budget) = (pages.page_words(), pages.budgeted_words());
-        let offset = ((HEADER_WORDS + pages.slots.len()) * size_of::<u32>()) as u32;
+        let offset = offset_of(pages.slots.len());
         pages.slots.push(slot);
         pages.for_routes += usize::from(slot == Slot::ForRoutes);
         if let Slot::WideCount(block) = slot {

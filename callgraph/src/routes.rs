@@ -9,7 +9,10 @@
 //! is only for a callee that has no other frame open. The context's routes are folded, and its words
 //! cleared, before any of those edges is replaced or needs a witness.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::edges::{EdgeId, EdgeKey};
 use crate::pages::Slot;
@@ -41,16 +44,60 @@ pub enum Leg {
 
 struct Route {
     counter: u32,
-    /// Each block's counter, in the page of the call that it is within.
-    blocks: Vec<(Option<InlinedCall>, u32)>,
-    shares: Vec<Share>,
+    /// In [`Parts`].
+    blocks: Range<u32>,
+    shares: Range<u32>,
+}
+
+/// A block's counter, in the page of the call that it is within.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct BlockCounter {
+    /// An [`InlinedCall`], or zero for none.
+    within: u32,
+    counter: u32,
 }
 
 /// What a route adds to an inlined call's edge.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Share {
     call: InlinedCall,
-    calls: u64,
-    costs: Vec<u64>,
+    calls: u32,
+}
+
+/// The parts of routes, end to end. A program has tens of thousands.
+#[derive(Default, Hash)]
+struct Parts {
+    blocks: Vec<BlockCounter>,
+    shares: Vec<Share>,
+    /// For each share, what it adds to each eager total.
+    costs: Vec<u32>,
+}
+
+impl Parts {
+    /// Gives its index.
+    fn share(&mut self, call: InlinedCall, events: usize) -> usize {
+        self.shares.iter().position(|share| share.call == call).unwrap_or_else(|| {
+            self.shares.push(Share { call, calls: 0 });
+            self.costs.resize(self.shares.len() * events, 0);
+            self.shares.len() - 1
+        })
+    }
+
+    fn add(&mut self, counter: u32, new: &Self) -> Route {
+        let (blocks, shares) = (self.blocks.len() as u32, self.shares.len() as u32);
+        self.blocks.extend(&new.blocks);
+        self.shares.extend(&new.shares);
+        self.costs.extend(&new.costs);
+        let (blocks, shares) = (blocks..self.blocks.len() as u32, shares..self.shares.len() as u32);
+        Route { counter, blocks, shares }
+    }
+
+    fn of(&self, route: &Route, events: usize) -> (&[BlockCounter], &[Share], &[u32]) {
+        let [blocks, shares] =
+            [&route.blocks, &route.shares].map(|it| it.start as usize..it.end as usize);
+        let costs = shares.start * events..shares.end * events;
+        (&self.blocks[blocks], &self.shares[shares], &self.costs[costs])
+    }
 }
 
 #[derive(Default)]
@@ -69,7 +116,9 @@ impl FunctionRoutes {
 #[derive(Default)]
 pub(crate) struct Routes {
     functions: FxHashMap<FunctionId, FunctionRoutes>,
-    counters: FxHashMap<(FunctionId, Box<[Leg]>), u32>,
+    parts: Parts,
+    /// Among its function's routes, the last one whose parts had a hash.
+    by_hash: FxHashMap<(FunctionId, u32), u32>,
     calls: FxHashMap<(FunctionId, InlinedSite), InlinedCall>,
     /// The contexts that have resolved a call to each edge.
     users: FxHashMap<EdgeId, Vec<ContextId>>,
@@ -92,29 +141,35 @@ impl CallGraph {
         legs: &[Leg],
         cost: impl Fn(u32, usize) -> u64,
     ) -> u32 {
-        let key = (function, Box::from(legs));
-        if let Some(&counter) = self.routes.counters.get(&key) {
-            return counter;
-        }
-        let (pages, own) =
-            (&mut self.contexts.pages, self.routes.functions.entry(function).or_default());
-        let counter = pages.add_slot(function, Slot::ForRoutes);
-        let mut route = Route { counter, blocks: Vec::new(), shares: Vec::new() };
+        let (pages, events) = (&mut self.contexts.pages, self.eager_events);
+        let (own, mut new) = (self.routes.functions.entry(function).or_default(), Parts::default());
         for &leg in legs {
             match leg {
-                Leg::Return(call) => route.share(call, self.eager_events).calls += 1,
+                Leg::Return(call) => {
+                    let share = new.share(call, events);
+                    new.shares[share].calls += 1;
+                }
                 Leg::Block { within, block } => {
                     let owner = within.map_or(function, |call| own.site(call).callee);
-                    route.blocks.push((within, pages.slot(owner, Slot::Count(block))));
+                    let counter = pages.slot(owner, Slot::Count(block));
+                    new.blocks.push(BlockCounter { within: within.map_or(0, |it| it.0), counter });
                     for call in std::iter::successors(within, |&call| own.site(call).within) {
-                        let costs = route.share(call, self.eager_events).costs.iter_mut();
-                        costs.enumerate().for_each(|(event, sum)| *sum += cost(block, event));
+                        let first = new.share(call, events) * events;
+                        let sums = new.costs[first..][..events].iter_mut().enumerate();
+                        sums.for_each(|(event, sum)| *sum += cost(block, event) as u32);
                     }
                 }
             }
         }
-        own.routes.push(route);
-        self.routes.counters.insert(key, counter);
+        let key = (function, FxBuildHasher.hash_one(&new) as u32);
+        let (parts, wanted) = (&mut self.routes.parts, (&*new.blocks, &*new.shares, &*new.costs));
+        let known = self.routes.by_hash.get(&key).map(|&index| &own.routes[index as usize]);
+        if let Some(route) = known.filter(|route| parts.of(route, events) == wanted) {
+            return route.counter;
+        }
+        let counter = pages.add_slot(function, Slot::ForRoutes);
+        self.routes.by_hash.insert(key, own.routes.len() as u32);
+        own.routes.push(parts.add(counter, &new));
         counter
     }
 
@@ -168,15 +223,16 @@ impl CallGraph {
             if count == 0 {
                 continue;
             }
-            for &(within, counter) in &route.blocks {
-                let edge = within.map(|call| EdgeId(*pages.word(context, call.0)));
+            let (blocks, shares, costs) = self.routes.parts.of(route, self.eager_events);
+            for &BlockCounter { within, counter } in blocks {
+                let edge = (within != 0).then(|| EdgeId(*pages.word(context, within)));
                 *pages.word(edge.map_or(context, |edge| edges.callee(edge)), counter) += count;
             }
-            for share in &route.shares {
+            for (share, costs) in shares.iter().zip(costs.chunks(self.eager_events)) {
                 let edge = EdgeId(*pages.word(context, share.call.0));
-                *edges.calls(edge) += share.calls * u64::from(count);
-                for (sum, cost) in edges.costs(edge).iter_mut().zip(&share.costs) {
-                    *sum = sum.wrapping_add(cost * u64::from(count));
+                *edges.calls(edge) += u64::from(share.calls) * u64::from(count);
+                for (sum, &cost) in edges.costs(edge).iter_mut().zip(costs) {
+                    *sum = sum.wrapping_add(u64::from(cost) * u64::from(count));
                 }
             }
         }
@@ -185,15 +241,5 @@ impl CallGraph {
     fn context_within(&mut self, context: ContextId, call: Option<InlinedCall>) -> ContextId {
         let edge = call.map(|call| EdgeId(*self.contexts.pages.word(context, call.0)));
         edge.map_or(context, |edge| self.edges.callee(edge))
-    }
-}
-
-impl Route {
-    fn share(&mut self, call: InlinedCall, events: usize) -> &mut Share {
-        let index = self.shares.iter().position(|share| share.call == call).unwrap_or_else(|| {
-            self.shares.push(Share { call, calls: 0, costs: vec![0; events] });
-            self.shares.len() - 1
-        });
-        &mut self.shares[index]
     }
 }
