@@ -90,10 +90,24 @@ struct InFlight {
     /// Time in which lines could have come, and none was wanted.
     slack: u32,
     /// The instructions since the window opened, and how long the core has waited in it.
-    window: u32,
-    waited: u32,
+    window: u64,
+    waited: u64,
     /// The key of the last miss, if that was beside a chase.
     beside_chase: Option<u8>,
+}
+
+impl InFlight {
+    /// Gives what is left of a latency that nothing has foreseen, and perhaps opens a window.
+    #[inline(always)]
+    fn wait(&mut self, hint: MemoryHint, gap: u32, latency: u32) -> u32 {
+        // The loads that one round makes from one pointer overlap each other, but not the next round.
+        let is_beside = self.beside_chase.is_some_and(|key| key != hint.key) & (gap < ONE_ROUND);
+        let opens = !is_beside & (self.window >= hint.reach().into());
+        self.window = select_unpredictable(opens, 0, self.window);
+        self.waited = select_unpredictable(opens, 0, self.waited);
+        let work = u32::from(!hint.is(Dependence::Uncertain)) * hint.reach() * hint.pace();
+        u64::from(latency).saturating_sub(u64::from(work) + self.waited) as u32
+    }
 }
 
 /// A core's L2, TLB and prefetcher, and the misses that it has in flight.
@@ -110,6 +124,8 @@ pub struct MemoryTiming {
     line_bits: u32,
     l2: Tags,
     tlb: Tlb,
+    /// Its count of them at the last [`Self::expect`].
+    look_ups: u32,
     prefetcher: Prefetcher,
     in_flight: InFlight,
     crowded_stores: CrowdedStores,
@@ -133,6 +149,7 @@ impl MemoryTiming {
             line_bits: machine.l2.line_bits(),
             l2: Tags::new(machine.l2.sets(), machine.l2.ways()),
             tlb: Tlb::new([memory.first_tlb_entries, memory.tlb_entries]),
+            look_ups: 0,
             tlb_latency: memory.tlb_latency * PER_CYCLE,
             prefetcher: Prefetcher::new(machine.l2.line_bits()),
             in_flight: InFlight::default(),
@@ -162,7 +179,20 @@ impl MemoryTiming {
         cycles
     }
 
-    /// The same for data that comes from another core, with this latency in cycles.
+    /// Has the host fetch together what a batch of misses will need, if those since the last batch
+    /// were on many pages. Its own caches then hold little of that.
+    #[inline(always)]
+    pub fn expect(&mut self, addresses: impl ExactSizeIterator<Item = u64>) {
+        let now = self.tlb.look_ups();
+        if now.wrapping_sub(std::mem::replace(&mut self.look_ups, now)) as usize
+            > addresses.len() / 4
+        {
+            let peek = |it| self.l2.peek(self.tlb.peek(it).place(it) >> self.line_bits);
+            std::hint::black_box(addresses.map(peek).fold(0, i32::wrapping_add));
+        }
+    }
+
+    /// [`Self::miss`] for data that comes from another core, with this latency in cycles.
     pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
         let service = Service { look_up: 0, walk: 0, ..self.serve(miss.access, false) };
         let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
@@ -214,8 +244,8 @@ impl MemoryTiming {
             _ => usize::from(!in_l2),
         };
         // The page tables compete with the program for L2, under line numbers that it cannot have.
-        let entry = 1 << 62 | (frame.number() / ENTRIES_PER_LINE);
-        let walk = if walks { self.walks[usize::from(!self.l2.touch(entry))] } else { 0 };
+        let entry = || 1 << 62 | (frame.number() / ENTRIES_PER_LINE);
+        let walk = if walks { self.walks[usize::from(!self.l2.touch(entry()))] } else { 0 };
         Service { level, look_up: u32::from(looks_up) * self.tlb_latency, walk, frame }
     }
 
@@ -230,45 +260,35 @@ impl MemoryTiming {
         }
     }
 
-    /// What kind of miss comes next is as good as random, so this has almost no branch.
+    /// Most misses of the programs that have most are in streams, so those get a way of their own.
     #[inline(always)]
     fn price(&mut self, miss: L1Miss, level: usize, service: Service) -> (u32, Pattern) {
         use Dependence::*;
         let (hint, source, flight) = (miss.hint, &self.sources[level], &mut self.in_flight);
         let pattern = self.prefetcher.pattern(hint.key, service.frame, miss.access.address);
         let gap = miss.time.wrapping_sub(flight.last).min(LONGEST_GAP) as u32;
-        let is_foreseen = (pattern == Pattern::Stream) | hint.is(NonTemporal) | hint.is(Prefetched);
-
-        // A stream's pages are looked up ahead of it.
-        let unless_streams = |time| select_unpredictable(pattern == Pattern::Stream, 0, time);
-        let (look_up, walk) = (unless_streams(service.look_up), unless_streams(service.walk));
-        let turn = source.turns[usize::from(hint.is(Store))][pattern as usize];
-        let turn = (turn + walk / PARALLEL_WALKS).max(look_up / PARALLEL_LOOK_UPS);
         let slack = (flight.slack + gap * hint.pace()).min(source.latency);
-        let for_bandwidth = turn.saturating_sub(slack);
+        let turns = &source.turns[usize::from(hint.is(Store))];
+        flight.window += u64::from(gap);
 
-        // The loads that one round makes from one pointer overlap each other, but not the next round.
-        let is_beside = flight.beside_chase.is_some_and(|key| key != hint.key) & (gap < ONE_ROUND);
-        let window = flight.window.saturating_add(gap);
-        let opens = !is_foreseen & !is_beside & (window >= hint.reach());
-        let waited = select_unpredictable(opens, 0, flight.waited);
-        let work = u32::from(!hint.is(Uncertain)) * hint.reach() * hint.pace();
-        let for_latency = (source.latency + look_up + walk).saturating_sub(work + waited);
-
-        let cycles =
-            select_unpredictable(is_foreseen, for_bandwidth, for_bandwidth.max(for_latency));
-        *flight = InFlight {
-            last: miss.time,
-            slack: slack + cycles - turn,
-            window: select_unpredictable(opens, 0, window),
-            waited: waited.saturating_add(cycles).min(u32::MAX / 2),
-            beside_chase: hint.is(BesideChase).then_some(hint.key),
-        };
-        let unseen = match (pattern == Pattern::OneSet) & hint.is(Store) {
-            true => self.crowded_stores.missed(miss.time),
-            false => 0,
-        };
-        (cycles + unseen * self.sources[L2].latency, pattern)
+        let (mut turn, mut for_latency, mut unseen) = (turns[Pattern::Stream as usize], 0, 0);
+        // A stream's pages are looked up ahead of it.
+        if pattern != Pattern::Stream {
+            let Service { look_up, walk, .. } = service;
+            turn =
+                (turns[pattern as usize] + walk / PARALLEL_WALKS).max(look_up / PARALLEL_LOOK_UPS);
+            if !(hint.is(NonTemporal) | hint.is(Prefetched)) {
+                for_latency = flight.wait(hint, gap, source.latency + look_up + walk);
+            }
+            if (pattern == Pattern::OneSet) & hint.is(Store) {
+                unseen = self.crowded_stores.missed(miss.time) * self.sources[L2].latency;
+            }
+        }
+        let cycles = turn.saturating_sub(slack).max(for_latency);
+        (flight.last, flight.slack) = (miss.time, slack + cycles - turn);
+        flight.waited += u64::from(cycles);
+        flight.beside_chase = hint.is(BesideChase).then_some(hint.key);
+        (cycles + unseen, pattern)
     }
 
     #[inline(always)]

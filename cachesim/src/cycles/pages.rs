@@ -11,25 +11,32 @@ const FRESH_PAGES: u32 = 2048;
 /// Code is numbered apart, so that a page more of it does not move the data.
 const CODE: u32 = 1 << 31;
 
+/// Where a page lies. Each 16 frames are turned by another amount, or two arrays that were filled
+/// together would each have half of the sets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Frame(u32);
 
 impl Frame {
-    pub(super) fn number(self) -> u64 {
-        self.0.into()
+    fn numbered(number: u32) -> Self {
+        Self(number & !15 | number.wrapping_add(Self::turn(number)) & 15)
     }
 
-    /// Each 16 frames are turned by another amount, or two arrays that were filled together would
-    /// each have half of the sets.
+    /// In the order of first use.
+    pub(super) fn number(self) -> u64 {
+        (self.0 & !15 | self.0.wrapping_sub(Self::turn(self.0)) & 15).into()
+    }
+
+    fn turn(number: u32) -> u32 {
+        (number >> 4) + (number >> 8)
+    }
+
     #[inline(always)]
     pub(super) fn place(self, address: u64) -> u64 {
-        let number = self.number();
-        let turned = number & !15 | (number + (number >> 4) + (number >> 8)) & 15;
-        turned << PAGE_BITS | address & ((1 << PAGE_BITS) - 1)
+        u64::from(self.0) << PAGE_BITS | address & ((1 << PAGE_BITS) - 1)
     }
 
     fn slot(self) -> usize {
-        (self.0 % FRESH_PAGES * 2 + self.0 / CODE) as usize
+        (self.number() % u64::from(FRESH_PAGES) * 2) as usize + (self.0 / CODE) as usize
     }
 }
 
@@ -55,7 +62,7 @@ impl Frames {
     fn of(&mut self, page: u64, is_code: bool) -> Frame {
         *self.of_pages.entry(page).or_insert_with(|| {
             let count = &mut self.counts[usize::from(is_code)];
-            let frame = Frame(*count + u32::from(is_code) * CODE);
+            let frame = Frame::numbered(*count + u32::from(is_code) * CODE);
             *count = (*count + 1) % CODE;
             self.fresh[frame.slot()] = (frame, u64::MAX);
             frame
@@ -127,14 +134,30 @@ impl Tlb {
         let Some((frame, loaded)) = &mut self.pages[index] else {
             return (self.add(index, frames.of(page, is_code), is_code), [!is_code, true]);
         };
-        let mut misses = |level: usize, is_asked: bool| {
-            let count = &mut self.misses[level];
-            let misses = is_asked & (count.wrapping_sub(loaded[level]) >= self.entries[level]);
-            *count = count.wrapping_add(misses.into());
-            loaded[level] = std::hint::select_unpredictable(misses, *count, loaded[level]);
-            misses
-        };
-        (*frame, [misses(0, !is_code), misses(1, true)])
+        let [first, last] = &mut self.misses;
+        let looks_up = !is_code & (first.wrapping_sub(loaded[0]) >= self.entries[0]);
+        *first = first.wrapping_add(looks_up.into());
+        loaded[0] = std::hint::select_unpredictable(looks_up, *first, loaded[0]);
+        let walks = last.wrapping_sub(loaded[1]) >= self.entries[1];
+        if walks {
+            *last = last.wrapping_add(1);
+            loaded[1] = *last;
+        }
+        (*frame, [looks_up, walks])
+    }
+
+    /// How often the first level has missed. It wraps around.
+    pub(super) fn look_ups(&self) -> u32 {
+        self.misses[0]
+    }
+
+    /// A guess at the frame, which takes no search.
+    #[inline(always)]
+    pub(super) fn peek(&self, address: u64) -> Frame {
+        let page = address >> PAGE_BITS;
+        let start = self.recent[(page / LEAF_PAGES) as usize % RECENT_LEAVES].1;
+        let entry = self.pages.get(start as usize + (page % LEAF_PAGES) as usize);
+        entry.and_then(|it| *it).unwrap_or_default().0
     }
 
     /// `None` if this core has never used the page.

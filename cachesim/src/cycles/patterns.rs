@@ -40,15 +40,16 @@ impl Prefetcher {
 
     #[inline]
     pub(super) fn pattern(&mut self, instruction: u8, frame: Frame, address: u64) -> Pattern {
-        let streams = self.continues_stream(frame, address);
         let stride = &mut self.strides[usize::from(instruction)];
         let step = address.wrapping_sub(stride.address);
-        let is_short = (step as i64).unsigned_abs() < 1 << PAGE_BITS;
-        let previous = *stride;
-        *stride = Stride { address, step, repeats: step == previous.step };
+        let repeats = step == stride.step;
+        *stride = Stride { address, step, repeats };
+        let is_short = || (step as i64).unsigned_abs() < 1 << PAGE_BITS;
         match () {
-            () if streams | is_short & (step == previous.step) & (step != 0) => Pattern::Stream,
-            () if step.is_multiple_of(1 << PAGE_BITS) & (step != 0) => Pattern::OneSet,
+            () if self.continues_stream(frame, address) => Pattern::Stream,
+            () if step == 0 => Pattern::Scattered,
+            () if repeats & is_short() => Pattern::Stream,
+            () if step.is_multiple_of(1 << PAGE_BITS) => Pattern::OneSet,
             () => Pattern::Scattered,
         }
     }

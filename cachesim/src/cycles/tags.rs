@@ -1,12 +1,12 @@
 //! The cycle model's own L2: the tags of an LRU cache, each set ordered from the most recent.
 
-use wide::{CmpEq, CmpGt, i32x4};
+use wide::{CmpEq, i32x4};
 
 const LANES: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Tags {
-    /// Set after set, each with room for a whole number of vectors, after one vector of padding.
+    /// Set after set, each with room for a whole number of vectors.
     tags: Vec<i32>,
     ways: usize,
     room: usize,
@@ -20,12 +20,7 @@ fn tag(number: u64) -> i32 {
 impl Tags {
     pub(super) fn new(sets: u32, ways: u32) -> Self {
         let room = (ways as usize).next_multiple_of(LANES);
-        Self {
-            tags: vec![0; LANES + sets as usize * room],
-            ways: ways as usize,
-            room,
-            sets: sets.into(),
-        }
+        Self { tags: vec![0; sets as usize * room], ways: ways as usize, room, sets: sets.into() }
     }
 
     /// Whether it is there. With `removes`, it then no longer is.
@@ -40,13 +35,19 @@ impl Tags {
         found.is_some()
     }
 
+    /// Reads its set, so that the host starts to fetch that.
+    #[inline(always)]
+    pub(super) fn peek(&self, number: u64) -> i32 {
+        self.tags[self.start(number)]
+    }
+
     /// Whether it was there already.
     #[inline(always)]
     pub(super) fn touch(&mut self, number: u64) -> bool {
         let (start, tag) = (self.start(number), tag(number));
         match self.room {
-            8 => move_to_front::<2>(&mut self.tags[start - 1..][..9], self.ways, tag),
-            16 => move_to_front::<4>(&mut self.tags[start - 1..][..17], self.ways, tag),
+            8 => move_to_front::<2>(&mut self.tags[start..][..8], self.ways, tag),
+            16 => move_to_front::<4>(&mut self.tags[start..][..16], self.ways, tag),
             _ => {
                 let ways = &mut self.tags[start..][..self.ways];
                 let found = ways.iter().position(|&it| it == tag);
@@ -61,26 +62,37 @@ impl Tags {
     fn start(&self, number: u64) -> usize {
         let sets = self.sets;
         let set = if sets & (sets - 1) == 0 { number & (sets - 1) } else { number % sets };
-        LANES + set as usize * self.room
+        set as usize * self.room
     }
 }
 
-/// `set` starts with the word before its first way. This has no branch, as the host cannot predict
-/// which way hits.
+/// By way: all ones in it and in those before it.
+static UP_TO: [[i32; 16]; 16] = {
+    let (mut masks, mut cell) = ([[0; _]; _], 0);
+    while cell < 16 * 16 {
+        masks[cell / 16][cell % 16] = -((cell % 16 <= cell / 16) as i32);
+        cell += 1;
+    }
+    masks
+};
+
+/// This has no branch, as the host cannot predict which way hits. It reads nothing beyond the set:
+/// in a stream the set before has just been written, and the host would wait for that.
 #[inline(always)]
 fn move_to_front<const VECTORS: usize>(set: &mut [i32], ways: usize, tag: i32) -> bool {
-    let load = |at: usize| i32x4::new(*set[at..].first_chunk().expect("the set is whole vectors"));
-    let old: [_; VECTORS] = std::array::from_fn(|index| load(1 + index * LANES));
-    let moved: [_; VECTORS] = std::array::from_fn(|index| load(index * LANES));
+    let load = |from: &[i32]| i32x4::new(*from.first_chunk().expect("it is whole vectors"));
+    let old: [_; VECTORS] = std::array::from_fn(|index| load(&set[index * LANES..]));
+    let moved: [_; VECTORS] = std::array::from_fn(|index| match index {
+        0 => i32x4::new([tag, set[0], set[1], set[2]]),
+        _ => load(&set[index * LANES - 1..]),
+    });
     let masks = old.iter().map(|vector| vector.cmp_eq(i32x4::splat(tag)).move_mask());
     let matches = masks.rev().fold(0, |all, mask| all << LANES | mask);
-    let last = i32x4::splat((matches | 1 << (ways - 1)).trailing_zeros() as i32);
+    let moves = &UP_TO[(matches | 1 << (ways - 1)).trailing_zeros() as usize % UP_TO.len()];
     for index in 0..VECTORS {
-        let positions = i32x4::new([0, 1, 2, 3].map(|lane| (index * LANES) as i32 + lane));
-        let new = positions.cmp_gt(last).blend(old[index], moved[index]);
-        set[1 + index * LANES..][..LANES].copy_from_slice(new.as_array_ref());
+        let new = old[index] ^ (old[index] ^ moved[index]) & load(&moves[index * LANES..]);
+        set[index * LANES..][..LANES].copy_from_slice(new.as_array_ref());
     }
-    set[1] = tag;
     matches != 0
 }
 

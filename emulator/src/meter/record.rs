@@ -124,8 +124,11 @@ impl Record {
     /// Only for an access.
     #[inline(always)]
     pub(super) fn access(&self) -> Access {
-        let kinds = [AccessKind::Fetch, AccessKind::Read, AccessKind::Write];
-        let kind = kinds.get(self.kind_number()).copied().unwrap_or(AccessKind::Read);
+        let kind = match self.kind_number() {
+            0 => AccessKind::Fetch,
+            1 => AccessKind::Read,
+            _ => AccessKind::Write,
+        };
         Access { address: self.value, size: self.size(), kind }
     }
 
