@@ -204,7 +204,9 @@ impl CompanionMerger {
             let new = || Extra { context, instruction, column, amount: 0 };
             let entry = self.extras.entry(context.index(), (instruction, column));
             let index = index_for(entry, extras, new);
-            add_count(&mut extras[index as usize].amount, added.amount);
+            let mut amount = extras[index as usize].amount;
+            add_count(&mut amount, added.amount);
+            extras[index as usize].amount = amount;
         }
         for (added, costs) in other.calls.iter() {
             let (caller, callee) = (contexts[added.caller.index()], contexts[added.callee.index()]);

@@ -14,14 +14,57 @@ pub(crate) struct Source {
     pub inlined: Option<InlineFrameId>,
 }
 
+/// The addresses of one binary that have been looked up.
+#[derive(Default)]
+struct Known {
+    /// In order.
+    addresses: Vec<Entry>,
+    /// Neighbouring addresses mostly share one.
+    sources: Vec<Source>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+struct Entry {
+    address: u64,
+    source: u32,
+}
+
+impl Known {
+    fn add(&mut self, addresses: &[u64], sources: &[Source]) {
+        self.addresses.reserve_exact(addresses.len());
+        for (&address, &source) in addresses.iter().zip(sources) {
+            if self.sources.last() != Some(&source) {
+                self.sources.push(source);
+            }
+            self.addresses.push(Entry { address, source: self.sources.len() as u32 - 1 });
+        }
+        self.addresses.sort_by_key(|it| it.address);
+    }
+
+    fn get(&self, address: u64) -> Option<Source> {
+        let index = self.addresses.binary_search_by_key(&address, |it| it.address).ok()?;
+        Some(self.sources[self.addresses[index].source as usize])
+    }
+
+    /// Pairs each of some ascending addresses with what is known about it.
+    fn join(&self, addresses: &[u64]) -> impl Iterator<Item = (u64, Option<Source>)> {
+        let mut known = self.addresses.iter().copied().peekable();
+        addresses.iter().map(move |&address| {
+            while known.next_if(|it| it.address < address).is_some() {}
+            let found = known.peek().filter(|it| it.address == address);
+            (address, found.map(|it| self.sources[it.source as usize]))
+        })
+    }
+}
+
 pub(crate) struct Sources {
     wants_inlined_calls: bool,
     pub names: Names,
     /// By [`InlineFrameId`], for all binaries.
     pub frames: Vec<InlineFrame>,
     frame_ids: FxHashMap<InlineFrame, InlineFrameId>,
-    /// In order of address.
-    known: FxHashMap<BinaryId, Vec<(u64, Source)>>,
+    known: FxHashMap<BinaryId, Known>,
     function_lines: FxHashMap<BinaryId, FxHashMap<u64, SourceLine>>,
 }
 
@@ -56,17 +99,16 @@ impl Sources {
                 .collect();
         }
         let mut known = self.known.remove(&binary).unwrap_or_default();
-        let missing = join(addresses, &known).filter(|(_, source)| source.is_none());
+        let missing = known.join(addresses).filter(|(_, source)| source.is_none());
         let missing: Vec<u64> = missing.map(|(address, _)| address).collect();
         if let Some(object) = binaries.object(binary).filter(|_| !missing.is_empty()) {
             let sources = self.read(object, &missing);
             // A binary without DWARF is as quickly asked again.
-            if sources.iter().any(|source| source.line.is_some()) || !known.is_empty() {
-                known.extend(missing.into_iter().zip(sources));
-                known.sort_by_key(|&(address, _)| address);
+            if sources.iter().any(|source| source.line.is_some()) || !known.addresses.is_empty() {
+                known.add(&missing, &sources);
             }
         }
-        let sources = join(addresses, &known).map(|(_, source)| source.unwrap_or_default());
+        let sources = known.join(addresses).map(|(_, source)| source.unwrap_or_default());
         let sources = sources.collect();
         self.known.insert(binary, known);
         sources
@@ -84,9 +126,8 @@ impl Sources {
 
     /// What an earlier look-up found.
     pub(crate) fn known(&self, location: Location) -> Source {
-        let known = self.known.get(&location.binary).map_or(&[][..], Vec::as_slice);
-        let found = known.binary_search_by_key(&location.address, |&(address, _)| address);
-        found.map(|index| known[index].1).unwrap_or_default()
+        let known = self.known.get(&location.binary);
+        known.and_then(|it| it.get(location.address)).unwrap_or_default()
     }
 
     /// Where a function begins. The first question about a binary looks up all its functions.
@@ -130,13 +171,4 @@ impl Sources {
             InlineFrameId(self.frames.len() as u32 - 1)
         })
     }
-}
-
-/// Pairs each address with what is known about it. Both lists ascend.
-fn join(addresses: &[u64], known: &[(u64, Source)]) -> impl Iterator<Item = (u64, Option<Source>)> {
-    let mut known = known.iter().peekable();
-    addresses.iter().map(move |&address| {
-        while known.next_if(|entry| entry.0 < address).is_some() {}
-        (address, known.peek().filter(|entry| entry.0 == address).map(|entry| entry.1))
-    })
 }

@@ -3,7 +3,7 @@
 use emul_callgraph::{ContextId, FunctionId};
 use emul_emulator::{ContextOrigin, Counts, InstructionId};
 
-use crate::code::{Code, Location, Source};
+use crate::code::{BinaryId, Code, Location, Source};
 
 /// Marks, among the ids of instructions, a location that is wanted for its own sake.
 const NO_INSTRUCTION: u32 = u32::MAX;
@@ -16,10 +16,21 @@ pub(super) struct Place {
     pub source: Source,
 }
 
+/// What neighbouring addresses have in common.
+#[derive(Clone, Copy, PartialEq)]
+struct Stretch {
+    binary: BinaryId,
+    function: FunctionId,
+    source: Source,
+}
+
 pub(super) struct Places {
     /// In order of location.
-    pub all: Vec<Place>,
-    /// Indexes `all`, by [`InstructionId`]; meaningless for one that is not mentioned.
+    addresses: Vec<u64>,
+    /// For each of those, an index into `stretches`.
+    stretch_of: Vec<u32>,
+    stretches: Vec<Stretch>,
+    /// Indexes `addresses`, by [`InstructionId`]; meaningless for one that is not mentioned.
     of_instruction: Vec<u32>,
     /// By [`InstructionId`].
     pub is_mentioned: Vec<bool>,
@@ -35,7 +46,9 @@ impl Places {
         wanted.sort_unstable();
 
         let mut places = Self {
-            all: Vec::new(),
+            addresses: Vec::new(),
+            stretch_of: Vec::new(),
+            stretches: Vec::new(),
             of_instruction: vec![0; is_mentioned.len()],
             is_mentioned,
             is_live,
@@ -47,43 +60,49 @@ impl Places {
     }
 
     fn add_binary(&mut self, wanted: &[Wanted], code: &mut Code) {
-        let binary = wanted[0].0;
-        let mut addresses = Vec::new();
+        let (binary, first) = (wanted[0].0, self.addresses.len());
         for same in wanted.chunk_by(|a, b| a.1 == b.1) {
             for &(_, _, instruction) in same.iter().filter(|it| it.2 != NO_INSTRUCTION) {
-                self.of_instruction[instruction as usize] =
-                    (self.all.len() + addresses.len()) as u32;
+                self.of_instruction[instruction as usize] = self.addresses.len() as u32;
             }
-            addresses.push(same[0].1);
+            self.addresses.push(same[0].1);
         }
-        let sources = code.sources.look_up(&code.binaries, binary, &addresses);
+        let sources = code.sources.look_up(&code.binaries, binary, &self.addresses[first..]);
         let mut containing = (FunctionId(0), 0..0);
-        self.all.extend(addresses.into_iter().zip(sources).map(|(address, source)| {
-            let location = Location { binary, address };
+        for (&address, source) in self.addresses[first..].iter().zip(sources) {
             if !containing.1.contains(&address) {
-                containing = code.functions.containing(&code.binaries, location);
+                containing =
+                    code.functions.containing(&code.binaries, Location { binary, address });
             }
-            Place { location, function: containing.0, source }
-        }));
+            let stretch = Stretch { binary, function: containing.0, source };
+            if self.stretches.last() != Some(&stretch) {
+                self.stretches.push(stretch);
+            }
+            self.stretch_of.push(self.stretches.len() as u32 - 1);
+        }
     }
 
-    pub(super) fn index_of(&self, instruction: InstructionId) -> usize {
-        self.of_instruction[instruction.0 as usize] as usize
+    fn at(&self, index: usize) -> Place {
+        let Stretch { binary, function, source } = self.stretches[self.stretch_of[index] as usize];
+        Place { location: Location { binary, address: self.addresses[index] }, function, source }
     }
 
-    pub(super) fn of(&self, instruction: InstructionId) -> &Place {
-        &self.all[self.index_of(instruction)]
+    pub(super) fn of(&self, instruction: InstructionId) -> Place {
+        self.at(self.of_instruction[instruction.0 as usize] as usize)
     }
 
     /// The first place at or after `location`, in its binary. That is the place itself for the
     /// start of a function that was called, and for the target of a jump.
-    pub(super) fn from(&self, location: Location) -> Option<&Place> {
-        let index = self.all.partition_point(|place| place.location < location);
-        self.all.get(index).filter(|place| place.location.binary == location.binary)
+    pub(super) fn from(&self, Location { binary, address }: Location) -> Option<Place> {
+        let binary_of = |&stretch: &u32| self.stretches[stretch as usize].binary;
+        let start = self.stretch_of.partition_point(|it| binary_of(it) < binary);
+        let end = self.stretch_of.partition_point(|it| binary_of(it) <= binary);
+        let index = start + self.addresses[start..end].partition_point(|&it| it < address);
+        (index < end).then(|| self.at(index))
     }
 }
 
-type Wanted = (crate::code::BinaryId, u64, u32);
+type Wanted = (BinaryId, u64, u32);
 
 fn live_contexts(counts: &Counts) -> Vec<bool> {
     let mut is_live = vec![false; counts.contexts.len()];

@@ -84,7 +84,9 @@ fn round_own(counts: &mut Counts, event: Event, mut gained: impl FnMut(ContextId
             Event::CyMem => by_address.entry(instructions[id].address).or_insert(HALF),
             _ => &mut remainders[id],
         };
-        gained(extra.context, carry(&mut extra.amount, remainder));
+        let mut amount = extra.amount;
+        gained(extra.context, carry(&mut amount, remainder));
+        extra.amount = amount;
     }
     let mut cycles = Vec::new();
     for row in executions.iter().filter(|_| event == Event::CyExec) {
