@@ -117,6 +117,8 @@ pub enum Optimisation {
     FlagLookahead,
     /// Translate on through calls and branches not taken.
     Fragments,
+    /// Translate the code past a branch only once that is not taken, and append it then.
+    Extensions,
     /// Do not probe a line of code that the block before has just fetched.
     SharedFetches,
     /// Predict branches in one routine, rather than in code of their own.
@@ -156,6 +158,7 @@ impl Optimisation {
         ("inline-caches", Self::InlineCaches),
         ("flag-lookahead", Self::FlagLookahead),
         ("fragments", Self::Fragments),
+        ("extensions", Self::Extensions),
         ("shared-fetches", Self::SharedFetches),
         ("shared-contests", Self::SharedContests),
         ("stack-runs", Self::StackRuns),

@@ -22,7 +22,8 @@ pub(super) struct CodeBuffer {
     /// Each list's last item, and the list before it.
     uncounted: Vec<(Owed, Uncounted)>,
     loose_ends: LooseEnds,
-    encoder: Encoder,
+    /// Its tables take a megabyte, and most programs never need it.
+    encoder: Option<Encoder>,
 }
 
 /// What a new fragment leaves for the code cache to see to.
@@ -45,7 +46,7 @@ impl CodeBuffer {
             arrears: Vec::new(),
             uncounted: Vec::new(),
             loose_ends: LooseEnds::default(),
-            encoder: Encoder::new(64),
+            encoder: None,
         }
     }
 
@@ -57,6 +58,14 @@ impl CodeBuffer {
     pub(super) fn stub(&mut self, exit: Exit) -> CodeAddr {
         self.exits.push(exit);
         routines::emit_exit(&mut self.cold, ExitId(self.exits.len() as u32 - 1))
+    }
+
+    /// Has the next code overwrite a jump and its stub, which must be the last that were written out.
+    pub(super) fn take_back(&mut self, jump: Branch, stub: CodeAddr) {
+        assert_eq!(jump.0.0 + size_of::<i32>() as u32, self.hot.origin().0);
+        self.hot.restart(CodeAddr(jump.0.0 - 1));
+        self.cold.restart(stub);
+        self.exits.pop();
     }
 
     pub(super) fn exit(&self, id: ExitId) -> Exit {
@@ -114,8 +123,9 @@ impl CodeBuffer {
     /// Appends any instruction to the hot code. This is much slower than [`Asm`].
     pub(super) fn encode(&mut self, instruction: &Instruction) {
         let address = self.arena_start + u64::from(self.hot.here().0);
-        let encoded = self.encoder.encode(instruction, address);
-        let mut bytes = self.encoder.take_buffer();
+        let encoder = self.encoder.get_or_insert_with(|| Encoder::new(64));
+        let encoded = encoder.encode(instruction, address);
+        let mut bytes = encoder.take_buffer();
         match encoded {
             Ok(_) => self.hot.raw(&bytes),
             Err(error) => {
@@ -127,6 +137,6 @@ impl CodeBuffer {
             }
         }
         bytes.clear();
-        self.encoder.set_buffer(bytes);
+        encoder.set_buffer(bytes);
     }
 }

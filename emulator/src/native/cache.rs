@@ -6,6 +6,8 @@
 //! are looked up by guest address. Space is reclaimed only by flushing the whole cache.
 //! Fragments are discarded only while no thread is inside generated code.
 //!
+//! An extension becomes part of the last fragment, which runs on into it.
+//!
 //! A tree takes its keys over from the first tier. The entries that it replaces stay, and those
 //! that branches lead to become jumps to it. Only other trees have their own branches patched.
 
@@ -18,7 +20,7 @@ use super::asm::{Asm, Branch, CodeAddr};
 use super::buffer::CodeBuffer;
 use super::bulk::Bulk;
 use super::exits::{Arrears, Exit, ExitId, RecoveryPoint, Uncounted};
-use super::heat::{Candidates, Readings};
+use super::heat::{Candidates, Gauges};
 use super::map::{EntryKind, Key, Link, Lookup, Map};
 use super::masm::Masm;
 use super::mode::Mode;
@@ -69,6 +71,8 @@ pub(super) struct CodeCache {
     /// The other blocks that a path's counter counts, each with its index.
     path_counters: Vec<(u32, BlockId)>,
     fragments: Vec<Fragment>,
+    /// The jump that an extension may replace, and its stub. Both are the last of their code.
+    open_end: Option<(Branch, CodeAddr)>,
     entries: Vec<(Key, CodeAddr)>,
     /// The keys whose translations are in trees.
     in_trees: FxHashSet<Key>,
@@ -97,6 +101,7 @@ impl CodeCache {
             path_counters: Vec::new(),
             candidates: Candidates::default(),
             fragments: Vec::new(),
+            open_end: None,
             entries: Vec::new(),
             in_trees: FxHashSet::default(),
             into_first_tier: FxHashMap::default(),
@@ -177,14 +182,23 @@ impl CodeCache {
         self.code.point_before(place)
     }
 
+    /// Whether the translation that `branch` leads to can be an extension.
+    pub(super) fn is_open_end(&self, branch: Branch) -> bool {
+        self.open_end.is_some_and(|(jump, _)| jump == branch) && !self.is_full()
+    }
+
     /// Emits a fragment into the arena, and links it to the others. Gives where it lies.
     pub(super) fn add(
         &mut self,
         plan: &FragmentPlan,
+        gauges: &mut Gauges,
         arena: &mut Arena,
         meter: &mut Meter,
     ) -> Range<CodeAddr> {
-        self.code.hot.align(plan.alignment);
+        match self.open_end.take().filter(|_| plan.is_extension) {
+            Some((jump, stub)) => self.code.take_back(jump, stub),
+            None => self.code.hot.align(plan.alignment),
+        }
         let (start, first_entry) = (self.code.hot.here(), self.entries.len() as u32);
         let mut replaced = Vec::new();
         super::emit::emit(plan, &mut Masm::new(&mut self.code, &self.mode, &self.routines));
@@ -210,14 +224,18 @@ impl CodeCache {
                 self.unfiled_links.extend(translation.map(|target| (branch, target)));
                 let target = translation.unwrap_or_else(|| code.stub(Exit::Link { link, branch }));
                 code.hot.point(branch, target);
+                let is_open = plan.may_be_extended && translation.is_none();
+                self.open_end = is_open.then_some((branch, target));
             }
             loose_ends
                 .problems
                 .drain(..)
                 .for_each(|problem| meter.note(Note::Approximation(problem.into())));
         });
-        let fragment = self.fragments.len() as u32;
-        self.fragments.push(Fragment { start, first_entry, last_link: 0, discarded: false });
+        if !plan.is_extension {
+            self.fragments.push(Fragment { start, first_entry, last_link: 0, discarded: false });
+        }
+        let fragment = self.fragments.len() as u32 - 1;
         for &page in &plan.pages {
             let dependents = self.by_page.entry(page).or_default();
             if dependents.last() != Some(&fragment) {
@@ -229,7 +247,7 @@ impl CodeCache {
             self.divert(arena, key, old, new);
         }
         for &key in &plan.candidates {
-            self.candidates.watch(key, Readings::of(arena));
+            self.candidates.watch(key, gauges, arena);
         }
         start..self.code.hot.here()
     }
@@ -293,6 +311,7 @@ impl CodeCache {
     }
 
     fn discard(&mut self, arena: &mut Arena, meter: &mut Meter, fragments: &[u32]) {
+        self.open_end = None;
         let newly = |&index: &usize| !std::mem::replace(&mut self.fragments[index].discarded, true);
         let mut pending: Vec<usize> =
             fragments.iter().map(|&index| index as usize).filter(newly).collect();

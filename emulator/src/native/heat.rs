@@ -1,23 +1,24 @@
 //! Finds the code that is worth translating again, as [trees](super::planner::tree).
 //!
-//! First-tier code counts its blocks, its branches not taken and its entries in one table, by a hash
-//! of their addresses. Nothing tests the counts: the engine *surveys* them now and then, between
-//! two runs, and so sees all that has become hot at once. They only guide translation, so a
-//! collision costs a little speed and no more.
+//! First-tier code counts its blocks, its branches not taken and its entries in *gauges*. Nothing
+//! tests the counts: the engine *surveys* them now and then, between two runs, and so sees all that
+//! has become hot at once. They only guide translation, so two subjects that share a gauge cost a
+//! little speed and no more.
 
 use std::ops::Range;
 
 use emul_cachesim::Instructions;
 use emul_callgraph::layout::HASH_MULTIPLIER;
+use rustc_hash::FxHashMap;
 
 use super::arena::Arena;
 use super::asm::CodeAddr;
 use super::map::{self, EntryKind, Key};
 use crate::GuestAddr;
 
-const INDEX_BITS: u32 = 18;
+const MOST_PAIRS: u32 = 7 << 16;
 /// Pairs of `u32`. The caches with and without instrumentation share them.
-pub(super) const TABLE: Range<u32> = 1 << 20..(1 << 20) + (8 << INDEX_BITS);
+pub(super) const TABLE: Range<u32> = 1 << 20..(1 << 20) + 8 * MOST_PAIRS;
 
 /// The instructions between two surveys, for each arrival of the threshold. There are more of them
 /// where there are more entries to look at.
@@ -26,14 +27,16 @@ const ENTRIES_PER_INSTRUCTION: u64 = 64;
 const SHARE_OF_RUN: u64 = 64;
 const MOST_SLOWING: u64 = 16;
 
-/// A `u32` in the table.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Gauge(pub CodeAddr);
+/// What a gauge counts.
+#[derive(Clone, Copy)]
+pub(super) struct Subject {
+    pair: u32,
+    half: u32,
+}
 
-impl Gauge {
+impl Subject {
     fn of(number: u64, half: u32) -> Self {
-        let index = number.wrapping_mul(HASH_MULTIPLIER) >> (u64::BITS - INDEX_BITS);
-        Self(CodeAddr(TABLE.start + index as u32 * 8 + half * 4))
+        Self { pair: (number.wrapping_mul(HASH_MULTIPLIER) >> u32::BITS) as u32, half }
     }
 
     pub(super) fn executions(block: GuestAddr) -> Self {
@@ -64,23 +67,71 @@ impl Gauge {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Readings<'a>(&'a [u64]);
+/// A `u32` in the table.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Gauge(pub CodeAddr);
 
-impl<'a> Readings<'a> {
-    pub(super) fn of(arena: &'a mut Arena) -> Self {
-        Self(arena.words(CodeAddr(TABLE.start), 1 << INDEX_BITS))
+/// Gives out gauges in the order of translation, so that code which runs together counts in the same
+/// lines of the host's caches.
+#[derive(Default)]
+pub(super) struct Gauges(FxHashMap<u32, u32>);
+
+impl Gauges {
+    pub(super) fn of(&mut self, subject: Subject) -> Gauge {
+        let next = self.0.len() as u32;
+        match self.is_full() {
+            true => self.find(subject).expect("every subject has a share in a full table"),
+            false => Self::at(*self.0.entry(subject.pair).or_insert(next), subject),
+        }
     }
 
-    #[inline]
-    pub(super) fn get(self, Gauge(place): Gauge) -> u32 {
-        let offset = place.0 - TABLE.start;
-        (self.0[offset as usize / 8] >> (offset % 8 * 8)) as u32
+    fn find(&self, subject: Subject) -> Option<Gauge> {
+        let shared = self.is_full().then_some(subject.pair % MOST_PAIRS);
+        self.0.get(&subject.pair).copied().or(shared).map(|index| Self::at(index, subject))
+    }
+
+    fn is_full(&self) -> bool {
+        self.0.len() == MOST_PAIRS as usize
+    }
+
+    fn at(index: u32, subject: Subject) -> Gauge {
+        Gauge(CodeAddr(TABLE.start + index * 8 + subject.half * 4))
+    }
+
+    pub(super) fn read<'a>(&'a self, arena: &'a mut Arena) -> Readings<'a> {
+        Readings { gauges: self, pairs: arena.words(CodeAddr(TABLE.start), MOST_PAIRS as usize) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Readings<'a> {
+    gauges: &'a Gauges,
+    pairs: &'a [u64],
+}
+
+impl Readings<'_> {
+    pub(super) fn get(self, subject: Subject) -> u32 {
+        self.gauges.find(subject).map_or(0, |gauge| self.at(gauge) as u32)
     }
 
     pub(super) fn last_target(self, block: GuestAddr) -> GuestAddr {
-        GuestAddr(self.0[(Gauge::last_target(block).0.0 - TABLE.start) as usize / 8])
+        GuestAddr(self.gauges.find(Subject::last_target(block)).map_or(0, |gauge| self.at(gauge)))
     }
+
+    /// With the rest of its pair above it.
+    #[inline]
+    fn at(self, Gauge(place): Gauge) -> u64 {
+        let offset = place.0 - TABLE.start;
+        self.pairs[offset as usize / 8] >> (offset % 8 * 8)
+    }
+}
+
+/// What a translation does about heat.
+pub(super) enum Heat<'a> {
+    /// It is of the first tier.
+    Keeps(&'a mut Gauges),
+    /// It is a tree.
+    Follows(Readings<'a>),
 }
 
 /// The entries that may become roots of trees.
@@ -93,9 +144,10 @@ pub(super) struct Candidates {
 }
 
 impl Candidates {
-    pub(super) fn watch(&mut self, key: Key, readings: Readings<'_>) {
+    pub(super) fn watch(&mut self, key: Key, gauges: &mut Gauges, arena: &mut Arena) {
+        let gauge = gauges.of(Subject::arrivals(key));
         self.keys.push(key);
-        self.gauges.push((Gauge::arrivals(key), readings.get(Gauge::arrivals(key))));
+        self.gauges.push((gauge, gauges.read(arena).at(gauge) as u32));
     }
 
     fn interval(&self, threshold: u32) -> Instructions {
@@ -121,11 +173,11 @@ impl Candidates {
             return Vec::new();
         }
         self.last_survey = now;
-        let executions = |key: Key| readings.get(Gauge::executions(key.pc));
+        let executions = |key: Key| readings.get(Subject::executions(key.pc));
         let (mut hot, mut index) = (Vec::new(), 0);
         while let Some(&(gauge, before)) = self.gauges.get(index) {
             // Two gauges seldom both collide.
-            if readings.get(gauge).wrapping_sub(before) >= threshold
+            if (readings.at(gauge) as u32).wrapping_sub(before) >= threshold
                 && executions(self.keys[index]) >= threshold
             {
                 self.gauges.swap_remove(index);
@@ -135,7 +187,25 @@ impl Candidates {
             }
         }
         // A loop's tree serves its plain entry too.
-        hot.sort_by_key(|&key| (key.kind() == EntryKind::Loop, executions(key)));
+        hot.sort_by_cached_key(|&key| (key.kind() == EntryKind::Loop, executions(key)));
         hot
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gauges_are_dense_until_the_table_is_full_and_then_shared() {
+        let mut gauges = Gauges::default();
+        let block = |number: u32| GuestAddr(0x40_0000 + u64::from(number) * 19);
+        let mut place = |subject| gauges.of(subject).0.0 - TABLE.start;
+        assert_eq!([7, 3, 7].map(|it| place(Subject::executions(block(it)))), [0, 8, 0]);
+        assert_eq!(place(Subject::fall_throughs(block(3))), 12);
+        for number in 0..2 * MOST_PAIRS {
+            assert!(place(Subject::executions(block(number))) < TABLE.len() as u32);
+        }
+        assert_eq!(place(Subject::executions(block(3))), 8);
     }
 }

@@ -14,10 +14,10 @@ use super::arena::{Arena, Host};
 use super::asm::CodeAddr;
 use super::cache::CodeCache;
 use super::header::Header;
-use super::heat::{self, Readings};
+use super::heat::{self, Gauges, Heat};
 use super::map::{EntryKind, Key, Link};
 use super::mode::Mode;
-use super::planner::Planner;
+use super::planner::{Planner, Start};
 use crate::engine::RunContext;
 use crate::execution::EngineSetup;
 use crate::linux::AddressSpace;
@@ -97,7 +97,12 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
         calls: has("calls").then(CallPlan::default),
         allocations: has("allocations"),
         cycles: has("cycles").then(Machine::default),
-        disabled: Vec::from_iter(has("tree").then_some(Optimisation::FirstTier)),
+        // A listing is of one translation.
+        disabled: vec![if has("tree") {
+            Optimisation::FirstTier
+        } else {
+            Optimisation::Extensions
+        }],
         ..PlanOptions::default()
     };
     let mut meter = Meter::new(Plan::new(options).unwrap());
@@ -118,9 +123,12 @@ fn translate(settings: &str, start: GuestAddr, arena: &mut Option<Arena>) -> Str
     };
     let mut context = RunContext { meter: &mut meter, tool: &mut tool, memory: &memory };
     let mut planner = Planner::new(context.meter);
-    let heat = has("tree").then(|| Readings::of(arena));
-    let plan = planner.plan(Link::to(key), heat, &mut cache, &mut context).unwrap();
-    let Range { start: entry, end } = cache.add(plan, arena, &mut meter);
+    let mut gauges = Gauges::default();
+    let heat =
+        if has("tree") { Heat::Follows(gauges.read(arena)) } else { Heat::Keeps(&mut gauges) };
+    let plan =
+        planner.plan(Start::Fragment(Link::to(key)), heat, &mut cache, &mut context).unwrap();
+    let Range { start: entry, end } = cache.add(plan, &mut gauges, arena, &mut meter);
     let translation: Vec<u8> =
         (entry.0..end.0).map(|at| arena.read::<1>(CodeAddr(at))[0]).collect();
 

@@ -14,6 +14,7 @@ use super::exits::Exit;
 use super::header::{CLOCK, T0, T1, slot};
 use super::masm::{Spilled, emit_staging};
 use super::mode::{CacheMode, Mode};
+use crate::InstructionId;
 use crate::meter::{Description, Probe, ProbeKind, Record};
 use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx};
 
@@ -26,7 +27,7 @@ pub(super) struct MissRoutines {
     pub data: CodeAddr,
     /// The same for the last byte of an access whose lower line has hit.
     pub upper_line: CodeAddr,
-    /// Takes the instruction's address in `T0`, and the line's record in `T1`.
+    /// Takes the instruction's address in `T0`, and what [`pack_fetch`] gives in `T1`.
     pub code: CodeAddr,
     /// Logs `T0` and does nothing else.
     pub plain: CodeAddr,
@@ -74,6 +75,11 @@ impl MissRoutines {
     pub(super) fn staging(&self, routine: CodeAddr) -> CodeAddr {
         self.staged.iter().find(|it| it.0 == routine).expect("trees with cores inline nothing").1
     }
+}
+
+/// A probe of the line with this record in I1. Each has a stub, which this makes a third smaller.
+pub(super) fn pack_fetch(instruction: InstructionId, size: u8, record: u32) -> u64 {
+    (u64::from(record) << u8::BITS | u64::from(size)) << u32::BITS | u64::from(instruction.0)
 }
 
 /// The base of the slot in `T1`, or of a later way in its set.
@@ -226,6 +232,13 @@ impl Builder<'_> {
         let record = Rdx;
         let way = |way: u32| Mem::table_at(T1, (layout.code_ways + way * 4) as i32);
         let stamp = Mem::table(layout.code_stamps).indexed(Rcx, 8);
+        self.asm.store(Size::Dword, slot!(probe).plus(Probe::INSTRUCTION), T1);
+        self.asm.shift(Shift::Right, Size::Qword, T1, u32::BITS - Description::SIZE_SHIFT);
+        self.asm.load(Size::Dword, Rax, T1);
+        self.asm.alu_constant(Alu::And, Size::Dword, Rax, 0xff << Description::SIZE_SHIFT);
+        const _: () = assert!(ProbeKind::Fetch as u32 == 0);
+        self.asm.store(Size::Dword, DESCRIPTION, Rax);
+        self.asm.shift(Shift::Right, Size::Qword, T1, Description::SIZE_SHIFT + u8::BITS);
         self.asm.load(Size::Dword, record, T1);
         self.asm.alu_constant(Alu::And, Size::Dword, T1, layout.i1.sets() as i32 - 1);
         self.asm.multiply_constant(T1, T1, layout.i1.ways() * 4);

@@ -42,6 +42,7 @@ use self::arena::{Arena, Host};
 use self::asm::{Asm, CodeAddr};
 use self::cache::{CodeCache, Share};
 pub(crate) use self::fault::intercept_fault;
+use self::heat::Gauges;
 use self::mode::Mode;
 use self::planner::Planner;
 use self::run::Run;
@@ -64,6 +65,7 @@ pub(crate) struct NativeEngine {
     /// By [`Purpose`]. All are kept, so that switching costs nothing.
     caches: [Option<CodeCache>; 3],
     planner: Planner,
+    gauges: Gauges,
     log: Log,
 }
 
@@ -95,6 +97,7 @@ impl NativeEngine {
             entry_routine,
             caches: [None, None, None],
             planner: Planner::new(meter),
+            gauges: Gauges::default(),
             log: Log::new(),
         })
     }
@@ -109,8 +112,8 @@ enum Purpose {
     Skips,
 }
 
-/// The first cache to be needed is usually the only one. Its tables and counters share the
-/// header's huge page, so a short run touches three in all.
+/// The first cache to be needed is usually the only one. Its tables and the first gauges share
+/// the header's huge page, so a short run with call graphs touches three in all.
 fn share(purpose: Purpose, earlier_caches: usize, has_skips: bool) -> Share {
     let lookup_tables = CodeAddr([64 << 10, 510 * MIB, 511 * MIB][earlier_caches]);
     let (first_counter, mib) = (heat::TABLE.end, |it: Range<u32>| it.start * MIB..it.end * MIB);
@@ -153,6 +156,7 @@ impl Engine for NativeEngine {
             entry_routine: self.entry_routine,
             cache,
             planner: &mut self.planner,
+            gauges: &mut self.gauges,
             log: &mut self.log,
             registers,
             context,
@@ -169,6 +173,7 @@ impl Engine for NativeEngine {
     fn release(&mut self, meter: &mut Meter) {
         self.flush_counts(meter);
         self.caches = [None, None, None];
+        (self.planner, self.gauges) = (Planner::new(meter), Gauges::default());
         self.arena.release(2 * MIB..ARENA_SIZE);
     }
 

@@ -375,7 +375,7 @@ impl Asm {
         self.patch(branch.0, branch.displacement_to(target));
     }
 
-    fn patch(&mut self, at: CodeAddr, bytes: [u8; 4]) {
+    pub(super) fn patch(&mut self, at: CodeAddr, bytes: [u8; 4]) {
         self.bytes[(at.0 - self.origin.0) as usize..][..4].copy_from_slice(&bytes);
     }
 

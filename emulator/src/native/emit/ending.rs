@@ -263,8 +263,8 @@ impl BlockEmitter<'_, '_> {
             masm.may_fault();
             masm.asm().mov(T0, operand);
         }
-        if self.block.gauge.is_some() {
-            masm.gauge_target(self.block.start());
+        if let Some((last, repeats)) = self.block.target_gauges {
+            masm.gauge_target(last, repeats);
         }
         masm.cachegrind_target(last.address());
         self.block.branch.iter().for_each(|branch| masm.predict_target(branch));

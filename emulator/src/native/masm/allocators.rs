@@ -41,6 +41,6 @@ impl Masm<'_> {
 
     fn allocator_request(&self, operand: Operand) -> Request {
         let routine = self.routines.misses.plain;
-        Request { routine, kind: ProbeKind::Allocator, detail: operand as u16, size: 0 }
+        Request::new(routine, ProbeKind::Allocator, operand as u16, 0)
     }
 }

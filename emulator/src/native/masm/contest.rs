@@ -1,7 +1,7 @@
 //! The cycle model's contest as a routine that all branches share.
 //!
 //! Most branches run a few times or never, and a contest of their own would be a quarter of all
-//! generated code. Each way out of a branch has a [`Contestant`] instead, among the cold code.
+//! generated code. A branch has a [`Contestant`] instead, among the cold code.
 
 use std::mem::offset_of;
 
@@ -16,23 +16,29 @@ use crate::native::mode::Mode;
 use crate::native::planner::{Contest, Count, Counter};
 use crate::registers::Gpr::{Rax, Rcx};
 
-/// What the routine must know of a branch that has gone one way.
+/// What the routine must know of a branch.
 #[derive(IntoBytes, Immutable)]
 #[repr(C, packed)]
 struct Contestant {
     /// Of its [`BranchSite`], in the core's tables.
     place: u32,
+    /// If it is not taken.
     step: u32,
     multiplier: u32,
     /// Of its mispredictions: in the context's page if calls are tracked, and else in the arena.
     counter: u32,
     penalty: u32,
-    resume: u32,
+    /// By whether it is taken.
+    resume: [u32; 2],
     tag: u8,
 }
 
-/// Of the code that finds the contestant, where that is kept out of the hot code.
-const STUB_LENGTH: u32 = 12;
+/// A contestant of which only one way has been emitted.
+pub(super) struct HalfUsed {
+    at: CodeAddr,
+    /// Its site and counter, and the way that is left.
+    awaits: (BranchSite, u32, bool),
+}
 
 macro_rules! field {
     ($name:ident) => {
@@ -46,33 +52,49 @@ pub(in crate::native) type ContestRoutines = [[CodeAddr; 2]; 2];
 impl Masm<'_> {
     /// Runs the shared contest unless the branch is steady.
     pub(super) fn share_contest(&mut self, branch: &Branch<Count>, taken: bool, contest: Contest) {
-        let (hot, cold, site) = (&mut self.code.hot, &mut self.code.cold, branch.site);
+        let (site, contestant) = (branch.site, self.contestant(branch, taken));
+        let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
         let mut routine = self.routines.contests[usize::from(taken)][usize::from(site.closes_loop)];
         if contest == Contest::Seldom {
             let stub = cold.here();
-            cold.lea(Size::Qword, T0, Mem::arena((stub.0 + STUB_LENGTH) as i32));
+            cold.lea(Size::Qword, T0, Mem::arena(contestant.0 as i32));
             cold.jump(std::mem::replace(&mut routine, stub));
-            debug_assert_eq!(cold.here().0, stub.0 + STUB_LENGTH);
         } else {
-            hot.lea(Size::Qword, T0, Mem::arena(cold.here().0 as i32));
+            hot.lea(Size::Qword, T0, Mem::arena(contestant.0 as i32));
         }
         let streak = Mem::table(site.streak(taken));
         hot.alu_constant(Alu::Cmp, Size::Byte, streak, BranchSite::streak_end(taken).into());
         hot.jump_if(Condition::NOT_EQUAL, routine);
-        let Count { counter, totals } = branch.misprediction;
+        cold.patch(CodeAddr(contestant.0 + resume(taken) as u32), hot.here().0.to_le_bytes());
+    }
+
+    fn contestant(&mut self, branch: &Branch<Count>, taken: bool) -> CodeAddr {
+        let (site, Count { counter, totals }) = (branch.site, branch.misprediction);
         let (Counter::Flat(CodeAddr(counter)) | Counter::InContext { offset: counter, .. }) =
             counter;
+        if let Some(index) =
+            self.half_used.iter().position(|it| it.awaits == (site, counter, taken))
+        {
+            return self.half_used.swap_remove(index).at;
+        }
         let contestant = Contestant {
             place: site.target(),
-            step: site.step(taken),
+            step: site.step(false),
             multiplier: site.multiplier(),
             counter,
             penalty: totals.iter().sum(),
-            resume: hot.here().0,
+            resume: [0; 2],
             tag: site.tag(),
         };
-        cold.raw(contestant.as_bytes());
+        let at = self.code.cold.here();
+        self.code.cold.raw(contestant.as_bytes());
+        self.half_used.push(HalfUsed { at, awaits: (site, counter, !taken) });
+        at
     }
+}
+
+fn resume(taken: bool) -> usize {
+    offset_of!(Contestant, resume) + usize::from(taken) * size_of::<u32>()
 }
 
 pub(in crate::native) fn emit_contest_routines(asm: &mut Asm, mode: &Mode) -> ContestRoutines {
@@ -93,7 +115,7 @@ fn emit_routine(asm: &mut Asm, mode: &Mode, taken: bool, closes_loop: bool) -> C
 
     asm.load(Size::Dword, T1, slot!(path));
     asm.load(Size::Dword, T0, field!(step));
-    asm.lea(Size::Dword, T0, Mem::at(T0, 0).indexed(T1, 4));
+    asm.lea(Size::Dword, T0, Mem::at(T0, at_zero.step(taken) as i32).indexed(T1, 4));
     asm.store(Size::Dword, slot!(path), T0);
     asm.multiply(Size::Dword, T1, field!(multiplier));
     asm.shift(Shift::Right, Size::Dword, T1, u32::BITS - TableLayout::OUTCOME_MEMO_BITS);
@@ -114,7 +136,7 @@ fn emit_routine(asm: &mut Asm, mode: &Mode, taken: bool, closes_loop: bool) -> C
         asm.multiply(Size::Dword, T0, field!(penalty));
         asm.alu_memory(Alu::Add, Size::Qword, slot!(totals).plus(column * 8), T0);
     }
-    asm.load(Size::Dword, T0, field!(resume));
+    asm.load(Size::Dword, T0, Mem::at(Rax, 0).plus(resume(taken)));
     asm.alu(Alu::Add, Size::Qword, T0, slot!(arena));
     spilled.restore(asm);
     asm.jump_through(T0);

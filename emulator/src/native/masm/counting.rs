@@ -64,10 +64,9 @@ impl Masm<'_> {
         }
     }
 
-    /// Keeps the heat of the target in `T0`, for the block at `start`. Needs the flags and `T1`.
-    pub(in crate::native) fn gauge_target(&mut self, start: GuestAddr) {
-        let [last, repeats] =
-            [Gauge::last_target(start), Gauge::repeats(start)].map(|it| Mem::arena(it.0.0 as i32));
+    /// Keeps the heat of the target in `T0`. Needs the flags and `T1`.
+    pub(in crate::native) fn gauge_target(&mut self, last: Gauge, repeats: Gauge) {
+        let [last, repeats] = [last, repeats].map(|it| Mem::arena(it.0.0 as i32));
         let hot = &mut self.code.hot;
         hot.mov(T1, T0);
         hot.alu(Alu::Xor, Size::Qword, T1, last);

@@ -33,6 +33,7 @@ mod spills;
 mod timing;
 mod transfers;
 
+use self::contest::HalfUsed;
 pub(super) use self::contest::{ContestRoutines, emit_contest_routines};
 pub(super) use self::frames::FrameRoutines;
 pub(super) use self::inlining::emit_staging;
@@ -44,8 +45,9 @@ pub(super) use self::timing::emit_timed_return;
 use super::asm::{Asm, Branch, CodeAddr, Condition, Size};
 use super::buffer::CodeBuffer;
 use super::exits::{Arrears, Exit, Reason, RecoveryPoint};
-use super::header::slot;
+use super::header::{T1, slot};
 use super::map::{Key, Link};
+use super::miss_routines::pack_fetch;
 use super::mode::Mode;
 use super::routines::Routines;
 use crate::meter::{Description, Probe, ProbeKind};
@@ -57,6 +59,7 @@ pub(super) struct Masm<'a> {
     routines: &'a Routines,
     state: State,
     at: Position,
+    half_used: Vec<HalfUsed>,
 }
 
 /// The guest instruction that is being emitted.
@@ -88,12 +91,20 @@ struct Request {
     kind: ProbeKind,
     detail: u16,
     size: u8,
+    /// For the inline I1, whose routine takes the whole request in a register.
+    code_record: Option<u32>,
+}
+
+impl Request {
+    fn new(routine: CodeAddr, kind: ProbeKind, detail: u16, size: u8) -> Self {
+        Self { routine, kind, detail, size, code_record: None }
+    }
 }
 
 impl<'a> Masm<'a> {
     pub(super) fn new(code: &'a mut CodeBuffer, mode: &'a Mode, routines: &'a Routines) -> Self {
         let at = Position::start_of(BlockId(0), InstructionId(0));
-        Self { code, mode, routines, state: State::BETWEEN_BLOCKS, at }
+        Self { code, mode, routines, state: State::BETWEEN_BLOCKS, at, half_used: Vec::new() }
     }
 
     pub(super) fn mode(&self) -> &'a Mode {
@@ -193,10 +204,22 @@ impl<'a> Masm<'a> {
         // Routines know the clock at the end of the block.
         let behind = i32::from(self.state.path.arrears.ticks);
         shift_clock(asm, behind);
-        let description = Description::new(request.kind, skipped, request.size, request.detail);
-        let (probe, instruction) = (slot!(probe), self.at.instruction());
-        asm.store_constant(Size::Dword, probe.plus(Probe::INSTRUCTION), instruction.0 as i32);
-        asm.store_constant(Size::Dword, probe.plus(Probe::DESCRIPTION), description.0 as i32);
+        let instruction = self.at.instruction();
+        if let Some(record) = request.code_record {
+            asm.constant(T1, pack_fetch(instruction, request.size, record));
+        } else {
+            let description = Description::new(request.kind, skipped, request.size, request.detail);
+            asm.store_constant(
+                Size::Dword,
+                slot!(probe).plus(Probe::INSTRUCTION),
+                instruction.0 as i32,
+            );
+            asm.store_constant(
+                Size::Dword,
+                slot!(probe).plus(Probe::DESCRIPTION),
+                description.0 as i32,
+            );
+        }
         let (inlined, mut routine) = (self.state.path.inlined.list, request.routine);
         if let Some(list) = inlined {
             asm.store_constant(Size::Dword, slot!(inlined_frames), list.0 as i32);

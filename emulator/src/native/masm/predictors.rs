@@ -27,12 +27,12 @@ impl Masm<'_> {
         hot.alu_constant(Alu::And, Size::Dword, T0, 127);
         hot.store(Size::Dword, slot!(history), T0);
         hot.alu_constant(Alu::Cmp, Size::Byte, Mem::table(row).indexed(T1, 1), saturated);
-        let request = Request {
-            routine: self.routines.misses.counter[usize::from(taken)],
-            kind: ProbeKind::WrongDirection,
-            detail: (row - TableLayout::COUNTERS) as u16,
-            size: 0,
-        };
+        let request = Request::new(
+            self.routines.misses.counter[usize::from(taken)],
+            ProbeKind::WrongDirection,
+            (row - TableLayout::COUNTERS) as u16,
+            0,
+        );
         self.call_routine(Some(Condition::NOT_EQUAL), request);
     }
 
@@ -43,12 +43,12 @@ impl Masm<'_> {
         }
         let entry = TableLayout::target_entry(branch.0);
         self.code.hot.alu(Alu::Cmp, Size::Qword, T0, Mem::table(entry));
-        let request = Request {
-            routine: self.routines.misses.target,
-            kind: ProbeKind::WrongTarget,
-            detail: (entry - TableLayout::TARGETS) as u16,
-            size: 0,
-        };
+        let request = Request::new(
+            self.routines.misses.target,
+            ProbeKind::WrongTarget,
+            (entry - TableLayout::TARGETS) as u16,
+            0,
+        );
         self.call_routine(Some(Condition::NOT_EQUAL), request);
     }
 
@@ -117,7 +117,7 @@ impl Masm<'_> {
     /// Logs a jump to `T0` for `--collect-jumps`.
     pub(in crate::native) fn log_jump(&mut self) {
         let routine = self.routines.misses.plain;
-        self.call_routine(None, Request { routine, kind: ProbeKind::Jump, detail: 0, size: 0 });
+        self.call_routine(None, Request::new(routine, ProbeKind::Jump, 0, 0));
     }
 }
 

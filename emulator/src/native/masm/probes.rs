@@ -27,7 +27,7 @@ impl Masm<'_> {
         lines: u16,
     ) {
         let (misses, size) = (&self.routines.misses, instruction.length);
-        let request = Request { routine: misses.plain, kind: ProbeKind::Fetch, detail: 0, size };
+        let request = Request::new(misses.plain, ProbeKind::Fetch, 0, size);
         let address = |asm: &mut Asm, _| asm.constant(T0, instruction.address().0);
         self.borrow_all();
         self.free_flags(self.at.live);
@@ -39,11 +39,8 @@ impl Masm<'_> {
         }
         let stamp = Mem::table(layout.code_stamps + probe.record * 8);
         self.code.hot.alu_constant(Alu::Cmp, Size::Qword, stamp, 0);
-        let request = Request { routine: misses.code, ..request };
-        self.call_routine_with(Some(Condition::EQUAL), request, 0, |asm, after| {
-            address(asm, after);
-            asm.constant(T1, probe.record.into());
-        });
+        let request = Request { routine: misses.code, code_record: Some(probe.record), ..request };
+        self.call_routine_with(Some(Condition::EQUAL), request, 0, address);
         self.stamp(stamp, probe.ticks_before);
     }
 
@@ -64,12 +61,12 @@ impl Masm<'_> {
             ticks_before = self.tick_for_data(shares_stamp);
         }
         let is_read = access.direction.kind(self.mode.modify_counts_as) == AccessKind::Read;
-        let request = Request {
-            routine: self.routines.misses.plain,
-            kind: if is_read { ProbeKind::Read } else { ProbeKind::Write },
-            detail: ticks_before,
-            size: u32::from(access.size).min(self.mode.longest_access) as u8,
-        };
+        let request = Request::new(
+            self.routines.misses.plain,
+            if is_read { ProbeKind::Read } else { ProbeKind::Write },
+            ticks_before,
+            u32::from(access.size).min(self.mode.longest_access) as u8,
+        );
         let CacheMode::Inline(layout) = self.mode.caches else {
             return self.call_routine(None, request);
         };

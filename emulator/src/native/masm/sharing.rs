@@ -21,7 +21,7 @@ fn use_of(direction: Direction) -> Use {
 }
 
 fn request(routine: CodeAddr, sharing: Sharing, size: u8) -> Request {
-    Request { routine, kind: ProbeKind::Sharing, detail: sharing.detail(), size }
+    Request::new(routine, ProbeKind::Sharing, sharing.detail(), size)
 }
 
 impl Masm<'_> {

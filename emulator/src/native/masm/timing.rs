@@ -67,7 +67,7 @@ impl Masm<'_> {
 }
 
 fn request(routine: CodeAddr) -> Request {
-    Request { routine, kind: ProbeKind::Timing, detail: TimingStep::Argument as u16, size: 0 }
+    Request::new(routine, ProbeKind::Timing, TimingStep::Argument as u16, 0)
 }
 
 fn description(step: TimingStep) -> i32 {

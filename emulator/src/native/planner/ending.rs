@@ -5,9 +5,9 @@ use super::{BlockPlan, CallSite, Contest, Counting, Draft, Edge, Ending, HostCal
 use crate::native::bulk::BulkKind;
 use crate::native::decode::End;
 use crate::native::exits::Reason;
-use crate::native::heat::Gauge;
+use crate::native::heat::Subject;
 use crate::native::map::{EntryKind, Key, Link};
-use crate::{BlockId, GuestAddr, InstructionId, JumpKind};
+use crate::{BlockId, GuestAddr, InstructionId, JumpKind, Optimisation};
 
 /// How control leaves a block for a known address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,14 +131,20 @@ impl Draft<'_, '_> {
             && !matches!(way, Way::Taken | Way::Abort)
             && (self.loop_body.contains(&to) || !self.is_translated(link.key));
         let crosses = self.copy_mark(from) != self.copy_mark(to);
+        let waits = goes_on && way == Way::NotTaken && !crosses && self.waits_for(to);
+        self.planner.plan.may_be_extended |= waits;
         let outcome = matches!(way, Way::Taken | Way::NotTaken).then_some(is_taken);
-        let (mode, start) = (&self.cache.mode, block.start());
+        let gauge = match way {
+            Way::NotTaken => self.gauge(Subject::fall_throughs(block.start())),
+            _ => None,
+        };
+        let mode = &self.cache.mode;
         let mut edge = Edge {
             to,
             live,
             predicted: outcome.filter(|_| mode.predicts()),
             contest: Contest::Cold,
-            gauge: self.gauge(Gauge::fall_throughs(start)).filter(|_| way == Way::NotTaken),
+            gauge,
             settles: None,
             is_logged: is_taken && is_within && mode.jumps,
             site: (crosses || !is_within).then(|| self.call_site(block.id)),
@@ -146,7 +152,7 @@ impl Draft<'_, '_> {
                 JumpKind::Rejoins(function) => Some(self.declared(function)),
                 _ => None,
             },
-            onward: match goes_on {
+            onward: match goes_on && !waits {
                 _ if crosses => Onward::ByEngine,
                 true => Onward::Follows,
                 false => Onward::Link(link),
@@ -154,6 +160,16 @@ impl Draft<'_, '_> {
         };
         self.graft(block, &mut edge, outcome, link);
         edge
+    }
+
+    /// Whether the code past a branch is left to an extension.
+    fn waits_for(&self, to: GuestAddr) -> bool {
+        let uses = |optimisation| self.cache.mode.uses(optimisation);
+        self.tree.is_none()
+            && !self.has_called
+            && !self.loop_body.contains(&to)
+            && uses(Optimisation::Fragments)
+            && uses(Optimisation::Extensions)
     }
 
     /// A jump from a function to itself does not rejoin it, whichever has the frame.
@@ -188,6 +204,7 @@ impl Draft<'_, '_> {
             return (HostCall::Shared(key), None);
         }
         self.planner.entries.push(key);
+        self.has_called = true;
         let returns_here = self.owner.is_none_or(|owner| {
             !matches!(self.context.tool.classify_jump(owner, call.next()), JumpKind::Enters(_))
         });

@@ -20,6 +20,10 @@ use crate::{BlockId, CopyMark, GuestAddr, HeapFunction, InstructionId};
 pub(in crate::native) struct FragmentPlan {
     pub alignment: u32,
     pub is_tree: bool,
+    /// It takes the place of the jump that ends the last fragment.
+    pub is_extension: bool,
+    /// It ends in a jump past a branch, which an extension may replace.
+    pub may_be_extended: bool,
     pub steps: Vec<Step>,
     /// Those that no step names are spare.
     pub blocks: Vec<BlockPlan>,
@@ -104,6 +108,8 @@ pub(in crate::native) struct BlockPlan {
     pub count: Option<Count>,
     /// It goes up where the block is counted.
     pub gauge: Option<Gauge>,
+    /// For the last target of its indirect transfer, and how often that was repeated.
+    pub target_gauges: Option<(Gauge, Gauge)>,
     /// The instruction before which it is counted. Without one, that is left to the ending.
     pub count_at: Option<usize>,
     /// Set if the cycle model predicts its last instruction.
@@ -128,6 +134,7 @@ impl Default for BlockPlan {
             counting: Counting::Prompt,
             count: None,
             gauge: None,
+            target_gauges: None,
             count_at: None,
             branch: None,
             ending: Ending::Traps,

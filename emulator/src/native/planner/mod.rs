@@ -1,7 +1,8 @@
 //! The first step of translation: decides what a fragment is to do, and emits nothing.
 //!
 //! A fragment is a chain of basic blocks. It runs on through branches not taken, forward jumps and
-//! calls, until it meets code that is already translated. The planner decodes that code, asks the
+//! calls, until it meets code that is already translated. A quarter of the code past a branch never
+//! runs, so a fragment that is about to run stops there, and is *extended* if control follows. The planner decodes that code, asks the
 //! tool about it, gives the meter its blocks, allocates counters, and leaves out the probes that
 //! are known to hit. The result is a [`FragmentPlan`]. A hot fragment is a [`tree`] instead.
 
@@ -35,7 +36,7 @@ use super::cache::CodeCache;
 use super::decode::{self, BlockDecoder, End, LONGEST_INSTRUCTION};
 use super::exits::Reason;
 use super::flags::ALL_FLAGS;
-use super::heat::{Gauge, Readings};
+use super::heat::{Gauge, Gauges, Heat, Subject};
 use super::map::{EntryKind, Key, Link};
 use crate::engine::RunContext;
 use crate::meter::Meter;
@@ -49,6 +50,13 @@ const LONGEST_COPIED_LOOP: u16 = 512;
 /// A line of code could not be given a record in the inline I1.
 #[derive(Debug)]
 pub(super) struct OutOfRecords;
+
+#[derive(Clone, Copy)]
+pub(super) enum Start {
+    Fragment(Link),
+    /// Of the cache's last fragment.
+    Extension(Link),
+}
 
 pub(super) struct Planner {
     pricer: Option<Pricer>,
@@ -82,15 +90,15 @@ impl Planner {
         }
     }
 
-    /// With `heat`, it plans a tree.
     pub(super) fn plan(
         &mut self,
-        start: Link,
-        heat: Option<Readings<'_>>,
+        start: Start,
+        heat: Heat<'_>,
         cache: &mut CodeCache,
         context: &mut RunContext<'_>,
     ) -> Result<&FragmentPlan, OutOfRecords> {
-        let Link { key, loop_length } = start;
+        let (Start::Fragment(Link { key, loop_length })
+        | Start::Extension(Link { key, loop_length })) = start;
         self.decoder.forget_regions();
         self.entries.clear();
         self.plan.steps.clear();
@@ -98,8 +106,14 @@ impl Planner {
         self.plan.candidates.clear();
         self.plan.warm_exits.clear();
         self.path.restart();
-        let tree = heat.zip(cache.mode.threshold()).map(|(heat, hot)| Tree::new(key, heat, hot));
+        let (gauges, tree) = match (heat, cache.mode.threshold()) {
+            (_, None) => (None, None),
+            (Heat::Keeps(gauges), Some(_)) => (Some(gauges), None),
+            (Heat::Follows(readings), Some(hot)) => (None, Some(Tree::new(key, readings, hot))),
+        };
         self.plan.is_tree = tree.is_some();
+        (self.plan.is_extension, self.plan.may_be_extended) =
+            (matches!(start, Start::Extension(_)), false);
         self.plan.alignment = if key.kind() == EntryKind::Loop { 32 } else { 8 };
         let mut blocks = std::mem::take(&mut self.plan.blocks);
         let copied = if loop_length <= LONGEST_COPIED_LOOP { loop_length.into() } else { 0 };
@@ -110,9 +124,14 @@ impl Planner {
             owner: key.owner(),
             loop_body: key.pc..key.pc + copied,
             blocks: 0,
+            gauges,
             tree,
+            has_called: false,
             is_out_of_records: false,
         };
+        if draft.planner.plan.is_extension {
+            draft.note_fetched(key.pc - 1);
+        }
         let mut next = Some((key.pc, key.kind()));
         while let Some((pc, kind)) = next {
             blocks.resize_with(blocks.len().max(draft.blocks + 1), BlockPlan::default);
@@ -138,7 +157,11 @@ struct Draft<'a, 'c> {
     owner: Option<FunctionId>,
     loop_body: Range<GuestAddr>,
     blocks: usize,
+    /// If the fragment keeps the heat of its code.
+    gauges: Option<&'a mut Gauges>,
     tree: Option<Tree<'a>>,
+    /// The callee is translated before the rest runs, which can therefore not be extended.
+    has_called: bool,
     is_out_of_records: bool,
 }
 
@@ -240,9 +263,9 @@ impl Draft<'_, '_> {
         let goes_on = !matches!(frame, FrameChange::ByEngine(_));
         // A return is translated again with its call, which the host predicts it by.
         let may_be_root = !matches!(kind, EntryKind::Plain | EntryKind::Return);
-        let gauge = self.gauge(Gauge::arrivals(key)).filter(|_| may_be_root && goes_on);
+        let gauge = if may_be_root && goes_on { self.gauge(Subject::arrivals(key)) } else { None };
         self.planner.plan.candidates.extend(gauge.map(|_| key));
-        if !goes_on && self.is_gauged() {
+        if !goes_on && self.gauges.is_some() {
             self.planner.plan.candidates.push(self.key(pc, EntryKind::Plain));
         }
         self.push(Step::Enter(Entry { key, live, expected_mark, frame, gauge }));
@@ -307,7 +330,13 @@ impl Draft<'_, '_> {
             let path = &mut self.planner.path;
             path.uncounted.push(Leg::Block { within: path.innermost(), block: block.id.0 });
         }
-        block.gauge = self.gauge(Gauge::executions(block.start()));
+        block.gauge = self.gauge(Subject::executions(block.start()));
+        block.target_gauges = match end {
+            End::IndirectJump | End::IndirectCall => (self
+                .gauge(Subject::last_target(block.start())))
+            .zip(self.gauge(Subject::repeats(block.start()))),
+            _ => None,
+        };
         block.count_at = self.counting_point(block, end);
         let is_counted = match end {
             End::Bulk(BulkKind::Repeat) => false,
@@ -340,13 +369,8 @@ impl Draft<'_, '_> {
         .filter(|_| self.cache.mode.counts || block.gauge.is_some())
     }
 
-    /// Whether the fragment keeps the heat of its code.
-    fn is_gauged(&self) -> bool {
-        self.tree.is_none() && self.cache.mode.uses(Optimisation::Trees)
-    }
-
-    fn gauge(&self, gauge: Gauge) -> Option<Gauge> {
-        self.is_gauged().then_some(gauge)
+    fn gauge(&mut self, subject: Subject) -> Option<Gauge> {
+        self.gauges.as_mut().map(|gauges| gauges.of(subject))
     }
 
     fn copy_mark(&mut self, address: GuestAddr) -> CopyMark {

@@ -52,6 +52,12 @@ impl Draft<'_, '_> {
             && self.cache.mode.uses(Optimisation::SharedFetches)
     }
 
+    pub(super) fn note_fetched(&mut self, address: GuestAddr) {
+        if let CacheMode::Inline(layout) = self.cache.mode.caches {
+            self.planner.path.fetched.push(code_line(address, layout));
+        }
+    }
+
     fn plan_allocations(&mut self, block: &mut BlockPlan) {
         let (start, tool) = (block.code.instructions[0].address(), &mut *self.context.tool);
         block.instructions[0].enters_allocator =

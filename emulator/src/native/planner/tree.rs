@@ -19,7 +19,7 @@ use super::inlining::{Expected, LEAST_FOLLOWED, LONGEST_INLINED_PATH, OpenCall};
 use super::neighbours::Window;
 use super::{BlockPlan, Contest, Count, Counting, Draft, Edge, Next, Onward, Step};
 use crate::native::decode::End;
-use crate::native::heat::{Gauge, Readings};
+use crate::native::heat::{Readings, Subject};
 use crate::native::map::{EntryKind, Key, Link};
 use crate::{BlockId, GuestAddr, Optimisation};
 
@@ -120,13 +120,13 @@ impl<'a> Tree<'a> {
     /// Where the indirect transfer that ends the block nearly always goes, if anywhere.
     pub(super) fn usual_target(&self, block: GuestAddr) -> Option<GuestAddr> {
         let (executions, target) = (self.executions(block), self.heat.last_target(block));
-        let changes = executions.saturating_sub(self.heat.get(Gauge::repeats(block)));
+        let changes = executions.saturating_sub(self.heat.get(Subject::repeats(block)));
         let is_usual = changes <= executions / USUAL_ODDS || self.takes_every_chance();
         (is_usual && self.executions(target) > 0).then_some(target)
     }
 
     fn executions(&self, pc: GuestAddr) -> u32 {
-        self.heat.get(Gauge::executions(pc))
+        self.heat.get(Subject::executions(pc))
     }
 
     fn is_warm(&self, pc: GuestAddr) -> bool {
@@ -135,7 +135,7 @@ impl<'a> Tree<'a> {
 
     /// How often a block's branch has been not taken, and taken.
     fn outcomes(&self, start: GuestAddr) -> [u32; 2] {
-        let fell = self.heat.get(Gauge::fall_throughs(start)).min(self.executions(start));
+        let fell = self.heat.get(Subject::fall_throughs(start)).min(self.executions(start));
         [fell, self.executions(start) - fell]
     }
 

@@ -16,9 +16,9 @@ use super::bulk::Accounting;
 use super::cache::CodeCache;
 use super::exits::{Exit, Reason, SavedRegisters};
 use super::header::T0;
-use super::heat::Readings;
+use super::heat::{Gauges, Heat};
 use super::map::{Key, Link, Lookup};
-use super::planner::{OutOfRecords, Planner};
+use super::planner::{OutOfRecords, Planner, Start};
 use crate::engine::{Budget, Outcome, RunContext};
 use crate::execution::Stop;
 use crate::meter::{Log, Transfer};
@@ -30,6 +30,7 @@ pub(super) struct Run<'a, 'c> {
     pub entry_routine: CodeAddr,
     pub cache: &'a mut CodeCache,
     pub planner: &'a mut Planner,
+    pub gauges: &'a mut Gauges,
     pub log: &'a mut Log,
     pub registers: &'a mut X86Registers,
     pub context: &'a mut RunContext<'c>,
@@ -68,6 +69,11 @@ impl Run<'_, '_> {
         let (target, site) = (GuestAddr(header.registers[T0 as usize]), Site(header.site));
         Continue(match exit {
             Exit::Link { link, branch } => {
+                if self.cache.is_open_end(branch)
+                    && let Ok(code) = self.translate(Start::Extension(link))
+                {
+                    return Continue(code);
+                }
                 let (code, flushed) = self.translation(link);
                 if !flushed {
                     self.cache.link(self.arena, branch, code);
@@ -130,11 +136,8 @@ impl Run<'_, '_> {
             if flushed {
                 self.cache.flush(self.arena, self.context.meter);
             }
-            let heat = (self.cache.mode.threshold() == Some(0)).then(|| Readings::of(self.arena));
-            match self.planner.plan(link, heat, self.cache, self.context) {
-                Ok(plan) => {
-                    return (self.cache.add(plan, self.arena, self.context.meter).start, flushed);
-                }
+            match self.translate(Start::Fragment(link)) {
+                Ok(code) => return (code, flushed),
                 Err(OutOfRecords) => flushed = true,
             }
             let meter = &mut *self.context.meter;
@@ -142,6 +145,15 @@ impl Run<'_, '_> {
             meter.machine_mut().empty_first_levels();
             *self.planner = Planner::new(meter);
         }
+    }
+
+    fn translate(&mut self, start: Start) -> Result<CodeAddr, OutOfRecords> {
+        let heat = match self.cache.mode.threshold() {
+            Some(0) => Heat::Follows(self.gauges.read(self.arena)),
+            _ => Heat::Keeps(self.gauges),
+        };
+        let plan = self.planner.plan(start, heat, self.cache, self.context)?;
+        Ok(self.cache.add(plan, self.gauges, self.arena, self.context.meter).start)
     }
 
     fn account_bulk(&mut self, block: BlockId, faulted: bool) {
