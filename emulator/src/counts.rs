@@ -183,8 +183,9 @@ pub struct Executions {
     pub count: u64,
 }
 
-/// A cost that only some executions have, such as a miss.
+/// A cost that only some executions have, such as a miss. A large program has millions.
 #[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(4))]
 pub struct Extra {
     pub context: ContextId,
     pub instruction: InstructionId,

@@ -1,4 +1,4 @@
-//! emul's own heap.
+//! emul's own memory.
 //!
 //! A short run is mostly translation into fresh memory, and a fault for each small page would be a
 //! tenth of its time. So the C library's heap gets huge pages. Large blocks are mapped apart from
@@ -35,6 +35,25 @@ pub(crate) fn prepare_heap() {
         libc::mallopt(libc::M_TOP_PAD, HUGE_PAGE as i32);
         prefer_huge_pages(start as *mut u8, (libc::sbrk(0) as usize).saturating_sub(start));
     }
+}
+
+/// Gives back the free parts of the C library's heap, which large blocks cannot use.
+pub(crate) fn trim_heap() {
+    // SAFETY: it changes no block that is in use.
+    unsafe { libc::malloc_trim(0) };
+}
+
+/// Takes emul's code and constants out of its resident memory, for a phase that needs other parts of
+/// them than the last did. The kernel maps 64 KiB around each page that was touched.
+pub(crate) fn release_program() {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __ehdr_start, &raw const etext);
+    let length = (end.addr() - start.addr()) / PAGE_SIZE as usize * PAGE_SIZE as usize;
+    // SAFETY: the linker puts nothing writable between these, so each page comes back as it was.
+    unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
 }
 
 fn is_large(size: usize, layout: Layout) -> bool {

@@ -34,6 +34,9 @@ use crate::{
 /// Tools hear of progress after about this many instructions.
 const PROGRESS_INTERVAL: Instructions = Instructions(100_000);
 
+/// A run this long has left its start-up behind, and can spare the time to give memory back.
+const LONG_RUN: Instructions = Instructions(10_000_000);
+
 /// Runs a program in place of this process, which ends as the program does. Returns only if the
 /// program cannot be started.
 pub fn run(launch: Launch, plan: Plan, tool: &mut dyn Tool) -> Result<Infallible, LaunchError> {
@@ -230,7 +233,10 @@ impl Session<'_> {
             self.tell(ToolEvent::Process(ProcessEvent::Note(&note)), registers, memory);
         }
         if self.shards.instructions() >= self.next_progress {
-            self.next_progress = self.shards.instructions() + PROGRESS_INTERVAL;
+            let next = self.shards.instructions() + PROGRESS_INTERVAL;
+            if std::mem::replace(&mut self.next_progress, next) < LONG_RUN && next >= LONG_RUN {
+                crate::host_memory::release_program();
+            }
             self.tell(ToolEvent::Progress, registers, memory);
         }
     }

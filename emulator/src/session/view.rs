@@ -135,6 +135,10 @@ impl GuestControl for View<'_> {
 
     fn finish_counting(&mut self) {
         self.shards.change(|shard| shard.meter.release());
+        if self.shards.instructions() >= super::LONG_RUN {
+            crate::host_memory::trim_heap();
+            crate::host_memory::release_program();
+        }
     }
 
     fn set_collecting(&mut self, thread: ThreadId, on: bool) {

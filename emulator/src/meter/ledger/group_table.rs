@@ -7,7 +7,7 @@ use emul_callgraph::layout::HASH_MULTIPLIER;
 use crate::meter::record::Group;
 use crate::{Extra, InstructionId};
 
-const SMALL_TABLE: usize = 1 << 16;
+const SMALL_TABLE: usize = 1 << 15;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
