@@ -309,21 +309,29 @@ impl Session<'_> {
     fn hand_over_observations(&mut self, registers: &Registers, memory: &AddressSpace) {
         let mut observations = std::mem::take(&mut self.observations);
         self.meter().swap_observations(&mut observations);
-        if !observations.is_empty() {
-            for place in observations.iter_mut().filter_map(Observation::place_mut) {
-                place.context = self.shards.number(place.context);
-            }
-            self.dispatch(ToolEvent::Observed(&observations), registers, memory);
-            observations.clear();
+        for place in observations.iter_mut().filter_map(Observation::place_mut) {
+            place.context = self.shards.number(place.context);
         }
-        self.observations = observations;
+        self.observations =
+            self.drain(observations, |it| ToolEvent::Observed(it), registers, memory);
         let mut calls = std::mem::take(&mut self.timed_calls);
         self.meter().swap_timed_calls(&mut calls);
-        if !calls.is_empty() {
-            self.dispatch(ToolEvent::Timed(&calls), registers, memory);
-            calls.clear();
+        self.timed_calls = self.drain(calls, |it| ToolEvent::Timed(it), registers, memory);
+    }
+
+    /// Tells the tool of the items, if there are any, and gives their buffer back empty.
+    fn drain<Item>(
+        &mut self,
+        mut items: Vec<Item>,
+        event: impl FnOnce(&[Item]) -> ToolEvent<'_>,
+        registers: &Registers,
+        memory: &AddressSpace,
+    ) -> Vec<Item> {
+        if !items.is_empty() {
+            self.dispatch(event(&items), registers, memory);
+            items.clear();
         }
-        self.timed_calls = calls;
+        items
     }
 
     fn dispatch(
