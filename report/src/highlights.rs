@@ -13,8 +13,8 @@ use crate::metric::Metrics;
 /// In cycles, or instructions where there are none. Library code counts at the line that called it.
 #[derive(Default)]
 pub struct Highlights {
-    /// By function, then by line. The empty text stands for code without one.
-    costs: BTreeMap<String, BTreeMap<String, u64>>,
+    /// By function and its file, then by line. The empty text stands for code without one.
+    costs: BTreeMap<[String; 2], BTreeMap<String, u64>>,
 }
 
 pub struct Highlight {
@@ -38,14 +38,15 @@ impl Highlights {
         let (frames, Some(mine)) = (&analysis.frames, MyLines::of(&analysis)) else { return };
         for (&(function, line), cost) in mine.sites.iter() {
             let place = (line.number != 0).then(|| frames.brief_place(function, line));
-            let lines = self.costs.entry(frames.name(function).into_owned()).or_default();
+            let key = [frames.name(function), frames.names.text(frames[function].file)];
+            let lines = self.costs.entry(key.map(String::from)).or_default();
             *lines.entry(place.unwrap_or_default()).or_default() += cost[0];
         }
     }
 
     /// The costliest first.
     pub fn functions(&self) -> Vec<Highlight> {
-        let highlight = |(function, costs): (&String, &BTreeMap<String, u64>)| {
+        let highlight = |([function, _], costs): (&[String; 2], &BTreeMap<String, u64>)| {
             let known = costs.iter().filter(|(place, _)| !place.is_empty());
             let mut lines: Vec<_> = known.map(|(place, &cost)| (place.clone(), cost)).collect();
             lines.sort_by_key(|&(_, cost)| Reverse(cost));

@@ -54,6 +54,8 @@ impl<'a> ScriptFunction<'a> {
     pub(super) fn short_name(&self, is_file_shown: bool) -> Option<String> {
         let Self { language, name, place } = *self;
         let place = place.rsplit('/').next().filter(|place| !place.is_empty())?;
+        // Views take brackets for a template's, and leave out what is in them.
+        let place = place.strip_prefix("<frozen ").map_or(place, |it| it.trim_end_matches('>'));
         Some(match language {
             "JS:" => format!("JS:{name} {place}"),
             _ if is_file_shown => format!("py::{name}"),

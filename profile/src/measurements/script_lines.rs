@@ -21,6 +21,8 @@ pub struct LineSamples {
     pub own: u64,
     /// The weight of those in which it was calling a function of the script.
     pub calling: u64,
+    /// The part of that in which it had called nothing but the language's own library.
+    pub in_library: u64,
 }
 
 impl LineSamples {
@@ -29,6 +31,7 @@ impl LineSamples {
         self.open = self.open.saturating_add(other.open);
         self.own = self.own.saturating_add(other.own);
         self.calling = self.calling.saturating_add(other.calling);
+        self.in_library = self.in_library.saturating_add(other.in_library);
     }
 }
 

@@ -28,6 +28,8 @@ pub(crate) struct Costliest {
     pub lacks_lines: bool,
     /// The language of a runtime among the rows that could name the user's own functions.
     pub unnamed_language: Option<String>,
+    /// Whether the program has named any code that it generated.
+    pub has_perf_map: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,10 +43,12 @@ struct Row {
 impl Costliest {
     pub(crate) fn of(tally: &Tally, code: &mut Code) -> Self {
         let by_own_cost = with_versions_joined(tally.costliest(), code);
-        let unnamed_language = unnamed_language(&by_own_cost, code);
+        let has_perf_map = !code.binaries.generated.names().functions().is_empty();
+        let unnamed_language = if has_perf_map { None } else { runtime(&by_own_cost, code) };
         let mine = tally.highlights.functions();
         let my_cost = (!mine.is_empty()).then(|| mine.iter().map(|it| it.cost).sum());
-        let mut list = Self { rows: Vec::new(), my_cost, lacks_lines: false, unnamed_language };
+        let mut list =
+            Self { rows: Vec::new(), my_cost, lacks_lines: false, unnamed_language, has_perf_map };
         if my_cost.is_some() {
             list.rows.extend(mine.into_iter().take(MOST_FUNCTIONS).map(Row::of_mine));
         } else {
@@ -125,9 +129,8 @@ impl Row {
     }
 }
 
-fn unnamed_language(costs: &[(FunctionId, u64)], code: &Code) -> Option<String> {
-    let is_named = !code.binaries.generated.names().functions().is_empty();
-    let top = costs.iter().take(if is_named { 0 } else { 2 * MOST_FUNCTIONS });
+fn runtime(costs: &[(FunctionId, u64)], code: &Code) -> Option<String> {
+    let top = costs.iter().take(2 * MOST_FUNCTIONS);
     let mut functions: Vec<_> = top.map(|&(function, _)| function).collect();
     functions.sort_by_key(|&function| code.functions[function].start.binary);
     functions.dedup_by_key(|&mut function| code.functions[function].start.binary);

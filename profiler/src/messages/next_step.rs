@@ -6,6 +6,7 @@ use super::costliest::Costliest;
 use crate::Settings;
 
 const BESIDE_SOURCE: &str = "for the costs beside your source";
+const NAMING_RUNTIMES: &str = "CPython 3.12 or later without -E or -I, node, or Java 17 or later";
 
 /// `profile` is what names the run to a reader, and empty if it needs no name.
 pub(super) fn next_steps(
@@ -37,7 +38,9 @@ pub(super) fn next_steps(
     let asked_for = asked_for.into_iter().filter(|it| it.0);
     let mut steps: Vec<_> = asked_for.map(|(_, purpose, it)| command(purpose, it)).collect();
     let language = costliest.and_then(|it| it.unnamed_language.as_ref());
-    if let Some(language) = language.filter(|_| !settings.naming.jit_names) {
+    if settings.naming.jit_names && costliest.is_some_and(|it| !it.has_perf_map) {
+        steps.push(format!("as --jit-names got no names: use {NAMING_RUNTIMES}"));
+    } else if let Some(language) = language {
         steps.push(format!("to see the {language} functions: run again with --jit-names"));
     } else if costliest.is_some_and(|it| it.lacks_lines) {
         steps.push("to see your lines: build with -g, or with debug = true in Cargo".into());

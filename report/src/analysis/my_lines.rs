@@ -49,7 +49,7 @@ impl MyLines {
         for (&site, costs) in analysis.counted_lines().iter().filter(|(it, _)| mine[it.0.index()]) {
             sites.add(site, &costs[..1]);
         }
-        let sites = analysis.scripts.place_own(sites.into_table());
+        let sites = analysis.scripts.place_with_library(sites.into_table());
         Some(Self { called: called.into_table(), sites })
     }
 

@@ -30,15 +30,32 @@ impl<'a> SampledFunctions<'a> {
 
     /// Moves the own costs that have no line to the lines that the samples were running.
     pub(super) fn place_own(&self, costs: Table<(FrameId, Line)>) -> Table<(FrameId, Line)> {
+        self.place(costs, |samples| samples.own)
+    }
+
+    /// The same for costs that have those of the language's own library in them.
+    pub(super) fn place_with_library(
+        &self,
+        costs: Table<(FrameId, Line)>,
+    ) -> Table<(FrameId, Line)> {
+        self.place(costs, |samples| samples.own.saturating_add(samples.in_library))
+    }
+
+    fn place(
+        &self,
+        costs: Table<(FrameId, Line)>,
+        weight: fn(&LineSamples) -> u64,
+    ) -> Table<(FrameId, Line)> {
         if self.is_empty() {
             return costs;
         }
         let (mut placed, mut split) = (Sums::new(costs.width()), Split::new(costs.width()));
         for (&(frame, line), costs) in costs.iter() {
             split.reset();
-            let lines = self.0.get(&frame).filter(|lines| line.number == 0 && lines[&0].own > 0);
+            let lines =
+                self.0.get(&frame).filter(|lines| line.number == 0 && weight(&lines[&0]) > 0);
             for (&number, samples) in lines.iter().flat_map(|lines| lines.range(1..)) {
-                let share = samples.own as f64 / lines.map_or(1, |it| it[&0].own) as f64;
+                let share = weight(samples) as f64 / lines.map_or(1, |it| weight(&it[&0])) as f64;
                 let part = split.next(costs, Some(&vec![share; costs.len()]));
                 placed.add((frame, Line { number, ..line }), part);
             }

@@ -116,14 +116,39 @@ def übung(items):
 übung([1000] * 100_000)
 ";
 
-#[test]
-fn pythons_costs_are_shared_among_its_lines() {
+fn naming_python(dir: &Scratch) -> Option<String> {
     let python = std::env::var("NAMING_PYTHON").unwrap_or_else(|_| "python3".into());
-    let dir = Scratch::new();
     let asks = "import sys; sys.activate_stack_trampoline";
     if !dir.command(&python).args(["-c", asks]).finish().status.success() {
-        return missing("CPython 3.12 or later is missing; name one in NAMING_PYTHON");
+        missing("CPython 3.12 or later is missing; name one in NAMING_PYTHON");
+        return None;
     }
+    Some(python)
+}
+
+#[test]
+fn a_summary_tells_modules_apart_and_charges_pythons_library_to_the_line_that_calls_it() {
+    let dir = Scratch::new();
+    let Some(python) = naming_python(&dir) else { return };
+    dir.write("other.py", "for it in range(20_000): pass\n");
+    let script = "import colorsys, other\nfor it in range(20_000): pass\n\
+        sum(map(len, map(colorsys.rgb_to_hls, [0.1] * 20_000, [0.2] * 20_000, [0.3] * 20_000)))\n";
+    dir.write("main.py", script);
+    let run = |flags| {
+        let arguments = ["--jit-names", "--cache-sim=no", &python, flags, "main.py"];
+        dir.emul().args(arguments).succeed().stderr
+    };
+    let summary = run("-BS");
+    let rows = Vec::from_iter(summary.lines().filter_map(|it| it.split_once("py::<module>  ")));
+    let places = Vec::from_iter(rows.iter().filter_map(|it| it.1.split_whitespace().next()));
+    assert_eq!(places, ["main.py:3", "other.py:1"], "{summary}");
+    assert!(run("-BSE").contains("--jit-names got no names"));
+}
+
+#[test]
+fn pythons_costs_are_shared_among_its_lines() {
+    let dir = Scratch::new();
+    let Some(python) = naming_python(&dir) else { return };
     dir.write("loops.py", LOOPS);
     let run = dir.emul().args(["--jit-names", "--cache-sim=no", &python, "loops.py"]).succeed();
     assert!(run.stderr.contains("py::übung  ") && run.stderr.contains("loops.py:4 ("), "{run}");

@@ -5,6 +5,7 @@ mod line_table;
 
 use emul_callgraph::FunctionId;
 use emul_emulator::{CodeEvent, Guest, GuestAddr, ThreadId, ToolEvent};
+use emul_profile::is_standard_python;
 use emul_profile::measurements::{LineSamples, ScriptLines};
 use rustc_hash::FxHashMap;
 
@@ -78,11 +79,17 @@ impl PythonLines {
             return;
         }
         let mut sample = FxHashMap::<Position, LineSamples>::default();
-        for (depth, position) in self.frames.stack(thread.state, guest).into_iter().enumerate() {
+        let stack = self.frames.stack(thread.state, guest);
+        let users =
+            stack.iter().position(|it| !is_standard_python(self.frames.symbol(it.function)));
+        for (depth, position) in stack.into_iter().enumerate() {
             for position in [position, Position { line: 0, ..position }] {
                 let open = LineSamples { count: 1, open: weight, ..LineSamples::default() };
                 let samples = sample.entry(position).or_insert(open);
                 *(if depth == 0 { &mut samples.own } else { &mut samples.calling }) = weight;
+                if depth > 0 && Some(depth) == users {
+                    samples.in_library = weight;
+                }
             }
         }
         sample
