@@ -2,6 +2,8 @@
 //! further, from the same samples.
 
 mod readers;
+mod sections;
+mod stored;
 
 use std::path::Path;
 use std::{fs, panic};
@@ -9,6 +11,8 @@ use std::{fs, panic};
 use fastrand::Rng;
 
 const ROUNDS: u64 = 400;
+/// For the files of real runs, which are a hundred times as large.
+const SLOW_ROUNDS: u64 = 30;
 const EXTREMES: [&[u8]; 8] = [
     b"0",
     b"-1",
@@ -36,16 +40,36 @@ fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
 
 fn survives_damage(kind: &str, read: fn(&[u8]) -> bool) {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/parsers/samples");
-    for entry in fs::read_dir(samples.join(kind)).unwrap() {
-        let path = entry.unwrap().path();
-        let sample = fs::read(&path).unwrap();
-        assert!(read(&sample), "{path:?} is refused");
-        let is_accepted = |&seed: &u64| {
-            let mut bytes = sample.clone();
-            damage(&mut bytes, &mut Rng::with_seed(seed));
-            panic::catch_unwind(|| read(&bytes)).unwrap_or_else(|_| panic!("{path:?}, seed {seed}"))
-        };
-        assert!((0..ROUNDS).filter(is_accepted).count() > 0, "no damage to {path:?} got far");
+    for path in stored::entries(&samples.join(kind)) {
+        survives(&path, read, ROUNDS, |sample, random| {
+            let mut bytes = sample.to_vec();
+            damage(&mut bytes, random);
+            bytes
+        });
+    }
+}
+
+fn survives(
+    path: &Path,
+    read: fn(&[u8]) -> bool,
+    rounds: u64,
+    change: fn(&[u8], &mut Rng) -> Vec<u8>,
+) {
+    let sample = fs::read(path).unwrap();
+    assert!(read(&sample), "{path:?} is refused");
+    let is_accepted = |&seed: &u64| {
+        let bytes = change(&sample, &mut Rng::with_seed(seed));
+        panic::catch_unwind(|| read(&bytes)).unwrap_or_else(|_| panic!("{path:?}, seed {seed}"))
+    };
+    assert!((0..rounds).filter(is_accepted).count() > 0, "no damage to {path:?} got far");
+}
+
+#[test]
+fn sections_of_stored_companions() {
+    for path in stored::companions() {
+        survives(&path, readers::companion, SLOW_ROUNDS, |sample, random| {
+            sections::change(sample, random.usize(..), |body| damage(body, random)).unwrap()
+        });
     }
 }
 
@@ -58,4 +82,4 @@ macro_rules! kinds {
     )*};
 }
 
-kinds!(profile companion filter size config baseline machine perf_map);
+kinds!(profile companion filter size config baseline machine perf_map listing name);

@@ -12,17 +12,28 @@ use emul_profile::diff::{Diff, Summary};
 use emul_profile::flat::{Function, Site};
 use emul_profile::{
     Candidate, Compression, Detail, Filter, FlatProfile, Format, Loaded, NameId, Position, Profile,
-    Reader, Stored, Writer, sum_parts,
+    Rank, Reader, Round, Spellings, Stored, Writer, bare_name, display_name, is_clone, is_outlined,
+    is_standard_python, load, plain_name, save, script_source, stable_name, sum_parts,
 };
 use emul_profiler::CallPattern;
-use emul_report::measured::{CallsReport, IoReport};
+use emul_report::export::{JobFormat, JobProfile};
+use emul_report::loops::LoopsReport;
+use emul_report::measured::{CallsReport, DataReport, HeapReport, IoReport, SyscallsReport};
+use emul_report::ranks::{RanksReport, replay_measured_calls};
 use emul_report::tables::{self, Grouping, Kind};
 use emul_report::text::Terminal;
+use emul_report::threads::ThreadsReport;
 use emul_report::{Inlined, View, annotate, diff, export};
 use emul_symbols::{PerfMap, PerfMapFile, demangle};
 use tempfile::TempDir;
 
 const TERMINAL: Terminal = Terminal { width: Some(80), has_colour: true };
+
+macro_rules! render {
+    ($($report:expr),*) => {$(
+        let _ = $report.map(|report| (report.text(None, TERMINAL), report.json()));
+    )*};
+}
 
 pub(crate) fn profile(bytes: &[u8]) -> bool {
     let Some(loaded) = read_parts(bytes).and_then(|parts| sum(parts, None)) else { return false };
@@ -30,7 +41,11 @@ pub(crate) fn profile(bytes: &[u8]) -> bool {
     writer.write_part(&loaded.profile.flatten()).unwrap();
     let written = read_parts(&writer.finish().unwrap().0).expect("what is written can be read");
     assert_eq!(written[0].totals(), loaded.profile.totals());
+    Round::of(&loaded.profile.header);
     show(&loaded, bytes.len());
+    // Only files are asked what is missing from their run.
+    let (_folder, path) = saved(bytes);
+    let _ = load(&[path], Detail::Lines, false);
     true
 }
 
@@ -45,6 +60,9 @@ pub(crate) fn companion(bytes: &[u8]) -> bool {
             if let Some(loaded) = sum(vec![profile.clone(); copies], Some(&part)) {
                 show(&loaded, bytes.len());
             }
+        }
+        if !part.measurements.mpi_traces.is_empty() {
+            compare_ranks(profile, part);
         }
     }
     true
@@ -88,6 +106,23 @@ pub(crate) fn perf_map(bytes: &[u8]) -> bool {
     file.read_into(&mut map);
     let found = (0..0x400).chain([u64::MAX]).filter_map(|at| Some((at, map.function_at(at)?)));
     found.inspect(|(at, function)| assert!((function.start..function.end).contains(at))).count() > 0
+}
+
+/// What a benchmark harness prints when it is asked for its cases.
+pub(crate) fn listing(bytes: &[u8]) -> bool {
+    check::listed_cases(&String::from_utf8_lossy(bytes)).count() > 0
+}
+
+/// Symbols and function names, one to a line.
+pub(crate) fn name(bytes: &[u8]) -> bool {
+    for name in String::from_utf8_lossy(bytes).lines().map(demangle) {
+        let spellings = Spellings::of(&name);
+        let _ = spellings.iter().chain(spellings.fortran()).count();
+        let _ = (stable_name(&name), bare_name(&name), plain_name(&name), script_source(&name));
+        let _ = (is_clone(&name), is_outlined(&name), is_standard_python(&name));
+        let _ = [None, Some(("a/p.c", 12))].map(|start| display_name(&name, start));
+    }
+    true
 }
 
 pub(crate) fn saved(bytes: &[u8]) -> (TempDir, PathBuf) {
@@ -152,9 +187,12 @@ fn show(loaded: &Loaded, choice: usize) {
             tables::Options { kind, view, sort: None, show, by_inclusive: true, top: Some(20) };
         let _ = (tables::text(loaded, &options, TERMINAL), tables::json(loaded, &options));
     }
-    let _ = CallsReport::new(loaded).map(|report| (report.text(None, TERMINAL), report.json()));
-    let _ = IoReport::new(loaded).map(|report| (report.text(None, TERMINAL), report.json()));
-    export_all(loaded, &view);
+    let mut measured = loaded.clone().attributed(&[]);
+    replay_measured_calls(&mut measured);
+    render!(CallsReport::new(&measured), IoReport::new(&measured), ThreadsReport::new(&measured));
+    render!(DataReport::new(&measured, None), SyscallsReport::new(&measured));
+    render!(LoopsReport::new(loaded, &view), HeapReport::new(loaded, &view, None));
+    export_all(&measured, &view);
     compare_with_itself(&loaded.profile);
     let options = annotate::Options {
         view,
@@ -175,6 +213,17 @@ fn export_all(loaded: &Loaded, view: &View) {
         let options = export::Options { view: view.clone(), ..export::Options::new(format) };
         let _ = export::export(loaded, (format == Flamegraph).then_some(loaded), &options);
     }
+    if let Ok(job) = JobProfile::new(JobFormat::Cube, loaded, view, None) {
+        job.write_cube(&[], std::io::sink()).unwrap();
+    }
+    let _ = JobProfile::new(JobFormat::Tau, loaded, view, None).map(|it| it.tau_files(&[]).count());
+}
+
+fn compare_ranks(mut profile: FlatProfile, companion: Profile) {
+    let (_folder, path) = saved(b"");
+    Rank { number: 0, size: None }.record_in(&mut profile.header);
+    save(&path, &[profile], &[companion], Compression::default()).unwrap();
+    render!(RanksReport::read(&[path], None, None));
 }
 
 fn compare_with_itself(profile: &Profile) {

@@ -17,7 +17,8 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 use super::measurement::{Charge, Costs, Measurement, Spread, is_in_cycles, summed_iterations};
 use crate::toml_file::{FileError, TomlFile};
 
-const VERSION: u32 = 1;
+/// Unknown keys are refused, so new ones need a new version. 2 added `mine` and those of cases.
+const VERSION: u32 = 2;
 /// For each event, a function is listed if it is among this many costliest ...
 const MOST_FUNCTIONS: usize = 100;
 /// ... and has at least one part in this many of the total.
@@ -47,7 +48,7 @@ pub(super) struct Record {
     /// The most that a function that is not listed costs. Only these events have functions.
     unlisted: Costs,
     functions: BTreeMap<String, Costs>,
-    /// The first release has none.
+    /// Version 1 has none.
     #[serde(default)]
     mine: Mine,
 }
@@ -77,8 +78,9 @@ impl Baseline {
             bench: BTreeMap<String, Record>,
         }
         let Versioned { version } = file.parse()?;
-        if *version.get_ref() != VERSION {
-            let problem = format!("this emul reads version {VERSION} of the format, not {version}");
+        if !(1..=VERSION).contains(version.get_ref()) {
+            let problem =
+                format!("this emul reads versions 1 to {VERSION} of the format, not {version}");
             return Err(file.error_at(version.span().start, problem));
         }
         Ok(Self { records: file.parse::<Contents>()?.bench })
@@ -295,7 +297,7 @@ mod tests {
 
     #[test]
     fn another_version_is_refused_before_its_keys_are() {
-        let error = parse("version = 2\nfuture = true").unwrap_err().to_string();
-        assert_eq!(error, "baseline:1: this emul reads version 1 of the format, not 2");
+        let error = parse("version = 3\nfuture = true").unwrap_err().to_string();
+        assert_eq!(error, "baseline:1: this emul reads versions 1 to 2 of the format, not 3");
     }
 }

@@ -38,6 +38,7 @@ use runner::{Failure, Runner, find_in_path};
 use selection::Selection;
 use store::{ListingWatch, Purpose, Store};
 use suite::Suite;
+pub use suite::listed_cases;
 use workers::Workers;
 
 /// Linux takes 255 bytes, and a hash is added to a name that is cut.

@@ -16,7 +16,8 @@ fn releases() -> Vec<(PathBuf, Scratch)> {
         }
         (folder, dir)
     };
-    let folders = entries(&repository().join("tests/formats")).filter(|it| it.is_dir());
+    let folders = entries(&repository().join("tests/formats"));
+    let folders = folders.filter(|it| it.is_dir() && !it.ends_with("programs"));
     let releases = Vec::from_iter(folders.map(copy));
     assert!(!releases.is_empty());
     releases
@@ -42,8 +43,8 @@ fn parse(text: &str) -> Value {
 
 #[test]
 fn profiles_and_companions_give_the_same_reports_and_exports() {
-    let outputs = fs::read_to_string(repository().join("tests/formats/outputs.txt")).unwrap();
     for (folder, dir) in releases() {
+        let outputs = dir.read("outputs.txt");
         for (name, arguments) in outputs.lines().map(|line| line.split_once(' ').unwrap()) {
             let case = format!("`emul {} > {name}` in {}", arguments.trim(), folder.display());
             let new = dir.path().join("new");
@@ -77,7 +78,7 @@ fn a_check_runs_on_its_stored_configuration_and_baseline() {
     for (_, dir) in releases() {
         let program = Source::text("program.c", "int main(void) {}").build();
         fs::copy(program, dir.path().join("program")).unwrap();
-        let run = dir.emul().args(["check", "--format=json"]).finish();
+        let run = dir.emul().args(["check", "--format=json", "program"]).finish();
         // The limit is on cycles, which cannot be compared with those of the first model.
         let is_outdated = dir.read("emul.baseline.toml").contains(" v1 ");
         assert_eq!(run.status.code() == Some(2), is_outdated, "{run}");
@@ -91,5 +92,17 @@ fn a_check_runs_on_its_stored_configuration_and_baseline() {
             assert_eq!(&new[event]["old"], kept, "{event}");
             assert_eq!(new[event]["limit"], recorded["limit"], "{event}");
         }
+    }
+}
+
+#[test]
+fn an_update_of_another_benchmark_keeps_every_line_of_a_baseline() {
+    for (_, dir) in releases() {
+        let old = dir.read("emul.baseline.toml");
+        let added = "[[bench]]\nname = 'zzz'\ncommand = ['/bin/true']\n";
+        dir.write("emul.toml", dir.read("emul.toml") + added);
+        dir.emul().args(["check", "--update", "zzz"]).succeed();
+        let records = &old[old.find("\n[bench.").unwrap()..];
+        assert!(dir.read("emul.baseline.toml").contains(records));
     }
 }

@@ -128,7 +128,7 @@ impl Harness {
         }
     }
 
-    fn listed_ids(self, listing: &str) -> Vec<String> {
+    pub(super) fn listed_ids(self, listing: &str) -> Vec<String> {
         let id: fn(&str) -> Option<&str> = match self {
             Self::Divan => return leaves(listing),
             Self::Criterion => {

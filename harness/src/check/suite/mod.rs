@@ -80,6 +80,14 @@ impl Suite {
     }
 }
 
+/// The cases that each harness would mean by printing `listing`. For the fuzzer.
+pub fn listed_cases(listing: &str) -> impl Iterator<Item = String> {
+    NAMES.into_iter().flat_map(|(_, suite)| match suite {
+        Suite::Program(harness) => harness.listed_ids(listing),
+        Suite::Cargo | Suite::GoTest => Vec::new(),
+    })
+}
+
 impl fmt::Display for Suite {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(NAMES.iter().find(|(_, suite)| suite == self).map_or("", |(name, _)| name))
