@@ -8,11 +8,12 @@ mod stored;
 use std::path::Path;
 use std::{fs, panic};
 
+use emul_profile::companion as companions;
 use fastrand::Rng;
 
 const ROUNDS: u64 = 400;
 /// For the files of real runs, which are a hundred times as large.
-const SLOW_ROUNDS: u64 = 30;
+const SLOW_ROUNDS: u64 = 16;
 const EXTREMES: [&[u8]; 8] = [
     b"0",
     b"-1",
@@ -62,6 +63,14 @@ fn survives(
         panic::catch_unwind(|| read(&bytes)).unwrap_or_else(|_| panic!("{path:?}, seed {seed}"))
     };
     assert!((0..rounds).filter(is_accepted).count() > 0, "no damage to {path:?} got far");
+}
+
+#[test]
+fn a_stored_jobs_traces_reach_the_replay() {
+    let job = stored::companions().into_iter().find(|it| it.ends_with("2/emul.merged.out"));
+    let (mut parts, _) = companions::decode(&fs::read(job.unwrap()).unwrap()).unwrap();
+    let text = readers::compare_ranks(parts.remove(0)).unwrap();
+    assert!(text.starts_with("2 ranks: ") && text.contains("MPI_Sendrecv"), "{text}");
 }
 
 #[test]

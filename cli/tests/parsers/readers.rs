@@ -62,7 +62,7 @@ pub(crate) fn companion(bytes: &[u8]) -> bool {
             }
         }
         if !part.measurements.mpi_traces.is_empty() {
-            compare_ranks(profile, part);
+            compare_ranks(part);
         }
     }
     true
@@ -219,11 +219,13 @@ fn export_all(loaded: &Loaded, view: &View) {
     let _ = JobProfile::new(JobFormat::Tau, loaded, view, None).map(|it| it.tau_files(&[]).count());
 }
 
-fn compare_ranks(mut profile: FlatProfile, companion: Profile) {
-    let (_folder, path) = saved(b"");
+pub(crate) fn compare_ranks(companion: Profile) -> Option<String> {
+    let ((_folder, path), mut profile) = (saved(b""), profile_that_agrees_with(&companion));
     Rank { number: 0, size: None }.record_in(&mut profile.header);
     save(&path, &[profile], &[companion], Compression::default()).unwrap();
-    render!(RanksReport::read(&[path], None, None));
+    let report = RanksReport::read(&[path], None, None).ok()?;
+    report.json();
+    Some(report.text(None, TERMINAL))
 }
 
 fn compare_with_itself(profile: &Profile) {
