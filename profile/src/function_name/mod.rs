@@ -229,6 +229,7 @@ mod tests {
         assert!(!names.into_iter().any(is_script_function));
         assert_eq!(script_source("JS:~get size file:///a b/t.mjs:3:9"), Some(("/a b/t.mjs", 3)));
         assert_eq!(script_source("py::f:<frozen os>"), None);
+        assert_eq!(display_name("py::f:<frozen os>", None), "py::f:os");
         assert!(is_script_function("void Hot.main(java.lang.String[])"));
     }
 }
