@@ -8,6 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::num::NonZeroU64;
 
 use emul_profile::Description;
 use serde::Deserialize;
@@ -36,7 +37,7 @@ pub(super) struct Baseline {
 #[serde(deny_unknown_fields)]
 pub(super) struct Record {
     /// For a case of a suite, how many iterations all costs here are the sum of.
-    pub(super) iterations: Option<u64>,
+    pub(super) iterations: Option<NonZeroU64>,
     /// For a case, where in its page the stack pointer was.
     pub(super) stack_offset: Option<u64>,
     model: BTreeMap<String, String>,
@@ -92,7 +93,7 @@ impl Record {
         let totals = measurement.totals();
         let (functions, unlisted) = list(measurement, Charge::Own, &totals);
         Self {
-            iterations: measurement.iterations,
+            iterations: measurement.iterations.and_then(NonZeroU64::new),
             stack_offset: measurement.stack_offset,
             model: measurement.model.iter().map(|it| (it.key.clone(), it.value.clone())).collect(),
             totals: totals.iter().map(|(event, it)| (event.clone(), it.mean)).collect(),
@@ -129,11 +130,11 @@ impl Record {
     /// What it would be for another number of iterations.
     pub(super) fn scaled_to(&self, iterations: Option<u64>) -> Self {
         let scale = |event: &str, cost: &mut u64| {
-            let [from, to] =
-                [self.iterations, iterations].map(|it| u128::from(summed_iterations(event, it)));
+            let [from, to] = [self.iterations.map(u64::from), iterations]
+                .map(|it| u128::from(summed_iterations(event, it)));
             *cost = ((u128::from(*cost) * to + from / 2) / from).try_into().unwrap_or(u64::MAX);
         };
-        let mut scaled = Self { iterations, ..self.clone() };
+        let mut scaled = Self { iterations: iterations.and_then(NonZeroU64::new), ..self.clone() };
         let Self { totals, ranges, unlisted, functions, mine, .. } = &mut scaled;
         let functions = functions.values_mut().chain(mine.functions.values_mut());
         let costs = [totals, unlisted, &mut mine.unlisted].into_iter().chain(functions);
@@ -293,6 +294,12 @@ mod tests {
         let record = Record::of(&measurement(&[&[("hot", 1_000_000), ("a", 300), ("b", 40)]]));
         assert_eq!(record.functions.keys().collect::<Vec<_>>(), ["hot"]);
         assert_eq!(record.unlisted["Ir"], 300);
+    }
+
+    #[test]
+    fn a_case_of_no_iterations_is_refused() {
+        let error = parse("version = 2\n[bench.a]\niterations = 0").unwrap_err().to_string();
+        assert!(error.starts_with("baseline:3:") && error.contains("nonzero"), "{error}");
     }
 
     #[test]

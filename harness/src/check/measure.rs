@@ -54,7 +54,7 @@ pub(super) fn measure(
 ) -> Vec<Trial> {
     let mut all: BTreeMap<Option<String>, Measured> = BTreeMap::new();
     let mut conditions = Conditions {
-        iterations: recorded.and_then(|it| it.iterations),
+        iterations: recorded.and_then(|it| it.iterations).map(u64::from),
         stack_offset: recorded.and_then(|it| it.stack_offset),
         stack_shift: 0,
     };
