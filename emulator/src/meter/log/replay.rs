@@ -15,15 +15,18 @@ use crate::meter::record::{Cost, ProbeKind, Record};
 use crate::meter::{Meter, Occurrence};
 use crate::{GuestAddr, InstructionId, Optimisation};
 
+/// Numbered from 1.
+type Runs = [Lazy; MOST_RECORDS + 1];
+
 /// Kept only to save allocating and clearing it.
 pub(super) struct Scratch {
     costs: Box<Costs>,
-    lazy: Vec<Lazy>,
+    lazy: Box<Runs>,
 }
 
 impl Scratch {
     pub(super) fn new() -> Self {
-        Self { costs: Box::new([Cost::default(); _]), lazy: vec![Lazy::default(); MOST_RECORDS] }
+        Self { costs: Box::new([Cost::default(); _]), lazy: Box::new([Lazy::default(); _]) }
     }
 }
 
@@ -88,21 +91,27 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     }
 
     #[inline(never)]
-    fn charge_inclusive(&mut self, batch: &[Record], costs: &Costs, lazy: &mut [Lazy]) {
+    fn charge_inclusive(&mut self, batch: &[Record], costs: &Costs, lazy: &mut Runs) {
         let (packing, mut notable) = (Packing::new(&self.meter.columns), Selection::new());
-        let lazy = &mut lazy[..batch.len()];
+        // The events that follow each other in one frame are summed first.
+        let (mut run, mut runs) = (Lazy { depth: u32::MAX, ..Lazy::default() }, 0);
         for (position, (record, &cost)) in batch.iter().zip(costs).enumerate() {
             let needs_stack =
                 record.is_any(&[ProbeKind::NewFrame, ProbeKind::Allocator, ProbeKind::Timing]);
             notable.add_if(needs_stack | (cost.second != 0), position);
-            lazy[position] = Lazy {
-                // Most records of timing name no frame.
-                depth: select_unpredictable(record.is(ProbeKind::Timing), 0, self.depth(record)),
-                edge: select_unpredictable(record.is_new_frame(), record.probe.instruction, 0),
-                amounts: packing.pack(record.group(), cost),
-            };
+            // Most records of timing name no frame.
+            let depth = select_unpredictable(record.is(ProbeKind::Timing), 0, self.depth(record));
+            let edge = select_unpredictable(record.is_new_frame(), record.probe.instruction, 0);
+            let starts = (edge != 0) | (depth != run.depth);
+            let [counts, cycles] = run.amounts.map(|sum| select_unpredictable(starts, 0, sum));
+            let [more_counts, more_cycles] = packing.pack(record.group(), cost);
+            let amounts = [counts + more_counts, cycles + more_cycles];
+            run = Lazy { depth, edge: select_unpredictable(starts, edge, run.edge), amounts };
+            runs += u8::from(starts);
+            lazy[usize::from(runs)] = run;
         }
-        self.meter.calls.charge_batch(lazy, |amounts, costs| packing.unpack(amounts, costs));
+        let unpack = |amounts, costs: &mut [u64]| packing.unpack(amounts, costs);
+        self.meter.calls.charge_batch(&lazy[1..=runs.into()], unpack);
         let mut timed = 0;
         for position in notable.iter() {
             let record = &batch[position];
@@ -115,7 +124,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
                 self.charge(record, Cost::default());
             } else {
                 let [_, column, _] = self.meter.columns.of_group(record.group());
-                self.meter.calls.note_rare_event(lazy[position].depth, column);
+                self.meter.calls.note_rare_event(self.depth(record), column);
             }
         }
     }

@@ -1,10 +1,12 @@
 //! The first step of translation: decides what a fragment is to do, and emits nothing.
 //!
 //! A fragment is a chain of basic blocks. It runs on through branches not taken, forward jumps and
-//! calls, until it meets code that is already translated. A quarter of the code past a branch never
-//! runs, so a fragment that is about to run stops there, and is *extended* if control follows. The planner decodes that code, asks the
-//! tool about it, gives the meter its blocks, allocates counters, and leaves out the probes that
-//! are known to hit. The result is a [`FragmentPlan`]. A hot fragment is a [`tree`] instead.
+//! calls, until it meets code that is already translated. Much code past a branch never runs, so a
+//! fragment that is about to run stops there, and is *extended* if control follows.
+//!
+//! The planner decodes the code, asks the tool about it, gives the meter its blocks, allocates
+//! counters, and leaves out the probes that are known to hit. The result is a [`FragmentPlan`]. A hot
+//! fragment is a [`tree`] instead.
 
 mod costs;
 mod ending;
