@@ -28,6 +28,8 @@ pub(crate) struct Placement {
     pub core: u32,
     /// The thread's time.
     pub clock: u64,
+    /// The scheduler works out its waits, so what it sees too early is no reason for one.
+    pub is_paced: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,18 +38,27 @@ pub(crate) struct SliceReport {
     pub has_written: bool,
     /// It wrote a line that its core did not own.
     pub has_claimed: bool,
-    /// It used a line that cores fight over, or waited for bandwidth.
+    /// It used a line that cores fight over.
     pub is_contended: bool,
+    pub has_waited_for_bandwidth: bool,
     /// Another core has written a line that it polls, and it has yet to look.
     pub has_unread_news: bool,
     /// The tool saw it get something done.
     pub has_progressed: bool,
-    /// It found a lock taken.
-    pub has_collided: bool,
+    pub locks: LockReport,
     /// Cycles spent on page faults and bandwidth, and waiting for writes that it saw too early.
     pub delay: u64,
     /// The waiting cores whose lines it wrote, and when.
     pub disturbed: Vec<(u32, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LockReport {
+    pub acquisitions: u64,
+    pub has_collided: bool,
+    /// The last lock that it tried to take, and whether it failed.
+    pub last: Option<GuestAddr>,
+    pub is_refused: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,7 +3,10 @@
 //! It is a guess from paths and names, which `--mine=FOLDER` replaces. A run records only facts, so
 //! a reader can always apply the rule anew.
 
+use std::cell::RefCell;
 use std::path::Path;
+
+use rustc_hash::FxHashMap;
 
 use crate::{NameId, Profile, is_script_function, script_source};
 
@@ -111,6 +114,8 @@ pub struct Ownership {
     installations: Vec<String>,
     /// Whether a language runtime named functions. Native code then only serves those.
     has_scripts: bool,
+    /// Whether each path is a library's. Deep stacks ask about the same few again and again.
+    libraries: RefCell<FxHashMap<String, bool>>,
 }
 
 impl Ownership {
@@ -126,7 +131,7 @@ impl Ownership {
             prefixes.filter(|it| !is_of_the_project(it)).map(str::to_owned).collect();
         installations.sort_unstable();
         installations.dedup();
-        Self { my_folders: my_folders.to_vec(), installations, has_scripts: false }
+        Self { my_folders: my_folders.to_vec(), installations, ..Self::default() }
     }
 
     pub fn of(profile: &Profile, my_folders: &[String]) -> Self {
@@ -199,6 +204,15 @@ impl Ownership {
     }
 
     fn is_library(&self, path: &str) -> bool {
+        let known = self.libraries.borrow().get(path).copied();
+        known.unwrap_or_else(|| {
+            let is_library = self.lies_in_library(path);
+            self.libraries.borrow_mut().insert(path.to_owned(), is_library);
+            is_library
+        })
+    }
+
+    fn lies_in_library(&self, path: &str) -> bool {
         let is_installed_under = |prefix: &String| {
             let rest = path.strip_prefix(prefix).unwrap_or_default();
             ["/lib/", "/lib64/", "/include/"].iter().any(|folder| rest.starts_with(folder))

@@ -4,7 +4,8 @@
 //! cores would pass it to and fro all the while. The first accesses of a slice to watched lines are
 //! a sample, which gives a core's rate on each. A core that gets a line keeps it for a *tenure*, so
 //! accesses that close together are one *visit*. A visit misses if another core that runs at the
-//! same time has made a conflicting one since the last, which the two rates decide.
+//! same time has made a conflicting one since the last, which the two rates decide. Atomic
+//! operations do not gather in the store buffer, so each is a visit of its own.
 //!
 //! The misses are only known when the slice is over. They are a debt, which the core's next sampled
 //! visits to the line pay, so that it falls on the instructions and callers that cause it.
@@ -12,7 +13,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Use;
-use crate::ThreadCosts;
+use crate::{CoreTables, ThreadCosts};
 
 /// Past this, all that is known about lines is dropped and learnt again.
 const MOST_LINES: usize = 1 << 14;
@@ -20,6 +21,8 @@ const MOST_LINES: usize = 1 << 14;
 const FARTHEST_EXTRAPOLATION: u64 = 4;
 /// A line with no more visits than this in a slice is a signal between threads, not their data.
 const FEW_VISITS: u64 = 4;
+/// Unless cores queue for a line, other work hides all but one part in this many of its transfer.
+const OVERLAP: u64 = 2;
 
 /// Coherence misses and the cycles that they cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,10 +56,10 @@ struct Visits {
 }
 
 impl Visits {
-    fn add(&mut self, executed: u64, tenure: u32) -> bool {
+    fn add(&mut self, executed: u64, tenure: u64) -> bool {
         let is_new = self.count == 0 || executed >= self.next;
         if is_new {
-            *self = Self { count: self.count + 1, next: executed + u64::from(tenure) };
+            *self = Self { count: self.count + 1, next: executed + tenure };
         }
         is_new
     }
@@ -71,6 +74,7 @@ struct User {
     writes: Visits,
     /// It reads the line, so that the store buffer cannot hide a miss.
     stalls: bool,
+    is_atomic: bool,
     /// The latest slice in which it used the line.
     last: Rate,
     debt: Transfers,
@@ -82,6 +86,7 @@ struct Rate {
     visits: u64,
     writes: u64,
     executed: u64,
+    /// Of the slices that have used the line without a break.
     start: u64,
     end: u64,
 }
@@ -134,10 +139,12 @@ impl Contention {
             self.sampled.push(line);
         }
         user.stalls |= usage != Use::Store;
+        user.is_atomic |= usage == Use::Atomic;
+        let tenure = tenure(usage == Use::Atomic, costs);
         if usage != Use::Read {
-            user.writes.add(at.executed, costs.line_tenure);
+            user.writes.add(at.executed, tenure);
         }
-        if !user.visits.add(at.executed, costs.line_tenure) {
+        if !user.visits.add(at.executed, tenure) {
             return Transfers::default();
         }
         let parts = if self.allowance == 0 { 1 } else { user.instalments.max(1) };
@@ -149,37 +156,55 @@ impl Contention {
         Transfers { misses, cycles }
     }
 
-    /// Works out the slice's debts. `release` gives the last stamp of a line, and ends its watch.
+    /// Works out the slice's debts. A line stays watched while it has one, since the core may have
+    /// its next slice before the others have come to take the line.
     pub(super) fn end_slice(
         &mut self,
         core: usize,
         slice: SliceTimes,
         costs: &ThreadCosts,
-        mut release: impl FnMut(u64) -> Option<u64>,
+        tables: &mut CoreTables,
     ) {
         let (first, last) = self.window.unwrap_or_default();
         let executed = (slice.ended.executed - slice.began.executed).max(1);
         let ticks = (slice.ended.stamp - slice.began.stamp).max(1);
         for line in self.sampled.drain(..) {
-            let span = release(line).unwrap_or(last).saturating_sub(first);
+            tables.set_watched(line, false);
+            let span = tables.last_use(line).unwrap_or(last).saturating_sub(first);
             let Some(users) = self.lines.get_mut(&line) else { continue };
             let Some(index) = users.iter().position(|user| user.core == core) else { continue };
-            let most = 1 + span * executed / ticks / u64::from(costs.line_tenure);
+            let User { visits, writes, stalls, is_atomic, debt, .. } = users[index];
+            let tenure = tenure(is_atomic, costs);
+            let most = (span * executed / ticks).checked_div(tenure).map_or(u64::MAX, |it| it + 1);
             let whole = |sampled: u64| match self.allowance {
                 0 => (sampled * span / (last - first).max(1)).min(most).max(sampled),
                 _ => sampled,
             };
-            let User { visits, writes, stalls, debt, .. } = users[index];
-            let (start, end) = (slice.start, slice.end);
+            let before = users[index].last;
+            let start = if before.end == slice.start { before.start } else { slice.start };
+            let end = slice.end;
             let [all, writing] = [visits.count, writes.count].map(whole);
             let last = Rate { visits: all, writes: writing, executed, start, end };
             let others = users.iter().filter(|user| user.core != core).map(|user| user.last);
-            let more = hidden_transfers(last, others, stalls, costs);
+            let more = hidden_transfers(
+                Rate { start: slice.start, ..last },
+                others,
+                stalls,
+                tenure,
+                costs,
+            );
             let debt =
                 Transfers { misses: debt.misses + more.misses, cycles: debt.cycles + more.cycles };
+            if debt.misses > 0 {
+                tables.set_watched(line, true);
+            }
             users[index] = User { core, last, debt, instalments: visits.count, ..User::default() };
         }
     }
+}
+
+fn tenure(is_atomic: bool, costs: &ThreadCosts) -> u64 {
+    if is_atomic { 0 } else { costs.line_tenure.into() }
 }
 
 /// Those beyond the one that a switch of core shows.
@@ -187,6 +212,7 @@ fn hidden_transfers(
     own: Rate,
     others: impl Iterator<Item = Rate>,
     stalls: bool,
+    tenure: u64,
     costs: &ThreadCosts,
 ) -> Transfers {
     let (mut visits, mut writes, mut writers) = (0, 0, u64::from(own.writes > 0));
@@ -199,8 +225,8 @@ fn hidden_transfers(
     let misses = own.visits.min(writes).max(own.writes.min(visits));
     // A line serves one writer at a time, so with many they queue.
     let latency = u64::from(costs.line_transfer);
-    let round = writers * (latency + u64::from(costs.line_tenure)) / 2;
-    let stall = latency.max(round.saturating_sub(own.executed / misses.max(1)));
+    let round = writers * (latency + tenure) / 2;
+    let stall = (latency / OVERLAP).max(round.saturating_sub(own.executed / misses.max(1)));
     let stall = if stalls { stall } else { stall / super::BUFFERED_STORES };
     let misses = misses.saturating_sub(1);
     Transfers { misses, cycles: misses * stall }
@@ -215,8 +241,8 @@ mod tests {
     }
 
     fn misses(own: Rate, others: &[Rate]) -> u64 {
-        hidden_transfers(own, others.iter().copied(), true, &crate::Machine::default().threads)
-            .misses
+        let costs = crate::Machine::default().threads;
+        hidden_transfers(own, others.iter().copied(), true, tenure(false, &costs), &costs).misses
     }
 
     #[test]

@@ -30,6 +30,8 @@ pub enum Use {
     Read,
     Modify,
     Store,
+    /// A `Modify` that cannot wait in the store buffer with others.
+    Atomic,
 }
 
 pub struct CoreModels {
@@ -162,10 +164,7 @@ impl Coherence {
     pub fn end_slice(&mut self, slice: SliceTimes, tables: &mut CoreTables) -> bool {
         self.cores[self.running].ticks_since_mark += slice.ended.stamp - slice.began.stamp;
         let has_samples = self.contention.has_samples();
-        self.contention.end_slice(self.running, slice, &self.machine.threads, |line| {
-            tables.set_watched(line, false);
-            tables.last_use(line)
-        });
+        self.contention.end_slice(self.running, slice, &self.machine.threads, tables);
         has_samples
     }
 

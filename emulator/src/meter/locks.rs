@@ -4,6 +4,7 @@
 
 use emul_cachesim::{Cycles, Instructions};
 
+use crate::execution::LockReport;
 use crate::{GuestAddr, LockChange};
 
 /// Two failures to take one lock this few instructions apart are a spin.
@@ -39,7 +40,7 @@ pub(super) enum LockEvent {
 #[derive(Default)]
 pub(super) struct LockDetector {
     slice_start: Cycles,
-    has_collided: bool,
+    report: LockReport,
     last_refusal: Attempt,
 }
 
@@ -48,21 +49,23 @@ impl LockDetector {
         self.slice_start = start;
     }
 
-    /// Says whether the slice found a lock taken.
-    pub(super) fn end_slice(&mut self) -> bool {
-        std::mem::take(&mut self.has_collided)
+    pub(super) fn end_slice(&mut self) -> LockReport {
+        std::mem::take(&mut self.report)
     }
 
     pub(super) fn exchanged(&mut self, attempt: Attempt, exchange: Exchange) -> Option<LockEvent> {
         match exchange {
             Exchange { was_zero: true, is_zero: false, .. } => {
+                self.report.acquisitions += 1;
+                (self.report.last, self.report.is_refused) = (Some(attempt.word), false);
                 Some(LockEvent::Changed(LockChange::Taken))
             }
             Exchange { was_zero: false, is_zero: true, .. } => {
                 Some(LockEvent::Changed(LockChange::Released))
             }
             Exchange { was_zero: false, hoped_for_zero: true, .. } => {
-                self.has_collided = true;
+                self.report.has_collided = true;
+                (self.report.last, self.report.is_refused) = (Some(attempt.word), true);
                 let last = std::mem::replace(&mut self.last_refusal, attempt);
                 let is_spin = last.word == attempt.word
                     && attempt.instructions - last.instructions < SPIN_ROUND
@@ -96,7 +99,8 @@ mod tests {
         );
         let [taken, released] = [LockChange::Taken, LockChange::Released].map(LockEvent::Changed);
         assert_eq!(found, [Some(taken), Some(released), None, None]);
-        assert!(!locks.end_slice());
+        let report = locks.end_slice();
+        assert_eq!((report.acquisitions, report.has_collided), (1, false));
     }
 
     #[test]
@@ -105,7 +109,9 @@ mod tests {
         let mut fail = |word, instructions, slice_start| {
             locks.begin_slice(Cycles(slice_start));
             match locks.exchanged(attempt(word, instructions), FAILS) {
-                Some(LockEvent::Refused { spinning_since }) if locks.end_slice() => spinning_since,
+                Some(LockEvent::Refused { spinning_since }) if locks.end_slice().is_refused => {
+                    spinning_since
+                }
                 other => panic!("{other:?}"),
             }
         };

@@ -15,6 +15,7 @@ use super::locks::{Attempt, Exchange, LockEvent};
 use super::machine::{CoherenceMiss, Now, Site};
 use super::record::{Cost, Group};
 use super::threads::Thread;
+use crate::counts::Role;
 use crate::execution::{Placement, SliceReport};
 use crate::{Activity, GuestAddr, MissCost, Observation, Place};
 
@@ -42,7 +43,7 @@ impl Meter {
     pub(crate) fn end_on_core(&mut self) -> SliceReport {
         let now = self.progress();
         let mut report = self.machine.end_slice(now);
-        report.has_collided = self.locks.end_slice();
+        report.locks = self.locks.end_slice();
         // Without instrumentation there is no knowing, and the thread must not be taken to spin.
         report.has_read |= !self.is_instrumenting;
         report.has_written |= !self.is_instrumenting;
@@ -139,6 +140,8 @@ impl Meter {
         usage: Use,
         when: Moment,
     ) {
+        let is_atomic = self.blocks.instruction(at.instruction).role == Role::Atomic;
+        let usage = if is_atomic && usage == Use::Modify { Use::Atomic } else { usage };
         let Some((was_lost, owed)) = self.machine.sample_watched(access.address, usage, when)
         else {
             return;

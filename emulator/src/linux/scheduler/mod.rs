@@ -221,8 +221,8 @@ impl Scheduler {
         if let Some(cores) = &self.cores {
             instructions = cores.slice_length(thread, instructions);
             others_runnable |= self.queue.thread_count() > 1;
-            let clock = self.queue[thread].time;
-            placement = cores.core_of(thread).map(|core| Placement { core, clock });
+            let (clock, is_paced) = (self.queue[thread].time, cores.is_paced(thread));
+            placement = cores.core_of(thread).map(|core| Placement { core, clock, is_paced });
         }
         if let Some(limit) = self.short_slice {
             instructions = instructions.min(limit);

@@ -65,6 +65,7 @@ pub(super) struct Cores {
     /// The start of the current slice: for its thread, and on the shared clock.
     began: Now,
     start: Cycles,
+    is_paced: bool,
     /// `CyExec` for [`SPEED_UNIT`] instructions, in the last slice.
     speed: u64,
     /// A write is priced before it is probed, and its miss must not pay for the line again.
@@ -98,6 +99,7 @@ impl Cores {
             origin: Cycles(0),
             began: Now::default(),
             start: Cycles(0),
+            is_paced: false,
             speed: SPEED_UNIT,
             last_paid: PaidLine::default(),
             report: SliceReport::default(),
@@ -137,8 +139,7 @@ impl Cores {
         let traffic = self.coherence.share_bandwidth(time.0);
         let stall = traffic.stalls.map(u64::from).iter().sum();
         self.delay(Cycles(stall));
-        // Long turns would let one core take all that there is, for a long time.
-        self.report.is_contended |= stall > 0;
+        self.report.has_waited_for_bandwidth |= stall > 0;
         self.delays.get_or_insert_default().traffic = Some(traffic);
     }
 
@@ -170,7 +171,7 @@ impl Cores {
         if claim.is_contested || is_atomic {
             cycles = self.coherence.contested_transfer(usage) as u32;
         }
-        let wait = time..time.max(Cycles(claim.written_at));
+        let wait = time..if self.is_paced { time } else { time.max(Cycles(claim.written_at)) };
         self.delay(wait.end - wait.start);
         let disturbed = self.coherence.take_disturbed();
         self.report.disturbed.extend(disturbed.map(|core| (core as u32, wait.end.0)));
@@ -188,7 +189,7 @@ impl SimulatedMachine {
         });
         let samples = (length.0 / INSTRUCTIONS_PER_SAMPLE).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
         cores.coherence.begin_slice(now.stamp.0, samples as u32, tables);
-        (cores.began, cores.start) = (now, Cycles(on.clock));
+        (cores.began, cores.start, cores.is_paced) = (now, Cycles(on.clock), on.is_paced);
         cores.origin = cores.start.wrapping_sub(now.cycles);
     }
 

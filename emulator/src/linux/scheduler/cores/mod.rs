@@ -6,6 +6,7 @@
 
 mod assignment;
 mod spinning;
+mod steady;
 
 use std::collections::VecDeque;
 
@@ -13,9 +14,11 @@ use emul_cachesim::ThreadCosts;
 
 use self::assignment::Assignment;
 use self::spinning::{Spin, SpinSites};
+use self::steady::Fight;
 use super::queue::RunQueue;
 use super::turn::{CallKind, Executed, Turn};
 use super::wait::{Cause, State, Wait};
+use crate::execution::Stop;
 use crate::linux::clock::{CYCLES_PER_NANOSECOND, Instant};
 use crate::linux::thread_map::ThreadMap;
 use crate::{Activity, GuestAddr, ThreadId};
@@ -24,6 +27,9 @@ use crate::{Activity, GuestAddr, ThreadId};
 const LONGEST_TURN: u64 = 32_000;
 const CONTENDED_TURN: u64 = 8_000;
 const SHORTEST_TURN: u64 = 400;
+/// A turn with contended lines is at least one part in this many of the contention so far.
+const TURNS_IN_CONTENTION: u64 = 128;
+const LONGEST_CONTENDED_TURN: u64 = 128_000;
 /// A cautious guess, for running a thread until the next is due.
 const CYCLES_PER_INSTRUCTION: u64 = 2;
 const ROUNDS_TO_LOOK: u32 = 4;
@@ -43,6 +49,9 @@ pub(in crate::linux) struct Cores {
     accounts: ThreadMap<Account>,
     spin_sites: SpinSites,
     turn_length: u64,
+    fight: Fight,
+    /// The instructions for which lines have been contended, since a thread last waited.
+    contended_for: u64,
     /// Varies the turns, so that they keep no step with the program's loops.
     jitter: u32,
     before_call: BeforeCall,
@@ -64,6 +73,8 @@ struct Account {
     parking: Parking,
     /// A spin may pause more than once between two looks, so it is not parked again at once.
     rounds_to_look: u32,
+    /// In a long turn of a fight, the limit on its slices until it has taken a lock.
+    first_slices: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -92,6 +103,8 @@ impl Cores {
             accounts: ThreadMap::default(),
             spin_sites: SpinSites::default(),
             turn_length: LONGEST_TURN,
+            fight: Fight::default(),
+            contended_for: 0,
             jitter: 0,
             before_call: BeforeCall::default(),
             spans: VecDeque::new(),
@@ -104,6 +117,7 @@ impl Cores {
 
     pub(super) fn remove(&mut self, id: ThreadId) {
         self.accounts.remove(id);
+        self.fight.leaves(id);
         self.assignment.remove(id);
     }
 
@@ -113,6 +127,7 @@ impl Cores {
 
     pub(super) fn after_fork(&mut self, survivor: ThreadId) {
         self.accounts.keep_only(survivor);
+        self.fight.end();
         self.assignment.after_fork(survivor);
     }
 
@@ -191,7 +206,8 @@ impl Cores {
                 || self.has_worker(queue)
                 || queue.clock().is_simulated() && has_deadlines;
             let horizon = if time_passes { u64::MAX } else { queue.present() };
-            queue.catch_up(id, due.unwrap_or(0).min(horizon));
+            let by_pace = self.fight.longest_spin(id).unwrap_or(u64::MAX);
+            queue.catch_up(id, due.unwrap_or(0).min(horizon).min(by_pace));
         }
         self.accounts[id].is_ahead = false;
         if let Some((activity, from)) = self.accounts[id].stopped.take() {
@@ -204,10 +220,21 @@ impl Cores {
     fn next_turn_length(&mut self, id: ThreadId, queue: &RunQueue) -> u64 {
         self.jitter = self.jitter.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         self.turn_length = (self.turn_length + self.turn_length / 8).min(LONGEST_TURN);
-        let length = self.turn_length * (96 + u64::from(self.jitter >> 26)) / 128;
+        let varied = |length: u64| length * (96 + u64::from(self.jitter >> 26)) / 128;
+        let in_fight = self.fight.turn(id);
+        self.accounts[id].first_slices = in_fight.map(|_| SHORTEST_TURN);
+        if let Some(length) = in_fight {
+            return varied(length.max(SHORTEST_TURN));
+        }
+        let length = varied(self.turn_length);
         if queue.ready().any(|other| self.accounts[other].parking != Parking::No) {
             let part = self.accounts[id].spin.work_since_meeting() / 2;
             return length.min(part.max(2 * SHORTEST_TURN));
+        }
+        // What a thread loses on contended lines is only known afterwards.
+        if self.contended_for > 0 {
+            let steady = (self.contended_for / TURNS_IN_CONTENTION).min(LONGEST_CONTENDED_TURN);
+            return length.max(varied(steady));
         }
         let gap = queue.next_due().unwrap_or(u64::MAX).saturating_sub(queue[id].time);
         (gap / CYCLES_PER_INSTRUCTION).min(LONGEST_TURN).max(length)
@@ -222,8 +249,13 @@ impl Cores {
         self.turn_length == LONGEST_TURN
     }
 
+    pub(super) fn is_paced(&self, id: ThreadId) -> bool {
+        self.fight.turn(id).is_some()
+    }
+
     pub(super) fn slice_length(&self, id: ThreadId, instructions: u64) -> u64 {
-        self.accounts[id].spin.slice_length(instructions)
+        let Account { spin, first_slices, .. } = &self.accounts[id];
+        spin.slice_length(instructions.min(first_slices.unwrap_or(u64::MAX)))
     }
 
     /// The slice began at `from`.
@@ -239,11 +271,8 @@ impl Cores {
         report.disturbed.iter().for_each(|&(core, time)| self.disturb(core, time, queue));
         let (times, cores) = ([from, queue[id].time], self.assignment.core_count());
         let verdict = self.accounts[id].spin.observe(slice, times, &mut self.spin_sites, cores);
-        if report.has_collided || verdict.begins_trial {
-            self.limit_turns(SHORTEST_TURN);
-        } else if report.is_contended {
-            self.limit_turns(CONTENDED_TURN);
-        }
+        self.follow_fight(id, slice, verdict.is_round, queue);
+        self.adapt_turns(id, slice, verdict.begins_trial);
         self.add_span(id, from, if verdict.is_round { SPINNING } else { Activity::Working }, queue);
         let account = &mut self.accounts[id];
         if verdict.parks && report.has_unread_news && account.rounds_to_look > 0 {
@@ -251,7 +280,41 @@ impl Cores {
         } else if verdict.parks {
             account.parking = Parking::Parked;
             turn.is_over = true;
+            self.fight.stops(id);
+            if let Some((_, until)) = self.fight.debt(id, queue[id].time) {
+                let from = queue[id].time;
+                queue.catch_up(id, until);
+                self.add_span(id, from, SPINNING, queue);
+            }
         }
+    }
+
+    fn follow_fight(&mut self, id: ThreadId, slice: &Executed, is_round: bool, queue: &RunQueue) {
+        let (locks, time) = (slice.report.locks, queue[id].time);
+        let work = if is_round { 0 } else { slice.work.instructions };
+        self.fight.observe(id, work, locks, time);
+        // Only a turn's first try can fail, and spinning must not then go on for a long slice.
+        let limit = &mut self.accounts[id].first_slices;
+        *limit = match locks.is_refused {
+            true => Some(SHORTEST_TURN),
+            false => limit.filter(|_| locks.acquisitions == 0).map(|limit| 2 * limit),
+        };
+    }
+
+    fn adapt_turns(&mut self, id: ThreadId, slice: &Executed, begins_trial: bool) {
+        let report = &slice.report;
+        if self.is_paced(id) {
+            return;
+        }
+        let mut goes_on = false;
+        if report.locks.has_collided || begins_trial {
+            self.limit_turns(SHORTEST_TURN);
+        } else if report.is_contended || report.has_waited_for_bandwidth {
+            self.limit_turns(CONTENDED_TURN);
+            // Long turns would let one core take all the bandwidth, for a long time.
+            goes_on = !report.has_waited_for_bandwidth && slice.stop == Stop::SliceOver;
+        }
+        self.contended_for = if goes_on { self.contended_for + slice.work.instructions } else { 0 };
     }
 
     /// Another core has written, at `time`, a line that the thread on `core` has just read.
@@ -275,15 +338,28 @@ impl Cores {
         self.assignment.end_turn(id, queue);
     }
 
+    /// In a stretch, a lock stays as it is until a thread that works has had another turn.
+    fn next_look(&self, id: ThreadId, queue: &RunQueue) -> Option<u64> {
+        let turn = self.fight.turn(id)?;
+        let worker = queue.ready().find(|&other| self.accounts[other].parking == Parking::No);
+        Some(worker.map_or(queue[id].time + turn, |it| queue[it].due.unwrap_or(queue[it].time)))
+    }
+
     fn begin_stop(&mut self, id: ThreadId, queue: &mut RunQueue) {
+        let next_look = self.next_look(id, queue).unwrap_or(0);
         let (account, time) = (&mut self.accounts[id], queue[id].time);
         let Some((activity, deadline)) = blocking(queue[id].state) else {
             if account.parking != Parking::No {
-                queue[id].due = Some(account.spin.next_round(time, self.assignment.core_count()));
+                let round = account.spin.next_round(time, self.assignment.core_count());
+                queue[id].due = Some(round.max(next_look));
                 account.stopped = Some((SPINNING, time));
+            } else if queue[id].due.is_none() {
+                // By its clock it would run on alone while the others pay, and so never pay itself.
+                queue[id].due = self.fight.time_by_pace(id).filter(|&due| due > time);
             }
             return;
         };
+        self.fight.stops(id);
         let left = deadline.map(|deadline| deadline.saturating_sub(queue.clock().now()));
         account.parking = Parking::No;
         account.stopped = Some((activity, time));
@@ -338,6 +414,8 @@ impl Cores {
         let time = queue[id].time;
         match kind {
             CallKind::ExitThread => Some(time),
+            // It has to sleep, as it pays its debt when it is woken.
+            CallKind::Futex { .. } if self.fight.debt(id, time).is_some() => None,
             CallKind::Futex { waits: true, .. } => {
                 let is_working =
                     |&it: &ThreadId| self.accounts[it].stopped.is_none() && queue[it].due.is_none();
@@ -379,6 +457,13 @@ impl Cores {
     /// A thread other than the running one has become runnable.
     pub(super) fn wake(&mut self, id: ThreadId, turn: Option<Turn>, queue: &mut RunQueue) {
         let account = &mut self.accounts[id];
+        // In a stretch the waker may be far ahead, and the pace says how long the wait was.
+        if let Some((activity, from)) = account.stopped
+            && let Some((lock, until)) = self.fight.debt(id, from)
+            && activity == Activity::AtFutex(lock)
+        {
+            queue[id].time = until.saturating_sub(self.costs.wake_latency.into()).max(from);
+        }
         queue[id].time += u64::from(match (account.stopped, self.assignment.core_of(id)) {
             (Some((Activity::AtFutex(_), _)), _) => self.costs.wake_latency,
             (None, None) => self.costs.thread_start,
