@@ -11,6 +11,26 @@ const DURATION: Duration = Duration::from_millis(3);
 const LOOKS: u32 = 4096;
 const OVER: u64 = u64::MAX;
 
+/// Distances within this factor are those of one placement.
+const SPREAD: f64 = 1.5;
+/// One part in this many of the shortest may be from two hardware threads of one core.
+const OUTLIERS: usize = 20;
+
+/// The distance between cores that share a cache.
+#[derive(Clone, Copy)]
+pub(crate) struct Near(pub f64);
+
+impl Near {
+    pub(crate) fn among(distances: &mut [f64]) -> Self {
+        distances.sort_by(f64::total_cmp);
+        Self(distances.get(distances.len() / OUTLIERS).copied().unwrap_or(f64::NAN))
+    }
+
+    pub(crate) fn contains(self, distance: f64) -> bool {
+        (self.0 / SPREAD..=self.0 * SPREAD).contains(&distance)
+    }
+}
+
 /// The nanoseconds that it takes to pass a turn through a word.
 pub(crate) fn measure() -> f64 {
     let turn = AtomicU64::new(0);

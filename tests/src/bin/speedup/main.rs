@@ -12,11 +12,11 @@ use emul_tests::{ParallelSample, Run, Scratch, emul_built_in};
 use serde_json::Value;
 use wait4::Wait4;
 
+use distance::Near;
+
 const TOLERANCE: f64 = 0.25;
 /// A shorter native run is mostly the start of a process, so its scale is raised.
 const SHORTEST_RUN: f64 = 0.08;
-/// A native run counts if its cores were at most this many times as far apart as they ever are.
-const NEAR: f64 = 1.5;
 const COST_REPEATS: usize = 3;
 
 /// Prints a Markdown table. It needs two idle cores, and fails if a fault is not predicted to be
@@ -47,10 +47,10 @@ struct Bench {
     dir: Scratch,
 }
 
-/// The seconds on one thread and on two, and how far apart the two cores were at most.
+/// The seconds on one thread and on two, and the two cores' distance before and after.
 struct Timing {
     seconds: [f64; 2],
-    distance: f64,
+    distances: [f64; 2],
 }
 
 struct Case<'a> {
@@ -83,24 +83,25 @@ impl Bench {
     }
 
     /// The model's cores share one LL, so the native ones must. Goes round the cases until each
-    /// has its runs on such cores, and gives the greatest distance that counts.
-    fn time_natively(&self, cases: &mut [Case]) -> f64 {
+    /// has its runs on such cores, and gives the distances that count.
+    fn time_natively(&self, cases: &mut [Case]) -> Near {
         let deadline = Instant::now() + Duration::from_secs(self.options.patience);
-        let mut limit = f64::INFINITY;
+        let mut seen = Vec::new();
         loop {
             let mut is_done = true;
             for case in cases.iter_mut() {
                 let (is_patient, before) = (Instant::now() < deadline, self.distance());
-                limit = limit.min(before * NEAR);
-                let count = if is_patient { case.near(limit).count() } else { case.timings.len() };
+                seen.push(before);
+                let near = Near::among(&mut seen);
+                let count = if is_patient { case.near(near).count() } else { case.timings.len() };
                 if count >= self.options.repeats.max(1) {
                     continue;
                 }
                 is_done = false;
-                let pause = if before <= limit || !is_patient {
+                let pause = if near.contains(before) || !is_patient {
                     let two = case.native_seconds(2);
-                    let distance = before.max(self.distance());
-                    case.timings.push(Timing { seconds: [case.native_seconds(1), two], distance });
+                    let distances = [before, self.distance()];
+                    case.timings.push(Timing { seconds: [case.native_seconds(1), two], distances });
                     two / 4.0
                 } else {
                     SHORTEST_RUN
@@ -109,7 +110,7 @@ impl Bench {
                 std::thread::sleep(Duration::from_secs_f64(pause));
             }
             if is_done {
-                return limit;
+                return Near::among(&mut seen);
             }
         }
     }
@@ -134,15 +135,19 @@ impl Case<'_> {
         self.scale = (f64::from(self.scale) * (SHORTEST_RUN / seconds).max(1.0)) as u32;
     }
 
-    fn near(&self, limit: f64) -> impl Iterator<Item = &Timing> {
-        self.timings.iter().filter(move |timing| timing.distance <= limit)
+    fn near(&self, near: Near) -> impl Iterator<Item = &Timing> {
+        self.timings
+            .iter()
+            .filter(move |timing| timing.distances.iter().all(|&it| near.contains(it)))
     }
 
     /// The least time would favour the runs in which contending threads happened not to overlap.
-    fn native_speed_up(&self, limit: f64) -> f64 {
-        let limit = if self.near(limit).count() > 0 { limit } else { f64::INFINITY };
-        let [one, two] =
-            [0, 1].map(|at| median(self.near(limit).map(|it| it.seconds[at]).collect()));
+    fn native_speed_up(&self, near: Near) -> f64 {
+        let mut timings = Vec::from_iter(self.near(near));
+        if timings.is_empty() {
+            timings.extend(&self.timings);
+        }
+        let [one, two] = [0, 1].map(|at| median(timings.iter().map(|it| it.seconds[at]).collect()));
         one / two
     }
 
@@ -192,14 +197,14 @@ fn main() -> ExitCode {
         }
     }
     cases.iter_mut().for_each(Case::lengthen);
-    let limit = bench.time_natively(&mut cases);
+    let near = bench.time_natively(&mut cases);
 
     let (mut errors, mut costs, mut misranked) = (Vec::new(), Vec::new(), 0);
     println!("| Program | Phase | Native | Predicted | Error | Cost of cores |");
     println!("|---|---|--:|--:|--:|--:|");
     for twins in cases.chunks(2) {
         let [faulty, fixed] = [&twins[0], &twins[1]].map(|case| {
-            let native = case.native_speed_up(limit);
+            let native = case.native_speed_up(near);
             let [one, two] = [1, 2].map(|threads| case.predicted_cycles(&emul, threads));
             let (predicted, twin) = (one / two, if case.is_fixed { " fixed" } else { "" });
             let error = predicted / native - 1.0;
@@ -217,8 +222,8 @@ fn main() -> ExitCode {
     let (close, count) = (errors.iter().filter(|&&error| error <= TOLERANCE).count(), errors.len());
     let error = 100.0 * median(errors);
     println!("\n{close} of {count} are within 25%; the median error is {error:.0}%.");
-    let far = cases.iter().filter(|case| case.near(limit).count() == 0).count();
-    println!("Native cores passed a turn in at most {limit:.0} ns, except in {far} cases.");
+    let far = cases.iter().filter(|case| case.near(near).count() == 0).count();
+    println!("Native cores passed a turn in about {:.0} ns, except in {far} cases.", near.0);
     println!("{misranked} faults are predicted to be no slower than their fixes.");
     let most = costs.iter().copied().fold(0.0, f64::max);
     println!("The median cost of cores is {:.2}×, and the greatest {most:.2}×.", median(costs));

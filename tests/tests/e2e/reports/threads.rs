@@ -185,6 +185,39 @@ fn a_line_that_changes_hands_misses_each_time_on_two_cores_and_never_on_one() {
     }
 }
 
+/// The thread profile of a phase of `pthreads.c`, with 8 times its usual work.
+fn long_phase(phase: &str, cores: u32) -> Option<Value> {
+    let (sample, dir) = (ParallelSample::build("pthreads-gcc")?, Scratch::new());
+    let mut command = dir.emul();
+    command.args(["-q", "--deterministic", "-o", "out", &format!("--cores={cores}")]);
+    sample.add_arguments(command.arg(&sample.executable), phase, cores, false);
+    command.arg("8").succeed();
+    Some(json(&dir, "report out --threads")["processes"][0].take())
+}
+
+#[test]
+fn a_long_fight_over_a_mutex_takes_few_turns_and_the_time_that_it_does_natively() {
+    let [Some(one), Some(two)] = [1, 2].map(|cores| long_phase("lock", cores)) else { return };
+    // On Zen 3 it is 0.45, as waking the other thread takes longer than the work.
+    let speed_up = number(&one["elapsed"]) as f64 / number(&two["elapsed"]) as f64;
+    assert!((0.40..0.50).contains(&speed_up), "{speed_up}");
+    let lock = &two["locks"][0];
+    assert_eq!(lock["acquisitions"], 160_000);
+    assert!(number(&lock["waits"]) < 8000, "{lock}");
+    let kinds = Vec::from_iter(items(&two["findings"]).iter().map(|it| &it["kind"]));
+    assert_eq!(kinds, ["lock"]);
+}
+
+#[test]
+fn a_line_serves_atomic_operations_at_one_rate_however_many_cores_queue() {
+    for cores in [2, 4] {
+        let Some(profile) = long_phase("total", cores) else { return };
+        // Two for each `line_transfer`.
+        let each = number(&profile["elapsed"]) as f64 / 8e6;
+        assert!((each / 42.5 - 1.0).abs() < 0.1, "{each} cycles on {cores} cores");
+    }
+}
+
 #[test]
 fn scale_gives_the_speed_up_of_the_arithmetic_and_its_limit() {
     let (Some(sample), dir) = (ParallelSample::build("pthreads-gcc"), Scratch::new()) else {

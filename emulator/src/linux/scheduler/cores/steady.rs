@@ -218,3 +218,65 @@ impl Fight {
         Some((contender.lock, until))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOCK: GuestAddr = GuestAddr(64);
+    const THREADS: [ThreadId; 2] = [ThreadId(1), ThreadId(2)];
+
+    fn report(acquisitions: u64, is_refused: bool) -> LockReport {
+        LockReport { acquisitions, has_collided: is_refused, last: Some(LOCK), is_refused }
+    }
+
+    /// A fight at 3 cycles for an instruction and 1,000 instructions to an acquisition, and the
+    /// time at which its stretch began.
+    fn steady() -> (Fight, u64) {
+        let (mut fight, mut time) = (Fight::default(), 0);
+        for id in THREADS.into_iter().cycle().take(10_000) {
+            time += 3000;
+            fight.observe(id, 1000, report(1, true), time);
+            if fight.turn(id).is_some() {
+                return (fight, time);
+            }
+        }
+        panic!("the fight never became steady");
+    }
+
+    #[test]
+    fn a_contender_owes_its_work_at_the_pace_of_the_window() {
+        let ((mut fight, began), [first, second]) = (steady(), THREADS);
+        fight.observe(first, 30_000, report(30, false), began);
+        assert_eq!(fight.debt(first, began), None);
+        fight.observe(second, 10_000, report(10, true), began);
+        fight.observe(first, 0, report(0, true), began);
+        assert_eq!(fight.debt(first, began), Some((LOCK, began + 3 * 40_000)));
+        assert_eq!(fight.debt(second, began), Some((LOCK, began + 3 * 2 * 10_000)));
+    }
+
+    #[test]
+    fn another_wait_or_another_rate_ends_the_fight() {
+        let ((mut fight, began), [first, second]) = (steady(), THREADS);
+        fight.stops(first);
+        assert!(fight.turn(second).is_some(), "that wait was for the lock");
+        fight.observe(first, 1000, report(1, false), began);
+        fight.stops(first);
+        assert_eq!(fight.turn(second), None);
+
+        for (acquisitions, goes_on) in [(1000, true), (400, false), (2500, false)] {
+            let (mut fight, began) = steady();
+            fight.observe(first, 1_000_000, report(acquisitions, false), began);
+            assert_eq!(fight.turn(second).is_some(), goes_on, "{acquisitions}");
+        }
+    }
+
+    #[test]
+    fn rare_refusals_never_make_a_fight_steady() {
+        let mut fight = Fight::default();
+        for (id, step) in THREADS.into_iter().cycle().zip(0..10_000) {
+            fight.observe(id, 2 * SPARSE, report(1, true), step * 100_000);
+            assert_eq!(fight.turn(id), None);
+        }
+    }
+}
