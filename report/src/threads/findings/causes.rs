@@ -14,6 +14,8 @@ const COST_OF_SCHEDULING: u64 = 2000;
 const GOOD_GRAIN: u64 = 10;
 /// What a runtime takes to create and start a task, at the most.
 const COST_OF_A_TASK: u64 = 2000;
+/// The C library's random numbers, which get slower with more threads.
+const SHARED_GENERATORS: [&str; 5] = ["rand", "random", "drand48", "lrand48", "mrand48"];
 
 /// The title, the explanation and the advice.
 type Words = (String, String, &'static str);
@@ -136,6 +138,10 @@ fn serial(entries: &Entries) -> Words {
                 &format!(" The region at {} has only one thread.", region.site.position());
             "Check OMP_NUM_THREADS, and its `if` and `num_threads` clauses. libgomp runs the teams \
              of a `teams` region one after another: use `parallel`."
+        }
+        None if entries.main_site().is_some_and(|it| SHARED_GENERATORS.contains(&&*it.callee)) => {
+            "It draws random numbers from one state, which threads would fight over. Give each \
+             thread its own, as with `rand_r` or `erand48`, and then share that code among them."
         }
         None => "Share that code among the threads, or make it shorter.",
     };

@@ -219,6 +219,24 @@ fn a_line_serves_atomic_operations_at_one_rate_however_many_cores_queue() {
 }
 
 #[test]
+fn serial_code_that_calls_rand_is_not_simply_to_be_shared() {
+    let source = "#include <stdlib.h>
+        int main(int count, char **words) {
+            volatile unsigned sum = 0;
+            for (int i = 0; i < 500000; i++) sum = count > 1 ? rand() : sum * 3 + i;
+            #pragma omp parallel
+            sum;
+        }";
+    let (program, dir) = (Source::text("fill.c", source).flags("-fopenmp").build(), Scratch::new());
+    for (arguments, names_rand_r) in [(&["rand"][..], true), (&[], false)] {
+        dir.emul().args(["-q", "--cores=4", "-o", "out"]).arg(&program).args(arguments).succeed();
+        let finding = json(&dir, "report out --threads")["processes"][0]["findings"][0].take();
+        assert_eq!(finding["kind"], "serial code");
+        assert_eq!(finding["advice"].to_string().contains("rand_r"), names_rand_r, "{finding}");
+    }
+}
+
+#[test]
 fn scale_gives_the_speed_up_of_the_arithmetic_and_its_limit() {
     let (Some(sample), dir) = (ParallelSample::build("pthreads-gcc"), Scratch::new()) else {
         return;
