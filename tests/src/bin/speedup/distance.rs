@@ -13,17 +13,18 @@ const OVER: u64 = u64::MAX;
 
 /// Distances within this factor are those of one placement.
 const SPREAD: f64 = 1.5;
-/// One part in this many of the shortest may be from two hardware threads of one core.
-const OUTLIERS: usize = 20;
+const CYCLES_PER_NANOSECOND: f64 = 3.0;
 
-/// The distance between cores that share a cache.
+/// The distance between the modelled cores, which share one LL.
 #[derive(Clone, Copy)]
 pub(crate) struct Near(pub f64);
 
 impl Near {
-    pub(crate) fn among(distances: &mut [f64]) -> Self {
-        distances.sort_by(f64::total_cmp);
-        Self(distances.get(distances.len() / OUTLIERS).copied().unwrap_or(f64::NAN))
+    /// Passing a turn moves the line twice: to be written, and to be read.
+    pub(crate) fn of(machine_file: &str) -> Option<Self> {
+        let (_, rest) = machine_file.split_once("line_transfer = ")?;
+        let cycles: f64 = rest.split_whitespace().next()?.parse().ok()?;
+        Some(Self(2.0 * cycles / CYCLES_PER_NANOSECOND))
     }
 
     pub(crate) fn contains(self, distance: f64) -> bool {

@@ -25,7 +25,7 @@ const COST_REPEATS: usize = 3;
 struct Options {
     /// The samples whose names contain one of these [default: all]
     names: Vec<String>,
-    /// How often each native run is repeated; the median counts
+    /// How often each native run is repeated; the lower quartile counts
     #[arg(long, default_value_t = 5)]
     repeats: usize,
     /// The samples' own SCALE, which is raised for short phases
@@ -62,9 +62,14 @@ struct Case<'a> {
     timings: Vec<Timing>,
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+/// The value that one part in `parts` of them lie below.
+fn quantile(mut values: Vec<f64>, parts: usize) -> f64 {
     values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+    values.get(values.len() / parts).copied().unwrap_or(f64::NAN)
+}
+
+fn median(values: Vec<f64>) -> f64 {
+    quantile(values, 2)
 }
 
 impl Bench {
@@ -83,16 +88,13 @@ impl Bench {
     }
 
     /// The model's cores share one LL, so the native ones must. Goes round the cases until each
-    /// has its runs on such cores, and gives the distances that count.
-    fn time_natively(&self, cases: &mut [Case]) -> Near {
+    /// has its runs on such cores.
+    fn time_natively(&self, cases: &mut [Case], near: Near) {
         let deadline = Instant::now() + Duration::from_secs(self.options.patience);
-        let mut seen = Vec::new();
         loop {
             let mut is_done = true;
             for case in cases.iter_mut() {
                 let (is_patient, before) = (Instant::now() < deadline, self.distance());
-                seen.push(before);
-                let near = Near::among(&mut seen);
                 let count = if is_patient { case.near(near).count() } else { case.timings.len() };
                 if count >= self.options.repeats.max(1) {
                     continue;
@@ -110,7 +112,7 @@ impl Bench {
                 std::thread::sleep(Duration::from_secs_f64(pause));
             }
             if is_done {
-                return Near::among(&mut seen);
+                return;
             }
         }
     }
@@ -141,13 +143,15 @@ impl Case<'_> {
             .filter(move |timing| timing.distances.iter().all(|&it| near.contains(it)))
     }
 
-    /// The least time would favour the runs in which contending threads happened not to overlap.
+    /// Noise only adds time, but the least would favour a run in which contending threads happened
+    /// not to overlap.
     fn native_speed_up(&self, near: Near) -> f64 {
         let mut timings = Vec::from_iter(self.near(near));
         if timings.is_empty() {
             timings.extend(&self.timings);
         }
-        let [one, two] = [0, 1].map(|at| median(timings.iter().map(|it| it.seconds[at]).collect()));
+        let [one, two] =
+            [0, 1].map(|at| quantile(timings.iter().map(|it| it.seconds[at]).collect(), 4));
         one / two
     }
 
@@ -197,7 +201,9 @@ fn main() -> ExitCode {
         }
     }
     cases.iter_mut().for_each(Case::lengthen);
-    let near = bench.time_natively(&mut cases);
+    let machine = bench.dir.command(&emul).args(["machines", "default"]).succeed().stdout;
+    let near = Near::of(&machine).expect("the machine has a line_transfer");
+    bench.time_natively(&mut cases, near);
 
     let (mut errors, mut costs, mut misranked) = (Vec::new(), Vec::new(), 0);
     println!("| Program | Phase | Native | Predicted | Error | Cost of cores |");
