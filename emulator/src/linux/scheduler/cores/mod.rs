@@ -457,10 +457,13 @@ impl Cores {
     /// A thread other than the running one has become runnable.
     pub(super) fn wake(&mut self, id: ThreadId, turn: Option<Turn>, queue: &mut RunQueue) {
         let account = &mut self.accounts[id];
+        let has_timed_out =
+            account.is_ahead || account.timeout.is_some_and(|it| it <= queue[id].time);
         // In a stretch the waker may be far ahead, and the pace says how long the wait was.
         if let Some((activity, from)) = account.stopped
             && let Some((lock, until)) = self.fight.debt(id, from)
             && activity == Activity::AtFutex(lock)
+            && !has_timed_out
         {
             queue[id].time = until.saturating_sub(self.costs.wake_latency.into()).max(from);
         }
