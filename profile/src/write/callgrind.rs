@@ -291,9 +291,10 @@ impl<'a, W: Write> Body<'a, W> {
         self.text.put(" \n");
         self.put_position(source);
         // Readers differ on whether this line moves the base, so leave them none to differ on.
-        if self.base != Some(source) {
-            self.base = None;
-        }
+        // An address that is not written is that of any instruction on the line.
+        let has_address = self.profile.positions.address;
+        let written = |it: Position| (has_address.then_some(it.address), it.file, it.line);
+        self.base.take_if(|base| written(*base) != written(source));
     }
 
     fn move_to(&mut self, site: Site) {
