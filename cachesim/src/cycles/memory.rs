@@ -124,8 +124,6 @@ pub struct MemoryTiming {
     line_bits: u32,
     l2: Tags,
     tlb: Tlb,
-    /// Its count of them at the last [`Self::expect`].
-    look_ups: u32,
     prefetcher: Prefetcher,
     in_flight: InFlight,
     crowded_stores: CrowdedStores,
@@ -149,7 +147,6 @@ impl MemoryTiming {
             line_bits: machine.l2.line_bits(),
             l2: Tags::new(machine.l2.sets(), machine.l2.ways()),
             tlb: Tlb::new([memory.first_tlb_entries, memory.tlb_entries]),
-            look_ups: 0,
             tlb_latency: memory.tlb_latency * PER_CYCLE,
             prefetcher: Prefetcher::new(machine.l2.line_bits()),
             in_flight: InFlight::default(),
@@ -177,19 +174,6 @@ impl MemoryTiming {
             self.sample(miss, cycles, self.cause(miss, service, pattern));
         }
         cycles
-    }
-
-    /// Has the host fetch together what a batch of misses will need, if those since the last batch
-    /// were on many pages. Its own caches then hold little of that.
-    #[inline(always)]
-    pub fn expect(&mut self, addresses: impl ExactSizeIterator<Item = u64>) {
-        let now = self.tlb.look_ups();
-        if now.wrapping_sub(std::mem::replace(&mut self.look_ups, now)) as usize
-            > addresses.len() / 4
-        {
-            let peek = |it| self.l2.peek(self.tlb.peek(it).place(it) >> self.line_bits);
-            std::hint::black_box(addresses.map(peek).fold(0, i32::wrapping_add));
-        }
     }
 
     /// [`Self::miss`] for data that comes from another core, with this latency in cycles.

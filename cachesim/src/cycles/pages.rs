@@ -146,20 +146,6 @@ impl Tlb {
         (*frame, [looks_up, walks])
     }
 
-    /// How often the first level has missed. It wraps around.
-    pub(super) fn look_ups(&self) -> u32 {
-        self.misses[0]
-    }
-
-    /// A guess at the frame, which takes no search.
-    #[inline(always)]
-    pub(super) fn peek(&self, address: u64) -> Frame {
-        let page = address >> PAGE_BITS;
-        let start = self.recent[(page / LEAF_PAGES) as usize % RECENT_LEAVES].1;
-        let entry = self.pages.get(start as usize + (page % LEAF_PAGES) as usize);
-        entry.and_then(|it| *it).unwrap_or_default().0
-    }
-
     /// `None` if this core has never used the page.
     pub(super) fn frame(&self, address: u64) -> Option<Frame> {
         let page = address >> PAGE_BITS;

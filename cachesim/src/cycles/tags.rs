@@ -35,12 +35,6 @@ impl Tags {
         found.is_some()
     }
 
-    /// Reads its set, so that the host starts to fetch that.
-    #[inline(always)]
-    pub(super) fn peek(&self, number: u64) -> i32 {
-        self.tags[self.start(number)]
-    }
-
     /// Whether it was there already.
     #[inline(always)]
     pub(super) fn touch(&mut self, number: u64) -> bool {

@@ -39,7 +39,7 @@ impl Selection {
     }
 
     #[inline(always)]
-    pub(in crate::meter) fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
+    pub(in crate::meter) fn iter(&self) -> impl Iterator<Item = usize> + Clone {
         self.positions[..self.length.into()].iter().map(|&position| position.into())
     }
 }
@@ -130,7 +130,6 @@ impl SimulatedMachine {
         };
         let lengths = accesses.iter().map(|position| instruction(&batch[position]).length);
         std::hint::black_box(lengths.fold(0, u8::wrapping_add));
-        memory.expect(accesses.iter().map(|position| batch[position].value));
         for position in accesses.iter() {
             let (record, cost) = (&batch[position], &mut costs[position]);
             if cost.first != 0 {
