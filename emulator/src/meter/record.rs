@@ -1,6 +1,7 @@
 //! What generated code writes to the log, and what such an event costs.
 
 use emul_cachesim::{Access, AccessKind, Event, Ticks};
+use emul_callgraph::layout::Frame;
 
 use crate::InstructionId;
 
@@ -18,7 +19,7 @@ pub(crate) enum ProbeKind {
     WrongTarget,
     Jump,
     Sharing,
-    /// Announces a frame that has opened since the last record.
+    /// Only announces its frame, which is under that of the next record.
     NewFrame,
     Allocator,
     Timing,
@@ -48,13 +49,16 @@ impl Description {
     pub(crate) const SIZE_SHIFT: u32 = 8;
     pub(crate) const DETAIL_SHIFT: u32 = 16;
 
-    pub(crate) fn new(kind: ProbeKind, skipped: u8, size: u8, detail: u16) -> Self {
+    pub(crate) const NEW_FRAME: Self = Self::new(ProbeKind::NewFrame, 0, 0);
+
+    pub(crate) const fn new(kind: ProbeKind, size: u8, detail: u16) -> Self {
         Self(
-            kind as u32
-                | u32::from(skipped) << 4
-                | u32::from(size) << Self::SIZE_SHIFT
-                | u32::from(detail) << Self::DETAIL_SHIFT,
+            kind as u32 | (size as u32) << Self::SIZE_SHIFT | (detail as u32) << Self::DETAIL_SHIFT,
         )
+    }
+
+    pub(crate) fn after_skipped(self, pushes_or_pops: u8) -> Self {
+        Self(self.0 | u32::from(pushes_or_pops) << 4)
     }
 }
 
@@ -62,11 +66,13 @@ impl Description {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct Record {
-    /// For a new frame, its edge takes the place of the instruction.
+    /// A record that has no instruction is left with that of an earlier one.
     pub(super) probe: Probe,
     /// The low half of the top frame's address.
     pub(super) frame: u32,
     pub(super) context: u32,
+    /// That frame's edge and mark, as they were. If it had no mark, this record announces it.
+    pub(super) edge: u32,
     /// An address: of the code or data, or of a branch's target.
     pub(super) value: u64,
     pub(super) clock: Ticks,
@@ -78,6 +84,7 @@ impl Record {
     pub(crate) const PROBE: i32 = std::mem::offset_of!(Self, probe) as i32;
     pub(crate) const FRAME: i32 = std::mem::offset_of!(Self, frame) as i32;
     pub(crate) const CONTEXT: i32 = std::mem::offset_of!(Self, context) as i32;
+    pub(crate) const EDGE: i32 = std::mem::offset_of!(Self, edge) as i32;
     pub(crate) const VALUE: i32 = std::mem::offset_of!(Self, value) as i32;
     pub(crate) const CLOCK: i32 = std::mem::offset_of!(Self, clock) as i32;
     pub(crate) const EXTRA: i32 = std::mem::offset_of!(Self, extra) as i32;
@@ -114,11 +121,9 @@ impl Record {
         (self.probe.description.0 >> Description::DETAIL_SHIFT) as u16
     }
 
-    /// A new frame has none, and gives the first.
     #[inline(always)]
     pub(super) fn instruction(&self) -> InstructionId {
-        let is_new_frame = self.is_new_frame();
-        InstructionId(std::hint::select_unpredictable(is_new_frame, 0, self.probe.instruction))
+        InstructionId(self.probe.instruction)
     }
 
     /// Only for an access.
@@ -138,11 +143,16 @@ impl Record {
         Group::ALL[self.kind_number().min(Group::Branch as usize)]
     }
 
-    /// This tests the whole description, which keeps the compiler from joining it with
-    /// [`Self::group`] into one jump table.
+    /// Given the low half of the shadow stack's address.
     #[inline(always)]
-    pub(super) fn is_new_frame(&self) -> bool {
-        self.probe.description == Description::new(ProbeKind::NewFrame, 0, 0, 0)
+    pub(super) fn depth(&self, frames: u32) -> u32 {
+        self.frame.wrapping_sub(frames) / size_of::<Frame>() as u32
+    }
+
+    /// The edge of the frame that it announces, or zero.
+    #[inline(always)]
+    pub(super) fn new_edge(&self) -> u32 {
+        std::hint::select_unpredictable(self.edge & Frame::MARK == 0, self.edge, 0)
     }
 
     /// The part of its cost that needs no model.

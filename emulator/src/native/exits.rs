@@ -32,7 +32,9 @@ pub(super) enum Exit {
         retry: CodeAddr,
     },
     /// The header says where to resume.
-    LogFull,
+    LogFull {
+        resume: CodeAddr,
+    },
     StackSwitch {
         resume: CodeAddr,
     },

@@ -5,7 +5,7 @@ use emul_cachesim::Ticks;
 use emul_callgraph::layout::MOST_INLINED_FRAMES;
 
 use crate::execution::Fault;
-use crate::meter::{MOST_FIXED_EVENTS, Probe, Repeats};
+use crate::meter::{MOST_FIXED_EVENTS, Repeats};
 use crate::registers::Gpr;
 
 /// The first scratch register. It carries the target of a return or an indirect jump.
@@ -27,7 +27,7 @@ macro_rules! slot {
 pub(super) use slot;
 
 /// For the routines that are called, since nothing may be written below the guest's stack pointer.
-pub(super) type RoutineStack = [u64; 6];
+pub(super) type RoutineStack = [u64; 8];
 
 /// Pointers are held as integers: only generated code follows them.
 #[derive(Default)]
@@ -76,9 +76,6 @@ pub(super) struct Header {
     /// The size of the frames above the top one, while a routine logs for an inlined call.
     pub staged: u64,
 
-    pub probe: Probe,
-    /// Where the probe goes on, as an offset into the arena.
-    pub probe_resume: u32,
     pub exit: u32,
     pub log_cursor: u64,
     pub log_end: u64,
@@ -87,7 +84,7 @@ pub(super) struct Header {
     pub history: u64,
     pub path: u64,
     pub arena: u64,
-    /// Where a routine or the engine continues generated code.
+    /// Where a look-up or the engine continues generated code.
     pub resume: u64,
     pub map: u64,
     pub map_mask: u32,

@@ -39,7 +39,7 @@ fn header_field(offset: usize) -> Option<String> {
     let fields = fields!(
         borrowed flags limit parked_clock return_address spills lent lookup_tables hash_multiplier site site_slot
         bucket_mask clock_origin totals page top_frame frame_limit edges buckets pages page_starts open_frames
-        old_stack_pointer routine_stack return_slots inlined_frames staged probe history path arena
+        old_stack_pointer routine_stack return_slots inlined_frames staged history path arena
         before_repeat before_gather gather_indices lanes_probed skipped_ticks guest_fs guest_gs host_fs
         allocator_slot timed_calls
     );

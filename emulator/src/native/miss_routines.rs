@@ -1,7 +1,6 @@
 //! What generated code does when a probe's quick test fails: update the table and log a record.
 //!
-//! A routine is jumped to with the probe in the header and the flags free. It keeps every guest
-//! register, and goes on where the header says.
+//! A routine is called with the probe on its stack and the flags free. It keeps every guest register.
 
 mod sharing;
 
@@ -10,15 +9,13 @@ use emul_callgraph::layout::Frame;
 
 use super::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
 use super::buffer::CodeBuffer;
-use super::exits::Exit;
 use super::header::{CLOCK, T0, T1, slot};
-use super::masm::{Spilled, emit_staging};
+use super::masm::{DESCRIPTION, INSTRUCTION, RoutineEnd, Spilled, emit_staging};
 use super::mode::{CacheMode, Mode};
-use crate::InstructionId;
 use crate::meter::{Description, Probe, ProbeKind, Record};
-use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx};
+use crate::registers::Gpr::{self, Rax, Rbx, Rcx, Rdx, Rsp};
 
-const DESCRIPTION: Mem = slot!(probe).plus(Probe::DESCRIPTION);
+const FRAME: i32 = size_of::<Frame>() as i32;
 
 #[derive(Default)]
 pub(super) struct MissRoutines {
@@ -27,7 +24,7 @@ pub(super) struct MissRoutines {
     pub data: CodeAddr,
     /// The same for the last byte of an access whose lower line has hit.
     pub upper_line: CodeAddr,
-    /// Takes the instruction's address in `T0`, and what [`pack_fetch`] gives in `T1`.
+    /// Takes the instruction's address in `T0`, and what [`pack_fetch`] gives as its description.
     pub code: CodeAddr,
     /// Logs `T0` and does nothing else.
     pub plain: CodeAddr,
@@ -43,13 +40,13 @@ pub(super) struct MissRoutines {
 struct Builder<'a> {
     asm: &'a mut Asm,
     tracks_calls: bool,
-    log_full: CodeAddr,
+    end: RoutineEnd,
 }
 
 impl MissRoutines {
     pub(super) fn emit(code: &mut CodeBuffer, mode: &Mode) -> Self {
-        let log_full = code.stub(Exit::LogFull);
-        let mut builder = Builder { asm: &mut code.cold, tracks_calls: mode.calls, log_full };
+        let end = RoutineEnd::new(code);
+        let mut builder = Builder { asm: &mut code.cold, tracks_calls: mode.calls, end };
         let mut routines = Self {
             plain: builder.routine(|builder| builder.log(None)),
             counter: [false, true].map(|taken| builder.routine(|builder| builder.counter(taken))),
@@ -77,9 +74,9 @@ impl MissRoutines {
     }
 }
 
-/// A probe of the line with this record in I1. Each has a stub, which this makes a third smaller.
-pub(super) fn pack_fetch(instruction: InstructionId, size: u8, record: u32) -> u64 {
-    (u64::from(record) << u8::BITS | u64::from(size)) << u32::BITS | u64::from(instruction.0)
+/// A probe of the line with this record in I1. The routine makes a true description of it.
+pub(super) fn pack_fetch(size: u8, record: u32) -> Description {
+    Description(record << u8::BITS | u32::from(size))
 }
 
 /// The base of the slot in `T1`, or of a later way in its set.
@@ -89,6 +86,16 @@ fn slot_base(way: u32) -> Mem {
 
 fn slot_stamp(way: u32) -> Mem {
     slot_base(way).plus(TableLayout::SLOT_STAMP as usize)
+}
+
+/// Names the frame at rcx in the record at rbx, and marks it. Uses rax.
+fn announce(asm: &mut Asm) {
+    let (edge, record, frame) = (Rax, Rbx, Rcx);
+    asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
+    asm.load(Size::Dword, edge, Mem::at(frame, Frame::EDGE));
+    asm.store(Size::Dword, Mem::at(record, Record::EDGE), edge);
+    asm.alu_constant(Alu::Or, Size::Dword, edge, Frame::MARK as i32);
+    asm.store(Size::Dword, Mem::at(frame, Frame::EDGE), edge);
 }
 
 impl Builder<'_> {
@@ -102,18 +109,10 @@ impl Builder<'_> {
     }
 
     fn finish(&mut self, spilled: Spilled) {
-        self.prepare_resume(Rcx);
         self.asm.mov(Rbx, slot!(log_cursor));
         self.asm.alu(Alu::Cmp, Size::Qword, Rbx, slot!(log_end));
         spilled.restore(self.asm);
-        self.asm.jump_if(Condition::NOT_BELOW, self.log_full);
-        self.asm.jump_through(slot!(resume));
-    }
-
-    fn prepare_resume(&mut self, spare: Gpr) {
-        self.asm.load(Size::Dword, spare, slot!(probe_resume));
-        self.asm.alu(Alu::Add, Size::Qword, spare, slot!(arena));
-        self.asm.save(slot!(resume), spare);
+        self.end.ret_after_logging(self.asm);
     }
 
     /// The description is read whole, as it was written, which the host forwards fastest.
@@ -128,64 +127,70 @@ impl Builder<'_> {
         self.asm.load(Size::Byte, into, into);
     }
 
-    /// Appends a record of `T0`. Uses rbx and rcx.
+    /// Appends a record of `T0`. Uses rax, rbx and rcx.
     fn log(&mut self, extra: Option<Gpr>) {
-        let (record, value) = (Rbx, Rcx);
-        self.asm.mov(record, slot!(log_cursor));
+        let (value, record, frame) = (Rax, Rbx, Rcx);
         if self.tracks_calls {
-            self.announce_frames();
+            self.announce_callers();
+        } else {
+            self.asm.mov(record, slot!(log_cursor));
         }
         let asm = &mut *self.asm;
-        for field in [Probe::INSTRUCTION, Probe::DESCRIPTION] {
-            asm.load(Size::Dword, value, slot!(probe).plus(field));
+        if let Some(extra) = extra {
+            asm.save(Mem::at(record, Record::EXTRA), extra);
+        }
+        if self.tracks_calls {
+            announce(asm);
+            asm.load(Size::Dword, value, Mem::at(frame, Frame::CONTEXT));
+            asm.store(Size::Dword, Mem::at(record, Record::CONTEXT), value);
+        }
+        for (from, field) in [(INSTRUCTION, Probe::INSTRUCTION), (DESCRIPTION, Probe::DESCRIPTION)]
+        {
+            asm.load(Size::Dword, value, from);
             asm.store(Size::Dword, Mem::at(record, Record::PROBE).plus(field), value);
         }
         asm.save(Mem::at(record, Record::VALUE), T0);
         asm.mov(value, CLOCK);
         asm.alu(Alu::Sub, Size::Qword, value, slot!(skipped_ticks));
         asm.save(Mem::at(record, Record::CLOCK), value);
-        if let Some(extra) = extra {
-            asm.save(Mem::at(record, Record::EXTRA), extra);
-        }
         asm.alu_constant(Alu::Add, Size::Qword, record, size_of::<Record>() as i32);
         asm.save(slot!(log_cursor), record);
     }
 
-    /// Logs and marks each frame that is not marked, from the outermost, and starts a record with the
-    /// top one.
-    fn announce_frames(&mut self) {
+    /// Logs each frame under the top one that is not marked, from the outermost. Gives the next
+    /// record in rbx and the top frame in rcx.
+    fn announce_callers(&mut self) {
         let (asm, record, frame) = (&mut *self.asm, Rbx, Rcx);
-        let (probe, edge) = (Mem::at(record, Record::PROBE), Mem::at(frame, Frame::EDGE));
-        let (size, top) = (size_of::<Frame>() as i32, slot!(resume));
+        let edge = Mem::at(frame, Frame::EDGE);
         asm.mov(frame, slot!(top_frame));
         asm.alu(Alu::Add, Size::Qword, frame, slot!(staged));
-        asm.test(Size::Dword, edge, Frame::MARK);
+        // A marked frame stands in for its caller's, since the root has none.
+        asm.load(Size::Dword, record, edge);
+        asm.alu_constant(Alu::And, Size::Dword, record, Frame::MARK as i32);
+        asm.shift(Shift::Left, Size::Dword, record, FRAME.ilog2() - Frame::MARK.ilog2());
+        asm.test(Size::Dword, Mem::at(frame, Frame::EDGE - FRAME).indexed(record, 1), Frame::MARK);
+        asm.mov(record, slot!(log_cursor));
         let announced = asm.skip_if(Condition::NOT_EQUAL);
-        // A routine sets where to resume only at its end.
-        asm.save(top, frame);
+
+        let top = Mem::at(Rsp, 0);
+        [Rax, frame].into_iter().for_each(|register| asm.push(register));
+        asm.alu_constant(Alu::Sub, Size::Qword, frame, FRAME);
         let lower = asm.here();
-        asm.alu_constant(Alu::Sub, Size::Qword, frame, size);
+        asm.alu_constant(Alu::Sub, Size::Qword, frame, FRAME);
         asm.test(Size::Dword, edge, Frame::MARK);
         asm.jump_if(Condition::EQUAL, lower);
+        asm.alu_constant(Alu::Add, Size::Qword, frame, FRAME);
 
         let next = asm.here();
-        asm.alu_constant(Alu::Add, Size::Qword, frame, size);
-        let description = Description::new(ProbeKind::NewFrame, 0, 0, 0).0 as i32;
-        asm.store_constant(Size::Dword, probe.plus(Probe::DESCRIPTION), description);
-        asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
-        asm.save(Mem::at(record, Record::VALUE), frame);
-        asm.load(Size::Dword, frame, edge);
-        asm.store(Size::Dword, probe.plus(Probe::INSTRUCTION), frame);
-        asm.mov(frame, Mem::at(record, Record::VALUE));
-        asm.alu_constant(Alu::Or, Size::Dword, edge, Frame::MARK as i32);
+        let description = Mem::at(record, Record::PROBE).plus(Probe::DESCRIPTION);
+        asm.store_constant(Size::Dword, description, Description::NEW_FRAME.0 as i32);
+        announce(asm);
         asm.alu_constant(Alu::Add, Size::Qword, record, size_of::<Record>() as i32);
+        asm.alu_constant(Alu::Add, Size::Qword, frame, FRAME);
         asm.alu(Alu::Cmp, Size::Qword, frame, top);
         asm.jump_if(Condition::NOT_EQUAL, next);
-
+        [frame, Rax].into_iter().for_each(|register| asm.pop(register));
         asm.bind(announced);
-        asm.store(Size::Dword, Mem::at(record, Record::FRAME), frame);
-        asm.load(Size::Dword, frame, Mem::at(frame, Frame::CONTEXT));
-        asm.store(Size::Dword, Mem::at(record, Record::CONTEXT), frame);
     }
 
     /// Moves a counter that is not yet saturated towards the outcome.
@@ -232,13 +237,12 @@ impl Builder<'_> {
         let record = Rdx;
         let way = |way: u32| Mem::table_at(T1, (layout.code_ways + way * 4) as i32);
         let stamp = Mem::table(layout.code_stamps).indexed(Rcx, 8);
-        self.asm.store(Size::Dword, slot!(probe).plus(Probe::INSTRUCTION), T1);
-        self.asm.shift(Shift::Right, Size::Qword, T1, u32::BITS - Description::SIZE_SHIFT);
-        self.asm.load(Size::Dword, Rax, T1);
-        self.asm.alu_constant(Alu::And, Size::Dword, Rax, 0xff << Description::SIZE_SHIFT);
+        self.asm.load(Size::Dword, T1, DESCRIPTION);
+        self.asm.load(Size::Byte, Rax, T1);
+        self.asm.shift(Shift::Left, Size::Dword, Rax, Description::SIZE_SHIFT);
         const _: () = assert!(ProbeKind::Fetch as u32 == 0);
         self.asm.store(Size::Dword, DESCRIPTION, Rax);
-        self.asm.shift(Shift::Right, Size::Qword, T1, Description::SIZE_SHIFT + u8::BITS);
+        self.asm.shift(Shift::Right, Size::Dword, T1, u8::BITS);
         self.asm.load(Size::Dword, record, T1);
         self.asm.alu_constant(Alu::And, Size::Dword, T1, layout.i1.sets() as i32 - 1);
         self.asm.multiply_constant(T1, T1, layout.i1.ways() * 4);
@@ -296,9 +300,8 @@ impl Builder<'_> {
         self.hinted_slot(layout, Rax);
         self.asm.alu(Alu::Cmp, Size::Qword, Rax, slot_base(0));
         let upper_missed = self.asm.skip_if(Condition::NOT_EQUAL);
-        self.prepare_resume(T0);
         only_rax.restore(self.asm);
-        self.asm.jump_through(T0);
+        RoutineEnd::ret(self.asm);
         self.asm.bind(upper_missed);
         let _ = only_rax.extend(self.asm, spilled);
         self.asm.mov(line, Rax);

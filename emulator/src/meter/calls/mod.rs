@@ -178,10 +178,11 @@ impl Calls {
         self.stacks.current_mut().set_depth(depth);
     }
 
-    /// Generated code has logged a frame that it opened.
+    /// Generated code has logged frames that it opened, each as its depth and edge.
     #[inline(always)]
-    pub(super) fn announce(&mut self, depth: u32, edge: u32) {
-        self.stacks.current_mut().announce(depth as usize, edge);
+    pub(super) fn announce(&mut self, frames: impl Iterator<Item = (u32, u32)>) {
+        let stack = self.stacks.current_mut();
+        frames.for_each(|(depth, edge)| stack.announce(depth as usize, edge));
     }
 
     /// The guest has loaded its stack pointer, which may be a switch of stacks.

@@ -22,8 +22,9 @@ use super::machine::MOST_RECORDS;
 use super::record::{ProbeKind, Record};
 use crate::InstructionId;
 
-/// Enough to pay for an exit, and little enough to leave the host's caches to the guest.
-const CAPACITY: usize = 2 * MOST_RECORDS - 8;
+/// Replay and generated code push each other out of the host's caches, so they take long turns. A
+/// longer log would itself take too much of those caches.
+const CAPACITY: usize = 8 * MOST_RECORDS - 8;
 /// The most records that one instruction's data accesses make.
 const RECORDS_PER_INSTRUCTION: usize = 4;
 
@@ -94,6 +95,10 @@ impl Log {
         let taken = self.at_end(faulted, clock, &[ProbeKind::Read, ProbeKind::Write]);
         self.length = taken.start;
         self.drain(meter);
+        if meter.tracks_calls() {
+            let mut replay = Replay::<true>::new(self.frames, meter);
+            self.records[taken.clone()].iter().for_each(|record| replay.announce(record));
+        }
         let (taken, machine) = (&self.records[taken], meter.machine_mut());
         let Some(layout) = machine.inline_layout() else {
             return taken.iter().for_each(|record| machine.access_faulted(record.access()));

@@ -5,7 +5,6 @@
 
 use std::hint::select_unpredictable;
 
-use emul_callgraph::layout::Frame;
 use emul_callgraph::{ContextId, Lazy};
 
 use super::packing::Packing;
@@ -92,16 +91,18 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
 
     #[inline(never)]
     fn charge_inclusive(&mut self, batch: &[Record], costs: &Costs, lazy: &mut Runs) {
-        let (packing, mut notable) = (Packing::new(&self.meter.columns), Selection::new());
+        let packing = Packing::new(&self.meter.columns);
+        let (mut notable, mut opening) = (Selection::new(), Selection::new());
         // The events that follow each other in one frame are summed first.
         let (mut run, mut runs) = (Lazy { depth: u32::MAX, ..Lazy::default() }, 0);
         for (position, (record, &cost)) in batch.iter().zip(costs).enumerate() {
-            let needs_stack =
-                record.is_any(&[ProbeKind::NewFrame, ProbeKind::Allocator, ProbeKind::Timing]);
+            let needs_stack = record.is_any(&[ProbeKind::Allocator, ProbeKind::Timing]);
             notable.add_if(needs_stack | (cost.second != 0), position);
+            let edge = record.new_edge();
+            opening.add_if(edge != 0, position);
             // Most records of timing name no frame.
-            let depth = select_unpredictable(record.is(ProbeKind::Timing), 0, self.depth(record));
-            let edge = select_unpredictable(record.is_new_frame(), record.probe.instruction, 0);
+            let has_none = record.is(ProbeKind::Timing) & (edge == 0);
+            let depth = select_unpredictable(has_none, 0, self.depth(record));
             let starts = (edge != 0) | (depth != run.depth);
             let [counts, cycles] = run.amounts.map(|sum| select_unpredictable(starts, 0, sum));
             let [more_counts, more_cycles] = packing.pack(record.group(), cost);
@@ -112,8 +113,10 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         }
         let unpack = |amounts, costs: &mut [u64]| packing.unpack(amounts, costs);
         self.meter.calls.charge_batch(&lazy[1..=runs.into()], unpack);
-        let mut timed = 0;
+        let (mut timed, mut opening) = (0, opening.positions());
         for position in notable.iter() {
+            let earlier = opening.iter().take_while(|&&it| usize::from(it) <= position).count();
+            self.announce_all(batch, opening.split_off(..earlier).expect("they were counted"));
             let record = &batch[position];
             if record.is(ProbeKind::Timing) {
                 let before = &costs[std::mem::replace(&mut timed, position)..position];
@@ -127,6 +130,21 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
                 self.meter.calls.note_rare_event(self.depth(record), column);
             }
         }
+        self.announce_all(batch, opening);
+    }
+
+    #[inline(always)]
+    fn announce_all(&mut self, batch: &[Record], positions: &[u8]) {
+        let (records, frames) = (positions.iter().map(|&it| &batch[usize::from(it)]), self.frames);
+        self.meter.calls.announce(records.map(|record| (record.depth(frames), record.edge)));
+    }
+
+    /// Takes note of the frame that a record announces, if any.
+    #[inline(always)]
+    pub(super) fn announce(&mut self, record: &Record) {
+        if CALLS && record.new_edge() != 0 {
+            self.announce_all(std::slice::from_ref(record), &[0]);
+        }
     }
 
     #[inline(never)]
@@ -135,7 +153,9 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         let line = self.meter.machine.inline_layout().map(|layout| layout.d1.line().into());
         let mut previous = &Record::default();
         for record in records {
+            self.announce(record);
             match line {
+                _ if record.is(ProbeKind::NewFrame) => {}
                 _ if !record.is_access() => self.other(record),
                 None => _ = self.meter.access(self.occurrence(record), record.access()),
                 Some(_) if record.repeats(previous) => {}
@@ -164,9 +184,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     #[inline(always)]
     fn charge(&mut self, record: &Record, cost: Cost) {
         let at = self.occurrence(record);
-        if CALLS && record.is_new_frame() {
-            self.meter.calls.announce(at.depth, record.probe.instruction);
-        } else if CALLS && record.is_any(&[ProbeKind::Allocator, ProbeKind::Timing]) {
+        if CALLS && record.is_any(&[ProbeKind::Allocator, ProbeKind::Timing]) {
             self.call_logged(at, record);
         } else {
             self.meter.charge_group(at, record.group(), cost);
@@ -202,7 +220,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
 
     #[inline(always)]
     fn depth(&self, record: &Record) -> u32 {
-        if CALLS { record.frame.wrapping_sub(self.frames) / size_of::<Frame>() as u32 } else { 0 }
+        if CALLS { record.depth(self.frames) } else { 0 }
     }
 
     #[inline(always)]

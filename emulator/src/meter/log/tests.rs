@@ -8,7 +8,7 @@ use crate::meter::{Description, Probe};
 use crate::{Optimisation, PlanOptions};
 
 fn record(kind: ProbeKind, instruction: u32, value: u64, clock: Ticks) -> Record {
-    let probe = Probe { instruction, description: Description::new(kind, 0, 8, 0) };
+    let probe = Probe { instruction, description: Description::new(kind, 8, 0) };
     Record { probe, value, clock, ..Record::default() }
 }
 

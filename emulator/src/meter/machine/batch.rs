@@ -40,7 +40,12 @@ impl Selection {
 
     #[inline(always)]
     pub(in crate::meter) fn iter(&self) -> impl Iterator<Item = usize> + Clone {
-        self.positions[..self.length.into()].iter().map(|&position| position.into())
+        self.positions().iter().map(|&position| position.into())
+    }
+
+    #[inline(always)]
+    pub(in crate::meter) fn positions(&self) -> &[u8] {
+        &self.positions[..self.length.into()]
     }
 }
 

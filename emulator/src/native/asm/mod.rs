@@ -43,7 +43,7 @@ impl Mem {
         Self { base: Base::None, ..Self::arena(displacement) }
     }
 
-    pub(super) fn at(base: Gpr, displacement: i32) -> Self {
+    pub(super) const fn at(base: Gpr, displacement: i32) -> Self {
         Self { base: Base::Register(base), ..Self::arena(displacement) }
     }
 
@@ -127,10 +127,6 @@ impl Branch {
         target.0.wrapping_sub(self.0.0 + 4).to_le_bytes()
     }
 }
-
-/// A 32-bit constant that is to hold a [`CodeAddr`] which is not known yet.
-#[must_use]
-pub(super) struct PendingPlace(CodeAddr);
 
 pub(super) struct Asm {
     origin: CodeAddr,
@@ -357,16 +353,6 @@ impl Asm {
         jump
     }
 
-    /// Stores 32 bits, which are to be [set](Self::set_place) later.
-    pub(super) fn store_place(&mut self, to: Mem) -> PendingPlace {
-        self.store_constant(Size::Dword, to, 0);
-        PendingPlace(CodeAddr(self.here().0 - size_of::<CodeAddr>() as u32))
-    }
-
-    pub(super) fn set_place(&mut self, pending: PendingPlace, place: CodeAddr) {
-        self.patch(pending.0, place.0.to_le_bytes());
-    }
-
     pub(super) fn bind(&mut self, branch: Branch) {
         self.point(branch, self.here());
     }
@@ -391,6 +377,11 @@ impl Asm {
         self.bytes.push(0xc3);
     }
 
+    /// Also takes `bytes` of arguments off the stack.
+    pub(super) fn ret_popping(&mut self, bytes: u8) {
+        self.raw(&[0xc2, bytes, 0]);
+    }
+
     pub(super) fn undefined(&mut self) {
         self.raw(&[0x0f, 0x0b]);
     }
@@ -411,6 +402,12 @@ impl Asm {
 
     pub(super) fn push(&mut self, register: Gpr) {
         self.stack_operation(0x50, register);
+    }
+
+    /// Only the low half of the word is the value's.
+    pub(super) fn push_constant(&mut self, value: u32) {
+        let [a, b, c, d] = value.to_le_bytes();
+        self.raw(&[0x68, a, b, c, d]);
     }
 
     pub(super) fn pop(&mut self, register: Gpr) {

@@ -224,11 +224,9 @@ fn a_decoder_reads_what_was_asked_for() {
         check(&call, Call, &there);
         check(&|it| it.jump_through(operand), Jmp, &[expect(operand, Qword)]);
         check(&|it| it.call_through(memory), Call, &[expect(memory, Qword)]);
-        let place = |asm: &mut Asm| {
-            let pending = asm.store_place(memory);
-            asm.set_place(pending, target);
-        };
-        check(&place, Mov, &[expect(memory, Dword), constant(target.0, Dword)]);
+        let pushed = [constant(target.0 >> 1, Qword)];
+        check(&|it| it.push_constant(target.0 >> 1), Push, &pushed);
+        check(&|it| it.ret_popping(16), Ret, &[constant(16, Word)]);
 
         let (system, mnemonic, operand, size) = random.of(&[
             (System::Push, Push, operand, Some(Qword)),

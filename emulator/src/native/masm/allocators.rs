@@ -33,7 +33,7 @@ impl Masm<'_> {
         self.borrow_all();
         self.code.hot.alu(Alu::Cmp, Size::Qword, Rsp, slot!(allocator_slot));
         let request = self.allocator_request(Operand::Result);
-        self.call_routine_with(Some(Condition::EQUAL), request, 0, |asm, _| {
+        self.call_routine_with(Some(Condition::EQUAL), request, |asm| {
             asm.store_constant(Size::Qword, slot!(allocator_slot), 0);
             asm.mov(T0, Rax);
         });

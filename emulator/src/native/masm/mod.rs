@@ -10,6 +10,7 @@
 //! | `counting` | The clock, block counters and running totals. |
 //! | `paths` | Putting those off, along a path through a tree. |
 //! | `probes`, `predictors`, `contest`, `sharing` | The inline parts of the models. |
+//! | `requests` | Calling the routines that do the rest. |
 //! | `last_uses` | What stands in for a probe while the caches are skipped. |
 //! | `allocators` | The log of calls of `malloc` and its kin. |
 //! | `timing` | Timing the calls of chosen functions. |
@@ -28,6 +29,7 @@ mod paths;
 mod predictors;
 mod probes;
 mod registers;
+mod requests;
 mod sharing;
 mod spills;
 mod timing;
@@ -38,19 +40,17 @@ pub(super) use self::contest::{ContestRoutines, emit_contest_routines};
 pub(super) use self::frames::FrameRoutines;
 pub(super) use self::inlining::emit_staging;
 pub(super) use self::paths::Fork;
-use self::paths::shift_clock;
 use self::registers::State;
+use self::requests::Request;
+pub(super) use self::requests::{DESCRIPTION, INSTRUCTION, RoutineEnd};
 pub(super) use self::spills::{Spilled, with_spilled};
 pub(super) use self::timing::emit_timed_return;
-use super::asm::{Asm, Branch, CodeAddr, Condition, Size};
+use super::asm::{Asm, Branch, CodeAddr};
 use super::buffer::CodeBuffer;
 use super::exits::{Arrears, Exit, Reason, RecoveryPoint};
-use super::header::{T1, slot};
 use super::map::{Key, Link};
-use super::miss_routines::pack_fetch;
 use super::mode::Mode;
 use super::routines::Routines;
-use crate::meter::{Description, Probe, ProbeKind};
 use crate::{BlockId, GuestAddr, InstructionId};
 
 pub(super) struct Masm<'a> {
@@ -81,23 +81,6 @@ impl Position {
 
     fn instruction(self) -> InstructionId {
         InstructionId(self.first.0 + u32::from(self.index))
-    }
-}
-
-/// What a routine is to be told.
-#[derive(Clone, Copy, Debug)]
-struct Request {
-    routine: CodeAddr,
-    kind: ProbeKind,
-    detail: u16,
-    size: u8,
-    /// For the inline I1, whose routine takes the whole request in a register.
-    code_record: Option<u32>,
-}
-
-impl Request {
-    fn new(routine: CodeAddr, kind: ProbeKind, detail: u16, size: u8) -> Self {
-        Self { routine, kind, detail, size, code_record: None }
     }
 }
 
@@ -177,66 +160,6 @@ impl<'a> Masm<'a> {
             executed: self.at.index,
             saved: self.state.saved(),
             counted: self.at.counted,
-        }
-    }
-
-    /// Goes to a routine, always or on a condition, and comes back here.
-    fn call_routine(&mut self, condition: Option<Condition>, request: Request) {
-        self.call_routine_with(condition, request, 0, |_, _| {});
-    }
-
-    /// `prologue` comes first. With a condition, it is told where the code goes on.
-    fn call_routine_with(
-        &mut self,
-        condition: Option<Condition>,
-        request: Request,
-        skipped: u8,
-        prologue: impl FnOnce(&mut Asm, CodeAddr),
-    ) {
-        let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
-        let resume = condition.map(|condition| {
-            hot.jump_if(condition, cold.here());
-            hot.here()
-        });
-        let after = hot.here();
-        let asm = if resume.is_some() { cold } else { hot };
-        prologue(asm, after);
-        // Routines know the clock at the end of the block.
-        let behind = i32::from(self.state.path.arrears.ticks);
-        shift_clock(asm, behind);
-        let instruction = self.at.instruction();
-        if let Some(record) = request.code_record {
-            asm.constant(T1, pack_fetch(instruction, request.size, record));
-        } else {
-            let description = Description::new(request.kind, skipped, request.size, request.detail);
-            asm.store_constant(
-                Size::Dword,
-                slot!(probe).plus(Probe::INSTRUCTION),
-                instruction.0 as i32,
-            );
-            asm.store_constant(
-                Size::Dword,
-                slot!(probe).plus(Probe::DESCRIPTION),
-                description.0 as i32,
-            );
-        }
-        let (inlined, mut routine) = (self.state.path.inlined.list, request.routine);
-        if let Some(list) = inlined {
-            asm.store_constant(Size::Dword, slot!(inlined_frames), list.0 as i32);
-            routine = self.routines.misses.staging(routine);
-        }
-        let pending = asm.store_place(slot!(probe_resume));
-        asm.jump(routine);
-        if behind == 0 && inlined.is_none() {
-            return asm.set_place(pending, resume.unwrap_or(asm.here()));
-        }
-        asm.set_place(pending, asm.here());
-        shift_clock(asm, -behind);
-        if inlined.is_some() {
-            asm.store_constant(Size::Qword, slot!(staged), 0);
-        }
-        if let Some(resume) = resume {
-            asm.jump(resume);
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::native::accesses::DataAccess;
 use crate::native::asm::{Alu, Asm, Condition, Mem, Shift, Size};
 use crate::native::decode::GuestInstruction;
 use crate::native::header::{CLOCK, T0, T1};
+use crate::native::miss_routines::pack_fetch;
 use crate::native::mode::CacheMode;
 use crate::native::planner::{DataProbe, FetchProbe};
 
@@ -28,19 +29,19 @@ impl Masm<'_> {
     ) {
         let (misses, size) = (&self.routines.misses, instruction.length);
         let request = Request::new(misses.plain, ProbeKind::Fetch, 0, size);
-        let address = |asm: &mut Asm, _| asm.constant(T0, instruction.address().0);
+        let address = |asm: &mut Asm| asm.constant(T0, instruction.address().0);
         self.borrow_all();
         self.free_flags(self.at.live);
         let CacheMode::Inline(layout) = self.mode.caches else {
-            return self.call_routine_with(None, request, 0, address);
+            return self.call_routine_with(None, request, address);
         };
         if self.state.path.defers {
             self.tick_for_code(probe.follows_rival, lines);
         }
         let stamp = Mem::table(layout.code_stamps + probe.record * 8);
         self.code.hot.alu_constant(Alu::Cmp, Size::Qword, stamp, 0);
-        let request = Request { routine: misses.code, code_record: Some(probe.record), ..request };
-        self.call_routine_with(Some(Condition::EQUAL), request, 0, address);
+        let request = Request { routine: misses.code, description: pack_fetch(size, probe.record) };
+        self.call_routine_with(Some(Condition::EQUAL), request, address);
         self.stamp(stamp, probe.ticks_before);
     }
 
@@ -61,12 +62,9 @@ impl Masm<'_> {
             ticks_before = self.tick_for_data(shares_stamp);
         }
         let is_read = access.direction.kind(self.mode.modify_counts_as) == AccessKind::Read;
-        let request = Request::new(
-            self.routines.misses.plain,
-            if is_read { ProbeKind::Read } else { ProbeKind::Write },
-            ticks_before,
-            u32::from(access.size).min(self.mode.longest_access) as u8,
-        );
+        let kind = if is_read { ProbeKind::Read } else { ProbeKind::Write };
+        let size = u32::from(access.size).min(self.mode.longest_access) as u8;
+        let request = Request::new(self.routines.misses.plain, kind, ticks_before, size);
         let CacheMode::Inline(layout) = self.mode.caches else {
             return self.call_routine(None, request);
         };
@@ -74,22 +72,19 @@ impl Masm<'_> {
         let [routine, upper_line] = self.data_routines(access.direction);
         let request = Request { routine, ..request };
         let constant = access.address.constant();
-        let fits = (access.address.displacement as i32).checked_add(request.size.into()).is_some();
-        if request.size < WIDE_ACCESS
-            || constant.is_some()
-            || !fits
-            || !self.may_probe_both_ends(layout)
-        {
-            self.probe_line(layout, constant, request.size, request, skipped);
+        let fits = (access.address.displacement as i32).checked_add(size.into()).is_some();
+        if size < WIDE_ACCESS || constant.is_some() || !fits || !self.may_probe_both_ends(layout) {
+            let description = request.description.after_skipped(skipped);
+            self.probe_line(layout, constant, size, Request { description, ..request });
             return self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
         }
         // If the lower line misses, its routine sees to both, and the second probe then hits.
-        self.probe_line(layout, None, 1, request, 0);
+        self.probe_line(layout, None, 1, request);
         self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before + 1);
-        let last_byte = self.operand(access.address).plus(usize::from(request.size) - 1);
+        let last_byte = self.operand(access.address).plus(usize::from(size) - 1);
         self.code.hot.lea(Size::Qword, T0, last_byte);
         let upper = Request { routine: upper_line, ..request };
-        self.probe_line(layout, None, 1, upper, 0);
+        self.probe_line(layout, None, 1, upper);
         self.stamp(Mem::table_at(T1, TableLayout::SLOT_STAMP), ticks_before);
     }
 
@@ -104,14 +99,13 @@ impl Masm<'_> {
         constant: Option<u64>,
         size: u8,
         request: Request,
-        skipped: u8,
     ) {
         let hint = self.hint(layout, constant);
         let hot = &mut self.code.hot;
         hot.load_signed_word(T1, hint);
         hot.alu(Alu::Sub, Size::Qword, T0, Mem::table_at(T1, 0));
         hot.alu_constant(Alu::Cmp, Size::Qword, T0, layout.d1.line() as i32 - i32::from(size));
-        self.call_routine_with(Some(Condition::ABOVE), request, skipped, |_, _| {});
+        self.call_routine(Some(Condition::ABOVE), request);
     }
 
     /// The hint for the address in `T0`.

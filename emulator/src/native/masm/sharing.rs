@@ -95,9 +95,9 @@ impl Masm<'_> {
             hot.load(size, T1, Gpr::Rax);
         }
         hot.save(operand(2), T1);
-        let mut request =
-            request(self.routines.misses.sharing.exchange, Sharing::Exchange, access.size);
-        request.detail |= if compares { 0 } else { Sharing::HOPED_FOR_ZERO };
-        self.call_routine(None, request);
+        let detail =
+            Sharing::Exchange.detail() | if compares { 0 } else { Sharing::HOPED_FOR_ZERO };
+        let routine = self.routines.misses.sharing.exchange;
+        self.call_routine(None, Request::new(routine, ProbeKind::Sharing, detail, access.size));
     }
 }

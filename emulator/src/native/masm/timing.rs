@@ -6,7 +6,8 @@
 use emul_callgraph::Timing;
 use emul_callgraph::layout::{Frame, HOOKED};
 
-use super::{Masm, Request, Spilled, with_spilled};
+use super::requests::GUEST_STACK_POINTER;
+use super::{Masm, Request, RoutineEnd, Spilled, with_spilled};
 use crate::GuestAddr;
 use crate::meter::{Description, FIXED_TIME, Probe, ProbeKind, Record, Repeats, TimingStep};
 use crate::native::asm::{Alu, Asm, CodeAddr, Condition, Mem, Shift, Size};
@@ -14,7 +15,7 @@ use crate::native::buffer::CodeBuffer;
 use crate::native::exits::{Exit, Reason};
 use crate::native::header::{CLOCK, Header, REPEATS, T0, T1, slot};
 use crate::native::mode::Mode;
-use crate::registers::Gpr::{self, Rax, Rcx, Rdi, Rdx, Rsi, Rsp};
+use crate::registers::Gpr::{self, Rax, Rcx, Rdi, Rdx, Rsi};
 
 const ARGUMENTS: [Gpr; Timing::MOST_ARGUMENTS] = [Rdi, Rsi, Rdx, Rcx];
 const FRAME: i32 = size_of::<Frame>() as i32;
@@ -33,8 +34,7 @@ impl Masm<'_> {
                 TimingStep::EnteredWithArguments
             }
         };
-        let log_full = self.code.stub(Exit::LogFull);
-        let (hot, cold) = (&mut self.code.hot, &mut self.code.cold);
+        let hot = &mut self.code.hot;
         hot.increment(Size::Dword, slot!(timed_calls));
         hot.mov(T1, slot!(top_frame));
         hot.alu_constant(Alu::Or, Size::Qword, Mem::at(T1, Frame::STACK_POINTER), HOOKED as i32);
@@ -43,10 +43,9 @@ impl Masm<'_> {
         hot.save(Mem::at(T1, Record::EXTRA), T0);
         load_fixed_time(hot, self.mode);
         complete_record(hot, step);
-        hot.jump_if(Condition::NOT_BELOW, cold.here());
-        cold.lea(Size::Qword, T0, Mem::arena(hot.here().0 as i32));
-        cold.save(slot!(resume), T0);
-        cold.jump(log_full);
+        let (is_full, resume) = (hot.skip_if(Condition::NOT_BELOW), hot.here());
+        let log_full = self.code.stub(Exit::LogFull { resume });
+        self.code.hot.point(is_full, log_full);
         if by_jump {
             // If it ends together with another hooked frame, the engine has to close both.
             let (hand_over, hot) = (self.stop_stub(pc, Reason::SliceOver), &mut self.code.hot);
@@ -71,7 +70,7 @@ fn request(routine: CodeAddr) -> Request {
 }
 
 fn description(step: TimingStep) -> i32 {
-    Description::new(ProbeKind::Timing, 0, 0, step as u16).0 as i32
+    Description::new(ProbeKind::Timing, 0, step as u16).0 as i32
 }
 
 /// Into `T0`.
@@ -90,29 +89,27 @@ fn load_fixed_time(asm: &mut Asm, mode: &Mode) {
 fn complete_record(asm: &mut Asm, step: TimingStep) {
     let probe = Mem::at(T1, Record::PROBE);
     asm.save(Mem::at(T1, Record::VALUE), T0);
-    asm.store_constant(Size::Dword, probe.plus(Probe::INSTRUCTION), 0);
+    asm.store_constant(Size::Dword, Mem::at(T1, Record::EDGE), Frame::MARK as i32);
     asm.store_constant(Size::Dword, probe.plus(Probe::DESCRIPTION), description(step));
     asm.alu_constant(Alu::Add, Size::Qword, T1, RECORD);
     asm.save(slot!(log_cursor), T1);
     asm.alu(Alu::Cmp, Size::Qword, T1, slot!(log_end));
 }
 
-/// Puts the return address back in `T0`, and the place to go on at in `T1`. Keeps the flags.
-fn prepare_resume(asm: &mut Asm) {
-    asm.load(Size::Dword, T1, slot!(probe_resume));
-    asm.mov(T0, slot!(arena));
-    asm.lea(Size::Qword, T1, Mem::at(T1, 0).indexed(T0, 1));
+/// Puts the return address back in `T0`. Keeps the flags.
+fn reload_return_address(asm: &mut Asm) {
+    asm.mov(T0, GUEST_STACK_POINTER);
     // The block has read this already, so it cannot fault.
-    asm.mov(T0, Mem::at(Rsp, 0));
+    asm.mov(T0, Mem::at(T0, 0));
 }
 
 /// Takes a hooked top frame in `T1`. If that is of a timed call which generated code can close, it
 /// ends the call.
 pub(in crate::native) fn emit_timed_return(code: &mut CodeBuffer, mode: &Mode) -> CodeAddr {
-    let (log_full, asm) = (code.stub(Exit::LogFull), &mut code.cold);
+    let (end, asm) = (RoutineEnd::new(code), &mut code.cold);
     asm.align(64);
     let start = asm.here();
-    asm.mov(T0, Rsp);
+    asm.mov(T0, GUEST_STACK_POINTER);
     asm.alu_constant(Alu::Or, Size::Qword, T0, HOOKED as i32);
     asm.alu(Alu::Cmp, Size::Qword, T0, Mem::at(T1, Frame::STACK_POINTER));
     let is_unexpected = asm.skip_if(Condition::NOT_EQUAL);
@@ -123,7 +120,7 @@ pub(in crate::native) fn emit_timed_return(code: &mut CodeBuffer, mode: &Mode) -
     asm.alu_constant(Alu::Sub, Size::Dword, slot!(timed_calls), 1);
     // The frames that it opened by jumps are hooked too.
     let next_frame = asm.here();
-    asm.save(Mem::at(T1, Frame::STACK_POINTER), Rsp);
+    asm.alu_constant(Alu::And, Size::Qword, Mem::at(T1, Frame::STACK_POINTER), !HOOKED as i32);
     asm.alu_constant(Alu::Sub, Size::Qword, T1, FRAME);
     asm.alu(Alu::Cmp, Size::Qword, T0, Mem::at(T1, Frame::STACK_POINTER));
     asm.jump_if(Condition::EQUAL, next_frame);
@@ -156,8 +153,8 @@ pub(in crate::native) fn emit_timed_return(code: &mut CodeBuffer, mode: &Mode) -
     let is_another = asm.skip_if(Condition::NOT_EQUAL);
     asm.increment(Size::Qword, calls);
     [is_unexpected, is_at_limit, is_engines].into_iter().for_each(|branch| asm.bind(branch));
-    prepare_resume(asm);
-    asm.jump_through(T1);
+    reload_return_address(asm);
+    RoutineEnd::ret(asm);
 
     asm.bind(is_another);
     with_spilled(asm, Spilled::UP_TO_RCX, |asm, _| {
@@ -178,9 +175,7 @@ pub(in crate::native) fn emit_timed_return(code: &mut CodeBuffer, mode: &Mode) -
     asm.save(Mem::at(T1, Record::EXTRA), Rax);
     complete_record(asm, TimingStep::Returned);
     asm.bind(logged);
-    prepare_resume(asm);
-    asm.save(slot!(resume), T1);
-    asm.jump_if(Condition::NOT_BELOW, log_full);
-    asm.jump_through(T1);
+    reload_return_address(asm);
+    end.ret_after_logging(asm);
     start
 }

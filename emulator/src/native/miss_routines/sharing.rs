@@ -89,7 +89,7 @@ impl Builder<'_> {
         let stays_watched = self.asm.skip_if(GREATER);
         self.asm.save(slot_base(0), Rax);
         self.asm.bind(stays_watched);
-        let sampled = Description::new(ProbeKind::Sharing, 0, 0, Sharing::Watched(usage).detail());
+        let sampled = Description::new(ProbeKind::Sharing, 0, Sharing::Watched(usage).detail());
         self.asm.alu_constant(Alu::And, Size::Dword, DESCRIPTION, 0xff << Description::SIZE_SHIFT);
         self.asm.alu_constant(Alu::Or, Size::Dword, DESCRIPTION, sampled.0 as i32);
         self.log_with_time(executed);

@@ -61,7 +61,7 @@ impl Run<'_, '_> {
     /// registers have been recovered, with `None` if the guest is simply to go on from them.
     fn serve(&mut self, exit: Exit) -> ControlFlow<Option<Outcome>, CodeAddr> {
         match exit {
-            Exit::LogFull => self.log.drain_completed(self.context.meter),
+            Exit::LogFull { .. } => self.log.drain_completed(self.context.meter),
             Exit::Fault => {}
             _ => self.log.drain(self.context.meter),
         }
@@ -119,10 +119,7 @@ impl Run<'_, '_> {
                 return Break(self.stopped(reason, site));
             }
             Exit::Fault => return Break(Some(self.fault())),
-            Exit::LogFull => {
-                let resume = header.resume;
-                self.arena.place(resume)
-            }
+            Exit::LogFull { resume } => resume,
         })
     }
 
