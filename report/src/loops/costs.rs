@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use emul_cachesim::{Cause, Stride};
 use emul_profile::Profile;
-use emul_profile::model::{ContextId, FunctionId, Origin};
+use emul_profile::model::{ContextId, Extra, FunctionId, Origin};
 use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
@@ -100,9 +100,12 @@ fn by_owner(
             add(row.context, *piece, amounts, row.count);
         }
     }
-    for extra in &profile.extras {
-        let piece = flow.piece_of(extra.instruction.index());
-        add(extra.context, piece, &units[usize::from(extra.column)], extra.amount);
+    // A miss has several extras, which then share a look-up.
+    let place = |extra: &Extra| (extra.context, flow.piece_of(extra.instruction.index()));
+    for extras in profile.extras.chunk_by(|a, b| place(a) == place(b)) {
+        let ((context, piece), mut amounts) = (place(&extras[0]), Amounts::default());
+        extras.iter().for_each(|it| amounts.add(&units[usize::from(it.column)], it.amount as f64));
+        add(context, piece, &amounts, 1);
     }
     sums
 }
