@@ -149,6 +149,13 @@ impl Record {
         self.frame.wrapping_sub(frames) / size_of::<Frame>() as u32
     }
 
+    /// Whether it is a miss or a misprediction in this frame, which has been announced.
+    #[inline(always)]
+    pub(super) fn is_event_in(&self, frame: u32) -> bool {
+        let is_event = self.kind_number() <= ProbeKind::WrongTarget as usize;
+        is_event & (self.frame == frame) & (self.edge & Frame::MARK != 0)
+    }
+
     /// The edge of the frame that it announces, or zero.
     #[inline(always)]
     pub(super) fn new_edge(&self) -> u32 {

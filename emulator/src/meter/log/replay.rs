@@ -12,7 +12,7 @@ use super::sharing;
 use crate::meter::machine::{Costs, MOST_RECORDS, Selection};
 use crate::meter::record::{Cost, ProbeKind, Record};
 use crate::meter::{Meter, Occurrence};
-use crate::{GuestAddr, InstructionId, Optimisation};
+use crate::{GuestAddr, Optimisation};
 
 /// Numbered from 1.
 type Runs = [Lazy; MOST_RECORDS + 1];
@@ -59,13 +59,49 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
         for batch in records.chunks_mut(MOST_RECORDS) {
             let Meter { machine, blocks, clock, .. } = &mut *self.meter;
             machine.price(batch, &previous, (blocks, *clock), costs);
-            let end = self.meter.time() + self.charge_self(batch, costs);
-            if CALLS {
-                self.charge_inclusive(batch, costs, lazy);
-            }
-            self.meter.threads.current_mut().time = end;
+            let start = self.meter.time();
+            let cycles = if CALLS && batch.iter().all(|it| it.is_event_in(batch[0].frame)) {
+                self.charge_one_frame(batch, costs)
+            } else {
+                let cycles = self.charge_self(batch, costs);
+                if CALLS {
+                    self.charge_inclusive(batch, costs, lazy);
+                }
+                cycles
+            };
+            self.meter.threads.current_mut().time = start + cycles;
             previous = batch[batch.len() - 1];
         }
+    }
+
+    /// A loop's misses have one stack and few instructions, so they need no runs and no prefetching.
+    /// Gives the time that they take.
+    #[inline(never)]
+    fn charge_one_frame(&mut self, batch: &[Record], costs: &Costs) -> u64 {
+        let (packing, mut rare) = (Packing::new(&self.meter.columns), Selection::new());
+        let mut amounts = [0; 2];
+        for (position, (record, &cost)) in batch.iter().zip(costs).enumerate() {
+            self.add_to_ledger(record, cost);
+            let [counts, cycles] = packing.pack(record.group(), cost);
+            amounts = [amounts[0] + counts, amounts[1] + cycles];
+            rare.add_if(cost.second != 0, position);
+        }
+        let run = Lazy { depth: self.depth(&batch[0]), edge: 0, amounts };
+        self.meter.calls.charge_batch(&[run], |amounts, costs| packing.unpack(amounts, costs));
+        rare.iter().for_each(|position| self.note_rare_event(&batch[position]));
+        amounts[1]
+    }
+
+    #[inline(always)]
+    fn add_to_ledger(&mut self, record: &Record, cost: Cost) {
+        let context = self.context(record);
+        self.meter.ledger.add_group(context, record.instruction(), record.group(), cost);
+    }
+
+    #[inline(always)]
+    fn note_rare_event(&mut self, record: &Record) {
+        let [_, column, _] = self.meter.columns.of_group(record.group());
+        self.meter.calls.note_rare_event(self.depth(record), column);
     }
 
     /// Gives the time that the batch takes.
@@ -80,12 +116,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
             }
         }
         std::hint::black_box(fetched);
-        for position in charged.iter() {
-            let record = &batch[position];
-            let (context, instruction) = (self.context(record), record.probe.instruction);
-            let (group, cost) = (record.group(), costs[position]);
-            self.meter.ledger.add_group(context, InstructionId(instruction), group, cost);
-        }
+        charged.iter().for_each(|position| self.add_to_ledger(&batch[position], costs[position]));
         cycles
     }
 
@@ -126,8 +157,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
             if costs[position].second == 0 {
                 self.charge(record, Cost::default());
             } else {
-                let [_, column, _] = self.meter.columns.of_group(record.group());
-                self.meter.calls.note_rare_event(self.depth(record), column);
+                self.note_rare_event(record);
             }
         }
         self.announce_all(batch, opening);
@@ -226,7 +256,7 @@ impl<'a, const CALLS: bool> Replay<'a, CALLS> {
     #[inline(always)]
     fn occurrence(&self, record: &Record) -> Occurrence {
         Occurrence {
-            instruction: InstructionId(record.probe.instruction),
+            instruction: record.instruction(),
             context: self.context(record),
             depth: self.depth(record),
             time: self.meter.clock.instructions_at(record.clock),
