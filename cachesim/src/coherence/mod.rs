@@ -131,7 +131,7 @@ impl Coherence {
             tables.tabulate_contests();
             self.cores.push(Core::new(Some(Box::new(CoreModels {
                 tables,
-                memory: MemoryTiming::new(&self.machine),
+                memory: MemoryTiming::new(&self.machine, self.caches.ll),
             }))));
         }
         if let Some(mut models) = self.cores[core].models.take() {
@@ -145,7 +145,7 @@ impl Coherence {
     pub fn empty_caches(&mut self) {
         for models in self.cores.iter_mut().filter_map(|core| core.models.as_mut()) {
             models.tables.empty_caches();
-            models.memory = MemoryTiming::new(&self.machine);
+            models.memory.empty(&self.machine);
         }
     }
 

@@ -76,6 +76,11 @@ impl std::fmt::Debug for MemoryHint {
     }
 }
 
+/// That of a load which nothing waits for.
+pub(super) fn furthest_reach(core: &CoreParameters) -> u32 {
+    core.window * 9 / 16
+}
+
 /// What the loads of some operations lead to. A set of them is as [`Dataflow`] gives it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Loads {
@@ -118,7 +123,7 @@ impl Loads {
                 let waiting =
                     (0..operations.len()).filter(|&it| dataflow.loads_behind(it) & own != 0);
                 let room = core.scheduler * 9 * operations.len() as u32 / 16;
-                (Independent, (core.window * 9 / 16).min(room / waiting.count().max(1) as u32))
+                (Independent, furthest_reach(core).min(room / waiting.count().max(1) as u32))
             }
             (_, None) if behind != 0 => (Chasing, 0),
             _ => (Uncertain, core.window / 8),

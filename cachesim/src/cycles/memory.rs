@@ -10,13 +10,14 @@
 
 use std::hint::select_unpredictable;
 
-use super::hint::Dependence;
+use super::aliases::Aliases;
+use super::hint::{Dependence, furthest_reach};
 use super::pages::{Frame, Frames, Tlb};
 use super::patterns::{CrowdedStores, Pattern, Prefetcher};
 use super::samples::Sampler;
 use super::tags::Tags;
 use super::{Cause, Machine, MemoryHint, MissSample, PER_CYCLE, Stride};
-use crate::{Access, AccessKind};
+use crate::{Access, AccessKind, Geometry};
 
 /// Two misses this few instructions apart are taken to be in one round of their loop.
 const ONE_ROUND: u32 = 32;
@@ -26,11 +27,13 @@ const LONGEST_GAP: u64 = 1 << 12;
 const ENTRIES_PER_LINE: u64 = 8;
 /// How many overlap. These and the shares of latencies below were fitted to the accuracy benchmark.
 const PARALLEL_WALKS: u32 = 16;
+const PARALLEL_WALKS_IN_SET: u32 = 4;
 const PARALLEL_LOOK_UPS: u32 = 3;
 /// What a jump to code beyond L2 costs the branch predictor.
 const COLD_MISPREDICTIONS: u32 = 5;
-/// The levels that serve a miss. LL is between these.
+/// The levels that serve a miss.
 const L2: usize = 0;
+const LL: usize = 1;
 const RAM: usize = 2;
 const OTHER_CORE: usize = 3;
 
@@ -99,10 +102,10 @@ struct InFlight {
 impl InFlight {
     /// Gives what is left of a latency that nothing has foreseen, and perhaps opens a window.
     #[inline(always)]
-    fn wait(&mut self, hint: MemoryHint, gap: u32, latency: u32) -> u32 {
+    fn wait(&mut self, hint: MemoryHint, reach: u32, gap: u32, latency: u32) -> u32 {
         // The loads that one round makes from one pointer overlap each other, but not the next round.
         let is_beside = self.beside_chase.is_some_and(|key| key != hint.key) & (gap < ONE_ROUND);
-        let opens = !is_beside & (self.window >= hint.reach().into());
+        let opens = !is_beside & (self.window >= reach.into());
         self.window = select_unpredictable(opens, 0, self.window);
         self.waited = select_unpredictable(opens, 0, self.waited);
         let work = u32::from(!hint.is(Dependence::Uncertain)) * hint.reach() * hint.pace();
@@ -121,6 +124,7 @@ pub struct MemoryTiming {
     /// Code from beyond L2 has dropped out of the branch target buffer too.
     cold_code: u32,
     parallel_misses: u32,
+    furthest_reach: u32,
     line_bits: u32,
     l2: Tags,
     tlb: Tlb,
@@ -128,11 +132,13 @@ pub struct MemoryTiming {
     in_flight: InFlight,
     crowded_stores: CrowdedStores,
     frames: Frames,
+    aliases: Aliases,
     sampler: Sampler,
 }
 
 impl MemoryTiming {
-    pub fn new(machine: &Machine) -> Self {
+    /// `ll` is the one that is simulated, which the user may have set.
+    pub fn new(machine: &Machine, ll: Geometry) -> Self {
         let memory = &machine.memory;
         Self {
             sources: [
@@ -144,6 +150,7 @@ impl MemoryTiming {
             walks: [0, 2 * memory.ll_latency].map(|more| (memory.page_walk + more) * PER_CYCLE),
             cold_code: machine.core.mispredict * PER_CYCLE * COLD_MISPREDICTIONS,
             parallel_misses: memory.parallel_misses,
+            furthest_reach: furthest_reach(&machine.core),
             line_bits: machine.l2.line_bits(),
             l2: Tags::new(machine.l2.sets(), machine.l2.ways()),
             tlb: Tlb::new([memory.first_tlb_entries, memory.tlb_entries]),
@@ -152,21 +159,27 @@ impl MemoryTiming {
             in_flight: InFlight::default(),
             crowded_stores: CrowdedStores::default(),
             frames: Frames::new(),
+            aliases: Aliases::new(ll),
             sampler: Sampler::default(),
         }
+    }
+
+    pub fn empty(&mut self, machine: &Machine) {
+        *self = Self::new(machine, self.aliases.ll());
     }
 
     /// The hundredths of a cycle that a miss adds. Call it for each, in program order.
     #[inline(always)]
     pub fn miss(&mut self, miss: L1Miss) -> u32 {
-        let service = self.serve(miss.access, miss.missed_last_level);
+        let mut service = self.serve(miss.access, miss.missed_last_level);
         let (cycles, pattern) = match miss.access.kind {
             AccessKind::Fetch => {
                 (self.price_fetch(miss.access.address, service), Pattern::Scattered)
             }
             _ => {
                 let is_non_temporal = miss.hint.is(Dependence::NonTemporal);
-                self.price(miss, if is_non_temporal { RAM } else { service.level }, service)
+                service.level = if is_non_temporal { RAM } else { service.level };
+                self.price(miss, &mut service)
             }
         };
         if self.sampler.is_due(cycles) {
@@ -178,10 +191,11 @@ impl MemoryTiming {
 
     /// [`Self::miss`] for data that comes from another core, with this latency in cycles.
     pub fn miss_in_other_core(&mut self, miss: L1Miss, latency: u32) -> u32 {
-        let service = Service { look_up: 0, walk: 0, ..self.serve(miss.access, false) };
+        let mut service =
+            Service { level: OTHER_CORE, look_up: 0, walk: 0, ..self.serve(miss.access, false) };
         let (latency, queued) = (latency * PER_CYCLE, latency * PER_CYCLE / self.parallel_misses);
         self.sources[OTHER_CORE] = Source { latency, turns: [[queued; 3]; 2] };
-        let (cycles, _) = self.price(miss, OTHER_CORE, service);
+        let (cycles, _) = self.price(miss, &mut service);
         if self.sampler.is_due(cycles) {
             self.sample(miss, cycles, Cause::Coherence);
         }
@@ -215,6 +229,7 @@ impl MemoryTiming {
     pub fn swap_cores(&mut self, other: &mut Self) {
         std::mem::swap(self, other);
         std::mem::swap(&mut self.frames, &mut other.frames);
+        std::mem::swap(&mut self.aliases, &mut other.aliases);
         std::mem::swap(&mut self.sampler, &mut other.sampler);
     }
 
@@ -223,10 +238,11 @@ impl MemoryTiming {
         let (frame, [looks_up, walks]) =
             self.tlb.translate(address, kind == AccessKind::Fetch, &mut self.frames);
         let in_l2 = self.l2.touch(frame.place(address) >> self.line_bits);
-        let level = match missed_last_level {
-            true if !self.frames.first_use(frame, address) => RAM,
-            _ => usize::from(!in_l2),
-        };
+        let mut level = usize::from(!in_l2);
+        if missed_last_level {
+            self.aliases.count_fill();
+            level = if self.frames.first_use(frame, address) { level } else { RAM };
+        }
         // The page tables compete with the program for L2, under line numbers that it cannot have.
         let entry = || 1 << 62 | (frame.number() / ENTRIES_PER_LINE);
         let walk = if walks { self.walks[usize::from(!self.l2.touch(entry()))] } else { 0 };
@@ -244,12 +260,30 @@ impl MemoryTiming {
         }
     }
 
-    /// Most misses of the programs that have most are in streams, so those get a way of their own.
+    /// It corrects the service's level, if the pattern shows that to be wrong.
     #[inline(always)]
-    fn price(&mut self, miss: L1Miss, level: usize, service: Service) -> (u32, Pattern) {
+    fn price(&mut self, miss: L1Miss, service: &mut Service) -> (u32, Pattern) {
+        let pattern = self.prefetcher.pattern(miss.hint.key, service.frame, miss.access.address);
+        let cycles = match pattern {
+            Pattern::Stream => self.price_as(Pattern::Stream, miss, *service),
+            Pattern::Scattered => self.price_as(Pattern::Scattered, miss, *service),
+            Pattern::OneSet => {
+                let (hint, place) = (miss.hint, service.frame.place(miss.access.address));
+                let may_be_kept = service.level == RAM && !hint.is(Dependence::NonTemporal);
+                if may_be_kept && self.aliases.is_kept(place) {
+                    service.level = LL;
+                }
+                self.price_as(Pattern::OneSet, miss, *service)
+            }
+        };
+        (cycles, pattern)
+    }
+
+    /// Each pattern gets a copy of this, so that none pays for the rules of another.
+    #[inline(always)]
+    fn price_as(&mut self, pattern: Pattern, miss: L1Miss, service: Service) -> u32 {
         use Dependence::*;
-        let (hint, source, flight) = (miss.hint, &self.sources[level], &mut self.in_flight);
-        let pattern = self.prefetcher.pattern(hint.key, service.frame, miss.access.address);
+        let (hint, source, flight) = (miss.hint, &self.sources[service.level], &mut self.in_flight);
         let gap = miss.time.wrapping_sub(flight.last).min(LONGEST_GAP) as u32;
         let slack = (flight.slack + gap * hint.pace()).min(source.latency);
         let turns = &source.turns[usize::from(hint.is(Store))];
@@ -259,10 +293,17 @@ impl MemoryTiming {
         // A stream's pages are looked up ahead of it.
         if pattern != Pattern::Stream {
             let Service { look_up, walk, .. } = service;
-            turn =
-                (turns[pattern as usize] + walk / PARALLEL_WALKS).max(look_up / PARALLEL_LOOK_UPS);
+            let walking = match pattern {
+                Pattern::OneSet => walk / PARALLEL_WALKS_IN_SET,
+                _ => walk / PARALLEL_WALKS,
+            };
+            turn = (turns[pattern as usize] + walking).max(look_up / PARALLEL_LOOK_UPS);
             if !(hint.is(NonTemporal) | hint.is(Prefetched)) {
-                for_latency = flight.wait(hint, gap, source.latency + look_up + walk);
+                // A step that repeats shows a loop that the code does not, as one around `memcpy`.
+                let is_in_loop =
+                    hint.is(Uncertain) && self.prefetcher.repeated_step(hint.key).is_some();
+                let reach = if is_in_loop { self.furthest_reach } else { hint.reach() };
+                for_latency = flight.wait(hint, reach, gap, source.latency + look_up + walk);
             }
             if (pattern == Pattern::OneSet) & hint.is(Store) {
                 unseen = self.crowded_stores.missed(miss.time) * self.sources[L2].latency;
@@ -272,7 +313,7 @@ impl MemoryTiming {
         (flight.last, flight.slack) = (miss.time, slack + cycles - turn);
         flight.waited += u64::from(cycles);
         flight.beside_chase = hint.is(BesideChase).then_some(hint.key);
-        (cycles + unseen, pattern)
+        cycles + unseen
     }
 
     #[inline(always)]
@@ -308,6 +349,10 @@ mod tests {
 
     const LINES: u64 = 1000;
 
+    fn timing() -> MemoryTiming {
+        MemoryTiming::new(&Machine::default(), Machine::default().caches.ll)
+    }
+
     fn miss(line: u64, time: u64, dependence: Dependence, missed_last_level: bool) -> L1Miss {
         let access = Access { address: (1 << 30) + 64 * line, size: 8, kind: AccessKind::Read };
         let reach = if matches!(dependence, Independent | Store) { 140 } else { 0 };
@@ -317,7 +362,7 @@ mod tests {
 
     /// The mean cost of misses `gap` instructions apart, in a second pass over the same lines.
     fn cost(lines: fn(u64) -> u64, dependence: Dependence, gap: u64, from_ram: bool) -> u64 {
-        let mut timing = MemoryTiming::new(&Machine::default());
+        let mut timing = timing();
         let costs = (0..2 * LINES).map(|step| {
             let miss = miss(lines(step % LINES), step * gap, dependence, from_ram || step < LINES);
             u64::from(timing.miss(miss))
@@ -360,9 +405,30 @@ mod tests {
     }
 
     #[test]
+    fn a_stride_lets_loads_overlap_though_their_loop_is_not_seen() {
+        let [strided, unforeseen] =
+            [|step| step * 65, scattered].map(|lines| cost(lines, Uncertain, 36, true));
+        assert!(strided < 100 && unforeseen > 340, "{strided} and {unforeseen}");
+    }
+
+    #[test]
+    fn lines_that_are_whole_pages_apart_stay_in_ll_until_it_has_been_filled() {
+        let column = |timing: &mut MemoryTiming| {
+            let costs = (0..LINES).map(|row| timing.miss(miss(row << 14, row * 4, Chasing, true)));
+            u64::from(costs.sum::<u32>() / PER_CYCLE) / LINES
+        };
+        let mut timing = timing();
+        let [_new, _from_ram, kept] = [(); 3].map(|()| column(&mut timing));
+        let capacity = Machine::default().caches.ll.lines().into();
+        (0..capacity).for_each(|line| _ = timing.miss(miss(1 << 30 | line, 0, Chasing, true)));
+        let evicted = column(&mut timing);
+        assert!(kept < 60 && evicted > 340, "{kept} and {evicted}");
+    }
+
+    #[test]
     fn the_stores_between_bursts_that_crowd_a_set_miss_too() {
         let tiles = |side: u64| {
-            let mut timing = MemoryTiming::new(&Machine::default());
+            let mut timing = timing();
             let time = |row: u64| (row / side * side * 8 + row % side) * 5;
             let costs = (0..64).map(|row| timing.miss(miss(row * 64, time(row), Store, false)));
             costs.sum::<u32>() / 64 / PER_CYCLE
@@ -372,7 +438,7 @@ mod tests {
 
     #[test]
     fn a_page_walk_costs_more_when_the_page_table_is_not_cached() {
-        let mut timing = MemoryTiming::new(&Machine::default());
+        let mut timing = timing();
         let mut walk =
             |page: u64| timing.serve(miss(page * 64, 0, Chasing, false).access, false).walk;
         assert_eq!([0, 1, 0].map(|page| walk(page) / PER_CYCLE), [150, 50, 0]);
@@ -386,7 +452,7 @@ mod tests {
 
     #[test]
     fn only_the_first_use_of_a_new_line_is_spared_the_trip_to_ram() {
-        let mut timing = MemoryTiming::new(&Machine::default());
+        let mut timing = timing();
         let mut is_from_ram =
             |line| timing.serve(miss(line, 0, Chasing, true).access, true).level == RAM;
         assert_eq!([0, 1, 0, 1].map(&mut is_from_ram), [false, false, true, true]);
@@ -395,7 +461,7 @@ mod tests {
     #[test]
     fn moving_an_array_by_whole_pages_moves_no_cost() {
         let total = |distance: u64| {
-            let mut timing = MemoryTiming::new(&Machine::default());
+            let mut timing = timing();
             // Two arrays that together just fill L2.
             let line =
                 |step: u64| scattered(step / 2 % 4000) + step % 2 * (distance << PAGE_BITS) / 64;

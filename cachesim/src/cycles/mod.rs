@@ -8,6 +8,7 @@
 //! All arithmetic is on whole hundredths of a cycle, so that no result depends on the host. Nothing
 //! here may depend on the address of code, or padding would move the estimate.
 
+mod aliases;
 mod branch;
 mod cause;
 mod class;

@@ -61,8 +61,8 @@ impl SimulatedMachine {
             tables,
             has_inline_caches: inline.is_some(),
             hierarchy: plan.caches.map(Hierarchy::new),
-            timing: plan.cycles.as_ref().map(|description| Timing {
-                memory: MemoryTiming::new(description),
+            timing: plan.cycles.as_ref().zip(plan.caches).map(|(description, caches)| Timing {
+                memory: MemoryTiming::new(description, caches.ll),
                 description: description.clone(),
             }),
             cores: Cores::new(plan).map(Box::new),
@@ -98,7 +98,7 @@ impl SimulatedMachine {
     pub(super) fn empty_caches(&mut self) {
         self.empty_first_levels();
         if let Some(timing) = &mut self.timing {
-            timing.memory = MemoryTiming::new(&timing.description);
+            timing.memory.empty(&timing.description);
         }
         self.hierarchy.iter_mut().for_each(Hierarchy::empty);
     }
