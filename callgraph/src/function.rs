@@ -24,6 +24,8 @@ pub struct FunctionTraits {
     pub hooked: bool,
     /// Set if the tool only wants to time its calls, which generated code may then do in its place.
     pub timing: Option<Timing>,
+    /// Set if the tool may give it a standing answer: how many arguments it has.
+    pub answerable: Option<u8>,
     /// It is passed over in the search for a timed allocator's caller.
     pub allocates_for_its_caller: bool,
 }
@@ -62,6 +64,7 @@ impl Default for FunctionTraits {
             leaves_by_jump: false,
             hooked: false,
             timing: None,
+            answerable: None,
             allocates_for_its_caller: false,
         }
     }

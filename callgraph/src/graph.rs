@@ -1,5 +1,7 @@
 //! Opening and closing frames.
 
+use rustc_hash::FxHashMap;
+
 use crate::contexts::Contexts;
 use crate::edges::{BY_ENTRY, EdgeId, EdgeKey, Edges};
 use crate::entries::Mode;
@@ -50,6 +52,8 @@ pub struct CallGraph {
     pub(crate) places: Places,
     pub(crate) routes: Routes,
     pub(crate) sums: Sums,
+    /// The context that a function runs in under a veil, by thread where those are kept apart.
+    pub(crate) veiled: FxHashMap<(FunctionId, Option<u32>), ContextId>,
     left: Vec<Left>,
 }
 
@@ -67,6 +71,7 @@ impl CallGraph {
             places: Places::default(),
             routes: Routes::default(),
             sums: Sums::default(),
+            veiled: FxHashMap::default(),
             left: Vec::new(),
         }
     }
@@ -436,6 +441,9 @@ impl CallGraph {
     }
 
     pub(crate) fn pop(&mut self, stack: &mut ShadowStack) -> FunctionId {
+        if stack.depth == stack.veil.depth {
+            self.end_veil(stack);
+        }
         let edge = stack.top().edge();
         self.edges.close(edge, 0, &stack.totals[..self.eager_events]);
         let function = self.edges.key(edge).function;

@@ -42,6 +42,7 @@ mod stacks;
 mod switching;
 #[cfg(test)]
 mod tests;
+mod veil;
 mod weights;
 
 pub use entries::Mode;

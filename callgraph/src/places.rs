@@ -44,6 +44,7 @@ pub(crate) struct Places {
 impl CallGraph {
     /// The place where the thread is now.
     pub fn place(&mut self, stack: &mut ShadowStack) -> ContextId {
+        self.replace_veil(stack);
         stack.announce_open_frames();
         self.place_at(stack, stack.depth, self.context(stack), PlaceKind::Other)
     }

@@ -11,6 +11,7 @@ use crate::entries::Mode;
 use crate::paths::PathId;
 use crate::samples::Interval;
 use crate::switching::Switch;
+use crate::veil::Veil;
 use crate::{ContextId, FunctionId, Site};
 
 /// The stack pointer of frames that no `ret` is expected to close.
@@ -94,6 +95,7 @@ pub struct ShadowStack {
     pub(crate) interval: Option<Interval>,
     /// The place in another thread that this one works for.
     pub(crate) parent: Option<crate::Parent>,
+    pub(crate) veil: Veil,
 }
 
 impl ShadowStack {
@@ -117,6 +119,7 @@ impl ShadowStack {
             unchanged_paths: 0,
             interval: None,
             parent: None,
+            veil: Veil::default(),
         }
     }
 

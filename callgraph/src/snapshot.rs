@@ -40,6 +40,7 @@ pub struct EdgeCosts<'a> {
 impl CallGraph {
     /// Credits a stack's open frames with their cost so far, and restarts its totals from zero.
     pub fn settle(&mut self, stack: &mut ShadowStack) {
+        self.replace_veil(stack);
         let (eager, lazy) = stack.totals.split_at(self.eager_events);
         for frame in &stack.frames[1..=stack.depth] {
             self.edges.close(frame.edge(), 0, eager);

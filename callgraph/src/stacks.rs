@@ -71,7 +71,7 @@ impl CallGraph {
     /// How much more the thread may add to its first total before [`Self::sample`] is due.
     #[inline]
     pub fn until_sample(&mut self, stack: &mut ShadowStack) -> Option<u64> {
-        if !self.stacks.is_sampling || !stack.mode.collecting {
+        if !self.stacks.is_sampling || !stack.mode.collecting || stack.is_veiled() {
             return None;
         }
         let now = stack.totals[0];
@@ -149,7 +149,8 @@ impl CallGraph {
     #[inline(never)]
     fn sample_rare_event(&mut self, stack: &mut ShadowStack, depth: usize, event: usize) {
         let edge = stack.announced[..depth].last();
-        if edge.is_some_and(|&edge| self.contexts.is_sampled(self.edges.callee(edge))) {
+        let is_sampled = |&edge| self.contexts.is_sampled(self.edges.callee(edge));
+        if edge.is_some_and(is_sampled) && !stack.is_veiled() {
             let path = self.path(stack, depth);
             self.stacks.sampler.add_to_series(event, path);
         }

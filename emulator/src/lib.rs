@@ -44,6 +44,6 @@ pub use plan::{CallPlan, Optimisation, Plan, PlanError, PlanOptions};
 pub use pricing::{Exit, Shape};
 pub use session::run;
 pub use tool::{
-    CallProgress, CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest, GuestControl,
-    JumpKind, ObjectId, TimedCall, Tool, ToolEvent,
+    AnsweredCalls, CallProgress, CodeEvent, CodeOracle, CopyMark, CopySpan, ExecPlan, Guest,
+    GuestControl, JumpKind, ObjectId, StandingAnswer, TimedCall, Tool, ToolEvent,
 };

@@ -123,6 +123,37 @@ pub enum CallProgress {
     Returned { calls: u64, time_each: u64, result: u64 },
 }
 
+/// A call of an answerable function that has just returned. Where it is made again in the same way, the
+/// engine may return at once as it did, and the tool gets no event. Only the call itself is counted.
+pub struct StandingAnswer {
+    pub function: FunctionId,
+    /// As they were at its entry.
+    pub stack_pointer: GuestAddr,
+    pub arguments: [u64; Self::MOST_ARGUMENTS],
+    /// Words of 32 bits that must still hold what they do now.
+    pub inputs: Vec<GuestAddr>,
+    /// Those that it has written, which get the same values again.
+    pub outputs: Vec<GuestAddr>,
+    pub result: u64,
+    /// The tool's own, for [`AnsweredCalls`].
+    pub label: u32,
+    pub times: u64,
+    /// The least instructions between any two answers.
+    pub pause: u64,
+}
+
+impl StandingAnswer {
+    pub const MOST_ARGUMENTS: usize = 6;
+}
+
+#[derive(Default)]
+pub struct AnsweredCalls {
+    /// By label.
+    pub counts: Vec<(u32, u64)>,
+    /// The instructions since the last of them.
+    pub since_last: u64,
+}
+
 pub enum ExecPlan {
     /// Run it under a new emul, whose tool gets this state.
     Follow(Vec<u8>),
@@ -192,6 +223,15 @@ pub trait GuestControl: Guest {
 
     /// Gives a client request its result, or has the function just entered return it without running.
     fn answer(&mut self, value: u64);
+
+    /// Begins the pause before the next standing answer, and perhaps adds one. They all end at a system
+    /// call, and when another thread runs.
+    fn keep_answering(&mut self, answer: Option<&StandingAnswer>);
+
+    fn withdraw_answers(&mut self);
+
+    /// Those since the last time.
+    fn take_answered(&mut self) -> AnsweredCalls;
 
     /// Stops the threads that run in parallel, until this event is over. Meanwhile they may have
     /// questions. This must come before the counts are taken or the process is copied.

@@ -92,6 +92,7 @@ section!(pub ThreadCosts {
 section!(pub NetworkCosts {
     latency in 0..=1_000_000_000 => "cycles for an empty MPI message to arrive",
     overhead in 0..=1_000_000 => "cycles that a rank spends on each call or message",
+    poll in 0..=1_000_000 => "the same for a test or probe between pieces of work that finds nothing",
     kibibyte in 0..=1_000_000 => "cycles for each 1,024 bytes",
     eager_limit in 0..=u32::MAX => "a send of more bytes waits for its receive",
 });

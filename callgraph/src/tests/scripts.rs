@@ -3,7 +3,7 @@
 //! Functions are letters. `f@90` calls `f` with its return address at 90, `>f` jumps to it, and
 //! `<90` returns through that address. A number is that much work, and `!` one miss. `~90,50` loads
 //! the stack pointer, `^50` jumps with it there, and `+f@50` starts a stack. `[80` and `]80`
-//! bracket a signal handler.
+//! bracket a signal handler, and `#` veils the top frame.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -59,6 +59,10 @@ impl Guest {
                     let (from, to) = rest.split_once(',').unwrap();
                     graph.note_switch(shadow, address(from), address(to));
                 }
+                "#" => {
+                    shadow.watch_return();
+                    graph.veil(shadow);
+                }
                 "!" => {
                     graph.prepare_current_charge(shadow);
                     shadow.totals()[1] += 1;
@@ -108,6 +112,19 @@ impl Guest {
 
 fn check(script: &str, expected: &[&str]) {
     assert_eq!(Guest::new(Limits::default()).run(script).calls(), expected);
+}
+
+#[test]
+fn a_veiled_call_is_counted_and_adds_nothing_to_its_callers() {
+    check(
+        "a@90 1 ! v@80 # 20 ! c@70 300 ! <70 ! <80 2 c@80 4 ! <80 v@80 # 50 <80 <90",
+        &["?c 1 300 1", "m 1 7 2", "ma 1 7 2", "mac 1 4 1", "mav 2 0 0"],
+    );
+}
+
+#[test]
+fn counts_that_are_taken_under_a_veil_leave_its_costs_out() {
+    check("a@90 1 ! v@80 # 20 ! c@70 300 !", &["?c 1 300 1", "m 1 1 1", "ma 1 1 1", "mav 1 0 0"]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ pub(crate) type Section = ([u8; 4], Vec<u8>);
 /// Most of a companion's bytes, and of the time that its reports take.
 const COSTS: [&[u8; 4]; 7] = [b"INSN", b"BLKS", b"CTXS", b"EXEC", b"XTRA", b"CALL", b"LEVL"];
 /// Their reports need no costs.
-const MEASURED: [&[u8; 4]; 9] =
-    [b"MEAS", b"XFER", b"THRD", b"DATA", b"SYSC", b"MPIT", b"MPIS", b"ACCT", b"STKS"];
+const MEASURED: [&[u8; 4]; 10] =
+    [b"MEAS", b"XFER", b"THRD", b"DATA", b"SYSC", b"MPIT", b"MPIS", b"MPIP", b"ACCT", b"STKS"];
 
 /// What comes before the sections, and those.
 pub(crate) fn split(file: &[u8]) -> Option<(&[u8], Vec<Section>)> {

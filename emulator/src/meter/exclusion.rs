@@ -114,10 +114,25 @@ impl Meter {
         if self.exclusions.of(thread).is_none() {
             let (is_collecting, since) = (self.calls.is_collecting(thread), is_call.then_some(now));
             self.exclusions.threads.push(Excluded { thread, is_collecting, since });
-            self.calls.set_collecting(thread, false, false);
             if is_call && self.plan.cores {
                 self.exclusions.begin_cut(now);
             }
+        }
+        // These ask for places, or go by whether the thread collects.
+        let plan = &self.plan;
+        let is_watched =
+            plan.cores || plan.data_misses || plan.allocations || plan.sample_period.is_some();
+        if is_call && !is_watched {
+            self.calls.veil();
+        }
+        self.keep_excluded();
+    }
+
+    /// Must come before the thread runs, since a veil ends with its frame or at a signal.
+    #[inline]
+    pub(crate) fn keep_excluded(&mut self) {
+        if self.exclusions.of(self.thread()).is_some() && self.calls.is_exposed() {
+            self.calls.set_collecting(self.thread(), false, false);
         }
     }
 

@@ -14,6 +14,7 @@
 //! ledger, the calls and the thread. All state is in the meter, so a process can have several.
 
 mod allocations;
+mod answers;
 mod blocks;
 mod branches;
 mod calls;
@@ -39,6 +40,8 @@ mod timing;
 use emul_cachesim::{Event, Instructions, PER_CYCLE, Ticks};
 
 pub(crate) use self::allocations::Operand;
+use self::answers::Answers;
+pub(crate) use self::answers::{Answer, AnswerTable, Word};
 pub(crate) use self::blocks::Blocks;
 pub(crate) use self::branches::Branch;
 pub(crate) use self::calls::{Calls, Owed, Position, Transfer};
@@ -80,6 +83,7 @@ pub(crate) struct Meter {
     locks: LockDetector,
     exclusions: Exclusions,
     timed: TimedCalls,
+    answers: Answers,
     is_instrumenting: bool,
     next_sweep: Instructions,
     /// The current thread's, not yet told to the tool.
@@ -103,6 +107,7 @@ impl Meter {
             locks: LockDetector::default(),
             exclusions: Exclusions::default(),
             timed: TimedCalls::default(),
+            answers: Answers::default(),
             is_instrumenting: plan.instrument_at_start,
             next_sweep: SWEEP_INTERVAL,
             observations: Vec::new(),
@@ -175,6 +180,9 @@ impl Meter {
 
     /// Makes `id` the current thread, which starts it if it is new.
     pub(crate) fn switch_to(&mut self, id: ThreadId) {
+        if id != self.thread() {
+            self.withdraw_answers();
+        }
         self.threads.switch_to(id, Thread::default);
         self.calls.switch_to(id);
     }

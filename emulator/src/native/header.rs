@@ -130,4 +130,8 @@ pub(super) struct Header {
     /// The cursor when generated code was entered.
     pub log_start: u64,
     pub repeats: [Repeats; REPEATS],
+
+    pub answer_table: u64,
+    /// The one that is being given.
+    pub answer: u64,
 }

@@ -41,6 +41,7 @@ impl Shard {
         loop {
             if self.meter.tracks_calls() {
                 self.meter.ensure_frame(position(registers), oracle);
+                self.meter.keep_excluded();
             }
             if self.meter.plan().watches_inlined_copies() {
                 let pc = registers.program_counter();
@@ -62,7 +63,10 @@ impl Shard {
             }
             let entered = match outcome {
                 Outcome::Stop(Stop::SliceOver) => None,
-                Outcome::Stop(stop) => return Halt::Stop(stop),
+                Outcome::Stop(stop) => {
+                    self.meter.withdraw_answers();
+                    return Halt::Stop(stop);
+                }
                 Outcome::Transfer(transfer) => {
                     self.meter.follow(transfer, position(registers), oracle, memory)
                 }

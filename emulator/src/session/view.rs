@@ -9,7 +9,10 @@ use super::shards::Shards;
 use crate::linux::AddressSpace;
 use crate::meter::Meter;
 use crate::registers::Registers;
-use crate::{CodeOracle, Counts, Guest, GuestAddr, GuestControl, InstructionId, Place, ThreadId};
+use crate::{
+    AnsweredCalls, CodeOracle, Counts, Guest, GuestAddr, GuestControl, InstructionId, Place,
+    StandingAnswer, ThreadId,
+};
 
 /// The stopped guest, as a tool sees it.
 pub(super) struct View<'a> {
@@ -112,6 +115,20 @@ impl GuestControl for View<'_> {
 
     fn answer(&mut self, value: u64) {
         self.answer = Some(value);
+    }
+
+    fn keep_answering(&mut self, answer: Option<&StandingAnswer>) {
+        let meter = &mut self.shards.current_mut().meter;
+        meter.delay_answers();
+        answer.into_iter().for_each(|answer| meter.add_answer(answer, self.memory));
+    }
+
+    fn withdraw_answers(&mut self) {
+        self.meter_mut().withdraw_answers();
+    }
+
+    fn take_answered(&mut self) -> AnsweredCalls {
+        self.meter_mut().take_answered()
     }
 
     fn stop_threads(&mut self, oracle: &mut dyn CodeOracle) {

@@ -72,6 +72,7 @@ macro_rules! sections {
                 STACKS => Stacks::decode(&mut body)?.give_to(&mut part.measurements)?,
                 traces::TRACE => part.measurements.mpi_traces.push(Section::decode(&mut body)?),
                 traces::STEPS => part.measurements.mpi_traces.last_mut()?.steps.append(body),
+                traces::POLLS => part.measurements.mpi_traces.last_mut()?.polls.append(body),
                 _ => {}
             }
             Some(())

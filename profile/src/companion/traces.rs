@@ -1,5 +1,5 @@
-//! The sections of MPI traces. A trace can be larger than memory should hold, so its steps follow
-//! it in pieces, each a section of its own.
+//! The sections of MPI traces. A trace can be larger than memory should hold, so its steps and
+//! polls follow it in pieces, each a section of its own.
 
 use std::io::{self, Write};
 
@@ -10,6 +10,7 @@ use crate::measurements::mpi::MpiTrace;
 
 pub(super) const TRACE: &[u8; 4] = b"MPIT";
 pub(super) const STEPS: &[u8; 4] = b"MPIS";
+pub(super) const POLLS: &[u8; 4] = b"MPIP";
 
 impl Section for MpiTrace {
     fn encode(&self, out: &mut Vec<u8>) {
@@ -40,6 +41,7 @@ impl Section for Piece {
 pub(super) fn write(out: &mut Sections<impl Write>, traces: &[MpiTrace]) -> io::Result<()> {
     traces.iter().try_for_each(|trace| {
         out.write(TRACE, trace)?;
-        trace.steps.pieces().try_for_each(|piece| out.write(STEPS, &Piece(piece?)))
+        trace.steps.pieces().try_for_each(|piece| out.write(STEPS, &Piece(piece?)))?;
+        trace.polls.pieces().try_for_each(|piece| out.write(POLLS, &Piece(piece?)))
     })
 }

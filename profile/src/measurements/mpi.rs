@@ -9,9 +9,11 @@
 
 use std::fs::File;
 use std::io;
+use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Stack;
@@ -37,7 +39,9 @@ pub struct MpiTrace {
     #[serde(skip)]
     pub places: Vec<Stack>,
     #[serde(skip)]
-    pub steps: Steps,
+    pub steps: Stream<Step>,
+    #[serde(skip)]
+    pub polls: Stream<Polls>,
 }
 
 /// The `[network]` section of a machine file.
@@ -45,6 +49,7 @@ pub struct MpiTrace {
 pub struct Network {
     pub latency: u32,
     pub overhead: u32,
+    pub poll: u32,
     pub kibibyte: u32,
     pub eager_limit: u32,
 }
@@ -78,9 +83,33 @@ pub struct MpiSite {
     pub is_collected: bool,
     /// Tests and probes that found nothing. They have no steps.
     pub failed_polls: u64,
-    /// Those of them after which the program went on working, and that work.
+    /// Those that had something to wait for and after which the program went on working, and that work.
     pub polls_before_work: u64,
     pub work_after_polls: u64,
+    pub polling: Polling,
+}
+
+/// What tells whether the number of polls at a site depends on when messages come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Polling {
+    /// The failed polls that had no active request.
+    pub idle: u64,
+    /// From each failed poll to the next poll.
+    pub work_between: u64,
+    /// The polls that found something.
+    pub finds: u64,
+    /// How many were made again before the next wait or collective, and the work until then.
+    pub resumed: u64,
+    pub work_until_resumed: u64,
+}
+
+/// Failed polls at a site that were followed by work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Polls {
+    /// The steps between the last of these and this one.
+    pub steps: u64,
+    pub site: u32,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -303,32 +332,44 @@ pub enum GroupRecipe {
     Difference(u32, u32),
 }
 
-/// Encoded [`Step`]s. While a rank runs, all but the latest are in a file.
-#[derive(Clone, Debug, Default)]
-pub struct Steps {
+/// Encoded items. While a rank runs, all but the latest are in a file.
+#[derive(Clone, Debug)]
+pub struct Stream<T> {
     earlier: Option<(Arc<File>, u64)>,
     bytes: Arc<Vec<u8>>,
+    items: PhantomData<T>,
 }
 
-impl Step {
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        postcard::to_io(self, out).expect("memory can be written, and every list knows its length");
+impl<T> Default for Stream<T> {
+    fn default() -> Self {
+        Self::new(None, Vec::new())
     }
 }
 
-impl Steps {
+impl<T> Stream<T> {
+    pub fn encode(item: &T, out: &mut Vec<u8>)
+    where
+        T: Serialize,
+    {
+        postcard::to_io(item, out).expect("memory can be written, and every list knows its length");
+    }
+
     /// `earlier` is a file and the length of what it holds.
     pub fn new(earlier: Option<(File, u64)>, bytes: Vec<u8>) -> Self {
-        Self { earlier: earlier.map(|(file, length)| (file.into(), length)), bytes: bytes.into() }
+        let earlier = earlier.map(|(file, length)| (file.into(), length));
+        Self { earlier, bytes: bytes.into(), items: PhantomData }
     }
 
     /// Those in memory, which in a profile that was read is all. Damage ends them.
-    pub fn iter(&self) -> impl Iterator<Item = Step> {
+    pub fn iter(&self) -> impl Iterator<Item = T>
+    where
+        T: DeserializeOwned,
+    {
         let mut rest = &self.bytes[..];
         std::iter::from_fn(move || {
-            let (step, after) = postcard::take_from_bytes(std::mem::take(&mut rest)).ok()?;
+            let (item, after) = postcard::take_from_bytes(std::mem::take(&mut rest)).ok()?;
             rest = after;
-            Some(step)
+            Some(item)
         })
     }
 

@@ -145,6 +145,9 @@ impl Analyses {
         let hooking = self.0.iter().filter(|analysis| analysis.hooks(function, code));
         let hooks = hooking.count() + usize::from(traits.hooked);
         traits.hooked = hooks > 0;
+        if let Some(mpi) = Earlier(&mut self.0).get::<mpi::Mpi>() {
+            traits.answerable = mpi.answerable(function, code).filter(|_| hooks == 1);
+        }
         if let Some(calls) = Earlier(&mut self.0).get::<calls::CallMeter>() {
             traits.timing = (hooks == 1).then(|| calls.timing(function, code)).flatten();
             traits.allocates_for_its_caller = heap::allocates_for_its_caller(code.name(function));

@@ -166,21 +166,30 @@ fn of_transfers(job: &Job, least: u64) -> impl Iterator<Item = Finding<'_>> {
     by_site(job).into_iter().filter_map(move |(at, totals)| {
         let cycles = Some(job.mean(totals.cycles - totals.waiting)).filter(|&it| it >= least)?;
         let calls = totals.calls - totals.failed_polls;
+        let transfers = totals.cycles - totals.waiting - totals.polling;
         let sizes = totals
             .known_bytes()
             .map(|bytes| format!(", of {} bytes on average", grouped(bytes / calls.max(1))));
+        let (title, explanation, advice) = if totals.polling > transfers {
+            let polls = counted(totals.failed_polls, "call");
+            ("Polling", format!("That is {polls} that found nothing."), "Poll less often.")
+        } else {
+            let explanation = format!(
+                "That is the network's time, with nobody late: {} cycles for each of {}{}.",
+                compact((transfers / u128::from(calls.max(1))) as u64),
+                counted(calls, "call"),
+                sizes.unwrap_or_default()
+            );
+            let advice = "Join small messages, send less, or work while they travel.";
+            ("Communication", explanation, advice)
+        };
         Some(Finding {
             kind: None,
             cycles,
             site: &at.site,
-            title: format!("Communication: {}", at.words()),
-            explanation: format!(
-                "That is the network's time, with nobody late: {} cycles for each of {}{}.",
-                compact(((totals.cycles - totals.waiting) / u128::from(calls.max(1))) as u64),
-                counted(calls, "call"),
-                sizes.unwrap_or_default()
-            ),
-            advice: "Join small messages, send less, or work while they travel.",
+            title: format!("{title}: {}", at.words()),
+            explanation,
+            advice,
             causes: Vec::new(),
             waiting: Vec::new(),
             late: Vec::new(),

@@ -8,6 +8,7 @@ use emul_profile::measurements::{CodeSite, ThreadProfile};
 use emul_profile::{Loaded, Ownership, Profile};
 use rustc_hash::FxHashMap;
 
+use super::polling::Habit;
 use super::replay::{Call, History, Replayed, SiteFacts, Survey, Wildcards, replay};
 use super::{caveats, places};
 
@@ -19,6 +20,7 @@ pub fn network_of(machine: &Machine) -> Network {
     Network {
         latency: network.latency,
         overhead: network.overhead,
+        poll: network.poll,
         kibibyte: network.kibibyte,
         eager_limit: network.eager_limit,
     }
@@ -145,11 +147,10 @@ impl Traces {
 
     /// A site is judged over all ranks, since on some its test may never have failed.
     fn surveys(&self, size: u32) -> Vec<Option<Survey<'_>>> {
-        let mut votes = vec![0i128; self.sites.len()];
+        let mut habits = vec![Habit::default(); self.sites.len()];
         for rank in self.ranks.values() {
             for (site, &index) in rank.trace.sites.iter().zip(&rank.sites) {
-                votes[index] +=
-                    2 * i128::from(site.polls_before_work) - i128::from(site.failed_polls);
+                habits[index].add(site);
             }
         }
         let survey = |number| {
@@ -162,7 +163,10 @@ impl Traces {
                         self.places[place].frames.first().is_some_and(|frame| frame.line > 0);
                     let kin =
                         if has_line { *firsts.entry((index, place)).or_insert(own) } else { own };
-                    SiteFacts { kin, tests_between_work: votes[index] > 0 }
+                    let habit = habits[index];
+                    // A rank that is alone has no network to poll.
+                    let pays_for_polls = habit.is_steady() && size > 1;
+                    SiteFacts { kin, tests_between_work: habit.works_on(), pays_for_polls }
                 },
             );
             Some(Survey::new(&rank.trace, facts.collect()))

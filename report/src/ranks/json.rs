@@ -77,7 +77,7 @@ impl Job {
         let (mut fields, network) = (self.summary_json(), self.network);
         fields["headline"] = self.headline().into();
         fields["network"] = json!({
-            "latency": network.latency, "overhead": network.overhead,
+            "latency": network.latency, "overhead": network.overhead, "poll": network.poll,
             "kibibyte": network.kibibyte, "eager_limit": network.eager_limit,
         });
         fields["ranks"] = ranks.collect();

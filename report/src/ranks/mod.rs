@@ -7,6 +7,7 @@ mod findings;
 mod job;
 mod json;
 mod places;
+mod polling;
 mod replay;
 mod scaling;
 #[cfg(test)]

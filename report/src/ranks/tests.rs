@@ -7,7 +7,8 @@ use emul_profile::{Events, Profile, Rank};
 
 use super::job::{Job, Traces};
 
-const NETWORK: Network = Network { latency: 1000, overhead: 0, kibibyte: 1024, eager_limit: 100 };
+const NETWORK: Network =
+    Network { latency: 1000, overhead: 0, poll: 10, kibibyte: 1024, eager_limit: 100 };
 const WAIT: Operation = Wait { age: 1 };
 
 /// Work, and then a call at a site.
@@ -20,8 +21,8 @@ fn job(ranks: impl IntoIterator<Item = Option<Vec<Line>>>) -> Job {
         let Some(lines) = lines else { continue };
         let mut bytes = Vec::new();
         for (work, site, operations) in lines {
-            Step { work, event: StepEvent::Call { site, size: Size::Unknown, operations } }
-                .encode(&mut bytes);
+            let event = StepEvent::Call { site, size: Size::Unknown, operations };
+            Stream::encode(&Step { work, event }, &mut bytes);
         }
         let site = |site| MpiSite { function: format!("MPI_{site}"), ..MpiSite::default() };
         profile.measurements.mpi_traces.push(MpiTrace {
@@ -35,7 +36,8 @@ fn job(ranks: impl IntoIterator<Item = Option<Vec<Line>>>) -> Job {
             threads: None,
             work_beside: 0,
             places: vec![Stack::default()],
-            steps: Steps::new(None, bytes),
+            steps: Stream::new(None, bytes),
+            polls: Stream::default(),
         });
     }
     let mut traces = Traces::default();

@@ -10,11 +10,13 @@ use super::job::{Job, Member, Site, Traces};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
-    /// With the tests that found nothing, which take no time.
+    /// With the tests that found nothing.
     pub calls: u64,
     pub failed_polls: u64,
     pub cycles: u128,
+    /// Parts of those.
     pub waiting: u128,
+    pub polling: u128,
     /// Of the calls whose size is known, and how many those are.
     pub bytes: u64,
     pub sized: u64,
@@ -32,6 +34,7 @@ impl Totals {
         self.failed_polls = self.failed_polls.saturating_add(other.failed_polls);
         self.cycles += other.cycles;
         self.waiting += other.waiting;
+        self.polling += other.polling;
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.sized += other.sized;
     }
@@ -48,6 +51,10 @@ fn of_member(member: Member) -> Vec<Totals> {
     let mut all: Vec<_> = polls
         .map(|polls| Totals { calls: polls, failed_polls: polls, ..Totals::default() })
         .collect();
+    for (&site, &cycles) in &member.history.polling {
+        let totals = &mut all[site as usize];
+        (totals.cycles, totals.polling) = (cycles.into(), cycles.into());
+    }
     for call in &member.history.calls {
         let totals = &mut all[call.site as usize];
         totals.count(call.bytes);
@@ -144,9 +151,11 @@ fn replayed_rows<'a>(
     let mut sums = BTreeMap::<_, CallTotals>::new();
     for member in members {
         let sites = &member.recorded.trace.sites;
-        let polls = sites.iter().filter(|site| site.failed_polls > 0);
-        let polls = polls.map(|site| {
-            (site, None, CallTotals { calls: site.failed_polls, ..CallTotals::default() })
+        let polls = sites.iter().zip(0..).filter(|(site, _)| site.failed_polls > 0);
+        let polls = polls.map(|(site, index)| {
+            let time = member.history.polling.get(&index).copied().unwrap_or(0);
+            let each = CallTotals::of_one(0, time / site.failed_polls, 0);
+            (site, None, CallTotals { calls: site.failed_polls, time, ..each })
         });
         let calls = member.history.calls.iter().map(|call| {
             (
@@ -156,8 +165,12 @@ fn replayed_rows<'a>(
             )
         });
         for (site, bytes, totals) in polls.chain(calls).filter(|it| it.0.is_collected) {
-            let key =
-                (&*site.function, &*site.caller, bytes.map(Decade::of), Decade::of(totals.time));
+            let key = (
+                &*site.function,
+                &*site.caller,
+                bytes.map(Decade::of),
+                Decade::of(totals.least_time),
+            );
             sums.entry(key).or_default().add(&totals);
         }
     }

@@ -26,6 +26,14 @@ static void messages(void) {
     MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
 }
 
+static void polls(void) {
+    for (int round = 0, found; round < 100; round++) {
+        for (int step = 0; step < 20; step++)
+            steps++;
+        MPI_Iprobe(other, 5, WORLD, &found, MPI_STATUS_IGNORE);
+    }
+}
+
 static void collectives(void) {
     MPI_Comm copy, half, bridge, both, grid, row;
     MPI_Comm_dup(WORLD, &copy);
@@ -70,7 +78,7 @@ static void windows(void) {
 }
 
 __attribute__((noinline)) void work(void) {
-    messages(), collectives(), windows();
+    messages(), polls(), collectives(), windows();
 }
 
 int main(int argc, char **argv) {

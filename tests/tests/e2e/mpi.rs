@@ -115,6 +115,103 @@ fn each_kind_of_wait_is_what_the_source_says_in_either_library() {
     }
 }
 
+#[test]
+fn polls_take_time_only_where_the_program_decides_their_number() {
+    require!("mpicc.openmpi", "libopenmpi-dev");
+    require!("mpicc.mpich", "libmpich-dev");
+    for mpi in [Mpi::Open, Mpi::Mpich] {
+        let source = Source::file("tests/programs/mpi/polls.c");
+        let text = std::fs::read_to_string(source.path()).unwrap();
+        let dir = mpi.run(&[], &[&mpi.compile(source, "-Wl,-z,now")]);
+        dir.write("local.toml", "[network]\nlatency = 0\nkibibyte = 0\n");
+        let job = report(&dir, "--machine=local.toml out");
+        let expectations = text.lines().zip(1..).filter_map(|(line, number)| {
+            Some((format!("polls.c:{number}"), line.split_once("; // ")?.1.parse().ok()?))
+        });
+        let expected: BTreeMap<String, f64> = expectations.collect();
+        let polls = |position: &String| {
+            let sites = items(&job["sites"]).filter(|it| it["site"]["position"] == *position);
+            let polls = sites.filter(|it| it["function"] != "MPI_Send");
+            let cycles: f64 = polls.map(|it| number(&it["cycles"]) - number(&it["waiting"])).sum();
+            (position.clone(), cycles / 2.0 / number(&job["network"]["poll"]))
+        };
+        assert_eq!(expected.len(), 6);
+        assert_eq!(BTreeMap::from_iter(expected.keys().map(polls)), expected);
+    }
+}
+
+/// Open MPI's tests go through a pointer, in which the program counts those that reach it.
+#[test]
+fn few_of_many_fruitless_polls_reach_mpi_and_all_are_counted() {
+    require!("mpif90.openmpi", "libopenmpi-dev");
+    require!("gfortran", "gfortran");
+    let counter = r#"#include <stdio.h>
+        extern int (*ompi_request_functions[])();
+        static int (*test_any)(), reached;
+        static int count(long n, void *requests, void *index, void *done, void *status) {
+            return reached++, test_any(n, requests, index, done, status);
+        }
+        void begin_(void) { test_any = ompi_request_functions[1], ompi_request_functions[1] = count; }
+        void finish_(void) { printf("%d\n", reached); }"#;
+    let program = "use mpi
+        integer :: error, index, got, requests(1), i, j
+        integer, volatile :: work
+        logical :: done
+        call MPI_Init(error)
+        call MPI_Irecv(got, 1, MPI_INTEGER, 0, 0, MPI_COMM_WORLD, requests(1), error)
+        call begin()
+        do i = 1, 50000
+          done = .true.; index = 1; error = 1
+          call MPI_Testany(1, requests, index, done, MPI_STATUS_IGNORE, error)
+          if (done .or. index /= MPI_UNDEFINED .or. error /= 0) error stop
+          do j = 1, 20; work = j; end do
+        end do
+        call finish()
+        call MPI_Send(i, 1, MPI_INTEGER, 0, 0, MPI_COMM_WORLD, error)
+        call MPI_Wait(requests(1), MPI_STATUS_IGNORE, error)
+        call MPI_Finalize(error)
+        end";
+    let dir = Scratch::new();
+    dir.write("counter.c", counter);
+    dir.write("polls.f90", program);
+    dir.command("mpif90.openmpi").args(["-O1", "-g", "counter.c", "polls.f90"]).succeed();
+    let run = Mpi::Open.command(&dir, "1").args(["-q", "./a.out"]).succeed();
+    assert!((10..1000).contains(&run.stdout.trim().parse::<u32>().unwrap()), "{run}");
+    let calls = report(&dir, "--calls out_rank0");
+    let tests = named(&calls["functions"], "MPI_Testany");
+    assert_eq!([&tests["calls"], &tests["time"]], [50000, 0]);
+}
+
+/// The library's name begins as MPI's own do.
+#[test]
+fn a_wrapper_sees_every_poll() {
+    require!("mpicc.openmpi", "libopenmpi-dev");
+    require!("mpicc.mpich", "libmpich-dev");
+    let wrapper = "#include <mpi.h>
+        int seen;
+        int MPI_Iprobe(int from, int tag, MPI_Comm comm, int *found, MPI_Status *status) {
+            return seen++, PMPI_Iprobe(from, tag, comm, found, status);
+        }";
+    let program = "#include <mpi.h>
+        extern int seen;
+        int main(void) {
+            MPI_Init(0, 0);
+            for (int i = 0, found; i < 5000; i++) {
+                MPI_Iprobe(0, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+                for (volatile int j = 0; j < 20; j++) {}
+            }
+            return MPI_Finalize() || seen != 5000;
+        }";
+    for mpi in [Mpi::Open, Mpi::Mpich] {
+        let (dir, compiler) = (Scratch::new(), format!("mpicc.{}", mpi.suffix()));
+        dir.write("wrapper.c", wrapper);
+        dir.write("polls.c", program);
+        dir.command(&compiler).args(["-shared", "-fPIC", "wrapper.c", "-olibmpiP.so"]).succeed();
+        dir.command(&compiler).args(["-O1", "polls.c", "./libmpiP.so"]).succeed();
+        mpi.command(&dir, "1").args(["-q", "./a.out"]).succeed();
+    }
+}
+
 fn check_sizes(mpi: Mpi) {
     let sizes = mpi.build("tests/programs/mpi/sizes.c", "-fno-optimize-sibling-calls");
     let calls = report(&mpi.run(&["--calls=MPI_*"], &[&sizes]), "--calls out_rank1");

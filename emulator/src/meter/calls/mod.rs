@@ -88,6 +88,16 @@ impl Calls {
         }
     }
 
+    /// See [`CallGraph::veil`].
+    pub(super) fn veil(&mut self) {
+        self.graph.veil(self.stacks.current_mut());
+    }
+
+    /// Whether what the current thread runs now is collected.
+    pub(super) fn is_exposed(&self) -> bool {
+        self.stacks.current().is_collecting() && !self.stacks.current().is_veiled()
+    }
+
     // Where the current thread is.
 
     #[inline]

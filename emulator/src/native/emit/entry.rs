@@ -41,6 +41,7 @@ pub(super) fn emit(&Entry { key, live, expected_mark, frame, gauge }: &Entry, ma
             masm.open_frame(pc, frame);
             return masm.start_timing(pc, timing, frame.by_jump);
         }
+        FrameChange::Answer(frame, arguments) => return masm.answer_or_stop(pc, frame, arguments),
         FrameChange::RejoinIfOpen(function) => masm.stop_if_open(pc, function),
         FrameChange::ByEngine(reason) => return masm.stop(pc, reason),
     }

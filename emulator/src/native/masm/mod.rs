@@ -14,11 +14,13 @@
 //! | `last_uses` | What stands in for a probe while the caches are skipped. |
 //! | `allocators` | The log of calls of `malloc` and its kin. |
 //! | `timing` | Timing the calls of chosen functions. |
+//! | `answers` | Returning from a call at once, as the tool has allowed. |
 //! | `frames` | Opening and closing frames on the shadow stack. |
 //! | `inlining` | Calls that open none. |
 //! | `transfers` | Host calls and returns, and the look-up of indirect targets. |
 
 mod allocators;
+mod answers;
 mod contest;
 mod counting;
 mod frames;

@@ -75,6 +75,8 @@ pub(in crate::native) enum FrameChange {
     None,
     Open(NewFrame),
     OpenTimed(NewFrame, emul_callgraph::Timing),
+    /// The engine takes over unless a standing answer fits the call, which has so many arguments.
+    Answer(NewFrame, u8),
     /// The engine takes over if this function has a frame, which the jump may rejoin.
     RejoinIfOpen(FunctionId),
     /// The engine always takes over.

@@ -262,7 +262,7 @@ impl Draft<'_, '_> {
         self.planner.entries.push(key);
         let checks_mark = kind == EntryKind::Jump && self.cache.mode.inlined_copies;
         let expected_mark = checks_mark.then(|| self.copy_mark(pc));
-        let goes_on = !matches!(frame, FrameChange::ByEngine(_));
+        let goes_on = !matches!(frame, FrameChange::ByEngine(_) | FrameChange::Answer(..));
         // A return is translated again with its call, which the host predicts it by.
         let may_be_root = !matches!(kind, EntryKind::Plain | EntryKind::Return);
         let gauge = if may_be_root && goes_on { self.gauge(Subject::arrivals(key)) } else { None };
@@ -292,6 +292,9 @@ impl Draft<'_, '_> {
         let traits = meter.calls_mut().traits(function, *tool);
         let frame = NewFrame { function, most_already_open: traits.most_already_open(), by_jump };
         let timing = traits.timing.filter(|_| self.cache.mode.times_calls);
+        if let Some(arguments) = traits.answerable.filter(|_| !self.cache.mode.inlined_copies) {
+            return FrameChange::Answer(frame, arguments);
+        }
         if traits.hooked && timing.is_none() || self.copy_mark(pc) != CopyMark::NONE {
             return FrameChange::ByEngine(frame.reason());
         }

@@ -1,7 +1,8 @@
 //! The one place where the engine runs generated code, and so vouches for it.
 //!
-//! Generated code follows the header's pointers without checks. Those to the guest's vector state
-//! and the core's tables hold for a whole run. The rest may move at any exit, and are set again.
+//! Generated code follows the header's pointers without checks. Those to the guest's vector state,
+//! the core's tables and the standing answers hold for a whole run. The rest may move at any exit,
+//! and are set again.
 
 #![allow(unsafe_code)]
 
@@ -59,6 +60,7 @@ impl Run<'_, '_> {
         (header.jump_mark, header.timed_calls) = (0, 0);
         header.skipped_ticks = Ticks(0);
         header.allocator_slot = meter.allocator_slot();
+        header.answer_table = meter.answer_table();
         header.stop_at_pause = budget.stop_at_pause.into();
         header.clock_origin = meter.clock().ticks().wrapping_sub(meter.calls_mut().ticks());
         header.totals = meter.calls_mut().fixed_totals();

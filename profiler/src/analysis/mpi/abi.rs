@@ -101,6 +101,10 @@ impl Abi {
         if self.family == Family::Mpich { word & 0xffff_ffff } else { word }
     }
 
+    pub(super) fn handle_size(&self) -> u64 {
+        if self.family == Family::Mpich { 4 } else { 8 }
+    }
+
     pub(super) fn handles(&self, call: &Call, address: u64, length: u64) -> Option<Vec<u64>> {
         match self.family {
             Family::Mpich => {
@@ -146,7 +150,7 @@ impl Abi {
 }
 
 /// `MPI_STATUS_IGNORE` is 0 or 1.
-fn given(status: u64) -> Option<u64> {
+pub(super) fn given(status: u64) -> Option<u64> {
     Some(status).filter(|&address| address > 1)
 }
 

@@ -45,6 +45,8 @@ pub(super) struct Outcome {
     pub size: Size,
     /// It was a test or a probe, and found nothing.
     pub has_failed: bool,
+    /// It would have waited for nothing, as none of its requests is active.
+    pub is_idle: bool,
     /// What the operations do not capture.
     pub omission: Option<&'static str>,
     pub group: Option<GroupRecipe>,

@@ -13,8 +13,10 @@ mod collectives;
 mod communicators;
 mod decoder;
 mod names;
+mod polls;
 mod requests;
 mod routines;
+mod spool;
 mod trace;
 mod windows;
 
@@ -23,7 +25,7 @@ use std::rc::Rc;
 use emul_cachesim::Machine;
 use emul_callgraph::FunctionId;
 use emul_emulator::{CodeEvent, Guest, ProcessEvent, ThreadId, ToolEvent};
-use emul_profile::measurements::mpi::{MpiTrace, Size, StepEvent, TraceEnding};
+use emul_profile::measurements::mpi::{MpiTrace, Operation, Size, StepEvent, TraceEnding};
 use emul_profile::{Note, NoteKind};
 use emul_report::ranks::network_of;
 use rustc_hash::FxHashMap;
@@ -36,10 +38,11 @@ use crate::convert::Part;
 use crate::output::own_rank;
 use crate::{Dialect, Settings};
 use abi::Abi;
-use caller::Caller;
+use caller::{Caller, Failure};
 use communicators::Communicators;
 use decoder::{Decoder, Handles, Outcome};
 pub(super) use names::MpiName;
+use polls::Poll;
 use routines::Routine;
 use trace::Trace;
 
@@ -80,6 +83,7 @@ struct OpenCall {
     site: u32,
     clock: u64,
     outcome: Outcome,
+    poll: Option<Poll>,
     /// Whether a C function in it is open, and whether the last could not be modelled.
     is_in_c: bool,
     is_unknown: bool,
@@ -112,6 +116,8 @@ pub(super) struct Mpi {
     main: ThreadId,
     /// That of the other threads, as far as they have been seen.
     work_beside: u64,
+    /// A wrapper of a poll has run. An answer could skip it, so none is given.
+    wraps_polls: bool,
 }
 
 impl Analysis for Mpi {
@@ -121,6 +127,9 @@ impl Analysis for Mpi {
 
     fn on(&mut self, event: ToolEvent<'_>, run: &mut Run<'_>) {
         let id = run.guest.thread();
+        if let Some((trace, thread)) = self.trace.as_mut().zip(self.threads.get_mut(&id)) {
+            thread.caller.catch_up(self.has_cores, trace, run.guest);
+        }
         match event {
             ToolEvent::Code(CodeEvent::Entered { function, .. }) => {
                 match self.role(function, run.code).as_deref() {
@@ -199,7 +208,19 @@ impl Mpi {
             has_cores: simulation.cores.is_some(),
             main: ThreadId(1),
             work_beside: 0,
+            wraps_polls: false,
         })
+    }
+
+    /// The number of its arguments, if a function is a poll that the emulator may answer.
+    pub(super) fn answerable(&mut self, function: FunctionId, code: &Code) -> Option<u8> {
+        self.trace.as_ref()?;
+        let wrapped = MpiName::wrapped_by(function, code).and_then(|it| Routine::named(&it.name));
+        self.wraps_polls |= wrapped.is_some_and(|it| it.poll.is_some());
+        match Role::of(function, code)? {
+            Role::Mpi(name, routine) => routine.poll?.count(name.is_fortran),
+            Role::Start => None,
+        }
     }
 
     /// Whether the function that has just been entered is one that MPI itself has called.
@@ -243,23 +264,34 @@ impl Mpi {
         let thread = self.threads.entry(id).or_default();
         if routine.communicates && thread.call.is_none() && !thread.is_internal {
             let (mut site, mut clock) = (0, 0);
+            let poll =
+                routine.poll.as_ref().map(|it| Poll::entered(function, it, name.is_fortran, guest));
             if let Some(trace) = &mut self.trace {
                 if trace.sites.is_empty() {
                     self.main = id;
                 } else if id != self.main {
                     trace.omit(OTHER_THREADS);
                 }
-                thread.caller.entering(thread.caller.clock(self.has_cores, guest), trace, guest);
+                site = trace.site(&name.name, run.code, guest);
+                let now = thread.caller.clock(self.has_cores, guest);
+                thread.caller.entering(poll.as_ref().map(Poll::subject), now, trace, guest);
                 clock = thread.caller.clock(self.has_cores, guest);
-                (site, thread.clock) = (trace.site(&name.name, run.code, guest), clock);
+                thread.clock = clock;
                 thread.caller.exclude(guest);
                 if name.name == "MPI_Abort" {
                     trace.end(TraceEnding::Aborted);
                 }
             }
             let (depth, outcome) = (thread.frames.len(), Outcome::default());
-            thread.call =
-                Some(OpenCall { depth, site, clock, outcome, is_in_c: false, is_unknown: false });
+            thread.call = Some(OpenCall {
+                depth,
+                site,
+                clock,
+                outcome,
+                poll,
+                is_in_c: false,
+                is_unknown: false,
+            });
         }
         let is_first_in_c = |call: &mut OpenCall| !std::mem::replace(&mut call.is_in_c, true);
         let is_decoded = !name.is_fortran
@@ -338,15 +370,24 @@ impl Mpi {
 
     fn returned(&mut self, name: &str, call: OpenCall, run: &mut Run<'_>) {
         let Some(thread) = self.threads.get_mut(&run.guest.thread()) else { return };
-        let OpenCall { site, clock, is_unknown, .. } = call;
-        let Outcome { operations, size, has_failed, omission, .. } = call.outcome;
+        let OpenCall { site, clock, is_unknown, poll, .. } = call;
+        let Outcome { operations, size, has_failed, is_idle, omission, .. } = call.outcome;
         thread.last_size = if let Size::Bytes(bytes) = size { Some(bytes) } else { None };
         let Some(trace) = &mut self.trace else { return thread.caller.include(run.guest) };
-        if has_failed {
-            let clock = thread.caller.clock(self.has_cores, run.guest);
-            return thread.caller.failed(site, clock, trace, run.guest);
+        let now = thread.caller.clock(self.has_cores, run.guest);
+        if let Some(poll) = poll.as_ref().filter(|_| has_failed || is_idle) {
+            let abi =
+                self.abi.as_ref().filter(|_| run.guest.thread() == self.main && !self.wraps_polls);
+            let answer = |guest: &dyn Guest| poll.answer(is_idle, abi?, guest);
+            return thread.caller.failed(Failure { site, is_idle }, answer, now, trace, run.guest);
         }
-        thread.caller.include(run.guest);
+        thread.caller.succeeded(run.guest);
+        let is_collective = |it: &Operation| matches!(it, Operation::Collective { .. });
+        if let Some(poll) = poll {
+            thread.caller.found(poll.subject(), site, now, trace);
+        } else if name.starts_with("MPI_Wait") || operations.iter().any(is_collective) {
+            thread.caller.synchronised();
+        }
         let network = trace.network;
         thread.modelled +=
             u64::from(network.overhead) + network.transfer(thread.last_size.unwrap_or(0));

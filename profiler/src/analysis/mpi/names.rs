@@ -32,6 +32,15 @@ impl MpiName {
         in_fortran.or(in_c.take())
     }
 
+    /// The call that a function wraps, if it has MPI's name for one and not the second name.
+    pub(super) fn wrapped_by(function: FunctionId, code: &Code) -> Option<Self> {
+        let second = |symbol: &str, _: &str| {
+            Self::parse(symbol, false).filter(|_| symbol.starts_with(['P', 'p']))
+        };
+        let name = code.by_exported_name(function, |symbol, _| Self::parse(symbol, true))?;
+        code.by_exported_name(function, second).is_none().then_some(name)
+    }
+
     fn parse(symbol: &str, is_in_library: bool) -> Option<Self> {
         let unprefixed = symbol.strip_prefix(['P', 'p']);
         let is_of_mpi = is_in_library || unprefixed.is_some() || symbol.contains("_f08");

@@ -234,6 +234,9 @@ impl Decoder<'_> {
             Which::Any => call.counts(call.word(3), 1).unwrap_or_default(),
             Which::Some => call.counts(call.word(4), call.load_count(call.word(3)).unwrap_or(0))?,
         };
+        let is_active = |handle| self.handles.requests.active.contains_key(handle);
+        self.outcome.is_idle =
+            indices.is_empty() || which == Which::All && !handles.iter().any(is_active);
         if which != Which::All && !indices.is_empty() {
             self.offer(handles);
         }

@@ -4,6 +4,7 @@ use emul_profile::measurements::mpi::{GroupRecipe, Pattern, SendMode, Size};
 
 use super::collectives::Amount::{Buffer, Each, Nothing, Pieces, Share, TypedPieces};
 use super::decoder::{Decoder, Form};
+use super::polls::Signature;
 use super::requests::Which;
 use crate::analysis::calls::{product, sum};
 
@@ -18,13 +19,12 @@ const LOCAL: &str = "abi_ add_error aint_ alloc_mem address attr_ buffer_attach 
     comm_null comm_remote comm_set_attr comm_set_err comm_set_name comm_test dims_ \
     dist_graph_neighbors dup_fn err f_sync file_c2f file_call file_create file_f2c file_get \
     file_set_err finalized free_mem get_address get_count get_elements get_hw get_library \
-    get_processor get_version graph_get graph_map graph_neighbors graphdims grequest_ group_ info_ \
-    initialized is_thread keyval_ message_ null_ op_ pack pcontrol query_ reduce_local register_ \
-    remove_error request_c2f request_f2c session_get sizeof status_ t_ test_cancelled topo_ type_ \
+    get_processor get_version graph_get graph_map graph_neighbors graphdims grequest_start group_ \
+    info_ initialized is_thread keyval_ message_ null_ op_ pack pcontrol query_ reduce_local \
+    register_ remove_error request_c2f request_f2c session_get sizeof status_ t_ test_cancelled topo_ type_ \
     unpack win_c2f win_call win_create_errhandler win_create_keyval win_delete win_dup win_f2c \
     win_get win_null win_set_attr win_set_err win_set_name win_shared wtick wtime";
 
-#[derive(Clone, Copy)]
 pub(super) struct Routine {
     pub decode: Decode,
     /// If not, it only makes or describes handles.
@@ -34,6 +34,8 @@ pub(super) struct Routine {
     pub is_large: bool,
     /// The handles that it overwrites: the arguments that are their number, if any, and address.
     pub consumes: Option<(Option<usize>, usize)>,
+    /// Set for a test or a probe that returns at once.
+    pub poll: Option<Signature>,
 }
 
 impl Routine {
@@ -42,7 +44,8 @@ impl Routine {
         let name = name.strip_prefix("MPI_")?.to_lowercase();
         let (name, is_large) = name.strip_suffix("_c").map_or((&*name, false), |it| (it, true));
         let new = |decode, communicates, form| {
-            Some(Self { decode, communicates, form, is_large, consumes: consumed_by(name) })
+            let (consumes, poll) = (consumed_by(name), Signature::of(name));
+            Some(Self { decode, communicates, form, is_large, consumes, poll })
         };
         if let Some(decode) = bookkeeping(name) {
             return new(decode, false, Form::Blocking);
@@ -103,7 +106,7 @@ fn point_to_point(name: &str) -> Option<Decode> {
         "request_get_status" => |it| it.look_at_request(),
         "cancel" => |it| it.cancel(),
         "request_free" => |it| it.free_request(),
-        "buffer_detach" | "abort" => |_| Some(()),
+        "buffer_detach" | "grequest_complete" | "abort" => |_| Some(()),
         _ => return None,
     })
 }

@@ -1,24 +1,20 @@
-//! A rank's trace while it grows. The steps go to a nameless file, so memory stays bounded.
+//! A rank's trace while it grows.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use emul_callgraph::FunctionId;
-use emul_emulator::{Guest, GuestAddr, HiddenFile, Place};
+use emul_emulator::{Guest, GuestAddr, Place};
 use emul_profile::Rank;
 use emul_profile::measurements::mpi::{
-    MpiSite, MpiTrace, Network, Step, StepEvent, Steps, TraceEnding,
+    MpiSite, MpiTrace, Network, Polls, Step, StepEvent, TraceEnding,
 };
 use rustc_hash::FxHashMap;
 
+use super::spool::Spool;
 use crate::analysis::calls::{NO_CALLER, caller};
 use crate::analysis::sites::Namer;
 use crate::code::Code;
 
-const BUFFER: usize = 1 << 18;
-/// Half of what a reader takes.
-const MOST_BYTES: u64 = 2 << 30;
 /// Past this, a sample is put down to the first place that its context had.
 const MOST_PLACES: usize = 1 << 13;
 
@@ -41,9 +37,11 @@ pub(super) struct Trace {
     places: Vec<Place>,
     place_ids: FxHashMap<Place, u32>,
     omissions: BTreeMap<String, u64>,
-    buffer: Vec<u8>,
-    /// With the length of what it holds.
-    file: Option<(HiddenFile, u64)>,
+    steps: Spool,
+    polls: Spool,
+    /// Those since the last step.
+    latest_polls: Vec<Polls>,
+    steps_since_polls: u64,
 }
 
 impl Trace {
@@ -59,8 +57,10 @@ impl Trace {
             places: Vec::new(),
             place_ids: FxHashMap::default(),
             omissions: BTreeMap::new(),
-            buffer: Vec::new(),
-            file: None,
+            steps: Spool::default(),
+            polls: Spool::default(),
+            latest_polls: Vec::new(),
+            steps_since_polls: 0,
         }
     }
 
@@ -108,10 +108,23 @@ impl Trace {
 
     pub(super) fn add(&mut self, clock: u64, event: StepEvent) {
         if self.ending != TraceEnding::CutOff {
-            Step { work: clock.saturating_sub(self.clock), event }.encode(&mut self.buffer);
+            let step = Step { work: clock.saturating_sub(self.clock), event };
             self.clock = self.clock.max(clock);
-            if self.buffer.len() >= BUFFER && self.spill().is_none() {
+            let polls = self.latest_polls.drain(..).try_for_each(|it| self.polls.add(&it));
+            self.steps_since_polls += 1;
+            if polls.and(self.steps.add(&step)).is_none() {
                 self.ending = TraceEnding::CutOff;
+            }
+        }
+    }
+
+    /// Polls have failed, and work has followed each.
+    pub(super) fn add_polls(&mut self, site: u32, count: u64) {
+        match self.latest_polls.iter_mut().find(|polls| polls.site == site) {
+            Some(polls) => polls.count += count,
+            None => {
+                let steps = std::mem::take(&mut self.steps_since_polls);
+                self.latest_polls.push(Polls { steps, site, count });
             }
         }
     }
@@ -120,27 +133,9 @@ impl Trace {
         self.ending = self.ending.max(ending);
     }
 
-    fn spill(&mut self) -> Option<()> {
-        if self.file.is_none() {
-            self.file = Some((tempfile::tempfile().and_then(HiddenFile::duplicate).ok()?, 0));
-        }
-        let (file, length) = self.file.as_mut().filter(|(_, length)| *length < MOST_BYTES)?;
-        file.with_file(|file| file.write_all_at(&self.buffer, *length)).ok()?;
-        *length += self.buffer.len() as u64;
-        self.buffer.clear();
-        Some(())
-    }
-
     /// Its work has gone on until `clock`. `None` if its file cannot be opened again.
     pub(super) fn named(&self, rank: Rank, clock: u64, namer: &mut Namer) -> Option<MpiTrace> {
-        let mut latest = self.buffer.clone();
-        if self.ending != TraceEnding::CutOff {
-            Step { work: clock.saturating_sub(self.clock), event: StepEvent::End }
-                .encode(&mut latest);
-        }
-        let earlier = self.file.as_ref();
-        let earlier =
-            earlier.map(|(file, length)| file.with_file(File::try_clone).map(|it| (it, *length)));
+        let end = Step { work: clock.saturating_sub(self.clock), event: StepEvent::End };
         let sites = self.sites.iter().map(|site| MpiSite {
             caller: site.caller.map_or(NO_CALLER, |caller| namer.code.name(caller)).to_owned(),
             ..site.stored.clone()
@@ -158,7 +153,8 @@ impl Trace {
             threads: None,
             work_beside: 0,
             places: self.places.iter().map(|&place| namer.site(place).stack).collect(),
-            steps: Steps::new(earlier.transpose().ok()?, latest),
+            steps: self.steps.stream(Some(end).filter(|_| self.ending != TraceEnding::CutOff))?,
+            polls: self.polls.stream(self.latest_polls.iter().copied())?,
         })
     }
 }

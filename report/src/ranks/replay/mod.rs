@@ -19,9 +19,9 @@ mod survey;
 mod windows;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
-use emul_profile::measurements::mpi::{Network, Operation, Size, Step, StepEvent};
+use emul_profile::measurements::mpi::{Network, Operation, Polls, Size, Step, StepEvent};
 
 use collectives::Gatherings;
 use communicators::{Communicators, Memberships};
@@ -86,6 +86,8 @@ pub(crate) struct Sample {
 pub(crate) struct History {
     pub calls: Vec<Call>,
     pub samples: Vec<Sample>,
+    /// The cycles of failed polls, by site.
+    pub polling: BTreeMap<u32, u64>,
     pub work: u64,
     pub end: u64,
 }
@@ -144,7 +146,7 @@ struct OpenCall {
 
 struct Rank<'a> {
     survey: Option<&'a Survey<'a>>,
-    steps: Box<dyn Iterator<Item = Step> + 'a>,
+    steps: Box<dyn Iterator<Item = (Vec<Polls>, Step)> + 'a>,
     state: State,
     clock: u64,
     /// Its work at the last sample.
@@ -253,7 +255,12 @@ impl<'a> Replay<'a> {
     fn work(&mut self, number: u32) {
         let rank = &mut self.ranks[number as usize];
         rank.state = State::Gone;
-        for Step { work, event } in rank.steps.by_ref() {
+        for (polls, Step { work, event }) in rank.steps.by_ref() {
+            for Polls { site, count, .. } in polls {
+                let cycles = count.saturating_mul(self.network.poll.into());
+                let at_site = rank.history.polling.entry(site).or_default();
+                (rank.clock, *at_site) = (sum([rank.clock, cycles]), sum([*at_site, cycles]));
+            }
             rank.clock = sum([rank.clock, work]);
             rank.history.work += work;
             match event {

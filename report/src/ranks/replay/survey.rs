@@ -1,6 +1,6 @@
 //! What the replay must know about a trace beforehand, from one pass over it.
 
-use emul_profile::measurements::mpi::{MpiTrace, Operation, Step, StepEvent};
+use emul_profile::measurements::mpi::{MpiTrace, Operation, Polls, Step, StepEvent};
 use rustc_hash::FxHashMap;
 
 /// A year at 3 GHz. More is taken for damage, and ends the trace.
@@ -23,6 +23,8 @@ pub(in crate::ranks) struct SiteFacts {
     pub kin: usize,
     /// Whether the program goes on working when a test fails there.
     pub tests_between_work: bool,
+    /// Whether the polls that fail there take time.
+    pub pays_for_polls: bool,
 }
 
 pub(in crate::ranks) struct Survey<'a> {
@@ -84,8 +86,17 @@ impl<'a> Survey<'a> {
         site
     }
 
-    pub(super) fn steps(&self) -> impl Iterator<Item = Step> {
-        self.trace.steps.iter().take(self.steps)
+    /// Each with the polls before it that take time.
+    pub(super) fn steps(&self) -> impl Iterator<Item = (Vec<Polls>, Step)> {
+        let (mut polls, mut passed) = (self.trace.polls.iter().peekable(), 0);
+        let is_paid =
+            |it: &Polls| self.facts.get(it.site as usize).is_some_and(|it| it.pays_for_polls);
+        self.trace.steps.iter().take(self.steps).map(move |step| {
+            let due = || polls.next_if(|it| it.steps == passed).inspect(|_| passed = 0);
+            let before = std::iter::from_fn(due).filter(is_paid).collect();
+            passed += 1;
+            (before, step)
+        })
     }
 
     pub(super) fn source_of(&self, request: u64) -> Option<u32> {
